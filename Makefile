@@ -1,0 +1,40 @@
+# Tools and test servers are fetched once into this cache; see scripts/fetch-tools.
+export ETCDPLUS_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/etcdctl-plus/tools
+export PROTOC ?= $(or $(shell command -v protoc),$(ETCDPLUS_TOOLS)/protoc/bin/protoc)
+export AWS_EC2_METADATA_DISABLED = true
+
+SERVERS = etcd-3.3 etcd-3.4 etcd-3.5 etcd-3.6 etcd-3.7 age kubernetes openssh seaweedfs zstd
+SCRIPTS = .ci/run $(wildcard scripts/*)
+
+.PHONY: build debug demo lint servers test test-full
+
+build: $(PROTOC)
+	cargo build --locked --release --package etcdctl-plus
+
+# Everything that the tests need, in one build with one set of features.
+debug: $(PROTOC)
+	cargo build --locked --workspace --all-targets
+
+demo: debug
+	scripts/fetch-tools etcd-3.6 etcd-3.7
+	scripts/demo
+
+lint: $(PROTOC)
+	scripts/fetch-tools shellcheck
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	$(ETCDPLUS_TOOLS)/shellcheck/bin/shellcheck $(SCRIPTS)
+	@# With a second crypto provider in the build, rustls panics when it has to pick one.
+	! cargo tree --locked --workspace --prefix none | grep '^ring '
+
+servers:
+	scripts/fetch-tools $(SERVERS)
+
+# The tests mostly wait for servers, so more of them run at once than there are cores.
+test test-full: export RUST_TEST_THREADS ?= 4
+test-full: export ETCDPLUS_TEST_FULL = 1
+test test-full: lint servers debug
+	cargo test --locked --workspace --no-fail-fast
+
+$(ETCDPLUS_TOOLS)/protoc/bin/protoc:
+	scripts/fetch-tools protoc

@@ -1,0 +1,1 @@
+//! Everything in etcdctl-plus that knows etcd.

@@ -1,0 +1,52 @@
+//! Opaque objects behind one small trait. Knows nothing of etcd.
+#![warn(clippy::unwrap_used, clippy::expect_used)]
+
+mod directory;
+mod error;
+mod location;
+
+use std::io::{Read, Write};
+use std::time::Duration;
+
+pub use error::{Error, Result};
+pub use location::{Options, open};
+
+/// A flat namespace of immutable objects. Keys are relative paths with `/` between their parts.
+///
+/// Calls block, and must not be made from inside an async runtime.
+pub trait Store: Send + Sync {
+    /// The location as the user would write it, free of credentials.
+    fn location(&self) -> &str;
+
+    /// Starts a streamed write in bounded memory. The key must be one that nobody else uses.
+    fn upload(&self, key: &str) -> Result<Box<dyn Upload>>;
+
+    /// Durably writes a small object, or fails with [`Error::AlreadyExists`] and changes nothing.
+    fn create(&self, key: &str, content: &[u8]) -> Result<()>;
+
+    /// Streams the object from `offset` to its end, or for `length` bytes if it has that many.
+    /// A stream that cannot be completed fails; it never ends early.
+    fn read(&self, key: &str, offset: u64, length: Option<u64>) -> Result<Box<dyn Read + Send>>;
+
+    /// Every object below `folder`, at any depth, ordered by key. Never a partial listing.
+    fn list(&self, folder: &str) -> Result<Vec<Object>>;
+
+    /// Removes an object. One that is already gone is no error.
+    fn delete(&self, key: &str) -> Result<()>;
+
+    /// Removes what uploads left behind that were never committed and are older than `age`.
+    /// Returns how many there were.
+    fn sweep(&self, age: Duration) -> Result<usize>;
+}
+
+/// An object being written. Nothing is visible before `commit`; dropping it discards the bytes.
+pub trait Upload: Write + Send {
+    /// Makes the whole object durable and visible.
+    fn commit(self: Box<Self>) -> Result<()>;
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Object {
+    pub key: String,
+    pub size: u64,
+}
