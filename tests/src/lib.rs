@@ -3,14 +3,45 @@
 //! It shares no code with the product, and judges it only through real etcd and upstream's tools.
 //! Calls block, and panic with the evidence when they fail. Whatever is started ends when it is dropped.
 
+mod access;
+pub mod auth;
+mod client;
+mod cluster;
 mod command;
+mod http;
+mod kubernetes;
+mod layout;
+mod member;
+mod pki;
 mod port;
 mod process;
+mod procfs;
+mod proxy;
+mod setup;
+mod sshd;
+mod state;
 pub mod tools;
 mod wait;
+mod watch;
+pub mod workload;
+mod writers;
 
+pub use access::{Access, Login};
+pub use client::{Client, block_on};
+pub use cluster::Cluster;
 pub use command::{Command, Outcome, product, product_path};
+pub use etcd_client;
+pub use kubernetes::ApiServer;
+pub use layout::Layout;
+pub use member::Member;
+pub use pki::{CertForm, Identity, Pki};
 pub use port::Port;
 pub use process::{Process, Signal};
+pub use proxy::{Fault, Proxy};
+pub use setup::Setup;
+pub use sshd::Sshd;
+pub use state::{Bytes, Entry, Grant, State};
 pub use tools::{Etcd, full_matrix};
 pub use wait::{Attempt, PATIENCE, wait_until, wait_within};
+pub use watch::{Watch, WatchEnd};
+pub use writers::{Acknowledged, Put, Writers};
