@@ -52,6 +52,7 @@ impl Cluster {
     }
 
     /// Adds a voting member, starts it and waits until it is healthy. Returns its number.
+    /// On 3.3 with auth this fails: the newcomer rejects every token.
     #[track_caller]
     pub fn add_member(&mut self, etcd: Etcd) -> usize {
         let index = self.announce(MemberAddOptions::new());
@@ -95,6 +96,10 @@ impl Cluster {
     fn spawn(&mut self, index: usize, etcd: Etcd, state: &str) {
         let member = &self.layout.members[index];
         assert!(!member.is_running(), "{} is already running", member.name);
+        if let Some(socket) = member.client_url.strip_prefix("unix://") {
+            // etcd 3.4 does not start over the socket that a killed one has left.
+            let _ = std::fs::remove_file(socket);
+        }
         let known = |flag: &String| etcd > Etcd::V3_3 || !flag.starts_with("--bcrypt-cost");
         let mut process = Command::new(etcd.etcd_path())
             .flag("--initial-cluster", self.initial_cluster())

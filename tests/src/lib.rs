@@ -2,6 +2,8 @@
 //!
 //! It shares no code with the product, and judges it only through real etcd and upstream's tools.
 //! Calls block, and panic with the evidence when they fail. Whatever is started ends when it is dropped.
+//!
+//! Start from [`Setup`] for a cluster and [`product`] for a run of the product; `tests/harness` has examples.
 
 mod access;
 pub mod auth;
