@@ -1,0 +1,12 @@
+//! bbolt files: a bounds-checked reader and a bottom-up writer. Knows nothing of etcd.
+
+mod page;
+mod reader;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod writer;
+
+pub(crate) use page::{HEAD_LEN, declared_len, looks_like_bolt};
+pub(crate) use reader::{ReadAt, Reader};
+pub(crate) use writer::Writer;

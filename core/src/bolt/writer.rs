@@ -1,0 +1,104 @@
+//! Writes buckets at the end of a bbolt file, new or existing, and then the meta pages that name them.
+//!
+//! No freelist is stored: bbolt takes every page that it cannot reach for free. Both meta pages are
+//! replaced, so this is for files that nobody uses yet, and the caller syncs.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use super::page::{HEADER_LEN, Header, Meta, NO_FREELIST, PageId};
+use super::reader::Reader;
+use super::tree::Tree;
+use crate::{Error, Result};
+
+const FLUSH_LEN: usize = 1 << 20;
+
+pub(crate) struct Writer<'f> {
+    pages: Pages<'f>,
+    buckets: BTreeMap<Vec<u8>, Vec<u8>>,
+}
+
+impl<'f> Writer<'f> {
+    #[cfg(test)]
+    pub(crate) fn create(file: &'f File, page_size: usize) -> Self {
+        Self {
+            pages: Pages { file, page_size, first_buffered: 2, buffer: Vec::new() },
+            buckets: BTreeMap::new(),
+        }
+    }
+
+    /// Keeps every bucket of `existing`, which must be a reader of `file`, where it lies.
+    pub(crate) fn append(file: &'f File, existing: &Reader) -> Self {
+        let Meta { page_size, page_count, .. } = existing.meta;
+        let pages = Pages { file, page_size, first_buffered: page_count, buffer: Vec::new() };
+        Self { pages, buckets: existing.buckets.clone() }
+    }
+
+    /// Makes the bucket hold exactly what `fill` pushes.
+    pub(crate) fn write_bucket(
+        &mut self,
+        name: &[u8],
+        fill: impl FnOnce(&mut Tree<'_, 'f>) -> Result<()>,
+    ) -> Result<()> {
+        let mut tree = Tree::new(&mut self.pages, false);
+        fill(&mut tree)?;
+        let root = tree.finish()?;
+        self.buckets.insert(name.to_vec(), [root.to_le_bytes(), [0; 8]].concat());
+        Ok(())
+    }
+
+    pub(crate) fn commit(mut self) -> Result<()> {
+        let mut tree = Tree::new(&mut self.pages, true);
+        self.buckets.iter().try_for_each(|(name, value)| tree.push(name, value))?;
+        let root = tree.finish()?;
+        self.pages.flush()?;
+        let Pages { file, page_size, first_buffered: page_count, .. } = self.pages;
+        let meta = |txid: u64| Meta { page_size, root, freelist: NO_FREELIST, page_count, txid };
+        file.set_len(meta(0).len()).map_err(unwritable)?;
+        file.write_all_at(&[meta(2).encode(), meta(1).encode()].concat(), 0).map_err(unwritable)
+    }
+}
+
+/// Hands out consecutive pages, and writes them in large pieces.
+pub(super) struct Pages<'f> {
+    file: &'f File,
+    pub page_size: usize,
+    first_buffered: PageId,
+    buffer: Vec<u8>,
+}
+
+impl Pages<'_> {
+    /// Adds a node. `body` appends what follows its header.
+    pub(super) fn append(
+        &mut self,
+        flags: u16,
+        count: usize,
+        body: impl FnOnce(&mut Vec<u8>),
+    ) -> Result<PageId> {
+        let start = self.buffer.len();
+        let id = self.first_buffered + (start / self.page_size) as u64;
+        Header { id, flags, count: count as u16, overflow: 0 }.encode(&mut self.buffer);
+        body(&mut self.buffer);
+        self.buffer.resize(self.buffer.len().next_multiple_of(self.page_size), 0);
+        let overflow = ((self.buffer.len() - start) / self.page_size - 1) as u32;
+        self.buffer[start + HEADER_LEN - 4..start + HEADER_LEN].copy_from_slice(&overflow.to_le_bytes());
+        if self.buffer.len() >= FLUSH_LEN {
+            self.flush()?;
+        }
+        Ok(id)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.file
+            .write_all_at(&self.buffer, self.first_buffered * self.page_size as u64)
+            .map_err(unwritable)?;
+        self.first_buffered += (self.buffer.len() / self.page_size) as u64;
+        self.buffer.clear();
+        Ok(())
+    }
+}
+
+fn unwritable(error: std::io::Error) -> Error {
+    Error::failed(format!("cannot write the database: {error}"))
+}

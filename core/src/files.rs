@@ -1,0 +1,159 @@
+//! File operations that are private (0600, 0700) and durable.
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use crate::error::IoContext;
+use crate::{Error, Result};
+
+pub(crate) fn parent_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+pub(crate) fn sync_dir(dir: &Path) -> Result<()> {
+    File::open(dir).and_then(|dir| dir.sync_all()).cannot("sync", dir)
+}
+
+pub(crate) fn create_dirs(dir: &Path) -> Result<()> {
+    if dir.is_dir() {
+        return Ok(());
+    }
+    create_dirs(parent_of(dir))?;
+    DirBuilder::new().mode(0o700).recursive(true).create(dir).cannot("create the directory", dir)?;
+    sync_dir(parent_of(dir))
+}
+
+pub(crate) fn create_new(path: &Path) -> Result<File> {
+    OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(path).cannot("create", path)
+}
+
+/// Replaces the file's content atomically.
+pub(crate) fn write(path: &Path, content: &[u8]) -> Result<()> {
+    let draft = Draft::beside(path)?;
+    draft.file().write_all(content).cannot("write", path)?;
+    draft.publish(true)
+}
+
+pub(crate) fn rename(from: &Path, to: &Path) -> Result<()> {
+    fs::rename(from, to).cannot(&format!("move {} to", from.display()), to)?;
+    sync_dir(parent_of(from))?;
+    sync_dir(parent_of(to))
+}
+
+/// Moves a file, also to another file system. It is whole in at least one place at any moment.
+pub(crate) fn move_file(from: &Path, to: &Path) -> Result<()> {
+    match fs::rename(from, to) {
+        Err(error) if error.kind() == ErrorKind::CrossesDevices => {
+            let draft = Draft::beside(to)?;
+            let mut source = File::open(from).cannot("read", from)?;
+            io::copy(&mut source, &mut draft.file()).cannot("write", to)?;
+            draft.copy_access_from(from)?;
+            draft.publish(true)?;
+            remove(from)
+        }
+        moved => {
+            moved.cannot(&format!("move {} to", from.display()), to)?;
+            sync_dir(parent_of(to))?;
+            sync_dir(parent_of(from))
+        }
+    }
+}
+
+/// Removes a file or a whole tree. One that is not there is no error.
+pub(crate) fn remove(path: &Path) -> Result<()> {
+    match if_exists(fs::symlink_metadata(path)).cannot("examine", path)? {
+        None => return Ok(()),
+        Some(metadata) if metadata.is_dir() => fs::remove_dir_all(path).cannot("remove", path)?,
+        Some(_) => fs::remove_file(path).cannot("remove", path)?,
+    }
+    sync_dir(parent_of(path))
+}
+
+pub(crate) fn if_exists<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// The paths in a directory, sorted. A missing directory is empty.
+pub(crate) fn list(dir: &Path) -> Result<Vec<PathBuf>> {
+    let entries = if_exists(fs::read_dir(dir)).cannot("list", dir)?.into_iter().flatten();
+    let mut paths: Vec<PathBuf> =
+        entries.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>().cannot("list", dir)?;
+    paths.sort();
+    Ok(paths)
+}
+
+/// Free bytes on the file system that holds `path`, or would hold it.
+pub(crate) fn free_space(path: &Path) -> Result<u64> {
+    let stats = rustix::fs::statvfs(nearest_existing(path)).cannot("find the free space of", path)?;
+    Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
+}
+
+pub(crate) fn nearest_existing(path: &Path) -> &Path {
+    path.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(Path::new("."))
+}
+
+/// Reads a file that a person wrote, whatever their editor did to it: a byte-order mark, UTF-16, CRLF.
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    let bytes =
+        fs::read(path).cannot("read", path).map_err(|error| error.with_kind(crate::ErrorKind::Usage))?;
+    let utf16 = |body: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&body.as_chunks::<2>().0.iter().copied().map(unit).collect::<Vec<u16>>()).ok()
+    };
+    let text = match bytes.as_slice() {
+        [0xFF, 0xFE, body @ ..] => utf16(body, u16::from_le_bytes),
+        [0xFE, 0xFF, body @ ..] => utf16(body, u16::from_be_bytes),
+        [0xEF, 0xBB, 0xBF, body @ ..] | body => String::from_utf8(body.to_vec()).ok(),
+    };
+    text.map(|text| text.replace("\r\n", "\n").replace('\r', "\n"))
+        .ok_or_else(|| Error::usage(format!("{} is not UTF-8 text", path.display())))
+}
+
+/// A file that gets its name only when it is whole. Until then it is a dot file beside its target.
+pub(crate) struct Draft {
+    file: NamedTempFile,
+    target: PathBuf,
+}
+
+impl Draft {
+    pub(crate) fn beside(target: &Path) -> Result<Self> {
+        let dir = parent_of(target);
+        let file = tempfile::Builder::new().prefix(".etcdctl-plus-").tempfile_in(dir);
+        // The crate's message names the random file, which means nothing to the user.
+        let file = file.map_err(|error| io::Error::from(error.kind())).cannot("create a file in", dir)?;
+        Ok(Self { file, target: target.to_owned() })
+    }
+
+    pub(crate) fn file(&self) -> &File {
+        self.file.as_file()
+    }
+
+    /// Takes the mode and owner of the file at `path`.
+    pub(crate) fn copy_access_from(&self, path: &Path) -> Result<()> {
+        use std::os::unix::fs::MetadataExt;
+        let metadata = fs::metadata(path).cannot("examine", path)?;
+        self.file().set_permissions(metadata.permissions()).cannot("set the mode of", &self.target)?;
+        if rustix::process::geteuid().is_root() {
+            std::os::unix::fs::fchown(self.file(), Some(metadata.uid()), Some(metadata.gid()))
+                .cannot("set the owner of", &self.target)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn publish(self, overwrite: bool) -> Result<()> {
+        self.file().sync_all().cannot("write", &self.target)?;
+        let persisted = if overwrite {
+            self.file.persist(&self.target)
+        } else {
+            self.file.persist_noclobber(&self.target)
+        };
+        persisted.cannot("create", &self.target)?;
+        sync_dir(parent_of(&self.target))
+    }
+}

@@ -1,0 +1,107 @@
+//! Named checks. `--allow NAME` overrides one of them.
+
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+macro_rules! guards {
+    ($($variant:ident = $name:literal,)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        pub enum Guard {
+            $(#[serde(rename = $name)] $variant,)*
+        }
+
+        impl Guard {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+// docs/guards.md explains each.
+guards! {
+    Stale = "stale",
+    SuspectBackup = "suspect-backup",
+    RevisionRewind = "revision-rewind",
+    ClusterId = "cluster-id",
+    DiskSpace = "disk-space",
+    Quota = "quota",
+}
+
+impl Display for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Blocker,
+    /// A blocker that `--allow` overrode.
+    Allowed,
+    Warning,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    pub check: Guard,
+    pub severity: Severity,
+    pub message: String,
+    pub remedy: String,
+}
+
+impl Finding {
+    pub(crate) fn blocker(check: Guard, message: impl Display, remedy: impl Display) -> Self {
+        Self { check, severity: Severity::Blocker, message: message.to_string(), remedy: remedy.to_string() }
+    }
+
+    pub(crate) fn warning(check: Guard, message: impl Display, remedy: impl Display) -> Self {
+        Self { severity: Severity::Warning, ..Self::blocker(check, message, remedy) }
+    }
+}
+
+impl Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "[{}] {}; {}", self.check, self.message, self.remedy)
+    }
+}
+
+/// Marks the blockers that are allowed, and puts the gravest findings first.
+pub(crate) fn apply_allowed(findings: impl IntoIterator<Item = Finding>, allowed: &[Guard]) -> Vec<Finding> {
+    let mut findings: Vec<Finding> = findings.into_iter().collect();
+    for finding in &mut findings {
+        if finding.severity == Severity::Blocker && allowed.contains(&finding.check) {
+            finding.severity = Severity::Allowed;
+        }
+    }
+    findings.sort_by_key(|finding| finding.severity);
+    findings
+}
+
+/// Refuses, with every finding at once, if any blocker is not allowed.
+pub(crate) fn enforce(
+    findings: impl IntoIterator<Item = Finding>,
+    allowed: &[Guard],
+) -> Result<Vec<Finding>> {
+    let findings = apply_allowed(findings, allowed);
+    let mut blocking: Vec<&str> = Vec::new();
+    for finding in findings.iter().filter(|finding| finding.severity == Severity::Blocker) {
+        if !blocking.contains(&finding.check.name()) {
+            blocking.push(finding.check.name());
+        }
+    }
+    if blocking.is_empty() {
+        return Ok(findings);
+    }
+    let error = Error::refused(format!("refused by {}", blocking.join(", ")))
+        .next(format!("follow the remedy, or accept the risk with --allow {}", blocking.join(",")));
+    Err(Error { findings, ..error })
+}

@@ -1,0 +1,13 @@
+use serde::Serialize;
+
+use crate::Finding;
+
+/// What a command is about to do. The prompt and `--dry-run` both print this value.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Plan {
+    pub summary: String,
+    /// What was observed, and what follows from it.
+    pub notes: Vec<String>,
+    pub findings: Vec<Finding>,
+    pub steps: Vec<String>,
+}
