@@ -1,0 +1,120 @@
+//! The hashes that etcd and etcdutl compute, computed from a file.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+
+use crc32c::crc32c_append;
+use serde::{Deserialize, Serialize};
+
+use super::records::decode_record;
+use super::{Counts, Database, Revision, bucket};
+use crate::Result;
+
+/// A HashKV. Two are comparable only at the same revision and compaction point.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KvHash {
+    pub hash: u32,
+    pub revision: i64,
+    /// 0 before the first compaction.
+    pub compact_revision: i64,
+}
+
+impl KvHash {
+    pub(crate) fn is_comparable_with(&self, other: &Self) -> bool {
+        (self.revision, self.compact_revision) == (other.revision, other.compact_revision)
+    }
+}
+
+/// What `etcdutl snapshot status` reports, from 3.6 on.
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SnapshotStatus {
+    pub hash: u32,
+    /// That of the last record, which can be below the true revision.
+    pub revision: i64,
+    pub total_key: u64,
+    pub total_size: u64,
+    pub version: String,
+}
+
+/// The keys that exist, each with the position of its newest record. A key is known by a randomly
+/// keyed 128-bit digest, so memory does not depend on its length.
+#[derive(Default)]
+struct LiveKeys {
+    hashers: [RandomState; 2],
+    newest: HashMap<[u64; 2], u64>,
+    records_seen: u64,
+}
+
+impl LiveKeys {
+    fn observe(&mut self, revision: Revision, key: &[u8]) {
+        let digest = self.hashers.each_ref().map(|hasher| hasher.hash_one(key));
+        match revision.is_tombstone {
+            true => self.newest.remove(&digest),
+            false => self.newest.insert(digest, self.records_seen),
+        };
+        self.records_seen += 1;
+    }
+}
+
+impl Database {
+    /// Does all that `check` does, and computes HashKV at `revision` as if compacted at `compact_revision`.
+    /// There is no hash where this file cannot tell what etcd would answer.
+    pub(crate) fn check_and_hash(
+        &self,
+        revision: i64,
+        compact_revision: i64,
+    ) -> Result<(Counts, Option<KvHash>)> {
+        let mut live = LiveKeys::default();
+        let counts = self.check_with(|at, record| {
+            if compact_revision > 0 && at.main <= revision {
+                live.observe(at, record.key);
+            }
+        })?;
+        let has_the_records = revision <= self.summary.revision
+            && (self.summary.compact_revision..=revision).contains(&compact_revision);
+        // With no live key, etcd hashes whatever its compaction has not yet removed.
+        if !has_the_records || (compact_revision > 0 && live.newest.is_empty()) {
+            return Ok((counts, None));
+        }
+        let mut kept: Vec<u64> = live.newest.into_values().collect();
+        kept.sort_unstable();
+        let mut kept = kept.into_iter().peekable();
+        let (mut hash, mut position): (u32, u64) = (crc32c_append(0, bucket::KEY), 0);
+        self.bolt.for_each(bucket::KEY, |key, value| {
+            let main = Revision::decode(key)?.main;
+            if kept.next_if_eq(&position).is_some() || (main > compact_revision && main <= revision) {
+                hash = crc32c_append(crc32c_append(hash, key), value);
+            }
+            position += 1;
+            Ok(())
+        })?;
+        Ok((counts, Some(KvHash { hash, revision, compact_revision })))
+    }
+
+    pub(crate) fn snapshot_status(&self) -> Result<SnapshotStatus> {
+        let (mut hash, mut revision): (u32, i64) = (0, 0);
+        let mut live = LiveKeys::default();
+        // Empty buckets count with their names, too.
+        let mut names = self.bolt.bucket_names().peekable();
+        self.bolt.check(|name, key, value| {
+            while let Some(begun) = names.next_if(|&next| next <= name) {
+                hash = crc32c_append(hash, begun);
+            }
+            hash = crc32c_append(crc32c_append(hash, key), value);
+            if name == bucket::KEY {
+                let (at, record) = decode_record(key, value)?;
+                live.observe(at, record.key);
+                revision = at.main;
+            }
+            Ok(())
+        })?;
+        Ok(SnapshotStatus {
+            hash: names.fold(hash, crc32c_append),
+            revision,
+            total_key: live.newest.len() as u64,
+            total_size: self.summary.size,
+            version: self.summary.storage_version.map(|version| version.to_string()).unwrap_or_default(),
+        })
+    }
+}

@@ -1,0 +1,95 @@
+//! etcd's buckets on top of bbolt: revisions, leases, auth, membership and hashes.
+
+mod hash;
+mod records;
+mod retarget;
+mod summary;
+
+use std::fs::File;
+
+pub use hash::{KvHash, SnapshotStatus};
+pub use records::{Alarm, Member};
+pub(crate) use records::{KeyValue, Revision};
+pub(crate) use retarget::{Founding, retarget};
+use serde::Serialize;
+pub(crate) use summary::Summary;
+
+use crate::bolt::{ReadAt, Reader};
+use crate::{Error, Result};
+
+pub(crate) mod bucket {
+    pub(crate) const ALARM: &[u8] = b"alarm";
+    pub(crate) const AUTH: &[u8] = b"auth";
+    pub(crate) const AUTH_ROLES: &[u8] = b"authRoles";
+    pub(crate) const AUTH_USERS: &[u8] = b"authUsers";
+    pub(crate) const CLUSTER: &[u8] = b"cluster";
+    pub(crate) const KEY: &[u8] = b"key";
+    pub(crate) const LEASE: &[u8] = b"lease";
+    pub(crate) const MEMBERS: &[u8] = b"members";
+    pub(crate) const MEMBERS_REMOVED: &[u8] = b"members_removed";
+    pub(crate) const META: &[u8] = b"meta";
+}
+
+pub(crate) struct Database {
+    bolt: Reader,
+    pub(crate) summary: Summary,
+}
+
+/// What a full check counted.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+pub struct Counts {
+    /// Puts and deletes, history included.
+    pub records: u64,
+    pub leases: u64,
+    pub users: u64,
+    pub roles: u64,
+}
+
+impl Database {
+    /// Reads only the few pages that the summary needs.
+    pub(crate) fn open(source: Box<dyn ReadAt>) -> Result<Self> {
+        let bolt = Reader::open(source)?;
+        if ![bucket::KEY, bucket::META].iter().all(|name| bolt.bucket_names().any(|found| found == *name)) {
+            return Err(Error::damaged(
+                "it is a bbolt database, but not etcd's: the buckets key and meta are missing",
+            ));
+        }
+        Ok(Self { summary: Summary::read(&bolt)?, bolt })
+    }
+
+    pub(crate) fn of_file(file: &File) -> Result<Self> {
+        Self::open(Box::new(
+            file.try_clone().map_err(|error| Error::failed(format!("cannot open the database: {error}")))?,
+        ))
+    }
+
+    /// Walks every page and decodes every record, in constant memory.
+    pub(crate) fn check(&self) -> Result<Counts> {
+        self.check_with(|_, _| {})
+    }
+
+    fn check_with(&self, mut on_record: impl FnMut(Revision, &KeyValue<'_>)) -> Result<Counts> {
+        let mut counts = Counts::default();
+        self.bolt.check(|name, key, value| {
+            match name {
+                bucket::KEY => {
+                    let (revision, record) = records::decode_record(key, value)?;
+                    on_record(revision, &record);
+                    counts.records += 1;
+                }
+                bucket::LEASE => {
+                    counts.leases += records::decode::<records::Lease>("a lease", value).map(|_| 1)?
+                }
+                bucket::AUTH_USERS => {
+                    counts.users += records::decode::<records::User>("a user", value).map(|_| 1)?
+                }
+                bucket::AUTH_ROLES => {
+                    counts.roles += records::decode::<records::Role>("a role", value).map(|_| 1)?
+                }
+                _ => {}
+            }
+            Ok(())
+        })?;
+        Ok(counts)
+    }
+}

@@ -1,0 +1,80 @@
+//! Makes a database the first state of a new cluster. Keys, leases and auth are not touched.
+
+use std::fs::File;
+
+use serde::{Deserialize, Serialize};
+
+use super::summary::{self, Entries};
+use super::{Database, Member, Revision, bucket};
+use crate::bolt::Writer;
+use crate::release::Traits;
+use crate::{Id, Result};
+
+/// The raft state that every member of a new cluster starts from.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Founding {
+    pub(crate) cluster_id: Id,
+    /// All voters, by ascending ID.
+    pub(crate) members: Vec<Member>,
+    /// The database, the WAL and the `.snap` must agree on it, or etcd drops writes without a word.
+    pub(crate) raft_index: u64,
+}
+
+impl Founding {
+    pub(crate) const TERM: u64 = 1;
+
+    pub(crate) fn voters(&self) -> Vec<u64> {
+        self.members.iter().map(|member| member.id.0).collect()
+    }
+}
+
+/// Rewrites the small buckets of `database`, which lies in `file`, for `target`, and opens the result.
+/// A `revision` above the database's own is marked compacted, which makes it the current one.
+pub(crate) fn retarget(
+    file: &File,
+    database: &Database,
+    founding: &Founding,
+    target: &Traits,
+    revision: i64,
+) -> Result<Database> {
+    let members = founding
+        .members
+        .iter()
+        .map(|member| (member.id.to_string().into_bytes(), member.encode_as_founder()));
+    let cluster_version = (summary::CLUSTER_VERSION.to_vec(), target.minor.stored_form().into_bytes());
+    let mut writer = Writer::append(file, &database.bolt);
+    for (name, entries) in [
+        (bucket::META, meta(database, founding, target, revision)?),
+        (bucket::MEMBERS, members.collect()),
+        (bucket::MEMBERS_REMOVED, Entries::new()),
+        // An alarm of a member that no longer exists would block writes for good.
+        (bucket::ALARM, Entries::new()),
+        // This also drops the state of a downgrade that was under way.
+        (bucket::CLUSTER, Entries::from([cluster_version])),
+    ] {
+        writer
+            .write_bucket(name, |tree| entries.iter().try_for_each(|(key, value)| tree.push(key, value)))?;
+    }
+    writer.commit()?;
+    Database::of_file(file)
+}
+
+fn meta(database: &Database, founding: &Founding, target: &Traits, revision: i64) -> Result<Entries> {
+    let mut meta = summary::entries(&database.bolt, bucket::META)?;
+    let mut set = |key: &[u8], wanted: bool, value: Vec<u8>| match wanted {
+        true => meta.insert(key.to_vec(), value),
+        false => meta.remove(key),
+    };
+    let conf_state = serde_json::json!({ "voters": founding.voters(), "auto_leave": false });
+    set(summary::CONSISTENT_INDEX, true, founding.raft_index.to_be_bytes().to_vec());
+    set(summary::TERM, target.stores_raft_state, Founding::TERM.to_be_bytes().to_vec());
+    set(summary::CONF_STATE, target.stores_raft_state, conf_state.to_string().into_bytes());
+    set(summary::STORAGE_VERSION, target.stores_storage_version, target.minor.stored_form().into_bytes());
+    // Older releases ignore the scheduled mark when they work out the revision, so both are set.
+    // Superseded records stay behind the mark until etcd's next compaction.
+    let compacted =
+        if revision > database.summary.revision { revision } else { database.summary.compact_revision };
+    set(summary::SCHEDULED_COMPACTION, compacted > 0, Revision::mark(compacted).encode());
+    set(summary::FINISHED_COMPACTION, compacted > 0, Revision::mark(compacted).encode());
+    Ok(meta)
+}

@@ -1,0 +1,137 @@
+//! The paths in a data directory, and what can be read from them.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::Owner;
+use super::wal::{self, Log, LogState};
+use crate::database::{Database, Summary};
+use crate::error::IoContext;
+use crate::{Error, Result, files};
+
+/// The tool's own directory inside the data directory, which may be a mount point. etcd ignores it.
+const WORK_DIR: &str = "etcdctl-plus";
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct DataDir {
+    pub path: PathBuf,
+    /// etcd's `--wal-dir`.
+    pub wal_dir: Option<PathBuf>,
+    /// Who gets new files. Without it, they go to the owner of the old ones.
+    pub owner: Option<Owner>,
+}
+
+/// What a member's files say. Either part can be damaged on its own.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Disk {
+    pub(crate) database: Result<Summary>,
+    pub(crate) log: Result<LogState>,
+}
+
+impl Disk {
+    /// The database lags the log by one batch, so the member may have got a little further.
+    pub(crate) fn revision(&self) -> Option<i64> {
+        self.database.as_ref().ok().map(|summary| summary.revision)
+    }
+}
+
+impl DataDir {
+    pub(crate) fn member(&self) -> PathBuf {
+        self.path.join("member")
+    }
+
+    pub(crate) fn database(&self) -> PathBuf {
+        self.member().join("snap/db")
+    }
+
+    pub(crate) fn wal(&self) -> PathBuf {
+        self.wal_dir.clone().unwrap_or_else(|| self.member().join("wal"))
+    }
+
+    pub(crate) fn work_dir(&self) -> PathBuf {
+        self.path.join(WORK_DIR)
+    }
+
+    /// The WAL directory, if it does not move along with `member/`.
+    pub(super) fn separate_wal(&self) -> Option<&Path> {
+        self.wal_dir.as_deref().filter(|dir| *dir != self.member().join("wal"))
+    }
+
+    pub(crate) fn holds_member(&self) -> Result<bool> {
+        Ok(!files::list(&self.member())?.is_empty() || !wal::segments(&self.wal())?.is_empty())
+    }
+
+    /// Whether a process, in any container, has the database open for writing.
+    pub(crate) fn is_in_use(&self) -> bool {
+        File::open(self.database())
+            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// `None` if the directory holds no member.
+    pub(crate) fn read(&self) -> Result<Option<Disk>> {
+        if !self.holds_member()? {
+            return Ok(None);
+        }
+        let path = self.database();
+        let database = File::open(&path).cannot("read", &path).and_then(|file| {
+            Database::of_file(&file)
+                .map(|database| database.summary)
+                .map_err(|error| error.about(path.display()))
+        });
+        let no_log = || Error::damaged(format!("{} holds no WAL", self.wal().display()));
+        let log = Log::read(&self.wal()).and_then(|log| log.ok_or_else(no_log)?.state());
+        Ok(Some(Disk { database, log }))
+    }
+
+    /// Who new files must be handed to, if that is not whoever creates them.
+    pub(super) fn new_owner(&self) -> Result<Option<Owner>> {
+        if self.owner.is_some() || !rustix::process::geteuid().is_root() {
+            return Ok(self.owner);
+        }
+        // A data directory of root's can still hold a member that runs as somebody else.
+        let member = self.member();
+        Owner::of(if member.is_dir() { &member } else { &self.path }).map(Some)
+    }
+
+    /// Creates a directory, and those above it, for the member's owner.
+    pub(crate) fn create_dirs(&self, dir: &Path) -> Result<()> {
+        let owner = self.new_owner()?;
+        let missing: Vec<&Path> =
+            dir.ancestors().take_while(|dir| !dir.exists() && *dir != Path::new("")).collect();
+        files::create_dirs(dir)?;
+        owner.map_or(Ok(()), |owner| missing.iter().try_for_each(|dir| owner.take(dir)))
+    }
+
+    /// Keeps other runs of this tool out. The lock is an `flock` on the directory, so it dies with its holder.
+    pub(crate) fn lock(&self) -> Result<DirLock> {
+        let created = !self.path.exists();
+        self.create_dirs(&self.path)?;
+        let file = File::open(&self.path).cannot("open", &self.path)?;
+        match file.try_lock() {
+            Ok(()) => Ok(DirLock { _file: file, dir: self.clone(), created }),
+            Err(TryLockError::WouldBlock) => {
+                Err(Error::refused(format!("another etcdctl-plus is working on {}", self.path.display()))
+                    .next("wait for it to end, and run the command again"))
+            }
+            Err(TryLockError::Error(error)) => Err(error).cannot("lock", &self.path),
+        }
+    }
+}
+
+pub(crate) struct DirLock {
+    _file: File,
+    dir: DataDir,
+    created: bool,
+}
+
+impl Drop for DirLock {
+    /// Leaves no empty directory that was made only for this run.
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(self.dir.work_dir());
+        if self.created {
+            let _ = fs::remove_dir(&self.dir.path);
+        }
+    }
+}

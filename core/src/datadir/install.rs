@@ -1,0 +1,188 @@
+//! Builds a member beside the old one, and swaps the two.
+//!
+//! etcd starts a new, empty cluster from a directory without `member/`. So while there is no whole
+//! member, a regular file of that name stands in the way. Every step can be repeated after a crash.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::io::Errno;
+
+use super::{DataDir, snap, wal};
+use crate::database::Founding;
+use crate::error::IoContext;
+use crate::{Error, Id, Result, files};
+
+const BLOCKER_TEXT: &[u8] =
+    b"etcdctl-plus has not finished with this directory. This file keeps etcd from starting \
+empty.\nRun the interrupted command again.\n";
+/// Marks an aside directory that holds all of the old member, its separate WAL included.
+const COMPLETE: &str = "complete";
+
+/// A member being built. Dropping it before `seal` puts the directory back as it was.
+pub(crate) struct Stage<'a> {
+    dir: &'a DataDir,
+    pub(crate) database: File,
+    placed_blocker: bool,
+}
+
+impl DataDir {
+    fn staging(&self) -> PathBuf {
+        self.work_dir().join("staging")
+    }
+
+    /// A whole member that waits to be installed.
+    pub(crate) fn staged(&self) -> Self {
+        Self { path: self.work_dir().join("staged"), wal_dir: None, owner: None }
+    }
+
+    pub(crate) fn aside_root(&self) -> PathBuf {
+        self.work_dir().join("aside")
+    }
+
+    /// Starts afresh, with an empty database file. The caller holds the lock.
+    pub(crate) fn begin_stage(&self) -> Result<Stage<'_>> {
+        self.discard_staged()?;
+        self.create_dirs(&self.staging().join("member/snap"))?;
+        let database = files::create_new(&self.staging().join("member/snap/db"))?;
+        let mut stage = Stage { dir: self, database, placed_blocker: false };
+        stage.placed_blocker = self.block_if_absent()?;
+        Ok(stage)
+    }
+
+    pub(crate) fn discard_staged(&self) -> Result<()> {
+        files::remove(&self.staging())?;
+        // The rename comes first, so that a half-removed member never counts as staged.
+        if self.staged().path.exists() {
+            files::rename(&self.staged().path, &self.staging())?;
+        }
+        files::remove(&self.staging())
+    }
+
+    /// Returns whether it placed the blocker.
+    fn block_if_absent(&self) -> Result<bool> {
+        // This fails, as it should, on a directory with anything in it.
+        let _ = fs::remove_dir(self.member());
+        let absent = fs::symlink_metadata(self.member()).is_err();
+        if absent {
+            files::write(&self.member(), BLOCKER_TEXT)?;
+        }
+        Ok(absent)
+    }
+
+    pub(crate) fn unblock(&self) -> Result<()> {
+        if self.member().is_file() { files::remove(&self.member()) } else { Ok(()) }
+    }
+
+    /// Moves the member, if there is one, to a data directory of its own named `tag`, and returns that.
+    /// Once that is complete, repeating it moves nothing, so a member installed since stays.
+    pub(crate) fn set_aside(&self, tag: &str) -> Result<Option<PathBuf>> {
+        let aside = self.aside_root().join(tag);
+        if aside.join(COMPLETE).exists() {
+            return Ok(Some(aside));
+        }
+        if self.is_in_use() {
+            return Err(Error::failed(format!("etcd is still running on {}", self.path.display())));
+        }
+        self.block_if_absent()?;
+        // Once the staged member is in, the only WAL that can be in a separate directory is its own.
+        let old_segments = match self.separate_wal() {
+            Some(dir) if !self.has_handed_over_wal() => wal::segments(dir)?,
+            _ => Vec::new(),
+        };
+        if !self.member().is_dir() && old_segments.is_empty() && !aside.exists() {
+            return Ok(None);
+        }
+        self.create_dirs(&aside)?;
+        if self.member().is_dir() {
+            files::write(&aside.join("member"), BLOCKER_TEXT)?;
+            exchange(&self.member(), &aside.join("member"))?;
+        }
+        for segment in old_segments {
+            self.create_dirs(&aside.join("member/wal"))?;
+            move_into(&segment, &aside.join("member/wal"))?;
+        }
+        files::write(&aside.join(COMPLETE), b"")?;
+        Ok(Some(aside))
+    }
+
+    fn has_handed_over_wal(&self) -> bool {
+        self.staged().member().is_dir() && !self.staged().wal().join(wal::FIRST_SEGMENT).exists()
+    }
+
+    /// Sets the old member aside under `tag`, and makes the staged one the member.
+    pub(crate) fn install(&self, tag: &str) -> Result<Option<PathBuf>> {
+        if !self.staged().member().is_dir() {
+            return Err(Error::failed(format!("nothing is staged in {}", self.path.display())));
+        }
+        let aside = self.set_aside(tag)?;
+        self.swap_in(&self.staged())?;
+        self.discard_staged()?;
+        Ok(aside)
+    }
+
+    /// Exchanges the blocker for the member in `from`.
+    fn swap_in(&self, from: &Self) -> Result<()> {
+        if self.member().is_dir() {
+            return Err(Error::failed(format!("a member has appeared in {}", self.path.display())));
+        }
+        if let Some(wal_dir) = self.separate_wal() {
+            self.create_dirs(wal_dir)?;
+            self.owner.map_or(Ok(()), |owner| owner.take(wal_dir))?;
+            wal::segments(&from.wal())?.iter().try_for_each(|segment| move_into(segment, wal_dir))?;
+        }
+        self.owner.map_or(Ok(()), |owner| owner.take(&self.path))?;
+        self.block_if_absent()?;
+        exchange(&from.member(), &self.member())
+    }
+}
+
+impl Stage<'_> {
+    /// Adds the raft files to the finished database, and syncs. Only then does the member count as staged.
+    pub(crate) fn seal(mut self, founding: &Founding, member_id: Id) -> Result<()> {
+        let (staging, member) = (self.dir.staging(), self.dir.staging().join("member"));
+        self.database.sync_all().cannot("write", member.join("snap/db"))?;
+        let (snap_name, snap_content) = snap::founding_file(founding);
+        files::write(&member.join("snap").join(snap_name), &snap_content)?;
+        files::create_dirs(&member.join("wal"))?;
+        files::write(
+            &member.join("wal").join(wal::FIRST_SEGMENT),
+            &wal::founding_segment(founding, member_id),
+        )?;
+        self.dir.new_owner()?.map_or(Ok(()), |owner| owner.take_tree(&staging))?;
+        files::rename(&staging, &self.dir.staged().path)?;
+        self.placed_blocker = false;
+        Ok(())
+    }
+}
+
+impl Drop for Stage<'_> {
+    fn drop(&mut self) {
+        let _ = files::remove(&self.dir.staging());
+        if self.placed_blocker {
+            let _ = self.dir.unblock();
+        }
+    }
+}
+
+fn move_into(file: &Path, dir: &Path) -> Result<()> {
+    files::move_file(file, &dir.join(file.file_name().unwrap_or_default()))
+}
+
+/// Swaps a member's directory and a blocker.
+fn exchange(member: &Path, blocker: &Path) -> Result<()> {
+    match renameat_with(CWD, member, CWD, blocker, RenameFlags::EXCHANGE) {
+        // Some file systems cannot exchange. There the name is vacant for an instant.
+        Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => {
+            files::remove(blocker)?;
+            files::rename(member, blocker)?;
+            files::write(member, BLOCKER_TEXT)
+        }
+        exchanged => {
+            exchanged.cannot(&format!("move {} to", member.display()), blocker)?;
+            files::sync_dir(files::parent_of(member))?;
+            files::sync_dir(files::parent_of(blocker))
+        }
+    }
+}
