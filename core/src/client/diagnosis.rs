@@ -1,0 +1,109 @@
+//! Turns a failed call into its likely cause and the next step.
+
+use std::error::Error as StdError;
+use std::io;
+
+use rustls::{AlertDescription, CertificateError};
+use tonic::Code;
+
+use super::endpoint::Endpoint;
+use super::transport::Transport;
+use crate::Error;
+
+/// etcd's own refusal, or a broken connection.
+pub(super) fn explain_call(call: &str, error: &etcd_client::Error) -> Error {
+    let etcd_client::Error::GRpcStatus(status) = error else {
+        return Error::failed(format!("{call} failed: {error}"));
+    };
+    let message =
+        status.source().map_or_else(|| status.message().to_owned(), |source| root_cause(source).to_string());
+    let error = Error::failed(format!("{call} failed: {message}"));
+    if message.contains("user name is empty") || message.contains("user name not found") {
+        error.next("auth is on: log in with --user, or with a client certificate that names a user with the root role")
+    } else if status.code() == Code::PermissionDenied || message.contains("permission denied") {
+        error.next(format!("{call} needs the root role: log in as a user who has it"))
+    } else if message.contains("authentication failed") {
+        error.next("check the user name and the password")
+    } else {
+        error
+    }
+}
+
+/// Whether the call got no answer from etcd at all.
+pub(super) fn is_transport_failure(error: &etcd_client::Error) -> bool {
+    !matches!(error, etcd_client::Error::GRpcStatus(status) if status.message().starts_with("etcdserver:")
+        || status.message().starts_with("auth:"))
+}
+
+/// Asks the server whether it speaks TLS, and whether it accepts us. A mismatch otherwise shows only as
+/// a closed connection or a hang.
+pub(super) async fn explain_connection(transport: &Transport, symptom: Error) -> Error {
+    let verdict = transport.tls_verdict().await;
+    let tls_error = verdict.as_ref().err().and_then(|error| error.get_ref()?.downcast_ref::<rustls::Error>());
+    let speaks_tls =
+        verdict.is_ok() || tls_error.is_some_and(|error| !matches!(error, rustls::Error::InvalidMessage(_)));
+    if !transport.endpoint.uses_tls {
+        return match speaks_tls {
+            true => Error::failed("the server speaks TLS, but was spoken to in plain text")
+                .next("write the endpoint with https://, and give --cacert, --cert and --key"),
+            false => symptom
+                .or_next("check that etcd runs, that it has a quorum, and that this is its client port"),
+        };
+    }
+    let options = &transport.connector.options;
+    let file = |path: &Option<std::path::PathBuf>| path.as_ref().map(|path| path.display().to_string());
+    match tls_error {
+        Some(rustls::Error::InvalidCertificate(problem)) => explain_server_certificate(problem, file(&options.cacert)),
+        Some(rustls::Error::AlertReceived(alert)) if *alert != AlertDescription::NoApplicationProtocol => match file(&options.cert) {
+            Some(cert) => Error::failed(format!("the server rejected the client certificate {cert} ({alert:?})"))
+                .next("use one that is signed by the server's --trusted-ca-file, is valid now, and allows client use"),
+            None => Error::failed("the server wants a client certificate").next("give --cert and --key"),
+        },
+        _ if !speaks_tls && answers_in_plain_text(transport).await => {
+            Error::failed("the server does not speak TLS").next("write the endpoint with http://")
+        }
+        _ => symptom.or_next("check that etcd runs, that it has a quorum, and that this is its client port"),
+    }
+}
+
+async fn answers_in_plain_text(transport: &Transport) -> bool {
+    let endpoint = Endpoint { uses_tls: false, ..transport.endpoint.clone() };
+    Transport { endpoint, ..transport.clone() }.get("/version").await.is_ok_and(|(status, _)| status == 200)
+}
+
+fn explain_server_certificate(problem: &CertificateError, cacert: Option<String>) -> Error {
+    let error = |why: String| Error::failed(format!("the server's certificate {why}"));
+    match problem {
+        CertificateError::UnknownIssuer | CertificateError::BadSignature => error(format!(
+            "is not signed by {}",
+            cacert.as_deref().unwrap_or("an authority that this system trusts")
+        ))
+        .next("give the cluster's CA certificate with --cacert"),
+        CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. } => {
+            error(format!("is for another name: {problem}"))
+                .next("use a name or address that it lists as the endpoint")
+        }
+        CertificateError::Expired | CertificateError::ExpiredContext { .. } => {
+            error(format!("has expired: {problem}"))
+                .next("renew it, or get by with --insecure-skip-tls-verify")
+        }
+        other => error(format!("is not acceptable: {other}")).next(
+            "issue it as X.509 v3 with CA:FALSE and a subjectAltName, or add it to the --cacert file itself",
+        ),
+    }
+}
+
+pub(super) fn cannot_connect(error: &io::Error) -> Error {
+    Error::failed(format!("cannot connect: {}", root_cause(error)))
+}
+
+/// The outer layers only say "transport error".
+fn root_cause<'a>(mut error: &'a (dyn StdError + 'static)) -> &'a (dyn StdError + 'static) {
+    loop {
+        let wrapped = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
+        match wrapped.map(|inner| inner as &(dyn StdError + 'static)).or_else(|| error.source()) {
+            Some(inner) => error = inner,
+            None => return error,
+        }
+    }
+}

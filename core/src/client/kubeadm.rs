@@ -1,0 +1,111 @@
+//! Reads etcd's static pod manifest, as kubeadm writes it.
+
+use std::path::{Path, PathBuf};
+
+use yaml_serde::Value;
+
+use super::ConnectOptions;
+use crate::release::Settings;
+use crate::{Error, Result, files};
+
+#[derive(Debug, Clone)]
+pub(crate) struct Manifest {
+    path: PathBuf,
+    pub(crate) pod: Value,
+    /// Which of the pod's containers is etcd.
+    pub(crate) container_index: usize,
+}
+
+impl Manifest {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
+        let text = files::read_text(path)
+            .map_err(|error| error.next("name etcd's static pod manifest with --kubeadm=PATH"))?;
+        let invalid = |why: String| {
+            Error::usage(format!("{} is not etcd's static pod manifest: {why}", path.display()))
+        };
+        // An editor can leave a `---` at either end, which makes an empty document.
+        let documents =
+            yaml_serde::Deserializer::from_str(&text).map(<Value as serde::Deserialize>::deserialize);
+        let pod = documents
+            .take(16)
+            .find(|document| !matches!(document, Ok(Value::Null)))
+            .unwrap_or(Ok(Value::Null));
+        let pod = pod.map_err(|error| invalid(error.to_string()))?;
+        let is_etcd = |container: &Value| {
+            container["name"] == "etcd"
+                || container["command"][0].as_str().is_some_and(|program| program.ends_with("etcd"))
+        };
+        let container_index = items(&pod["spec"]["containers"])
+            .position(is_etcd)
+            .ok_or_else(|| invalid("it has no container that runs etcd".to_owned()))?;
+        Ok(Self { path: path.to_owned(), pod, container_index })
+    }
+
+    pub(crate) fn container(&self) -> &Value {
+        &self.pod["spec"]["containers"][self.container_index]
+    }
+
+    /// `command` and then `args`, the program included.
+    pub(crate) fn command_line(&self) -> Vec<String> {
+        let words = items(&self.container()["command"]).chain(items(&self.container()["args"]));
+        words.filter_map(scalar_text).collect()
+    }
+
+    pub(crate) fn settings(&self) -> Settings {
+        let variable = |entry: &Value| Some((scalar_text(&entry["name"])?, scalar_text(&entry["value"])?));
+        Settings::parse(
+            self.command_line().get(1..).unwrap_or_default(),
+            items(&self.container()["env"]).filter_map(variable),
+        )
+    }
+
+    /// Where a path inside the container lies on the host, if a `hostPath` volume holds it.
+    pub(crate) fn host_path(&self, inside: &str) -> Option<PathBuf> {
+        let candidates = items(&self.container()["volumeMounts"]).filter_map(|mount| {
+            let rest = Path::new(inside).strip_prefix(mount["mountPath"].as_str()?).ok()?;
+            let volume =
+                items(&self.pod["spec"]["volumes"]).find(|volume| volume["name"] == mount["name"])?;
+            let root = Path::new(volume["hostPath"]["path"].as_str()?)
+                .join(mount["subPath"].as_str().unwrap_or_default());
+            Some((rest.components().count(), root.join(rest).components().collect::<PathBuf>()))
+        });
+        candidates.min_by_key(|(depth, _)| *depth).map(|(_, path)| path)
+    }
+
+    pub(crate) fn connect_options(&self) -> Result<ConnectOptions> {
+        let settings = self.settings();
+        let urls = settings.get("listen-client-urls").or(settings.get("advertise-client-urls")).ok_or_else(
+            || {
+                Error::usage(format!("{} gives etcd no --listen-client-urls", self.path.display()))
+                    .next("give --endpoints instead")
+            },
+        )?;
+        let first = urls.split(',').next().unwrap_or_default().trim();
+        let endpoint = first.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:");
+        let file = |flag: &str| {
+            settings.get(flag).map(|inside| self.host_path(inside).unwrap_or_else(|| inside.into()))
+        };
+        let cacert = file("trusted-ca-file");
+        // kubeadm makes a certificate for clients such as this one. The server's own serves as well.
+        let beside_ca =
+            |name: &str| cacert.as_ref().map(|ca| ca.with_file_name(name)).filter(|path| path.exists());
+        let (cert, key) = match (beside_ca("healthcheck-client.crt"), beside_ca("healthcheck-client.key")) {
+            (Some(cert), Some(key)) => (Some(cert), Some(key)),
+            _ => (file("cert-file"), file("key-file")),
+        };
+        Ok(ConnectOptions { endpoints: vec![endpoint], cacert, cert, key, ..ConnectOptions::default() })
+    }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_sequence().into_iter().flatten()
+}
+
+fn scalar_text(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Number(number) => Some(number.to_string()),
+        Value::Bool(flag) => Some(flag.to_string()),
+        _ => None,
+    }
+}

@@ -1,0 +1,121 @@
+//! How to reach a cluster, as etcdctl's flags say it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use secrecy::SecretString;
+
+use super::endpoint::Endpoint;
+use super::{kubeadm, tls};
+use crate::{Error, Result, files};
+
+const DEFAULT_ENDPOINT: &str = "127.0.0.1:2379";
+const DEFAULT_DIAL_TIMEOUT: Duration = Duration::from_secs(2);
+const DEFAULT_COMMAND_TIMEOUT: Duration = Duration::from_secs(5);
+/// A busy disk can hold a healthy stream up for longer than a call may take.
+const DEFAULT_STALL_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// What is unset here can be filled in from a weaker source, with `or`.
+#[derive(Debug, Clone, Default)]
+pub struct ConnectOptions {
+    pub endpoints: Vec<String>,
+    pub cacert: Option<PathBuf>,
+    pub cert: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+    pub skip_tls_verify: bool,
+    /// Use TLS for an endpoint without a scheme, even if no certificate is given.
+    pub require_tls: bool,
+    pub login: Option<Login>,
+    pub dial_timeout: Option<Duration>,
+    pub command_timeout: Option<Duration>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Login {
+    Password { user: String, password: SecretString },
+    Token(SecretString),
+}
+
+impl Login {
+    /// The password is the file's first line.
+    pub fn from_password_file(user: String, path: &Path) -> Result<Self> {
+        match files::read_text(path)?.lines().next().filter(|line| !line.is_empty()) {
+            Some(password) => Ok(Self::Password { user, password: password.into() }),
+            None => Err(Error::usage(format!(
+                "the first line of {} should be the password, but is empty",
+                path.display()
+            ))),
+        }
+    }
+}
+
+impl ConnectOptions {
+    /// The endpoint and certificates of the etcd in a static pod manifest.
+    pub fn from_kubeadm(manifest: &Path) -> Result<Self> {
+        kubeadm::Manifest::read(manifest)?.connect_options()
+    }
+
+    pub fn or(self, weaker: Self) -> Self {
+        Self {
+            endpoints: if self.endpoints.is_empty() { weaker.endpoints } else { self.endpoints },
+            cacert: self.cacert.or(weaker.cacert),
+            cert: self.cert.or(weaker.cert),
+            key: self.key.or(weaker.key),
+            skip_tls_verify: self.skip_tls_verify || weaker.skip_tls_verify,
+            require_tls: self.require_tls || weaker.require_tls,
+            login: self.login.or(weaker.login),
+            dial_timeout: self.dial_timeout.or(weaker.dial_timeout),
+            command_timeout: self.command_timeout.or(weaker.command_timeout),
+        }
+    }
+
+    fn implies_tls(&self) -> bool {
+        self.require_tls || self.skip_tls_verify || self.cacert.is_some() || self.cert.is_some()
+    }
+}
+
+/// Checked options, with the certificates loaded. A long-running job makes a new one to pick up renewed files.
+#[derive(Clone)]
+pub struct Connector {
+    pub(super) options: Arc<ConnectOptions>,
+    pub(super) tls: Arc<tls::Tls>,
+}
+
+impl Connector {
+    pub fn new(mut options: ConnectOptions) -> Result<Self> {
+        options.endpoints = options
+            .endpoints
+            .iter()
+            .map(|text| text.trim().to_owned())
+            .filter(|text| !text.is_empty())
+            .collect();
+        if options.endpoints.is_empty() {
+            options.endpoints.push(DEFAULT_ENDPOINT.to_owned());
+        }
+        let connector = Self { tls: Arc::new(tls::Tls::load(&options)?), options: Arc::new(options) };
+        connector.endpoints().iter().try_for_each(|text| connector.parse(text).map(drop))?;
+        Ok(connector)
+    }
+
+    pub(crate) fn endpoints(&self) -> &[String] {
+        &self.options.endpoints
+    }
+
+    pub(super) fn parse(&self, endpoint: &str) -> Result<Endpoint> {
+        Endpoint::parse(endpoint, self.options.implies_tls())
+    }
+
+    pub(super) fn dial_timeout(&self) -> Duration {
+        self.options.dial_timeout.unwrap_or(DEFAULT_DIAL_TIMEOUT)
+    }
+
+    pub(super) fn command_timeout(&self) -> Duration {
+        self.options.command_timeout.unwrap_or(DEFAULT_COMMAND_TIMEOUT)
+    }
+
+    /// How long a stream may stay silent.
+    pub(super) fn stall_timeout(&self) -> Duration {
+        self.options.command_timeout.unwrap_or(DEFAULT_STALL_TIMEOUT)
+    }
+}

@@ -1,0 +1,97 @@
+//! Asks every endpoint at once how it is.
+
+use super::{Connection, Connector, MemberStatus};
+use crate::{Error, Id, Result, parallel};
+
+#[derive(Clone)]
+pub(crate) struct Probe {
+    pub(crate) endpoint: String,
+    /// There if the endpoint could be dialled.
+    pub(crate) connection: Option<Connection>,
+    pub(crate) status: Option<MemberStatus>,
+    /// The revision of a linearizable read. Only a healthy voter in a quorum has one.
+    pub(crate) health: Result<i64>,
+}
+
+impl Probe {
+    pub(crate) fn take(connector: &Connector, endpoint: &str) -> Self {
+        let connection = connector.connect(endpoint);
+        let status = connection.clone().and_then(|connection| connection.status());
+        let health = match (&connection, &status) {
+            (Err(error), _) | (_, Err(error)) => Err(error.clone()),
+            (_, Ok(status)) if status.leader.is_none() => {
+                Err(Error::failed("it has no leader").about(endpoint))
+            }
+            (_, Ok(status)) if status.is_learner => Err(Error::failed("it is a learner").about(endpoint)),
+            (Ok(connection), Ok(_)) => connection.linearizable_revision(),
+        };
+        Self { endpoint: endpoint.to_owned(), connection: connection.ok(), status: status.ok(), health }
+    }
+
+    pub(crate) fn answering(&self) -> Option<(&Connection, &MemberStatus)> {
+        self.connection.as_ref().zip(self.status.as_ref())
+    }
+
+    pub(crate) fn healthy(&self) -> Option<(&Connection, &MemberStatus)> {
+        self.answering().filter(|_| self.health.is_ok())
+    }
+
+    pub(crate) fn member_id(&self) -> Option<Id> {
+        self.status.as_ref().map(|status| status.member_id)
+    }
+}
+
+pub(crate) struct Survey {
+    pub(crate) probes: Vec<Probe>,
+}
+
+impl Survey {
+    pub(crate) fn take(connector: &Connector, endpoints: &[String]) -> Self {
+        Self { probes: parallel::map(endpoints, |endpoint| Probe::take(connector, endpoint)) }
+    }
+
+    pub(crate) fn answering(&self) -> impl Iterator<Item = (&Connection, &MemberStatus)> {
+        self.probes.iter().filter_map(Probe::answering)
+    }
+
+    /// Each healthy member once, even if several endpoints lead to it.
+    pub(crate) fn healthy(&self) -> Vec<(&Connection, &MemberStatus)> {
+        let mut members: Vec<(&Connection, &MemberStatus)> = Vec::new();
+        for (connection, status) in self.probes.iter().filter_map(Probe::healthy) {
+            if !members.iter().any(|(_, other)| other.member_id == status.member_id) {
+                members.push((connection, status));
+            }
+        }
+        members
+    }
+
+    pub(crate) fn has_quorum(&self) -> bool {
+        self.probes.iter().any(|probe| probe.health.is_ok())
+    }
+
+    /// The member to believe: a healthy one, or else whichever answers.
+    pub(crate) fn witness(&self) -> Option<(&Connection, &MemberStatus)> {
+        self.probes.iter().find_map(Probe::healthy).or_else(|| self.answering().next())
+    }
+
+    /// Fails if the endpoints lead to different clusters.
+    pub(crate) fn require_one_cluster(&self) -> Result<()> {
+        let Some((first, ours)) = self.answering().next() else { return Ok(()) };
+        match self.answering().find(|(_, status)| status.cluster_id != ours.cluster_id) {
+            None => Ok(()),
+            Some((other, theirs)) => Err(Error::damaged(format!(
+                "{} is in cluster {}, but {} is in cluster {}",
+                first.endpoint, ours.cluster_id, other.endpoint, theirs.cluster_id
+            ))
+            .next("give the endpoints of one cluster")),
+        }
+    }
+
+    /// Everything that is wrong with the endpoints, as one error.
+    pub(crate) fn failure(&self) -> Error {
+        let errors: Vec<&Error> =
+            self.probes.iter().filter_map(|probe| probe.health.as_ref().err()).collect();
+        let message = errors.iter().map(|error| error.message.as_str()).collect::<Vec<&str>>().join("; ");
+        Error { next: errors.iter().find_map(|error| error.next.clone()), ..Error::failed(message) }
+    }
+}
