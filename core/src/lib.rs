@@ -1,1 +1,32 @@
 //! Everything in etcdctl-plus that knows etcd.
+//!
+//! Each module uses only those listed after it, and the small ones at the end.
+#![warn(clippy::unwrap_used, clippy::expect_used)]
+
+pub mod operation;
+
+pub mod backup;
+
+pub mod client;
+
+pub mod datadir;
+
+pub mod database;
+
+pub mod release;
+
+mod bolt;
+
+mod context;
+mod error;
+mod files;
+mod guard;
+mod id;
+mod parallel;
+mod plan;
+
+pub use context::{Context, Meter, Progress};
+pub use error::{Error, ErrorKind, Result};
+pub use guard::{Finding, Guard, Severity};
+pub use id::Id;
+pub use plan::Plan;

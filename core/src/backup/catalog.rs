@@ -1,0 +1,126 @@
+//! Which backup a REF means.
+
+use super::repository::Entry;
+use super::{Manifest, Repository};
+use crate::{Error, Id, Result};
+
+pub(super) const LATEST: &str = "latest";
+const MAX_CANDIDATES_SHOWN: usize = 8;
+
+impl Repository {
+    pub(super) fn resolve(&self, reference: &str) -> Result<Entry> {
+        self.find(reference)?.ok_or_else(|| self.no_such_backup(reference))
+    }
+
+    pub(super) fn no_such_backup(&self, reference: &str) -> Error {
+        match reference {
+            LATEST => Error::failed(format!("{} holds no backup that can be `latest`", self.location())),
+            _ => Error::failed(format!("no backup in {} has the id or label {reference:?}", self.location())),
+        }
+        .next("check --store, and see what is there with `etcdctl-plus backup list`")
+    }
+
+    /// By `latest`, an id, the start of one, or a label.
+    pub(super) fn find(&self, reference: &str) -> Result<Option<Entry>> {
+        if reference.is_empty() {
+            return Err(
+                Error::usage("the REF is empty").next("give a backup's id or label, `latest`, or a file")
+            );
+        }
+        let entries = self.entries()?;
+        if reference == LATEST {
+            return Ok(self
+                .latest_of(&entries)?
+                .and_then(|latest| entries.into_iter().find(|entry| entry.id == latest.id)));
+        }
+        if let Some(exact) = entries.iter().find(|entry| entry.id.to_string() == reference) {
+            return Ok(Some(exact.clone()));
+        }
+        let mut matches: Vec<Entry> = Vec::new();
+        for (manifest, entry) in self.manifests(&entries).into_iter().zip(entries) {
+            let label = manifest
+                .inspect_err(|error| tracing::warn!("{error}"))
+                .ok()
+                .and_then(|manifest| manifest.label);
+            if entry.id.to_string().starts_with(reference) || label.as_deref() == Some(reference) {
+                matches.push(entry);
+            }
+        }
+        if matches.len() > 1 {
+            let newest: Vec<String> =
+                matches.iter().rev().take(MAX_CANDIDATES_SHOWN).map(|entry| entry.id.to_string()).collect();
+            return Err(Error::usage(format!(
+                "{reference:?} is ambiguous: it matches {} backups",
+                matches.len()
+            ))
+            .next(format!("give a whole id; the newest are {}", newest.join(", "))));
+        }
+        Ok(matches.pop())
+    }
+
+    /// The newest backup that a restore should take. It reads only as many manifests as it must.
+    pub(crate) fn latest(&self) -> Result<Option<Manifest>> {
+        self.latest_of(&self.entries()?)
+    }
+
+    fn latest_of(&self, entries: &[Entry]) -> Result<Option<Manifest>> {
+        refuse_interleaved(entries)?;
+        for (position, entry) in entries.iter().enumerate().rev() {
+            let earlier = &entries[..position];
+            let manifest = self.manifest(entry).map_err(|error| match earlier.last() {
+                Some(before) => error.or_next(format!("name an earlier backup, such as {}", before.id)),
+                None => error,
+            })?;
+            let is_behind = || {
+                earlier
+                    .iter()
+                    .any(|other| other.cluster_id == entry.cluster_id && other.revision > entry.revision)
+            };
+            if !(manifest.safety || (manifest.stale && is_behind())) {
+                return Ok(Some(manifest));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The highest revision that any client of this history is known to have seen.
+    pub(crate) fn highest_revision(&self) -> Result<Option<i64>> {
+        Ok(self.all_entries()?.iter().map(|entry| entry.revision).max())
+    }
+}
+
+/// One cluster following another is a restore. One that comes back after another is a second cluster.
+pub(super) fn refuse_interleaved(entries: &[Entry]) -> Result<()> {
+    let mut runs: Vec<Id> = entries.iter().filter_map(|entry| entry.cluster_id).collect();
+    runs.dedup();
+    match (1..runs.len()).find(|&position| runs[..position].contains(&runs[position])) {
+        None => Ok(()),
+        Some(position) => Err(Error::refused(format!(
+            "backups of the clusters {} and {} interleave in this store",
+            runs[position],
+            runs[position - 1]
+        ))
+        .next("pick one with --cluster-id, and give each cluster a store of its own")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backup::BackupId;
+
+    fn entries(clusters: &[u64]) -> Vec<Entry> {
+        let entry = |&id: &u64| Entry {
+            id: BackupId::at(chrono::Utc::now()),
+            cluster_id: Some(Id(id)).filter(|_| id > 0),
+            revision: 1,
+        };
+        clusters.iter().map(entry).collect()
+    }
+
+    #[test]
+    fn clusters_may_follow_each_other_but_not_interleave() {
+        assert!(refuse_interleaved(&entries(&[1, 0, 1, 2, 2, 3])).is_ok());
+        assert!(refuse_interleaved(&entries(&[1, 2, 0, 1])).is_err());
+    }
+}

@@ -1,0 +1,210 @@
+//! Takes the wrapping off a file, judging by its content alone, and copies the snapshot inside.
+
+use std::fs::File;
+use std::io::{self, BufReader, Cursor, Read, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::mpsc::sync_channel;
+use std::thread;
+
+use etcdplus_storage::{Error as StoreError, Store};
+use sha2::{Digest, Sha256};
+
+use super::digest::{Digester, Digests};
+use super::{CHUNK_LEN, Identities, read_chunk, read_failure};
+use crate::backup::manifest::StoredData;
+use crate::error::IoContext;
+use crate::{Error, Meter, Result, bolt, parallel};
+
+const MAX_LAYERS: usize = 4;
+/// etcd recommends 8 GiB at most.
+const MAX_SNAPSHOT_LEN: u64 = 1 << 40;
+/// Enough to tell every format that is told apart here.
+const SNIFF_LEN: u64 = 512;
+const QUEUE_LEN: usize = 4;
+/// How many chunks are written between the syncs that run alongside.
+const CHUNKS_PER_SYNC: u64 = 32;
+
+/// Marks the errors of a file or a store, so that they do not pass for damage.
+struct Bottom<R> {
+    input: R,
+    name: String,
+}
+
+impl<R: Read> Read for Bottom<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.input.read(buffer) {
+            Err(error) if error.kind() != io::ErrorKind::Interrupted => {
+                Err(error).cannot("read", &self.name).map_err(io::Error::other)
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+/// A backup's stored bytes, checked against its manifest.
+pub(crate) struct StoredReader<'a> {
+    input: Bottom<Box<dyn Read + Send>>,
+    data: &'a StoredData,
+    sha: Sha256,
+    size: u64,
+}
+
+impl<'a> StoredReader<'a> {
+    pub(crate) fn open(store: &dyn Store, data: &'a StoredData) -> Result<Self> {
+        let input = store.read(&data.key, 0, None).map_err(|error| match error {
+            StoreError::NotFound(_) => Error::damaged(format!("its data is missing: {error}")),
+            error => error.into(),
+        })?;
+        Ok(Self { input: Bottom { input, name: data.key.clone() }, data, sha: Sha256::new(), size: 0 })
+    }
+
+    /// Reads what is left, and compares the whole.
+    pub(crate) fn finish(mut self) -> Result<()> {
+        io::copy(&mut self, &mut io::sink()).map_err(read_failure)?;
+        let StoredData { key, size, sha256, .. } = self.data;
+        if self.size < *size {
+            return Err(Error::damaged(format!(
+                "{key} is cut short: {} of {size} bytes are there",
+                self.size
+            )));
+        }
+        if hex::encode(self.sha.finalize()) != *sha256 {
+            return Err(Error::damaged(format!("{key} does not match the SHA-256 checksum in its manifest")));
+        }
+        Ok(())
+    }
+}
+
+impl Read for StoredReader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.input.read(buffer)?;
+        self.sha.update(&buffer[..read]);
+        self.size += read as u64;
+        Ok(read)
+    }
+}
+
+/// Hands `consume` the file's bytes, or those of the one file inside it if it is a zip archive.
+pub(crate) fn read_file<T>(path: &Path, consume: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<T> {
+    let file = File::open(path).cannot("open", path)?;
+    let mut magic = [0; 4];
+    // A pipe fails here, and is not an archive.
+    if file.read_exact_at(&mut magic, 0).is_err() || !matches!(&magic, b"PK\x03\x04" | b"PK\x05\x06") {
+        return consume(&mut Bottom { input: file, name: "it".to_owned() });
+    }
+    let broken = |error: zip::result::ZipError| {
+        Error::damaged(format!("it is a zip archive that is cut short or damaged: {error}"))
+    };
+    let mut archive = zip::ZipArchive::new(BufReader::new(file)).map_err(broken)?;
+    let mut files: Vec<usize> = Vec::new();
+    for index in 0..archive.len() {
+        let entry = archive.by_index_raw(index).map_err(broken)?;
+        if entry.is_file() && !entry.name_raw().starts_with(b"__MACOSX/") {
+            files.push(index);
+        }
+    }
+    match files.as_slice() {
+        &[index] => consume(&mut archive.by_index(index).map_err(broken)?),
+        _ => {
+            Err(Error::damaged(format!("it is a zip archive of {} files, not of one snapshot", files.len()))
+                .next("unpack it, and give the snapshot file"))
+        }
+    }
+}
+
+/// Returns a reader of the database inside any layers of age, zstd and gzip.
+pub(crate) fn unwrap_layers<'a>(
+    input: &'a mut dyn Read,
+    identities: &Identities,
+) -> Result<Box<dyn Read + 'a>> {
+    let mut layer: Box<dyn Read + 'a> = Box::new(input);
+    for _ in 0..=MAX_LAYERS {
+        let mut head: Vec<u8> = Vec::new();
+        layer.by_ref().take(SNIFF_LEN).read_to_end(&mut head).map_err(read_failure)?;
+        let whole = Cursor::new(head.clone()).chain(layer);
+        layer = match head.as_slice() {
+            head if bolt::looks_like_bolt(head) => return Ok(Box::new(whole)),
+            // The second is a skippable frame, with which pzstd starts.
+            [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => {
+                Box::new(zstd_decoder(whole).map_err(read_failure)?)
+            }
+            [0x1F, 0x8B, ..] => Box::new(flate2::read::MultiGzDecoder::new(whole)),
+            head if head.starts_with(b"age-encryption.org/") => Box::new(identities.decrypt(whole)?),
+            head => return Err(not_a_snapshot(head)),
+        };
+    }
+    Err(Error::damaged(format!("it is wrapped in more than {MAX_LAYERS} layers")))
+}
+
+fn zstd_decoder<'a>(input: impl Read + 'a) -> io::Result<impl Read + 'a> {
+    zstd::Decoder::with_buffer(BufReader::with_capacity(CHUNK_LEN, input))
+}
+
+fn not_a_snapshot(head: &[u8]) -> Error {
+    let unpack = |kind: &str| {
+        Error::damaged(format!("it is {kind}, not an etcd snapshot"))
+            .next("unpack it, and give the snapshot file")
+    };
+    match head {
+        [] => Error::damaged("it is empty"),
+        [b'P', b'K', 3, 4, ..] => unpack("a zip archive in a stream"),
+        [0xFD, b'7', b'z', b'X', b'Z', ..] => unpack("an xz file"),
+        [b'B', b'Z', b'h', ..] => unpack("a bzip2 file"),
+        _ if head.get(257..262) == Some(b"ustar") => unpack("a tar archive"),
+        _ if head.starts_with(b"-----BEGIN AGE") => unpack("an armored age file"),
+        _ => Error::damaged(format!(
+            "it is not an etcd snapshot: it starts with \"{}\"",
+            head[..head.len().min(20)].escape_ascii()
+        )),
+    }
+}
+
+/// Copies a snapshot into `output`, while other threads hash and write it.
+/// With `keep`, the disk is kept busy all along, so that the caller's final sync has little left to do.
+pub(crate) fn copy_snapshot(
+    input: &mut dyn Read,
+    output: &File,
+    keep: bool,
+    meter: &dyn Meter,
+) -> Result<Digests> {
+    thread::scope(|scope| {
+        let (to_hasher, to_hash) = sync_channel::<Arc<Vec<u8>>>(QUEUE_LEN);
+        let (to_writer, to_write) = sync_channel::<Arc<Vec<u8>>>(QUEUE_LEN);
+        let (to_syncer, to_sync) = sync_channel::<()>(1);
+        let hasher = scope.spawn(|| {
+            let mut digester = Digester::default();
+            to_hash.into_iter().for_each(|chunk| digester.update(&chunk));
+            digester.finish()
+        });
+        let syncer = scope.spawn(|| to_sync.into_iter().try_for_each(|()| output.sync_data()));
+        let writer = scope.spawn(move || {
+            let mut output = output;
+            to_write.into_iter().zip(1..).try_for_each(|(chunk, count): (_, u64)| {
+                if keep && count.is_multiple_of(CHUNKS_PER_SYNC) {
+                    let _ = to_syncer.try_send(());
+                }
+                output.write_all(&chunk)
+            })
+        });
+        let mut size: u64 = 0;
+        loop {
+            let chunk = Arc::new(read_chunk(input)?);
+            size += chunk.len() as u64;
+            if size > MAX_SNAPSHOT_LEN {
+                return Err(Error::damaged(format!(
+                    "it unpacks to more than the limit of {} GiB",
+                    MAX_SNAPSHOT_LEN >> 30
+                )));
+            }
+            meter.advance(chunk.len() as u64);
+            if chunk.is_empty() || to_hasher.send(chunk.clone()).is_err() || to_writer.send(chunk).is_err() {
+                break;
+            }
+        }
+        drop((to_hasher, to_writer));
+        parallel::join(writer).and(parallel::join(syncer)).cannot("write", "the database")?;
+        Ok(parallel::join(hasher))
+    })
+}

@@ -1,0 +1,175 @@
+//! Takes a full backup of a live cluster.
+
+use chrono::Utc;
+
+use super::codec::{self, Encoded};
+use super::pick::{self, Candidate};
+use super::repository::data_key;
+use super::{Backup, BackupId, Label, Manifest, Recipients, Repository};
+use crate::client::{Connector, Survey};
+use crate::database::KvHash;
+use crate::{Context, Error, Id, Result, parallel};
+
+#[derive(Debug, Clone, Default)]
+pub struct CreateOptions {
+    pub label: Option<Label>,
+    pub pin: bool,
+    pub recipients: Recipients,
+    /// See the manifest's fields of the same names.
+    pub safety: bool,
+    pub succeeds: Option<Id>,
+}
+
+pub fn create(
+    context: &Context,
+    connector: &Connector,
+    repository: &Repository,
+    options: &CreateOptions,
+) -> Result<Backup> {
+    let take = || {
+        let newest = repository.all_entries()?.pop();
+        let survey = Survey::take(connector, connector.endpoints());
+        let candidates = pick::candidates(context, &survey)?;
+        let job = Job {
+            context,
+            repository,
+            options,
+            survey: &survey,
+            newest: newest.as_ref().map(|entry| &entry.id),
+        };
+        let mut setbacks: Vec<String> = Vec::new();
+        let mut manifest = pick::first_that_serves(&candidates, |candidate| {
+            job.take_from(candidate).inspect_err(|error| setbacks.push(error.message.clone()))
+        })?;
+        manifest.warnings.extend(job.troubles(&manifest));
+        manifest.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        manifest.warnings.extend(setbacks);
+        let previous = newest.as_ref().and_then(|entry| entry.cluster_id);
+        if let Some(previous) =
+            previous.filter(|&id| Some(id) != manifest.cluster_id && options.succeeds.is_none())
+        {
+            tracing::warn!(
+                "the backup before this one is of cluster {previous}; unless that was restored into this one, use another store"
+            );
+        }
+        Ok(manifest)
+    };
+    let manifest = take().map_err(|error: Error| error.state("no backup was stored"))?;
+    // If this fails the data stays: the manifest may have been written, with only the reply lost.
+    repository.commit(manifest, options.pin)
+}
+
+struct Job<'a> {
+    context: &'a Context,
+    repository: &'a Repository,
+    options: &'a CreateOptions,
+    survey: &'a Survey,
+    newest: Option<&'a BackupId>,
+}
+
+impl Job<'_> {
+    fn take_from(&self, source: &Candidate<'_>) -> Result<Manifest> {
+        let now = Utc::now();
+        let id = BackupId::after(self.newest, now);
+        let store = &self.repository.store;
+        tracing::info!(
+            "taking a snapshot from {} (etcd {})",
+            source.connection.endpoint,
+            source.status.version
+        );
+        let mut stream = source.connection.snapshot()?;
+        let meter = self.context.progress.start("backing up", Some(stream.size));
+        let key = data_key(&id, !self.options.recipients.is_empty());
+        let encoded: Encoded =
+            codec::encode(&mut stream, store.as_ref(), key, &self.options.recipients, meter.as_ref())
+                .map_err(|error| source.blame_damage(error))?;
+        drop(meter);
+        let describe = || {
+            let summary = encoded
+                .read_back(store)
+                .map_err(|error| source.blame_damage(error.about("the snapshot")))?
+                .summary;
+            source.require_current(summary.revision)?;
+            let described = Manifest::describing(id, now, summary, &encoded);
+            self.cross_check(
+                source,
+                Manifest {
+                    label: self.options.label.clone().map(|label| label.0),
+                    etcd_version: source.status.version,
+                    cluster_id: Some(source.status.cluster_id),
+                    source_member_id: Some(source.status.member_id),
+                    // The database's own list can hold members that are long gone.
+                    members: source.connection.members().unwrap_or_else(|_| described.members.clone()),
+                    stale: source.floor.is_none(),
+                    safety: self.options.safety,
+                    succeeds: self.options.succeeds,
+                    ..described
+                },
+            )
+        };
+        describe().inspect_err(|_| drop(store.delete(&encoded.stored.key)))
+    }
+
+    /// Records the source's HashKV, and compares it with the other members'. A source that is outvoted is
+    /// given up for another. Where there is no majority, the backup is kept and marked.
+    fn cross_check(&self, source: &Candidate<'_>, mut manifest: Manifest) -> Result<Manifest> {
+        let mut members = self.survey.healthy();
+        members.retain(|(_, status)| status.member_id != source.status.member_id);
+        members.push((source.connection, source.status));
+        let mut hashes = parallel::map(&members, |(member, status)| {
+            // A follower may not have applied the snapshot's last revision yet.
+            if status.member_id != source.status.member_id {
+                member.linearizable_revision()?;
+            }
+            member.hash_at(manifest.revision)
+        });
+        let own = match hashes.pop() {
+            Some(Ok(own)) => own,
+            other => {
+                let reason = other.and_then(Result::err).map(|error| error.message).unwrap_or_default();
+                manifest.warnings.push(format!("the source's HashKV could not be recorded: {reason}"));
+                return Ok(manifest);
+            }
+        };
+        manifest.hash_kv = Some(own);
+        let others: Vec<KvHash> =
+            hashes.into_iter().flatten().filter(|hash| hash.is_comparable_with(&own)).collect();
+        let is_majority = |votes: usize| 2 * votes > others.len() + 1;
+        let votes_for = |hash: &KvHash| others.iter().filter(|other| *other == hash).count();
+        if others.iter().any(|hash| *hash != own && is_majority(votes_for(hash))) {
+            return Err(Error::damaged("its HashKV differs from that of the other members")
+                .about(&source.connection.endpoint));
+        }
+        if others.iter().any(|hash| *hash != own) {
+            manifest.suspect |= !is_majority(votes_for(&own) + 1);
+            manifest.warnings.push(format!("the members disagree on HashKV at revision {}", own.revision));
+        }
+        Ok(manifest)
+    }
+
+    /// None of these stops a backup: it matters most when the cluster is unwell.
+    fn troubles(&self, manifest: &Manifest) -> Vec<String> {
+        let unhealthy = self.survey.probes.iter().filter_map(|probe| probe.health.as_ref().err());
+        let mut troubles: Vec<String> = unhealthy.map(|error| format!("not healthy: {error}")).collect();
+        troubles.extend(
+            manifest
+                .alarms
+                .iter()
+                .map(|alarm| format!("member {} has raised a {} alarm", alarm.member_id, alarm.alarm)),
+        );
+        let minor = manifest.etcd_version.minor;
+        if minor.is_unknown() {
+            troubles.push(format!(
+                "etcd {minor} is newer than this tool knows; restoring this backup needs a newer etcdctl-plus"
+            ));
+        }
+        if minor.may_hold_v2_keys() && self.survey.witness().is_some_and(|(member, _)| member.has_v2_keys()) {
+            troubles.push("the cluster holds v2 keys, which no snapshot contains".to_owned());
+        }
+        if manifest.suspect {
+            troubles
+                .push("this backup is marked suspect; restoring it needs --allow suspect-backup".to_owned());
+        }
+        troubles
+    }
+}

@@ -1,0 +1,83 @@
+//! Chooses the member that a snapshot is taken from.
+
+use crate::client::{Connection, MemberStatus, Probe, Survey};
+use crate::{Context, Error, ErrorKind, Finding, Guard, Result};
+
+pub(super) struct Candidate<'a> {
+    pub connection: &'a Connection,
+    pub status: &'a MemberStatus,
+    /// The revision of a linearizable read, which its snapshot must reach. A stale member has none.
+    pub floor: Option<i64>,
+}
+
+/// The members worth trying, best first: followers, to spare the leader. Without a quorum, and only if
+/// that is allowed, the one that got furthest.
+pub(super) fn candidates<'a>(context: &Context, survey: &'a Survey) -> Result<Vec<Candidate<'a>>> {
+    survey.require_one_cluster()?;
+    let candidate = |probe: &'a Probe| {
+        probe.answering().map(|(connection, status)| Candidate {
+            connection,
+            status,
+            floor: probe.health.clone().ok(),
+        })
+    };
+    let mut candidates: Vec<Candidate<'a>> = survey.probes.iter().filter_map(candidate).collect();
+    if survey.has_quorum() {
+        candidates.retain(|candidate| candidate.floor.is_some());
+        candidates.sort_by_key(|candidate| candidate.status.is_leader());
+        return Ok(candidates);
+    }
+    let failure = survey.failure();
+    // A next step means that the cause is known, and is not the quorum: a wrong password, say.
+    if candidates.is_empty() || failure.next.as_ref().is_some_and(|next| !next.contains("quorum")) {
+        return Err(failure);
+    }
+    context.enforce_and_warn([Finding::blocker(
+        Guard::Stale,
+        format!("no member can prove that it is part of a quorum, so its data may be old ({failure})"),
+        "bring the quorum back, or take what is there with --allow-stale",
+    )])?;
+    candidates.sort_by_key(|candidate| std::cmp::Reverse(candidate.status.revision));
+    Ok(candidates)
+}
+
+/// Tries each in turn, until one serves. The error is the first one's.
+pub(super) fn first_that_serves<T>(
+    candidates: &[Candidate<'_>],
+    mut take: impl FnMut(&Candidate<'_>) -> Result<T>,
+) -> Result<T> {
+    let mut first_error: Option<Error> = None;
+    for (position, candidate) in candidates.iter().enumerate() {
+        let error = match take(candidate) {
+            Ok(taken) => return Ok(taken),
+            Err(error) => error,
+        };
+        // An error that does not name the member is the store's or the disk's, and another member cannot help.
+        let is_members_fault = error.message.starts_with(&candidate.connection.endpoint);
+        if !is_members_fault {
+            return Err(error);
+        }
+        if position + 1 < candidates.len() {
+            tracing::warn!("{error}; trying another member");
+        }
+        first_error.get_or_insert(error);
+    }
+    Err(first_error.unwrap_or_else(|| Error::failed("no member answers")))
+}
+
+impl Candidate<'_> {
+    pub(super) fn require_current(&self, snapshot_revision: i64) -> Result<()> {
+        match self.floor {
+            Some(floor) if snapshot_revision < floor => Err(Error::failed(format!(
+                "its snapshot ends at revision {snapshot_revision}, though it had served revision {floor}"
+            ))
+            .about(&self.connection.endpoint)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Damage in what it sent is the member's fault.
+    pub(super) fn blame_damage(&self, error: Error) -> Error {
+        if error.kind == ErrorKind::Damaged { error.about(&self.connection.endpoint) } else { error }
+    }
+}

@@ -1,0 +1,146 @@
+//! Plain snapshot files, in and out.
+
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::path::{Path, PathBuf};
+
+use chrono::{DateTime, TimeDelta, Utc};
+use serde::Serialize;
+
+use super::repository::{Entry, data_key};
+use super::verify::verify_into;
+use super::{Backup, BackupId, CreateOptions, Manifest, Repository, Source, Unpacked, codec, pick};
+use crate::client::{Connector, Survey};
+use crate::database::Database;
+use crate::error::IoContext;
+use crate::files::Draft;
+use crate::{Context, Error, Result};
+
+#[derive(Debug, Serialize)]
+pub struct Exported {
+    pub path: PathBuf,
+    pub revision: i64,
+    pub size: u64,
+}
+
+/// Writes the very file that `etcdctl snapshot save` would have. It appears only once it is verified.
+pub fn export(context: &Context, source: &Source, path: &Path, overwrite: bool) -> Result<Exported> {
+    if !overwrite && path.symlink_metadata().is_ok() {
+        return Err(Error::refused(format!("{} already exists", path.display()))
+            .next("choose another name, or add --overwrite"));
+    }
+    let draft = Draft::beside(path)?;
+    let (unpacked, verification) = verify_into(context, source, draft.file())?;
+    let size = append_trailer(draft.file(), &unpacked).cannot("write", path)?;
+    draft.publish(overwrite)?;
+    Ok(Exported { path: path.to_owned(), revision: verification.revision, size })
+}
+
+/// Returns the file's new length.
+fn append_trailer(mut file: &File, unpacked: &Unpacked) -> std::io::Result<u64> {
+    file.seek(std::io::SeekFrom::End(0))?;
+    file.write_all(&unpacked.sha256)?;
+    file.stream_position()
+}
+
+#[derive(Debug, Serialize)]
+pub struct Imported {
+    #[serde(flatten)]
+    pub backup: Backup,
+    /// The store had this very snapshot before, so nothing was added.
+    pub already_stored: bool,
+}
+
+/// The file's modification time becomes the backup's.
+pub fn import(
+    context: &Context,
+    repository: &Repository,
+    path: &Path,
+    skip_hash_check: bool,
+    options: &CreateOptions,
+) -> Result<Imported> {
+    let mut file = context.scratch_file()?;
+    let (unpacked, _) = verify_into(context, &Source::file(path, skip_hash_check)?, &file)?;
+    let size = append_trailer(&file, &unpacked).cannot("write in", &context.temp_dir)?;
+    file.rewind().cannot("read in", &context.temp_dir)?;
+    let summary = unpacked.database.summary;
+
+    let entries = repository.all_entries()?;
+    let modified = path.metadata().and_then(|metadata| metadata.modified()).cannot("examine", path)?;
+    let created_at = DateTime::<Utc>::from(modified).min(Utc::now());
+    let id = BackupId::at(place_in_history(&entries, created_at, summary.revision));
+    let key = data_key(&id, !options.recipients.is_empty());
+    let meter = context.progress.start("importing", Some(size));
+    let encoded =
+        codec::encode(&mut file, repository.store.as_ref(), key, &options.recipients, meter.as_ref())?;
+    let manifest = Manifest {
+        label: options.label.clone().map(|label| label.0),
+        imported_from: path.file_name().map(|name| name.to_string_lossy().into_owned()),
+        ..Manifest::describing(id, created_at, summary, &encoded)
+    };
+
+    let same_revision: Vec<Entry> =
+        entries.into_iter().filter(|entry| entry.revision == manifest.revision).collect();
+    let is_twin = |other: &Manifest| {
+        (&other.sha256, other.data.encrypted) == (&manifest.sha256, manifest.data.encrypted)
+            && (manifest.label.is_none() || other.label == manifest.label)
+    };
+    let is_sound = |other: &Manifest| {
+        codec::StoredReader::open(repository.store.as_ref(), &other.data)
+            .and_then(codec::StoredReader::finish)
+            .is_ok()
+    };
+    let Some(twin) = repository
+        .manifests(&same_revision)
+        .into_iter()
+        .flatten()
+        .find(|other| is_twin(other) && is_sound(other))
+    else {
+        return Ok(Imported { backup: repository.commit(manifest, options.pin)?, already_stored: false });
+    };
+    if let Err(error) = repository.store.delete(&encoded.stored.key) {
+        tracing::warn!("{error}");
+    }
+    if options.pin {
+        repository.set_pinned(&twin.id, true)?;
+    }
+    Ok(Imported { backup: repository.show(&twin.id.to_string())?, already_stored: true })
+}
+
+/// A copy of an old file looks new. It is still put before every backup that holds a higher revision,
+/// or it would become `latest`.
+fn place_in_history(entries: &[Entry], modified: DateTime<Utc>, revision: i64) -> DateTime<Utc> {
+    let first_higher = entries.iter().find(|entry| entry.revision > revision);
+    first_higher.map_or(modified, |entry| modified.min(entry.id.time - TimeDelta::milliseconds(1)))
+}
+
+#[derive(Debug, Serialize)]
+pub struct Saved {
+    pub path: PathBuf,
+    pub revision: i64,
+    pub size: u64,
+    /// The storage version, which servers report from 3.6 on.
+    pub version: String,
+}
+
+/// Replaces `path`, as etcdctl does, but only with a whole and current snapshot.
+pub fn save_snapshot(context: &Context, connector: &Connector, path: &Path) -> Result<Saved> {
+    if path.is_dir() {
+        return Err(Error::usage(format!("{} is a directory", path.display()))
+            .next("give the name of the file to write"));
+    }
+    let survey = Survey::take(connector, connector.endpoints());
+    pick::first_that_serves(&pick::candidates(context, &survey)?, |source| {
+        let draft = Draft::beside(path)?;
+        let mut stream = source.connection.snapshot()?;
+        let meter = context.progress.start("saving", Some(stream.size));
+        let digests = codec::copy_snapshot(&mut stream, draft.file(), true, meter.as_ref())?;
+        let database = digests.require_matching_trailer().and_then(|()| Database::of_file(draft.file()));
+        let revision =
+            database.map_err(|error| source.blame_damage(error.about("the snapshot")))?.summary.revision;
+        source.require_current(revision)?;
+        draft.publish(true)?;
+        Ok(Saved { path: path.to_owned(), revision, size: digests.size, version: stream.storage_version })
+    })
+    .map_err(|error| error.state(format!("{} was not touched", path.display())))
+}

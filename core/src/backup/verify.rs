@@ -1,0 +1,81 @@
+//! Proves a backup or a file sound, without etcd.
+
+use std::fs::File;
+
+use serde::Serialize;
+
+use super::{BackupId, Source, Unpacked};
+use crate::database::{Counts, KvHash, SnapshotStatus};
+use crate::release::Version;
+use crate::{Context, Error, Result};
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Verification {
+    /// Absent for a file.
+    pub id: Option<BackupId>,
+    pub revision: i64,
+    pub etcd_version: Version,
+    #[serde(flatten)]
+    pub counts: Counts,
+    /// Computed from the data.
+    pub hash_kv: Option<KvHash>,
+    /// Whether the source member's own HashKV was there to compare it with.
+    pub hash_kv_compared: bool,
+    pub suspect: bool,
+}
+
+pub fn verify(context: &Context, source: &Source) -> Result<Verification> {
+    verify_into(context, source, &context.scratch_file()?).map(|(_, verification)| verification)
+}
+
+/// Leaves the database in `file`, for a caller that goes on to use it.
+pub(crate) fn verify_into(
+    context: &Context,
+    source: &Source,
+    file: &File,
+) -> Result<(Unpacked, Verification)> {
+    let unpacked = source.unpack(context, file, false)?;
+    let (summary, manifest) = (&unpacked.database.summary, source.manifest());
+    let recorded = manifest.and_then(|manifest| manifest.hash_kv);
+    let (revision, compact_revision) = recorded
+        .map_or((summary.revision, summary.compact_revision), |hash| (hash.revision, hash.compact_revision));
+    let (counts, hash_kv) =
+        unpacked.database.check_and_hash(revision, compact_revision).map_err(|error| source.blame(error))?;
+    let mismatch = match (manifest, recorded.zip(hash_kv)) {
+        (Some(manifest), _) if manifest.revision != summary.revision => Some(format!(
+            "its data is at revision {}, but its manifest says {}",
+            summary.revision, manifest.revision
+        )),
+        (_, Some((theirs, ours))) if theirs != ours => Some(format!(
+            "its HashKV at revision {revision} is {}, but the source member's was {}",
+            ours.hash, theirs.hash
+        )),
+        _ => None,
+    };
+    if let Some(mismatch) = mismatch {
+        return Err(source.blame(Error::damaged(mismatch)));
+    }
+    let verification = Verification {
+        id: manifest.map(|manifest| manifest.id.clone()),
+        revision: summary.revision,
+        etcd_version: manifest.map_or(summary.minor().into(), |manifest| manifest.etcd_version),
+        counts,
+        hash_kv,
+        hash_kv_compared: recorded.is_some() && hash_kv.is_some(),
+        suspect: manifest.is_some_and(|manifest| manifest.suspect),
+    };
+    Ok((unpacked, verification))
+}
+
+/// Like etcdutl, takes a bare database as it is. Unlike etcdutl, checks the checksum if there is one.
+pub fn snapshot_status(context: &Context, source: &Source) -> Result<SnapshotStatus> {
+    let status = || {
+        let file = context.scratch_file()?;
+        let digests = source.copy(context, &file, false)?;
+        if digests.has_trailer() || !digests.size.is_multiple_of(512) {
+            digests.require_matching_trailer()?;
+        }
+        Unpacked::open(&file, &digests)?.database.snapshot_status()
+    };
+    status().map_err(|error| source.blame(error))
+}

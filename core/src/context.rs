@@ -1,0 +1,48 @@
+//! What every job is handed by its caller.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::Result;
+use crate::backup::Identities;
+use crate::error::IoContext;
+use crate::guard::{self, Finding, Guard};
+
+#[derive(Clone)]
+pub struct Context {
+    pub allowed: Vec<Guard>,
+    /// Where a database is unpacked to be examined. It needs room for one.
+    pub temp_dir: PathBuf,
+    pub identities: Identities,
+    pub progress: Arc<dyn Progress>,
+}
+
+impl Context {
+    /// A file with no name, so that not even SIGKILL leaves it behind.
+    pub(crate) fn scratch_file(&self) -> Result<File> {
+        tempfile::tempfile_in(&self.temp_dir)
+            .cannot("create a temporary file in", &self.temp_dir)
+            .map_err(|error| error.next("name a directory with room for the database in --temp-dir"))
+    }
+
+    pub(crate) fn enforce(&self, findings: impl IntoIterator<Item = Finding>) -> Result<Vec<Finding>> {
+        guard::enforce(findings, &self.allowed)
+    }
+
+    /// As `enforce`, where there is no plan to show the findings in.
+    pub(crate) fn enforce_and_warn(&self, findings: impl IntoIterator<Item = Finding>) -> Result<()> {
+        self.enforce(findings)?.iter().for_each(|finding| tracing::warn!("{finding}"));
+        Ok(())
+    }
+}
+
+/// Shows how far the long transfers are.
+pub trait Progress: Send + Sync {
+    fn start(&self, label: &str, total_bytes: Option<u64>) -> Box<dyn Meter>;
+}
+
+/// One transfer. It ends when dropped.
+pub trait Meter: Send + Sync {
+    fn advance(&self, bytes: u64);
+}

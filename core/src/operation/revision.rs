@@ -1,0 +1,73 @@
+//! The revision and the raft index that a rebuilt cluster starts from.
+
+use crate::database::Summary;
+use crate::{Error, Finding, Guard, Result};
+
+/// More revisions than a cluster makes in a week at 1,500 writes a second.
+pub(crate) const DEFAULT_BUMP: u64 = 1_000_000_000;
+/// Leaves room for etcd to go on counting, and for later bumps.
+const MAX_REVISION: i64 = i64::MAX / 2;
+
+pub(crate) fn bumped(revision: i64, bump: u64) -> Result<i64> {
+    revision.checked_add_unsigned(bump).filter(|&sum| sum <= MAX_REVISION).ok_or_else(|| {
+        Error::usage(format!("revision {revision} cannot be raised by {bump}"))
+            .next("give a smaller --bump-revision")
+    })
+}
+
+/// A simple auth token holds the raft index at which it was issued, and etcd waits for that index before it
+/// rejects the token. So the index must not go back, or clients hang instead of logging in again. It rises with
+/// the bump, which keeps it above that of an earlier restore of the same backup.
+pub(crate) fn founding_raft_index(source: &Summary, revision: i64, highest_known_index: u64) -> u64 {
+    let bump = revision.abs_diff(source.revision);
+    source.raft_index.saturating_add(bump).max(highest_known_index).saturating_add(DEFAULT_BUMP)
+}
+
+/// The highest revision that clients may have seen, and what shows it.
+pub(crate) struct HighWater {
+    pub(crate) revision: i64,
+    pub(crate) shown_by: String,
+}
+
+/// For one member restored on its own. It cannot raise the bump by itself, since all members need the same one.
+pub(crate) fn check_rewind(source: i64, result: i64, seen: &HighWater) -> Option<Finding> {
+    let message =
+        format!("{} shows revision {}, above the restored revision {result}", seen.shown_by, seen.revision);
+    let enough = (seen.revision.abs_diff(source) / DEFAULT_BUMP + 2).saturating_mul(DEFAULT_BUMP);
+    let remedy =
+        format!("give --bump-revision {enough} on every member, so that no client sees time run backwards");
+    match result {
+        _ if seen.revision <= result => None,
+        // No bump at all is a deliberate choice.
+        _ if result == source => Some(Finding::warning(Guard::RevisionRewind, message, remedy)),
+        _ => Some(Finding::blocker(Guard::RevisionRewind, message, remedy)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Severity;
+
+    fn seen(revision: i64) -> HighWater {
+        HighWater { revision, shown_by: "the store".to_owned() }
+    }
+
+    #[test]
+    fn a_second_restore_is_refused_with_a_bump_that_clears_the_first() {
+        let finding = check_rewind(50, 1_000_000_050, &seen(1_000_000_070)).unwrap();
+        assert_eq!(finding.severity, Severity::Blocker);
+        assert!(finding.remedy.contains("--bump-revision 3000000000"));
+        assert_eq!(check_rewind(50, 3_000_000_050, &seen(1_000_000_070)), None);
+    }
+
+    #[test]
+    fn asking_for_no_bump_only_warns() {
+        assert_eq!(check_rewind(50, 50, &seen(70)).unwrap().severity, Severity::Warning);
+    }
+
+    #[test]
+    fn a_bump_that_would_overflow_is_refused() {
+        assert!(bumped(5, u64::MAX).is_err());
+    }
+}

@@ -1,0 +1,140 @@
+//! How a cluster is, as far as its members say. It needs no quorum.
+
+use serde::Serialize;
+
+use crate::backup::{Manifest, Repository};
+use crate::client::{self, Agreement, Connection, Connector, MemberStatus, Probe, Survey};
+use crate::database::{Alarm, Member};
+use crate::release::Version;
+use crate::{Error, Id, Result};
+
+#[derive(Debug, Serialize)]
+pub struct ClusterStatus {
+    /// Every member is healthy, their hashes agree, and there is no alarm.
+    pub healthy: bool,
+    pub has_quorum: bool,
+    pub cluster_id: Option<Id>,
+    pub cluster_version: Option<Version>,
+    pub leader: Option<Id>,
+    pub revision: Option<i64>,
+    pub members: Vec<MemberReport>,
+    /// Unknown without a quorum.
+    pub alarms: Option<Vec<Alarm>>,
+    pub hash_agreement: Agreement,
+    pub newest_backup: Option<Manifest>,
+    /// Why the store could not be asked.
+    pub store_error: Option<String>,
+    /// What a script should be told, if the cluster is not healthy.
+    #[serde(skip)]
+    pub failure: Option<Error>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct MemberReport {
+    pub id: Option<Id>,
+    pub name: Option<String>,
+    pub endpoint: Option<String>,
+    pub healthy: bool,
+    pub version: Option<Version>,
+    pub peer_urls: Vec<String>,
+    pub status: Option<MemberStatus>,
+    pub error: Option<String>,
+}
+
+/// Members that the endpoints do not lead to are tried at the URLs that they advertise.
+pub fn status(connector: &Connector, repository: Option<&Repository>) -> ClusterStatus {
+    let mut survey = Survey::take(connector, connector.endpoints());
+    let members = survey.witness().and_then(|(witness, _)| witness.members().ok()).unwrap_or_default();
+    let unmet = members.iter().filter(|member| !survey.probes.iter().any(|probe| leads_to(probe, member)));
+    let advertised: Vec<String> = unmet.filter_map(|member| member.client_urls.first().cloned()).collect();
+    survey.probes.extend(Survey::take(connector, &advertised).probes);
+
+    let mut reports: Vec<MemberReport> = Vec::new();
+    for member in &members {
+        let probes = || survey.probes.iter().filter(|probe| leads_to(probe, member));
+        reports.push(report(Some(member), probes().find(|probe| probe.status.is_some()).or(probes().next())));
+    }
+    let strays = survey.probes.iter().filter(|probe| !members.iter().any(|member| leads_to(probe, member)));
+    reports.extend(strays.map(|probe| report(None, Some(probe))));
+
+    let witness = survey.witness();
+    let voters: Vec<&Connection> =
+        survey.answering().filter(|(_, status)| !status.is_learner).map(|(member, _)| member).collect();
+    let latest = repository.map(Repository::latest).transpose();
+    let mut status = ClusterStatus {
+        healthy: false,
+        has_quorum: survey.has_quorum(),
+        cluster_id: witness.map(|(_, status)| status.cluster_id),
+        cluster_version: survey
+            .probes
+            .iter()
+            .find_map(|probe| probe.connection.as_ref()?.version_field("etcdcluster")),
+        leader: witness.and_then(|(_, status)| status.leader).filter(|_| survey.has_quorum()),
+        revision: survey.answering().map(|(_, status)| status.revision).max(),
+        members: reports,
+        alarms: survey.healthy().first().and_then(|(member, _)| member.alarms().ok()),
+        hash_agreement: client::compare_hashes(&voters),
+        store_error: latest.as_ref().err().map(|error| error.message.clone()),
+        newest_backup: latest.ok().flatten().flatten(),
+        failure: None,
+    };
+    status.failure = judge(&status, &survey).err();
+    status.healthy = status.failure.is_none();
+    status
+}
+
+fn leads_to(probe: &Probe, member: &Member) -> bool {
+    let address = |url: &str| url.rsplit("://").next().unwrap_or(url).trim_end_matches('/').to_owned();
+    match probe.member_id() {
+        Some(id) => id == member.id,
+        None => member.client_urls.iter().any(|url| address(url) == address(&probe.endpoint)),
+    }
+}
+
+fn report(member: Option<&Member>, probe: Option<&Probe>) -> MemberReport {
+    let status = probe.and_then(|probe| probe.status.clone());
+    let is_following_learner =
+        status.as_ref().is_some_and(|status| status.is_learner && status.leader.is_some());
+    let error = match probe {
+        Some(_) if is_following_learner => None,
+        Some(probe) => probe.health.as_ref().err().map(|error| error.message.clone()),
+        None => Some("it was added, but has never started".to_owned()),
+    };
+    let version_without_login = || probe?.connection.as_ref()?.version_field("etcdserver");
+    MemberReport {
+        id: member.map(|member| member.id).or(probe.and_then(Probe::member_id)),
+        name: member.map(|member| member.name.clone()),
+        endpoint: probe.map(|probe| probe.endpoint.clone()),
+        healthy: error.is_none(),
+        version: status.as_ref().map(|status| status.version).or_else(version_without_login),
+        peer_urls: member.map(|member| member.peer_urls.clone()).unwrap_or_default(),
+        status,
+        error,
+    }
+}
+
+/// The gravest thing that is wrong.
+fn judge(status: &ClusterStatus, survey: &Survey) -> Result<()> {
+    survey.require_one_cluster()?;
+    if matches!(status.hash_agreement, Agreement::Disagree { .. }) {
+        status.hash_agreement.clone().require()?;
+    }
+    if !status.has_quorum {
+        let next =
+            "start the stopped members; if they are lost, run `etcdctl-plus recover` or `restore --cluster`";
+        return Err(survey.failure().about("no quorum can be seen").or_next(next));
+    }
+    if let Some(alarm) = status.alarms.iter().flatten().max_by_key(|alarm| alarm.is_corruption()) {
+        let message = format!("member {} has raised a {} alarm", alarm.member_id, alarm.alarm);
+        return Err(match alarm.is_corruption() {
+            true => Error::damaged(message).next("replace that member with `etcdctl-plus member replace`"),
+            false => Error::failed(message).next("make room with `etcdctl-plus cluster defrag --compact`"),
+        });
+    }
+    match status.members.iter().filter(|member| !member.healthy).count() {
+        0 => status.hash_agreement.clone().require().map(drop),
+        count => Err(Error::failed(format!("{count} of {} members cannot be seen to be healthy", status.members.len()))
+            .state("the cluster has a quorum")
+            .next("start or replace them; if only their URLs are out of reach from here, list every member in --endpoints")),
+    }
+}
