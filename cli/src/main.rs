@@ -1,1 +1,38 @@
-fn main() {}
+//! The binary: arguments, prompts, output and exit codes. It decides nothing.
+#![warn(clippy::unwrap_used, clippy::expect_used)]
+
+mod args;
+mod commands;
+mod output;
+mod session;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use etcdplus_core::ErrorKind;
+
+use crate::session::Session;
+
+fn main() -> ExitCode {
+    let cli = args::Cli::parse();
+    let session = Session::new(cli.options);
+    match commands::run(cli.command, &session) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            session.output.error(&error);
+            ExitCode::from(exit_code(error.kind))
+        }
+    }
+}
+
+/// clap, too, exits with 2 on wrong usage.
+fn exit_code(kind: ErrorKind) -> u8 {
+    match kind {
+        ErrorKind::Failed => 1,
+        ErrorKind::Usage => 2,
+        ErrorKind::Refused => 3,
+        ErrorKind::Damaged => 4,
+        ErrorKind::Incomplete => 5,
+    }
+}

@@ -1,0 +1,171 @@
+//! etcdctl's connection flags and variables.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use etcdplus_core::client::{ConnectOptions, Login};
+use etcdplus_core::{Error, Result};
+
+use super::variable;
+
+const KUBEADM_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
+
+/// The variables are read here, not by clap, since `--kubeadm` ranks between them and the flags.
+#[derive(Args)]
+#[command(next_help_heading = "Connection options (as in etcdctl; each also as ETCDCTL_NAME)")]
+pub(crate) struct ConnectionArgs {
+    /// Client URLs, separated by commas [default: 127.0.0.1:2379]
+    #[arg(long, global = true, value_delimiter = ',', value_name = "URLS")]
+    endpoints: Vec<String>,
+    /// The CA certificates that sign the servers'
+    #[arg(long, global = true, value_name = "FILE")]
+    cacert: Option<String>,
+    /// The client certificate
+    #[arg(long, global = true, value_name = "FILE")]
+    cert: Option<String>,
+    /// The client certificate's key
+    #[arg(long, global = true, value_name = "FILE")]
+    key: Option<String>,
+    /// Log in as NAME or NAME:PASSWORD; without a password, it is asked for
+    #[arg(long, global = true, value_name = "NAME")]
+    user: Option<String>,
+    /// The user's password; other users of this host can see a flag, so prefer the variable
+    #[arg(long, global = true, allow_hyphen_values = true)]
+    password: Option<String>,
+    /// A file whose first line is the password
+    #[arg(long, global = true, env = "ETCDPLUS_PASSWORD_FILE", value_name = "FILE")]
+    password_file: Option<PathBuf>,
+    /// Do not check the servers' certificates
+    #[arg(long, global = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    insecure_skip_tls_verify: Option<String>,
+    /// How long connecting may take [default: 2s]
+    #[arg(long, global = true, value_name = "DURATION")]
+    dial_timeout: Option<String>,
+    /// How long a call may take [default: 5s], and a stream may stay silent [default: 30s]
+    #[arg(long, global = true, value_name = "DURATION")]
+    command_timeout: Option<String>,
+    /// Take the endpoint and the certificates from etcd's static pod manifest
+    #[arg(long, global = true, num_args = 0..=1, require_equals = true, default_missing_value = KUBEADM_MANIFEST,
+        env = "ETCDPLUS_KUBEADM", value_name = "MANIFEST")]
+    pub(crate) kubeadm: Option<PathBuf>,
+
+    #[arg(long, global = true, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    insecure_transport: Option<String>,
+    #[arg(long, global = true, hide = true)]
+    auth_jwt_token: Option<String>,
+    #[command(flatten)]
+    _ignored: IgnoredArgs,
+}
+
+/// Flags of etcdctl and etcdutl that tune what needs no tuning here. They are accepted so that scripts run unchanged.
+#[derive(Args)]
+struct IgnoredArgs {
+    #[arg(long, global = true, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    debug: Option<String>,
+    #[arg(long, global = true, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    hex: Option<String>,
+    #[arg(long, global = true, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    insecure_discovery: Option<String>,
+    #[arg(long, global = true, hide = true)]
+    keepalive_time: Option<String>,
+    #[arg(long, global = true, hide = true)]
+    keepalive_timeout: Option<String>,
+    #[arg(long, global = true, hide = true)]
+    max_request_bytes: Option<String>,
+    #[arg(long, global = true, hide = true)]
+    max_recv_bytes: Option<String>,
+}
+
+impl ConnectionArgs {
+    /// A flag beats `--kubeadm`, which beats a variable.
+    pub(crate) fn options(&self) -> Result<ConnectOptions> {
+        let path = |text: &Option<String>| text.clone().filter(|text| !text.is_empty()).map(PathBuf::from);
+        let flags = ConnectOptions {
+            endpoints: self.endpoints.clone(),
+            cacert: path(&self.cacert),
+            cert: path(&self.cert),
+            key: path(&self.key),
+            skip_tls_verify: setting(&self.insecure_skip_tls_verify, "insecure-skip-tls-verify", parse_bool)?
+                == Some(true),
+            require_tls: setting(&self.insecure_transport, "insecure-transport", parse_bool)? == Some(false),
+            login: self.login()?,
+            dial_timeout: setting(&self.dial_timeout, "dial-timeout", parse_timeout)?,
+            command_timeout: setting(&self.command_timeout, "command-timeout", parse_timeout)?,
+        };
+        let variables = ConnectOptions {
+            endpoints: variable("ETCDCTL_ENDPOINTS")
+                .iter()
+                .flat_map(|list| list.split(','))
+                .map(str::to_owned)
+                .collect(),
+            cacert: path(&variable("ETCDCTL_CACERT")),
+            cert: path(&variable("ETCDCTL_CERT")),
+            key: path(&variable("ETCDCTL_KEY")),
+            ..ConnectOptions::default()
+        };
+        let manifest = self.kubeadm.as_deref().map(ConnectOptions::from_kubeadm).transpose()?;
+        Ok(flags.or(manifest.unwrap_or_default()).or(variables))
+    }
+
+    fn login(&self) -> Result<Option<Login>> {
+        let Some(user) =
+            self.user.clone().or_else(|| variable("ETCDCTL_USER")).filter(|user| !user.is_empty())
+        else {
+            let token = self.auth_jwt_token.clone().or_else(|| variable("ETCDCTL_AUTH_JWT_TOKEN"));
+            return Ok(token.map(|token| Login::Token(token.into())));
+        };
+        let (name, inline) =
+            user.split_once(':').map_or((user.as_str(), None), |(name, password)| (name, Some(password)));
+        let password = match (self.password.clone().or(inline.map(str::to_owned)), &self.password_file) {
+            (Some(password), _) => password,
+            (None, Some(file)) => return Login::from_password_file(name.to_owned(), file).map(Some),
+            (None, None) => variable("ETCDCTL_PASSWORD").map_or_else(|| ask_password(name), Ok)?,
+        };
+        Ok(Some(Login::Password { user: name.to_owned(), password: password.into() }))
+    }
+}
+
+/// Like etcdctl, takes a line from a pipe.
+fn ask_password(user: &str) -> Result<String> {
+    let typed = match std::io::stdin().is_terminal() {
+        true => rpassword::prompt_password(format!("Password for {user}: ")).ok(),
+        false => std::io::stdin().lines().next().and_then(std::result::Result::ok),
+    };
+    typed.ok_or_else(|| {
+        Error::usage(format!("there is no password for {user}"))
+            .next("set ETCDCTL_PASSWORD, or give --password-file")
+    })
+}
+
+/// The flag's value, or else its variable's.
+fn setting<T>(flag: &Option<String>, name: &str, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>> {
+    let variable_name = format!("ETCDCTL_{}", name.to_uppercase().replace('-', "_"));
+    let given = flag
+        .clone()
+        .map(|text| (format!("--{name}"), text))
+        .or_else(|| variable(&variable_name).map(|text| (variable_name, text)));
+    given
+        .map(|(origin, text)| {
+            parse(&text).map_err(|why| Error::usage(format!("{origin} is {text:?}: {why}")))
+        })
+        .transpose()
+}
+
+/// As Go spells them.
+pub(crate) fn parse_bool(text: &str) -> Result<bool, String> {
+    match text.to_lowercase().as_str() {
+        "1" | "t" | "true" => Ok(true),
+        "0" | "f" | "false" => Ok(false),
+        _ => Err("it should be true or false".to_owned()),
+    }
+}
+
+/// In etcdctl, 0 means no limit.
+fn parse_timeout(text: &str) -> Result<Duration, String> {
+    const A_YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+    let limit = humantime::parse_duration(text)
+        .map_err(|_| "it should be a duration such as 5s or 1m30s".to_owned())?;
+    Ok(if limit.is_zero() { A_YEAR } else { limit.min(A_YEAR) })
+}

@@ -1,0 +1,88 @@
+//! The options that every command takes, before or after its name.
+
+mod connection;
+
+use std::path::PathBuf;
+
+use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser};
+use etcdplus_core::{Guard, Id};
+
+pub(crate) use connection::{ConnectionArgs, parse_bool};
+
+use crate::commands::Command;
+use crate::output::Format;
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  done
+  1  failed
+  2  wrong usage or configuration
+  3  refused by a guard, or not confirmed; nothing changed
+  4  a backup or file is damaged, or members disagree
+  5  stopped part-way; run it again, or roll back";
+
+/// Backups, disaster recovery, upgrades and downgrades for etcd
+#[derive(Parser)]
+#[command(name = "etcdctl-plus", version, after_help = EXIT_CODES, args_override_self = true, max_term_width = 110)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) options: Options,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "General options")]
+pub(crate) struct Options {
+    /// Where backups are kept: a directory, or a file://, s3://, gs:// or az:// URL
+    #[arg(long, global = true, env = "ETCDPLUS_STORE", value_name = "STORE")]
+    pub(crate) store: Option<String>,
+    /// In a store that holds several clusters' backups, look at this cluster's only
+    #[arg(long, global = true, env = "ETCDPLUS_CLUSTER_ID", value_name = "HEX")]
+    pub(crate) cluster_id: Option<Id>,
+    /// An age private key file, to read encrypted backups (repeatable)
+    #[arg(long, global = true, env = "ETCDPLUS_IDENTITY", value_name = "FILE")]
+    pub(crate) identity: Vec<PathBuf>,
+    /// Output format [default: simple]
+    #[arg(short, long, global = true, env = "ETCDPLUS_WRITE_OUT", value_name = "FORMAT")]
+    pub(crate) write_out: Option<Format>,
+    /// Go ahead without asking
+    #[arg(short, long, global = true, env = "ETCDPLUS_YES", value_parser = BoolishValueParser::new())]
+    pub(crate) yes: bool,
+    /// Print the plan, and change nothing
+    #[arg(long, global = true)]
+    pub(crate) dry_run: bool,
+    /// Override the guard of this name (repeatable); a refusal gives the name
+    #[arg(long, global = true, value_name = "GUARD", value_delimiter = ',', value_parser = guard_parser(), hide_possible_values = true)]
+    pub(crate) allow: Vec<Guard>,
+    /// Where a database is unpacked to be checked [default: $TMPDIR, or /var/tmp]
+    #[arg(long, global = true, env = "ETCDPLUS_TEMP_DIR", value_name = "DIR")]
+    pub(crate) temp_dir: Option<PathBuf>,
+    /// Log only warnings and errors
+    #[arg(short, long, global = true)]
+    pub(crate) quiet: bool,
+    #[command(flatten)]
+    pub(crate) connection: ConnectionArgs,
+}
+
+fn guard_parser() -> impl TypedValueParser<Value = Guard> {
+    PossibleValuesParser::new(Guard::ALL.iter().map(|guard| guard.name())).try_map(|name| {
+        Guard::ALL.iter().copied().find(|guard| guard.name() == name).ok_or("no guard has this name")
+    })
+}
+
+/// A variable that is set to nothing counts as unset, as it does for etcdctl.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn no_two_options_of_a_command_clash() {
+        super::Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,280 @@
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+use etcdplus_core::backup::{self, Backup, CreateOptions, Imported, Label, Recipients};
+use etcdplus_core::{Error, Guard, Result};
+
+use super::verify;
+use crate::output::{self, or_dash};
+use crate::session::Session;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Take a full backup from a healthy, current member
+    Create {
+        #[command(flatten)]
+        new: NewBackupArgs,
+        /// Without a quorum, take what a member has, and mark the backup stale
+        #[arg(long)]
+        allow_stale: bool,
+    },
+    /// List the backups in the store, oldest first
+    List,
+    /// Show all that is recorded about a backup
+    Show(Reference),
+    /// Check checksums, every page and record, and the source's HashKV
+    Verify(verify::VerifyArgs),
+    /// Write the plain file that `etcdctl snapshot save` would have written
+    Export {
+        #[command(flatten)]
+        source: SourceArgs,
+        file: PathBuf,
+        /// Replace FILE if it exists
+        #[arg(long)]
+        overwrite: bool,
+    },
+    /// Verify snapshot files (plain, zstd, gzip, zip or age) and add them to the store
+    Import {
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        new: NewBackupArgs,
+        /// Accept a file with no checksum, such as a copy of member/snap/db
+        #[arg(long)]
+        skip_hash_check: bool,
+    },
+    /// Protect a backup from being deleted
+    Pin(Reference),
+    /// Take that protection away
+    Unpin(Reference),
+    /// Delete a backup
+    Delete(Reference),
+}
+
+#[derive(Args)]
+pub(crate) struct Reference {
+    /// A backup's id or the start of it, a label, or `latest`
+    #[arg(value_name = "REF")]
+    reference: String,
+}
+
+#[derive(Args)]
+pub(crate) struct SourceArgs {
+    /// A backup's id or the start of it, a label, `latest`, or a file
+    #[arg(value_name = "REF")]
+    pub(crate) reference: String,
+    /// Accept a file with no checksum, such as a copy of member/snap/db
+    #[arg(long)]
+    pub(crate) skip_hash_check: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct NewBackupArgs {
+    /// A name that can stand for the backup as a REF
+    #[arg(long)]
+    label: Option<Label>,
+    /// Protect the backup from being deleted
+    #[arg(long)]
+    pin: bool,
+    /// Encrypt to this age public key (repeatable)
+    #[arg(
+        long,
+        env = "ETCDPLUS_RECIPIENT",
+        value_delimiter = ',',
+        value_name = "KEY",
+        hide_env_values = true
+    )]
+    recipient: Vec<String>,
+}
+
+impl NewBackupArgs {
+    fn options(self) -> Result<CreateOptions> {
+        Ok(CreateOptions {
+            label: self.label,
+            pin: self.pin,
+            recipients: Recipients::parse(&self.recipient)?,
+            ..CreateOptions::default()
+        })
+    }
+}
+
+pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
+    match command {
+        Command::Create { new, allow_stale } => create(new, allow_stale, session),
+        Command::List => list(session),
+        Command::Show(Reference { reference }) => {
+            session.output.result(&session.repository()?.show(&reference)?, details)
+        }
+        Command::Verify(args) => verify::run(&args, session),
+        Command::Export { source, file, overwrite } => {
+            session.reject_dry_run()?;
+            let source = session.source(&source.reference, source.skip_hash_check)?;
+            session.output.result(
+                &backup::export(&session.context()?, &source, &file, overwrite)?,
+                |exported| {
+                    format!(
+                        "Exported {source} to {} (revision {}, {})",
+                        file.display(),
+                        exported.revision,
+                        output::size(exported.size)
+                    )
+                },
+            )
+        }
+        Command::Import { files, new, skip_hash_check } => import(&files, new, skip_hash_check, session),
+        Command::Pin(Reference { reference }) => set_pinned(&reference, true, session),
+        Command::Unpin(Reference { reference }) => set_pinned(&reference, false, session),
+        Command::Delete(Reference { reference }) => delete(&reference, session),
+    }
+}
+
+fn create(new: NewBackupArgs, allow_stale: bool, session: &Session) -> Result<()> {
+    session.reject_dry_run()?;
+    let (repository, mut context) = (session.repository()?, session.context()?);
+    context.allowed.extend(allow_stale.then_some(Guard::Stale));
+    let backup = backup::create(&context, &session.connector()?, &repository, &new.options()?)?;
+    session.output.result(&backup, |backup| format!("Created {}", headline(backup)))
+}
+
+fn list(session: &Session) -> Result<()> {
+    let repository = session.repository()?;
+    let listing = repository.list()?;
+    let row = |backup: &Backup| {
+        let manifest = &backup.manifest;
+        vec![
+            manifest.id.to_string(),
+            output::age(manifest.created_at),
+            manifest.revision.to_string(),
+            manifest.etcd_version.to_string(),
+            or_dash(manifest.cluster_id),
+            output::size(manifest.size),
+            output::size(manifest.data.size),
+            or_dash(manifest.label.as_ref()),
+            marks(backup).unwrap_or_default(),
+        ]
+    };
+    session.output.result(&listing.backups, |backups| match backups.is_empty() {
+        true => format!("No backups in {}", repository.location()),
+        false => output::table(
+            &["ID", "AGE", "REVISION", "ETCD", "CLUSTER", "SIZE", "STORED", "LABEL", "MARKS"],
+            backups.iter().map(row),
+        ),
+    })?;
+    super::fail_with_last(listing.unreadable.into_iter().map(|(_, error)| error).collect())
+}
+
+/// A file that fails does not keep the others out.
+fn import(files: &[PathBuf], new: NewBackupArgs, skip_hash_check: bool, session: &Session) -> Result<()> {
+    session.reject_dry_run()?;
+    let (repository, context, options) = (session.repository()?, session.context()?, new.options()?);
+    if files.len() > 1 && options.label.is_some() {
+        return Err(
+            Error::usage("one label cannot stand for several files").next("import them one at a time")
+        );
+    }
+    let (mut imported, mut errors): (Vec<Imported>, Vec<Error>) = (Vec::new(), Vec::new());
+    for file in files {
+        match backup::import(&context, &repository, file, skip_hash_check, &options) {
+            Ok(backup) => imported.push(backup),
+            Err(error) => errors.push(error.state(format!("{} was not imported", file.display()))),
+        }
+    }
+    if !imported.is_empty() {
+        let line = |one: &Imported| {
+            format!(
+                "{} {}",
+                if one.already_stored { "Already stored as" } else { "Imported" },
+                headline(&one.backup)
+            )
+        };
+        session.output.result(&imported, |all| all.iter().map(line).collect::<Vec<String>>().join("\n"))?;
+    }
+    super::fail_with_last(errors)
+}
+
+fn set_pinned(reference: &str, pinned: bool, session: &Session) -> Result<()> {
+    session.reject_dry_run()?;
+    let repository = session.repository()?;
+    let backup = Backup { pinned, ..repository.show(reference)? };
+    repository.set_pinned(&backup.manifest.id, pinned)?;
+    session.output.result(&backup, |backup| {
+        format!("{} backup {}", if pinned { "Pinned" } else { "Unpinned" }, backup.manifest.id)
+    })
+}
+
+fn delete(reference: &str, session: &Session) -> Result<()> {
+    let repository = session.repository()?;
+    let (id, plan) = repository.plan_deletion(reference)?;
+    if !session.confirm(&plan)? {
+        return Ok(());
+    }
+    repository.delete(&id)?;
+    session
+        .output
+        .result(&serde_json::json!({ "id": id, "deleted": true }), |_| format!("Deleted backup {id}"))
+}
+
+fn headline(backup: &Backup) -> String {
+    let manifest = &backup.manifest;
+    let marks = marks(backup).map_or(String::new(), |marks| format!(" ({marks})"));
+    let (size, stored) = (output::size(manifest.size), output::size(manifest.data.size));
+    format!(
+        "backup {}: revision {}, etcd {}, {size} stored in {stored}{marks}",
+        manifest.id, manifest.revision, manifest.etcd_version
+    )
+}
+
+fn marks(backup: &Backup) -> Option<String> {
+    let manifest = &backup.manifest;
+    let all = [
+        (backup.pinned, "pinned"),
+        (manifest.data.encrypted, "encrypted"),
+        (manifest.imported_from.is_some(), "imported"),
+        (manifest.safety, "safety"),
+        (manifest.stale, "stale"),
+        (manifest.suspect, "suspect"),
+    ];
+    joined(all.iter().filter(|(applies, _)| *applies).map(|(_, mark)| (*mark).to_owned()), ",")
+}
+
+fn joined(parts: impl Iterator<Item = String>, separator: &str) -> Option<String> {
+    Some(parts.collect::<Vec<String>>().join(separator)).filter(|text| !text.is_empty())
+}
+
+fn details(backup: &Backup) -> String {
+    let manifest = &backup.manifest;
+    let members = manifest.members.iter().map(|member| {
+        let source = if Some(member.id) == manifest.source_member_id { " (source)" } else { "" };
+        format!("{} {} {}{source}", member.id, member.name, member.peer_urls.join(","))
+    });
+    output::fields([
+        ("Id", Some(manifest.id.to_string())),
+        (
+            "Created",
+            Some(format!("{} ({} ago)", output::time(manifest.created_at), output::age(manifest.created_at))),
+        ),
+        ("Label", manifest.label.clone()),
+        ("Marks", marks(backup)),
+        ("Imported from", manifest.imported_from.clone()),
+        ("Revision", Some(manifest.revision.to_string())),
+        ("Compacted at", (manifest.compact_revision > 0).then(|| manifest.compact_revision.to_string())),
+        ("etcd version", Some(manifest.etcd_version.to_string())),
+        ("Cluster version", manifest.cluster_version.map(|version| version.minor.to_string())),
+        ("Storage version", manifest.storage_version.map(|version| version.minor.to_string())),
+        ("Cluster", manifest.cluster_id.map(|id| id.to_string())),
+        ("Succeeds", manifest.succeeds.map(|id| id.to_string())),
+        ("Members", joined(members, "\n")),
+        ("Auth", Some(if manifest.auth_enabled { "on" } else { "off" }.to_owned())),
+        (
+            "Alarms",
+            joined(
+                manifest.alarms.iter().map(|alarm| format!("{} on {}", alarm.alarm, alarm.member_id)),
+                "\n",
+            ),
+        ),
+        ("HashKV", manifest.hash_kv.map(|hash| format!("{} at revision {}", hash.hash, hash.revision))),
+        ("Snapshot", Some(format!("{}, SHA-256 {}", output::size(manifest.size), manifest.sha256))),
+        ("Stored", Some(format!("{} in {}", output::size(manifest.data.size), manifest.data.key))),
+        ("Warnings", joined(manifest.warnings.iter().cloned(), "\n")),
+    ])
+}

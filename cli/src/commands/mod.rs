@@ -1,0 +1,54 @@
+//! One module for each command: its own options, and how its result reads.
+
+mod backup;
+mod restore;
+mod snapshot;
+mod status;
+mod verify;
+
+use clap::{CommandFactory, Subcommand};
+use etcdplus_core::{Error, ErrorKind, Result};
+
+use crate::args::Cli;
+use crate::session::Session;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Show members, versions, leader, alarms, sizes, hash agreement and the newest backup
+    ///
+    /// It works without a quorum. It exits 0 only if every member is healthy, and 4 if members disagree.
+    Status,
+    /// Take, list, check and delete backups
+    #[command(subcommand)]
+    Backup(backup::Command),
+    /// Restore a backup or a snapshot file
+    Restore(restore::RestoreArgs),
+    /// Drop-in for `etcdctl snapshot` and `etcdutl snapshot`, with their flags and defaults
+    #[command(subcommand)]
+    Snapshot(snapshot::Command),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
+    match command {
+        Command::Status => status::run(session),
+        Command::Backup(command) => backup::run(command, session),
+        Command::Restore(args) => restore::run(args, session),
+        Command::Snapshot(command) => snapshot::run(command, session),
+        Command::Completions { shell } => {
+            let mut script: Vec<u8> = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "etcdctl-plus", &mut script);
+            let script = String::from_utf8_lossy(&script);
+            session.output.result(&serde_json::json!({ "script": script }), |_| script.trim_end().to_owned())
+        }
+    }
+}
+
+/// For a command that goes on past a failure. Damage, if there was any, sets the exit code.
+fn fail_with_last(mut errors: Vec<Error>) -> Result<()> {
+    errors.sort_by_key(|error| error.kind == ErrorKind::Damaged);
+    let last = errors.pop();
+    errors.iter().for_each(|error| tracing::error!("{error}"));
+    last.map_or(Ok(()), Err)
+}

@@ -1,0 +1,135 @@
+//! The drop-in for etcdctl and etcdutl. What it prints on standard output follows theirs.
+
+use std::path::PathBuf;
+
+use clap::{ArgAction, Args, Subcommand};
+use comfy_table::{CellAlignment, Table, presets};
+use etcdplus_core::backup::{self, Source};
+use etcdplus_core::database::SnapshotStatus;
+use etcdplus_core::operation::{self, Style};
+use etcdplus_core::{Error, Guard, Result};
+
+use super::restore::{self, MemberArgs};
+use crate::args::parse_bool;
+use crate::output::Format;
+use crate::session::Session;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Save a snapshot of a healthy, current member to a file
+    Save {
+        file: PathBuf,
+        /// Without a quorum, take what a member has
+        #[arg(long)]
+        allow_stale: bool,
+    },
+    /// Check a snapshot file, and print its hash, revision, key count, size and storage version
+    Status {
+        file: PathBuf,
+        #[command(flatten)]
+        _lock: LockTimeout,
+    },
+    /// Restore a snapshot file to a data directory, with no bump and the token etcd-cluster unless given
+    Restore(Box<RestoreArgs>),
+}
+
+/// etcdutl waits this long for a file lock. Nothing is locked here.
+#[derive(Args)]
+pub(crate) struct LockTimeout {
+    #[arg(long, hide = true)]
+    timeout: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct RestoreArgs {
+    file: PathBuf,
+    #[command(flatten)]
+    member: MemberArgs,
+    /// Accept a file with no checksum, such as a copy of member/snap/db
+    #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true",
+        value_parser = parse_bool, value_name = "BOOL")]
+    skip_hash_check: Option<bool>,
+    /// Raise the revision by this much; needs --mark-compacted
+    #[arg(long, default_value_t = 0, value_name = "N")]
+    bump_revision: u64,
+    /// Mark the raised revision compacted; needs --bump-revision
+    #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true",
+        value_parser = parse_bool, value_name = "BOOL")]
+    mark_compacted: Option<bool>,
+    #[command(flatten)]
+    _lock: LockTimeout,
+}
+
+pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
+    let mut context = session.context()?;
+    match command {
+        Command::Save { file, allow_stale } => {
+            session.reject_dry_run()?;
+            context.allowed.extend(allow_stale.then_some(Guard::Stale));
+            session.output.result(&backup::save_snapshot(&context, &session.connector()?, &file)?, |saved| {
+                let version = if saved.version.is_empty() {
+                    String::new()
+                } else {
+                    format!("\nServer version {}", saved.version)
+                };
+                format!("Snapshot saved at {}{version}", file.display())
+            })
+        }
+        Command::Status { file, .. } => {
+            let status = backup::snapshot_status(&context, &Source::file(&file, false)?)?;
+            session.output.line(&status_text(&status, session.output.format)?)
+        }
+        Command::Restore(args) => {
+            if (args.bump_revision > 0) != args.mark_compacted.unwrap_or(false) {
+                return Err(Error::usage("--bump-revision and --mark-compacted go together")
+                    .next("give both, or neither"));
+            }
+            let source = Source::file(&args.file, args.skip_hash_check.unwrap_or(false))?;
+            let request = args.member.request(Style::Upstream, Some(args.bump_revision), session);
+            let restored = operation::restore_member(&context, &source, None, &request)?;
+            match (request.dry_run, session.output.format) {
+                (true, _) => session.output.plan(&restored.plan),
+                (_, Format::Json) => session.output.result(&restored, restore::text),
+                _ => {
+                    tracing::info!("{}", restore::text(&restored));
+                    Ok(())
+                }
+            }
+        }
+    }
+}
+
+fn status_text(status: &SnapshotStatus, format: Format) -> Result<String> {
+    let SnapshotStatus { hash, revision, total_key, total_size, version } = status;
+    let row = [
+        format!("{hash:x}"),
+        revision.to_string(),
+        total_key.to_string(),
+        go_size(*total_size),
+        version.clone(),
+    ];
+    Ok(match format {
+        Format::Json => serde_json::to_string(status).map_err(Error::failed)?,
+        Format::Simple => row.join(", "),
+        Format::Fields => format!(
+            "\"Hash\" : {hash}\n\"Revision\" : {revision}\n\"Keys\" : {total_key}\n\"Size\" : {total_size}\n\"Version\" : {version}"
+        ),
+        Format::Table => {
+            let mut table = Table::new();
+            table
+                .load_style(presets::ASCII_FULL)
+                .set_header(["HASH", "REVISION", "TOTAL KEYS", "TOTAL SIZE", "VERSION"])
+                .add_row(row);
+            table.column_iter_mut().for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+            table.to_string().replace('=', "-")
+        }
+    })
+}
+
+/// Decimal units, with one decimal below 10, as etcdutl prints a size.
+fn go_size(bytes: u64) -> String {
+    let units = ["B", "kB", "MB", "GB", "TB"];
+    let exponent = (bytes.max(1).ilog(1000) as usize).min(units.len() - 1);
+    let value = (bytes as f64 / 1000_f64.powi(exponent as i32) * 10.0).round() / 10.0;
+    format!("{value:.*} {}", usize::from(value < 10.0), units[exponent])
+}

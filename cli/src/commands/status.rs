@@ -1,0 +1,78 @@
+use etcdplus_core::Result;
+use etcdplus_core::client::Agreement;
+use etcdplus_core::operation::{self, ClusterStatus, MemberReport};
+
+use crate::output::{self, or_dash};
+use crate::session::Session;
+
+pub(crate) fn run(session: &Session) -> Result<()> {
+    let repository = session.optional_repository()?;
+    let status = operation::status(&session.connector()?, repository.as_ref());
+    session.output.result(&status, |status| text(status, repository.is_some()))?;
+    status.failure.map_or(Ok(()), Err)
+}
+
+fn text(status: &ClusterStatus, has_store: bool) -> String {
+    let alarms = status.alarms.as_ref().map(|alarms| {
+        let each: Vec<String> =
+            alarms.iter().map(|alarm| format!("{} on {}", alarm.alarm, alarm.member_id)).collect();
+        if each.is_empty() { "none".to_owned() } else { each.join(", ") }
+    });
+    let hashes = match &status.hash_agreement {
+        Agreement::Agree(hash) => format!("the members that answer agree at revision {}", hash.revision),
+        Agreement::Disagree { revision, .. } => format!("the members DISAGREE at revision {revision}"),
+        Agreement::Unknown { reason } => format!("unknown: {reason}"),
+    };
+    let backup = match (&status.newest_backup, &status.store_error) {
+        (Some(backup), _) => Some(format!(
+            "{} (revision {}, {} ago)",
+            backup.id,
+            backup.revision,
+            output::age(backup.created_at)
+        )),
+        (None, Some(error)) => Some(format!("unknown: {error}")),
+        (None, None) => has_store.then(|| "none".to_owned()),
+    };
+    let health = match (status.healthy, status.has_quorum) {
+        (true, _) => "healthy",
+        (false, true) => "NOT HEALTHY, with a quorum",
+        (false, false) => "NO QUORUM",
+    };
+    let facts = output::fields([
+        ("Health", Some(health.to_owned())),
+        ("Cluster", status.cluster_id.map(|id| id.to_string())),
+        ("Cluster version", status.cluster_version.map(|version| version.minor.to_string())),
+        ("Revision", status.revision.map(|revision| revision.to_string())),
+        ("Alarms", Some(alarms.unwrap_or("unknown".to_owned()))),
+        ("Hashes", Some(hashes)),
+        ("Newest backup", backup),
+    ]);
+    let header =
+        ["NAME", "ID", "ENDPOINT", "STATE", "VERSION", "REVISION", "TERM", "INDEX", "DB SIZE", "IN USE"];
+    let problems: String =
+        status.members.iter().filter_map(|member| Some(format!("\n  {}", member.error.as_ref()?))).collect();
+    format!("{facts}\n\n{}{problems}", output::table(&header, status.members.iter().map(row)))
+}
+
+fn row(member: &MemberReport) -> Vec<String> {
+    let status = member.status.as_ref();
+    let state = match status {
+        None => "no answer",
+        Some(_) if !member.healthy => "unhealthy",
+        Some(status) if status.is_leader() => "leader",
+        Some(status) if status.is_learner => "learner",
+        Some(_) => "follower",
+    };
+    vec![
+        or_dash(member.name.as_ref().filter(|name| !name.is_empty())),
+        or_dash(member.id),
+        or_dash(member.endpoint.as_ref()),
+        state.to_owned(),
+        or_dash(member.version),
+        or_dash(status.map(|status| status.revision)),
+        or_dash(status.map(|status| status.raft_term)),
+        or_dash(status.map(|status| status.raft_index)),
+        or_dash(status.map(|status| output::size(status.db_size))),
+        or_dash(status.map(|status| output::size(status.db_size_in_use))),
+    ]
+}

@@ -1,0 +1,139 @@
+//! Standard output: one result, as text or as one JSON document.
+
+use std::fmt::{Display, Write as _};
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use chrono::{DateTime, Utc};
+use clap::ValueEnum;
+use comfy_table::{Table, presets};
+use etcdplus_core::{Error, Finding, Plan, Result, Severity};
+use serde::Serialize;
+
+use crate::args::variable;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
+    Simple,
+    Json,
+    // These two differ from `simple` only in `snapshot status`, as in etcdutl.
+    #[value(hide = true)]
+    Table,
+    #[value(hide = true)]
+    Fields,
+}
+
+pub(crate) struct Output {
+    pub(crate) format: Format,
+    has_printed: AtomicBool,
+}
+
+impl Output {
+    pub(crate) fn new(format: Option<Format>) -> Self {
+        let from_etcdctl = || Format::from_str(&variable("ETCDCTL_WRITE_OUT")?, true).ok();
+        Self {
+            format: format.or_else(from_etcdctl).unwrap_or(Format::Simple),
+            has_printed: AtomicBool::new(false),
+        }
+    }
+
+    pub(crate) fn result<T: Serialize>(&self, value: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
+        match self.format {
+            Format::Json => self.line(&serde_json::to_string_pretty(value).map_err(Error::failed)?),
+            _ => self.line(&text(value)),
+        }
+    }
+
+    pub(crate) fn line(&self, text: &str) -> Result<()> {
+        self.bytes(format!("{text}\n").as_bytes())
+    }
+
+    /// A reader that has seen enough, such as `head`, is no error.
+    pub(crate) fn bytes(&self, bytes: &[u8]) -> Result<()> {
+        self.has_printed.store(true, Ordering::Relaxed);
+        match io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                Err(Error::failed(format!("cannot print the result: {error}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn plan(&self, plan: &Plan) -> Result<()> {
+        self.result(&serde_json::json!({ "dry_run": true, "plan": plan }), |_| plan_text(plan))
+    }
+
+    /// Always as text on standard error. Also as JSON, if that was asked for and there was no result.
+    pub(crate) fn error(&self, error: &Error) {
+        let mut text = format!("error: {error}\n{}", findings_text(&error.findings));
+        for (label, part) in [("state", &error.state), ("next", &error.next)] {
+            text.extend(part.iter().map(|part| format!("{label}: {part}\n")));
+        }
+        let _ = io::stderr().write_all(text.as_bytes());
+        if self.format == Format::Json && !self.has_printed.load(Ordering::Relaxed) {
+            let _ = self.result(&serde_json::json!({ "error": error }), |_| String::new());
+        }
+    }
+}
+
+pub(crate) fn plan_text(plan: &Plan) -> String {
+    let mut text = format!("{}\n", plan.summary);
+    text.extend(plan.notes.iter().map(|note| format!("  {note}\n")));
+    text += &findings_text(&plan.findings);
+    for (step, number) in plan.steps.iter().zip(1..) {
+        let _ = write!(text, "\n{number:>4}. {step}");
+    }
+    text.trim_end().to_owned()
+}
+
+pub(crate) fn findings_text(findings: &[Finding]) -> String {
+    let line = |finding: &Finding| {
+        let severity = match finding.severity {
+            Severity::Blocker => "blocker",
+            Severity::Allowed => "allowed",
+            Severity::Warning => "warning",
+        };
+        format!("  {severity} [{}] {}\n      remedy: {}\n", finding.check, finding.message, finding.remedy)
+    };
+    findings.iter().map(line).collect()
+}
+
+/// Columns with no borders, so that `awk` and `grep` work on them.
+pub(crate) fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).add_rows(rows);
+    if !header.is_empty() {
+        table.set_header(header);
+    }
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
+}
+
+/// A name and a value on each line. A value that is absent has no line.
+pub(crate) fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
+    table(&[], fields.into_iter().filter_map(|(name, value)| Some(vec![format!("{name}:"), value?])))
+}
+
+pub(crate) fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or("-".to_owned(), |value| value.to_string())
+}
+
+pub(crate) fn size(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).to_string()
+}
+
+pub(crate) fn time(time: DateTime<Utc>) -> String {
+    time.format("%FT%TZ").to_string()
+}
+
+/// In the largest unit that fits twice.
+pub(crate) fn age(time: DateTime<Utc>) -> String {
+    let seconds = (Utc::now() - time).num_seconds().max(0);
+    let (unit, name) = [(86400, "d"), (3600, "h"), (60, "m")]
+        .into_iter()
+        .find(|(unit, _)| seconds >= 2 * unit)
+        .unwrap_or((1, "s"));
+    format!("{}{name}", seconds / unit)
+}

@@ -1,0 +1,80 @@
+//! What the general options amount to. Each part is built only when a command asks for it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use etcdplus_core::backup::{Identities, Repository, Source};
+use etcdplus_core::client::Connector;
+use etcdplus_core::{Context, Error, Plan, Result};
+
+use crate::args::{Options, variable};
+use crate::output::Output;
+use crate::terminal::{self, Terminal};
+
+pub(crate) struct Session {
+    pub(crate) options: Options,
+    pub(crate) output: Output,
+    terminal: Arc<Terminal>,
+}
+
+impl Session {
+    pub(crate) fn new(options: Options) -> Self {
+        Self { output: Output::new(options.write_out), terminal: Terminal::start(options.quiet), options }
+    }
+
+    pub(crate) fn context(&self) -> Result<Context> {
+        Ok(Context {
+            allowed: self.options.allow.clone(),
+            temp_dir: self.options.temp_dir.clone().unwrap_or_else(default_temp_dir),
+            identities: Identities::from_files(&self.options.identity)?,
+            progress: self.terminal.clone(),
+        })
+    }
+
+    pub(crate) fn connector(&self) -> Result<Connector> {
+        Connector::new(self.options.connection.options()?)
+    }
+
+    pub(crate) fn optional_repository(&self) -> Result<Option<Repository>> {
+        let location = self.options.store.as_deref().filter(|location| !location.is_empty());
+        location
+            .map(|location| {
+                Repository::open(location, &etcdplus_storage::Options::default(), self.options.cluster_id)
+            })
+            .transpose()
+    }
+
+    /// There is no default, so that no job succeeds into a container's disposable disk.
+    pub(crate) fn repository(&self) -> Result<Repository> {
+        self.optional_repository()?.ok_or_else(|| {
+            Error::usage("no store is given")
+                .next("give --store or ETCDPLUS_STORE: a directory, or an s3://, gs:// or az:// URL")
+        })
+    }
+
+    pub(crate) fn source(&self, reference: &str, skip_hash_check: bool) -> Result<Source> {
+        Source::resolve(reference, self.optional_repository()?.as_ref(), skip_hash_check)
+    }
+
+    /// Shows the plan, and returns whether to carry it out. That is false only in a dry run: a "no" is a refusal.
+    pub(crate) fn confirm(&self, plan: &Plan) -> Result<bool> {
+        if self.options.dry_run {
+            return self.output.plan(plan).map(|()| false);
+        }
+        terminal::confirm(plan, self.options.yes).map(|()| true)
+    }
+
+    /// For a command that changes something, but has no plan to print.
+    pub(crate) fn reject_dry_run(&self) -> Result<()> {
+        match self.options.dry_run {
+            true => Err(Error::usage("this command has no --dry-run").state("nothing was changed")),
+            false => Ok(()),
+        }
+    }
+}
+
+/// `/tmp` is often held in memory, and a database can be large.
+fn default_temp_dir() -> PathBuf {
+    let on_disk = Path::new("/var/tmp");
+    if variable("TMPDIR").is_none() && on_disk.is_dir() { on_disk.to_owned() } else { std::env::temp_dir() }
+}

@@ -1,0 +1,111 @@
+//! Standard error: logs, progress bars and the question before a plan runs.
+
+use std::fmt;
+use std::io::{self, IsTerminal, Write};
+use std::sync::Arc;
+
+use etcdplus_core::{Error, Meter, Plan, Progress, Result};
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::registry::LookupSpan;
+
+use crate::output;
+
+/// Bars are drawn only on a terminal.
+pub(crate) struct Terminal {
+    bars: MultiProgress,
+}
+
+impl Terminal {
+    /// Also sends the log here.
+    pub(crate) fn start(quiet: bool) -> Arc<Self> {
+        let terminal = Arc::new(Self { bars: MultiProgress::new() });
+        if quiet {
+            terminal.bars.set_draw_target(indicatif::ProgressDrawTarget::hidden());
+        }
+        // Other crates' logs stay off: they can hold credentials.
+        let level = if quiet { Level::WARN } else { Level::INFO };
+        let ours = Targets::new().with_target("etcdplus", level).with_target("etcdctl_plus", level);
+        let log = tracing_subscriber::fmt::layer().event_format(PlainLine).with_writer(terminal.clone());
+        tracing_subscriber::registry().with(log).with(ours).init();
+        terminal
+    }
+}
+
+/// A log that cannot be written must not stop the work.
+impl Write for &Terminal {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let _ = self.bars.suspend(|| io::stderr().write_all(bytes));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Progress for Terminal {
+    fn start(&self, label: &str, total_bytes: Option<u64>) -> Box<dyn Meter> {
+        let (bar, template) = match total_bytes {
+            Some(total) => {
+                (ProgressBar::new(total), "{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}")
+            }
+            None => (ProgressBar::new_spinner(), "{msg} {spinner} {bytes} {bytes_per_sec}"),
+        };
+        let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+        Box::new(Bar(self
+            .bars
+            .add(bar.with_style(style).with_message(label.to_owned()).with_finish(ProgressFinish::AndClear))))
+    }
+}
+
+struct Bar(ProgressBar);
+
+impl Meter for Bar {
+    fn advance(&self, bytes: u64) {
+        self.0.inc(bytes);
+    }
+}
+
+/// The message alone, behind `warning:` or `error:` where it is one.
+struct PlainLine;
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N>
+    for PlainLine
+{
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, S, N>,
+        mut writer: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
+        writer.write_str(match *event.metadata().level() {
+            Level::ERROR => "error: ",
+            Level::WARN => "warning: ",
+            _ => "",
+        })?;
+        context.format_fields(writer.by_ref(), event)?;
+        writeln!(writer)
+    }
+}
+
+/// Prints the plan. Unless `yes`, asks, and refuses on anything but a yes.
+pub(crate) fn confirm(plan: &Plan, yes: bool) -> Result<()> {
+    let _ = writeln!(io::stderr(), "{}\n", output::plan_text(plan));
+    if yes {
+        return Ok(());
+    }
+    if !io::stdin().is_terminal() {
+        return Err(Error::refused("there is no terminal to ask on").next("add --yes to carry this plan out"));
+    }
+    let _ = write!(io::stderr(), "Go ahead? [y/N] ");
+    let answer = io::stdin().lines().next().and_then(io::Result::ok).unwrap_or_default();
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Error::refused("not confirmed")),
+    }
+}
