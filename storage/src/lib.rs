@@ -1,15 +1,20 @@
 //! Opaque objects behind one small trait. Knows nothing of etcd.
 #![warn(clippy::unwrap_used, clippy::expect_used)]
 
+mod cloud;
 mod directory;
 mod error;
 mod location;
+mod options;
+mod remote;
+mod s3;
 
 use std::io::{Read, Write};
 use std::time::Duration;
 
 pub use error::{Error, Result};
-pub use location::{Options, open};
+pub use location::open;
+pub use options::{Environment, LockMode, ObjectLock, Options};
 
 /// A flat namespace of immutable objects. Keys are relative paths with `/` between their parts.
 ///

@@ -1,0 +1,142 @@
+//! `gs://` and `az://`, through the object_store crate.
+
+pub(crate) mod azure;
+pub(crate) mod google;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt};
+use object_store::list::{PaginatedListOptions, PaginatedListStore};
+use object_store::multipart::{MultipartStore, PartId};
+use object_store::path::Path;
+use object_store::{
+    Certificate, ClientOptions, GetOptions, GetRange, ObjectStore, ObjectStoreExt, PutMode, RetryConfig,
+};
+
+use crate::remote::{Body, Failure, Page, Reply, Role, Service, describe, read_authorities};
+use crate::{Environment, Object, Options};
+
+pub(crate) struct Cloud<S>(S);
+
+impl<S: ObjectStore + MultipartStore + PaginatedListStore> Service for Cloud<S> {
+    async fn put_new(&self, name: &str, content: Bytes, _role: Role) -> Reply<()> {
+        self.0.put_opts(&path(name)?, content.into(), PutMode::Create.into()).await?;
+        Ok(())
+    }
+
+    async fn begin(&self, name: &str) -> Reply<String> {
+        Ok(self.0.create_multipart(&path(name)?).await?)
+    }
+
+    async fn put_part(&self, name: &str, upload: &str, index: usize, content: Bytes) -> Reply<String> {
+        Ok(self.0.put_part(&path(name)?, &upload.to_owned(), index, content.into()).await?.content_id)
+    }
+
+    async fn complete(&self, name: &str, upload: &str, receipts: &[String]) -> Reply<()> {
+        let parts = receipts.iter().map(|receipt| PartId { content_id: receipt.clone() }).collect();
+        self.0.complete_multipart(&path(name)?, &upload.to_owned(), parts).await?;
+        Ok(())
+    }
+
+    async fn abort(&self, name: &str, upload: &str) -> Reply<()> {
+        Ok(self.0.abort_multipart(&path(name)?, &upload.to_owned()).await?)
+    }
+
+    async fn get(&self, name: &str, start: u64, end: Option<u64>) -> Reply<Body> {
+        let range = match end {
+            Some(end) => Some(GetRange::Bounded(start..end)),
+            None => (start > 0).then_some(GetRange::Offset(start)),
+        };
+        let reply = self.0.get_opts(&path(name)?, GetOptions { range, ..GetOptions::default() }).await?;
+        Ok(Body {
+            start: reply.range.start,
+            length: reply.range.end.saturating_sub(reply.range.start),
+            etag: reply.meta.e_tag.clone(),
+            chunks: reply.into_stream().map_err(Failure::from).boxed(),
+        })
+    }
+
+    async fn size(&self, name: &str) -> Reply<u64> {
+        Ok(self.0.head(&path(name)?).await?.size)
+    }
+
+    async fn list_page(&self, prefix: &str, token: Option<String>) -> Reply<Page<Object>> {
+        let options = PaginatedListOptions { page_token: token, ..PaginatedListOptions::default() };
+        let page = self.0.list_paginated(Some(prefix).filter(|prefix| !prefix.is_empty()), options).await?;
+        let objects = page.result.objects.into_iter();
+        Ok(Page {
+            items: objects.map(|object| Object { key: object.location.into(), size: object.size }).collect(),
+            next: page.page_token.filter(|token| !token.is_empty()),
+        })
+    }
+
+    async fn delete(&self, name: &str) -> Reply<()> {
+        Ok(self.0.delete(&path(name)?).await?)
+    }
+}
+
+/// Unlike `Path::from`, this escapes nothing, so an object has the same name in every store.
+fn path(name: &str) -> Reply<Path> {
+    Path::parse(name).map_err(|error| Failure::permanent(error.to_string()))
+}
+
+impl From<object_store::Error> for Failure {
+    /// The crate keeps the type that has the status and body private, so they are taken from its text.
+    fn from(error: object_store::Error) -> Self {
+        use object_store::Error::{AlreadyExists, NotFound, Precondition};
+        let text = error.to_string();
+        let status = text.split_once("status code: ").and_then(|(_, rest)| rest.get(..3)?.parse().ok());
+        let element = |name: &str| {
+            let content = text.split_once(&format!("<{name}>")).and_then(|(_, rest)| rest.split_once('<'));
+            content.map_or("", |(content, _)| content)
+        };
+        match (status, &error) {
+            // Token services answer in JSON. Their 404 says nothing about the object.
+            (Some(400..408), _) if text.contains("oken request") => {
+                Self::permanent(format!("{}; check the credentials", describe(&error)))
+            }
+            (Some(status), _) => Self::from_reply(status, element("Code"), element("Message")),
+            (None, NotFound { .. }) => Self::from_reply(404, "", ""),
+            (None, AlreadyExists { .. } | Precondition { .. }) => Self::from_reply(412, "", ""),
+            (None, _) => Self::from_transport(&error),
+        }
+    }
+}
+
+/// `remote` does the retries, and has to know of every repeated request.
+fn no_retries() -> RetryConfig {
+    RetryConfig { max_retries: 0, ..RetryConfig::default() }
+}
+
+fn client_options(options: &Options, endpoint: Option<&str>) -> Result<ClientOptions, String> {
+    let mut client = ClientOptions::new()
+        .with_timeout_disabled()
+        .with_connect_timeout(options.timeout)
+        .with_allow_http(endpoint.is_some_and(|endpoint| endpoint.starts_with("http://")));
+    if let Some(ca_file) = &options.ca_file {
+        let authorities = Certificate::from_pem_bundle(&read_authorities(ca_file)?);
+        for authority in authorities.map_err(|error| describe(&error))? {
+            client = client.with_root_certificate(authority);
+        }
+    }
+    Ok(client)
+}
+
+/// The variables that start with `prefix` and name one of the crate's settings.
+fn settings<K: std::str::FromStr>(variables: &Environment, prefix: &str) -> Vec<(K, String)> {
+    (variables.0.iter())
+        .filter(|(name, value)| name.starts_with(prefix) && !value.is_empty())
+        .filter_map(|(name, value)| Some((name.to_ascii_lowercase().parse().ok()?, value.clone())))
+        .collect()
+}
+
+/// Without static credentials the crate turns to the host's metadata service.
+fn require_static_credentials(
+    options: &Options,
+    variables: &Environment,
+    names: &[&str],
+) -> Result<(), String> {
+    if options.environment.is_some() && names.iter().all(|name| variables.get(name).is_none()) {
+        return Err("the given environment has no static credentials".to_owned());
+    }
+    Ok(())
+}

@@ -1,0 +1,110 @@
+//! Why a request failed, whether to repeat it, and what the user should check.
+
+use std::error::Error as StdError;
+
+use crate::Error;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// Repeating may help. The request may also have taken effect.
+    Transient,
+    NotFound,
+    Exists,
+    Permanent,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Failure {
+    pub(crate) kind: Kind,
+    pub(crate) reason: String,
+}
+
+impl Failure {
+    pub(crate) fn transient(reason: impl Into<String>) -> Self {
+        Self { kind: Kind::Transient, reason: reason.into() }
+    }
+
+    pub(crate) fn permanent(reason: impl Into<String>) -> Self {
+        Self { kind: Kind::Permanent, reason: reason.into() }
+    }
+
+    /// A refusal by the server, with the provider's error code and message where it sent them.
+    pub(crate) fn from_reply(status: u16, code: &str, message: &str) -> Self {
+        use Kind::{Exists, NotFound, Permanent, Transient};
+        let (kind, advice) = match (status, code) {
+            (_, "NoSuchBucket" | "ContainerNotFound") => {
+                (Permanent, "check the bucket's name and the endpoint; buckets are never created")
+            }
+            (_, "NoSuchUpload") => (Permanent, "something aborted the upload; start it again"),
+            (404, _) => (NotFound, ""),
+            (412, _) | (_, "BlobAlreadyExists") => (Exists, ""),
+            (_, "RequestTimeTooSkewed") => (Permanent, "check this host's clock"),
+            (301 | 307, _) | (_, "AuthorizationHeaderMalformed") => (Permanent, "check the region"),
+            (401 | 403, _) => (Permanent, "check the credentials, and that they have this right"),
+            (501, _) => (Permanent, "check that the service supports conditional writes and each setting"),
+            (408 | 429 | 500.., _) => (Transient, ""),
+            // S3 reports a failure late in a long request with status 200.
+            (200..=299, _) => (Transient, ""),
+            (_, "RequestTimeout" | "IncompleteBody" | "BadDigest" | "ConditionalRequestConflict") => {
+                (Transient, "")
+            }
+            (_, "OperationAborted" | "ExpiredToken") => (Transient, ""),
+            _ => (Permanent, ""),
+        };
+        let message: String = message.lines().next().unwrap_or_default().chars().take(300).collect();
+        let mut reason = format!("the server answered {status}");
+        for (separator, text) in [(" ", code), (": ", message.trim_end_matches('.')), ("; ", advice)] {
+            if !text.is_empty() {
+                reason = format!("{reason}{separator}{text}");
+            }
+        }
+        Self { kind, reason: without_queries(&reason) }
+    }
+
+    /// A request that got no usable reply.
+    pub(crate) fn from_transport(error: &dyn StdError) -> Self {
+        let reason = describe(error);
+        if reason.contains("invalid peer certificate") {
+            Self::permanent(format!(
+                "{reason}; check the endpoint's name, and give the CA file of a private CA"
+            ))
+        } else if reason.contains("corrupt message") {
+            Self::permanent(format!("{reason}; check whether the endpoint is http:// and not https://"))
+        } else if reason.contains("no credentials found") || reason.contains("no providers in chain") {
+            Self::permanent(
+                "no credentials were found; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or give the host a role",
+            )
+        } else {
+            Self::transient(format!("{reason}; check the endpoint and the network"))
+        }
+    }
+
+    pub(crate) fn into_error(self, action: &'static str, location: String) -> Error {
+        match (self.kind, action) {
+            (Kind::NotFound, "read") => Error::NotFound(location),
+            (Kind::Exists, "write") => Error::AlreadyExists(location),
+            _ => Error::Failed { action, location, reason: self.reason },
+        }
+    }
+}
+
+/// An error and its causes on one line, each once.
+pub(crate) fn describe(error: &dyn StdError) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    without_queries(&text)
+}
+
+/// The query of a URL may be a signature that grants access.
+fn without_queries(text: &str) -> String {
+    let words = text.split_whitespace().map(|word| match word.split_once('?') {
+        Some((url, query)) if query.contains('=') => url,
+        _ => word,
+    });
+    words.collect::<Vec<_>>().join(" ")
+}

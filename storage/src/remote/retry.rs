@@ -1,0 +1,81 @@
+//! Deadlines, and repeating requests with backoff.
+
+use std::time::Duration;
+
+use super::{Failure, Kind, Reply};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// Neither HTTP client shows how far a request's body has got, so its deadline grows with its size.
+const BYTES_PER_TIMEOUT: usize = 4 << 20;
+
+#[derive(Clone, Copy)]
+pub(super) struct Patience {
+    pub(super) timeout: Duration,
+    pub(super) retries: u32,
+}
+
+impl Patience {
+    pub(super) fn times(self, factor: u32) -> Self {
+        Self { timeout: self.timeout.saturating_mul(factor), ..self }
+    }
+
+    pub(super) fn sending(self, bytes: usize) -> Self {
+        self.times(u32::try_from(1 + bytes / BYTES_PER_TIMEOUT).unwrap_or(u32::MAX))
+    }
+
+    pub(super) async fn once<T>(self, request: impl Future<Output = Reply<T>>) -> Reply<T> {
+        tokio::time::timeout(self.timeout, request).await.unwrap_or_else(|_| {
+            Err(Failure::transient(format!(
+                "the connection stalled for {:?}; check the endpoint and the network, or raise the timeout",
+                self.timeout
+            )))
+        })
+    }
+
+    pub(super) async fn retry<T, F>(self, name: &str, request: impl FnMut() -> F) -> Reply<T>
+    where
+        F: Future<Output = Reply<T>>,
+    {
+        self.retry_counting(name, request).await.0
+    }
+
+    /// Also tells whether the request was repeated, in which case an earlier attempt may have taken effect.
+    pub(super) async fn retry_counting<T, F>(
+        self,
+        name: &str,
+        mut request: impl FnMut() -> F,
+    ) -> (Reply<T>, bool)
+    where
+        F: Future<Output = Reply<T>>,
+    {
+        let mut failures: u32 = 0;
+        loop {
+            let repeated = failures > 0;
+            match self.once(request()).await {
+                Ok(value) => return (Ok(value), repeated),
+                Err(failure) => {
+                    if let Err(failure) = self.back_off(name, failure, &mut failures).await {
+                        return (Err(failure), repeated);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Counts a failure and waits for the next attempt, or hands the failure back if there is to be none.
+    pub(super) async fn back_off(self, name: &str, failure: Failure, failures: &mut u32) -> Reply<()> {
+        if failure.kind != Kind::Transient {
+            return Err(failure);
+        }
+        if *failures >= self.retries {
+            let attempts = u64::from(*failures) + 1;
+            return Err(Failure::permanent(format!("{} (gave up at attempt {attempts})", failure.reason)));
+        }
+        tracing::warn!("trying {name} again: {}", failure.reason);
+        let pause = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(*failures)).min(LONGEST_PAUSE);
+        *failures += 1;
+        tokio::time::sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
+        Ok(())
+    }
+}

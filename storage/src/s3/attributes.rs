@@ -1,0 +1,53 @@
+//! Encryption, storage class and lock of the objects that are written.
+
+use std::time::{Duration, SystemTime};
+
+use aws_sdk_s3::primitives::DateTime;
+use aws_sdk_s3::types::{ObjectLockMode, ServerSideEncryption, StorageClass};
+
+use crate::remote::Role;
+use crate::{LockMode, ObjectLock, Options};
+
+/// S3's own limit.
+const LONGEST_LOCK: Duration = Duration::from_secs(36_500 * 24 * 3600);
+
+pub(super) struct Attributes {
+    pub(super) kms_key: Option<String>,
+    class: Option<StorageClass>,
+    lock: Option<ObjectLock>,
+}
+
+impl Attributes {
+    pub(super) fn new(options: &Options) -> Result<Self, String> {
+        let class = options.s3_storage_class.as_ref().map(|class| StorageClass::from(&*class.to_uppercase()));
+        if let Some(class @ (StorageClass::Glacier | StorageClass::DeepArchive)) = &class {
+            return Err(format!(
+                "objects of the storage class {class} cannot be read for hours; use GLACIER_IR or STANDARD_IA"
+            ));
+        }
+        if options.s3_object_lock.is_some_and(|lock| lock.period.as_secs() == 0 || lock.period > LONGEST_LOCK)
+        {
+            return Err("the period of an Object Lock must be between a second and 100 years".to_owned());
+        }
+        Ok(Self { kms_key: options.s3_kms_key.clone(), class, lock: options.s3_object_lock })
+    }
+
+    pub(super) fn encryption(&self) -> Option<ServerSideEncryption> {
+        self.kms_key.as_ref().map(|_| ServerSideEncryption::AwsKms)
+    }
+
+    pub(super) fn class(&self, role: Role) -> Option<StorageClass> {
+        self.class.clone().filter(|_| role == Role::Bulk)
+    }
+
+    pub(super) fn lock_mode(&self) -> Option<ObjectLockMode> {
+        self.lock.map(|lock| match lock.mode {
+            LockMode::Governance => ObjectLockMode::Governance,
+            LockMode::Compliance => ObjectLockMode::Compliance,
+        })
+    }
+
+    pub(super) fn locked_until(&self) -> Option<DateTime> {
+        self.lock.map(|lock| DateTime::from_secs(DateTime::from(SystemTime::now() + lock.period).secs() + 1))
+    }
+}
