@@ -39,7 +39,7 @@ impl Session {
         let location = self.options.store.as_deref().filter(|location| !location.is_empty());
         location
             .map(|location| {
-                Repository::open(location, &etcdplus_storage::Options::default(), self.options.cluster_id)
+                Repository::open(location, &self.options.store_settings.options(), self.options.cluster_id)
             })
             .transpose()
     }

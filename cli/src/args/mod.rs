@@ -1,6 +1,7 @@
 //! The options that every command takes, before or after its name.
 
 mod connection;
+mod store;
 
 use std::path::PathBuf;
 
@@ -9,6 +10,7 @@ use clap::{Args, Parser};
 use etcdplus_core::{Guard, Id};
 
 pub(crate) use connection::{ConnectionArgs, parse_bool};
+use store::StoreArgs;
 
 use crate::commands::Command;
 use crate::output::Format;
@@ -64,6 +66,8 @@ pub(crate) struct Options {
     pub(crate) quiet: bool,
     #[command(flatten)]
     pub(crate) connection: ConnectionArgs,
+    #[command(flatten)]
+    pub(crate) store_settings: StoreArgs,
 }
 
 fn guard_parser() -> impl TypedValueParser<Value = Guard> {

@@ -1,0 +1,83 @@
+//! The settings of `s3://`, `gs://` and `az://` stores.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::Args;
+use etcdplus_storage::{LockMode, ObjectLock, Options};
+
+use super::parse_bool;
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of network stores")]
+pub(crate) struct StoreArgs {
+    /// The service's URL, if it is not the provider's own
+    #[arg(long, global = true, env = "ETCDPLUS_STORE_ENDPOINT", hide_env_values = true, value_name = "URL")]
+    store_endpoint: Option<String>,
+    /// CA certificates to trust besides the system's
+    #[arg(long, global = true, env = "ETCDPLUS_STORE_CACERT", value_name = "FILE")]
+    store_cacert: Option<String>,
+    /// How long the service may stay silent [default: 30s]
+    #[arg(long, global = true, env = "ETCDPLUS_STORE_TIMEOUT", value_parser = humantime::parse_duration, value_name = "DURATION")]
+    store_timeout: Option<Duration>,
+    /// How often a failed request is repeated [default: 8]
+    #[arg(long, global = true, env = "ETCDPLUS_STORE_RETRIES", value_name = "N")]
+    store_retries: Option<u32>,
+    /// The size of an upload's parts; four are in memory at once [default: 12MiB]
+    #[arg(long, global = true, env = "ETCDPLUS_STORE_PART_SIZE", value_name = "SIZE")]
+    store_part_size: Option<ByteSize>,
+    /// The bucket's region [default: AWS_REGION, or the profile's]
+    #[arg(long, global = true, env = "ETCDPLUS_S3_REGION", value_name = "REGION")]
+    s3_region: Option<String>,
+    /// Put the bucket in the path, not in the host name [default: true on a custom endpoint]
+    #[arg(long, global = true, env = "ETCDPLUS_S3_PATH_STYLE", value_parser = parse_bool, num_args = 0..=1,
+        require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    s3_path_style: Option<bool>,
+    /// Have the service encrypt every object with this KMS key
+    #[arg(long, global = true, env = "ETCDPLUS_S3_KMS_KEY", value_name = "KEY")]
+    s3_kms_key: Option<String>,
+    /// The storage class of the backups' data, such as STANDARD_IA
+    #[arg(long, global = true, env = "ETCDPLUS_S3_STORAGE_CLASS", value_name = "CLASS")]
+    s3_storage_class: Option<String>,
+    /// Lock every object for a time, as in governance:30d or compliance:30d
+    #[arg(long, global = true, env = "ETCDPLUS_S3_OBJECT_LOCK", value_parser = parse_lock, value_name = "MODE:DURATION")]
+    s3_object_lock: Option<ObjectLock>,
+    /// Set to false for a service that rejects If-None-Match [default: true]
+    #[arg(long, global = true, env = "ETCDPLUS_S3_CONDITIONAL_WRITES", value_parser = parse_bool, num_args = 0..=1,
+        require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    s3_conditional_writes: Option<bool>,
+}
+
+impl StoreArgs {
+    pub(crate) fn options(&self) -> Options {
+        let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
+        let defaults = Options::default();
+        Options {
+            endpoint: given(&self.store_endpoint),
+            ca_file: given(&self.store_cacert).map(PathBuf::from),
+            timeout: self.store_timeout.unwrap_or(defaults.timeout),
+            retries: self.store_retries.unwrap_or(defaults.retries),
+            part_size: self.store_part_size.map_or(defaults.part_size, |size| size.as_u64()),
+            s3_region: given(&self.s3_region),
+            s3_path_style: self.s3_path_style,
+            s3_kms_key: given(&self.s3_kms_key),
+            s3_storage_class: given(&self.s3_storage_class),
+            s3_object_lock: self.s3_object_lock,
+            s3_conditional_writes: self.s3_conditional_writes.unwrap_or(defaults.s3_conditional_writes),
+            environment: None,
+        }
+    }
+}
+
+fn parse_lock(text: &str) -> Result<ObjectLock, &'static str> {
+    let parse = |(mode, period): (&str, &str)| {
+        let mode = match mode.to_lowercase().as_str() {
+            "governance" => LockMode::Governance,
+            "compliance" => LockMode::Compliance,
+            _ => return None,
+        };
+        Some(ObjectLock { mode, period: humantime::parse_duration(period).ok()? })
+    };
+    text.split_once(':').and_then(parse).ok_or("it should look like governance:30d or compliance:30d")
+}
