@@ -11,7 +11,7 @@ use tempfile::NamedTempFile;
 use crate::{Error, Object, Result, Store, Upload};
 
 /// Starts the name of a file that is still being written. Listings hide all dot files.
-const PARTIAL_PREFIX: &str = ".partial-";
+const PARTIAL_PREFIX: &str = ".etcdplus-partial-";
 
 pub(crate) struct Directory {
     root: PathBuf,
@@ -81,7 +81,7 @@ impl Store for Directory {
         }
     }
 
-    fn sweep(&self, age: Duration) -> Result<usize> {
+    fn sweep(&self, age: Duration, _is_ours: &dyn Fn(&str) -> bool) -> Result<usize> {
         let mut removed: usize = 0;
         visit_files(&self.root, &mut |path, metadata| {
             if name_starts_with(path, PARTIAL_PREFIX)

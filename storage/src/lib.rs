@@ -41,7 +41,10 @@ pub trait Store: Send + Sync {
 
     /// Removes what uploads left behind that were never committed and are older than `age`.
     /// Returns how many there were.
-    fn sweep(&self, age: Duration) -> Result<usize>;
+    ///
+    /// A bucket does not tell who began an upload, and other programs may write below the same prefix.
+    /// There, only uploads whose key `is_ours` accepts are touched.
+    fn sweep(&self, age: Duration, is_ours: &dyn Fn(&str) -> bool) -> Result<usize>;
 }
 
 /// An object being written. Nothing is visible before `commit`; dropping it discards the bytes.

@@ -150,14 +150,15 @@ impl<S: Service> Store for Remote<S> {
         })
     }
 
-    fn sweep(&self, age: Duration) -> Result<usize> {
+    fn sweep(&self, age: Duration, is_ours: &dyn Fn(&str) -> bool) -> Result<usize> {
         let bucket = &self.bucket;
         let prefix = &bucket.address.prefix;
         bucket.wait("clean", prefix, async {
             let mut abandoned =
                 bucket.all_pages(prefix, |token| bucket.service.unfinished_page(prefix, token)).await?;
             abandoned.retain(|upload| {
-                upload.name.starts_with(prefix) && upload.started.elapsed().unwrap_or_default() >= age
+                upload.name.strip_prefix(prefix).is_some_and(is_ours)
+                    && upload.started.elapsed().unwrap_or_default() >= age
             });
             for Unfinished { name, upload, .. } in &abandoned {
                 bucket.patience.retry(name, || bucket.service.abort(name, upload)).await?;
