@@ -1,6 +1,6 @@
 //! The harness of the end-to-end tests.
 //!
-//! It shares no code with the product, and judges it only through real etcd and upstream's tools.
+//! It judges the product only through real servers and upstream's tools, and uses none of its code but to open a store.
 //! Calls block, and panic with the evidence when they fail. Whatever is started ends when it is dropped.
 //!
 //! Start from [`Setup`] for a cluster and [`product`] for a run of the product; `tests/harness` has examples.
@@ -23,6 +23,7 @@ mod runbook;
 mod setup;
 mod sshd;
 mod state;
+pub mod stores;
 pub mod tools;
 mod wait;
 mod watch;

@@ -1,0 +1,71 @@
+//! Azurite, Microsoft's emulator of Azure Blob Storage.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::sync::{Arc, Mutex, Weak};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use hmac::{Hmac, KeyInit, Mac};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use sha2::Sha256;
+
+use super::{Server, TestStore, new_bucket_name, shared};
+use crate::{Command, Port, Process, tools};
+
+pub struct Azurite {
+    _process: Process,
+    port: Port,
+}
+
+impl Azurite {
+    pub const ACCOUNT: &str = "testaccount";
+    pub const KEY: &str = "YXp1cmUta2V5LW9mLXRoZS10ZXN0cw==";
+
+    pub fn shared() -> Arc<Self> {
+        static RUNNING: Mutex<Weak<Azurite>> = Mutex::new(Weak::new());
+        shared(&RUNNING, Self::start)
+    }
+
+    fn start() -> Self {
+        let port = Port::reserve();
+        let mut process = Command::new(tools::path("azurite", "node"))
+            .arg(tools::path("azurite", "azurite-blob"))
+            .words(&format!("--blobHost 127.0.0.1 --blobPort {port} --disableTelemetry"))
+            .words("--inMemoryPersistence --skipApiVersionCheck --silent")
+            .env("AZURITE_ACCOUNTS", format!("{}:{}", Self::ACCOUNT, Self::KEY))
+            .spawn();
+        crate::wait_until("Azurite listens", || {
+            process.assert_running();
+            process.stdout().contains("successfully listens")
+        });
+        Self { _process: process, port }
+    }
+
+    /// An empty store in a new container.
+    pub fn store(self: Arc<Self>) -> TestStore {
+        let container = new_bucket_name();
+        let target = format!("/{}/{container}?restype=container&{}", Self::ACCOUNT, Self::sas_token("rwc"));
+        let mut stream = TcpStream::connect(self.address()).unwrap();
+        write!(stream, "PUT {target} HTTP/1.0\r\nHost: 127.0.0.1\r\nContent-Length: 0\r\n\r\n").unwrap();
+        let mut reply = String::new();
+        stream.read_to_string(&mut reply).unwrap();
+        assert!(reply.starts_with("HTTP/1.1 201"), "cannot create a container: {reply}");
+        let credentials = [("AZURE_STORAGE_ACCOUNT", Self::ACCOUNT), ("AZURE_STORAGE_KEY", Self::KEY)];
+        TestStore::new(Server::Azure(self), container, &credentials)
+    }
+
+    /// A shared access signature for the whole account, with permissions out of `rwdlc`.
+    pub fn sas_token(permissions: &str) -> String {
+        let (version, expiry) = ("2019-12-12", "2999-01-01");
+        let signed = format!("{}\n{permissions}\nb\nsco\n\n{expiry}\n\n\n{version}\n", Self::ACCOUNT);
+        let mac = Hmac::<Sha256>::new_from_slice(&BASE64_STANDARD.decode(Self::KEY).unwrap()).unwrap();
+        let signature = BASE64_STANDARD.encode(mac.chain_update(signed).finalize().into_bytes());
+        let signature = utf8_percent_encode(&signature, NON_ALPHANUMERIC);
+        format!("sv={version}&ss=b&srt=sco&sp={permissions}&se={expiry}&sig={signature}")
+    }
+
+    pub(super) fn address(&self) -> SocketAddr {
+        self.port.address()
+    }
+}
