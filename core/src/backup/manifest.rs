@@ -99,6 +99,8 @@ pub struct Manifest {
     pub imported_from: Option<String>,
     pub raft_index: u64,
     pub auth_enabled: bool,
+    /// Rises with every change to a user or a role.
+    pub auth_revision: Option<u64>,
     pub alarms: Vec<Alarm>,
     /// As the source member computed it.
     pub hash_kv: Option<KvHash>,
@@ -161,6 +163,7 @@ impl Manifest {
             imported_from: None,
             raft_index: summary.raft_index,
             auth_enabled: summary.auth_enabled,
+            auth_revision: summary.auth_revision,
             alarms: summary.alarms,
             hash_kv: None,
             size: encoded.plain.size,

@@ -86,6 +86,28 @@ impl Reader {
         Ok(Some(walk.previous_key).filter(|key| !key.is_empty()))
     }
 
+    /// Offers each leaf of a bucket but the last to `adopt`, with its first key, and without reading it.
+    /// The entries of the last leaf go to `visit`. Both get `target`.
+    pub(super) fn leaves<T>(
+        &self,
+        bucket: &[u8],
+        target: &mut T,
+        adopt: impl Fn(&mut T, &[u8], PageId) -> Result<()>,
+        visit: impl Fn(&mut T, &[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let Some(value) = self.buckets.get(bucket) else { return Ok(()) };
+        let root = page::u64_at(value, 0);
+        if root != 0 {
+            let height = Walk::new(self).height(root)?;
+            let mut previous: Option<(Vec<u8>, PageId)> = None;
+            Walk::new(self).children(root, height, &mut |key, leaf| {
+                previous.replace((key.to_vec(), leaf)).map_or(Ok(()), |(key, leaf)| adopt(target, &key, leaf))
+            })?;
+        }
+        Walk { rightmost_only: true, ..Walk::new(self) }
+            .bucket(value, &mut |key, value| visit(target, key, value))
+    }
+
     /// Visits every entry of every bucket, in order, and checks that no page serves twice.
     pub(crate) fn check(&self, mut visit: impl FnMut(&[u8], &[u8], &[u8]) -> Result<()>) -> Result<()> {
         let mut walk = Walk::new(self);
@@ -194,6 +216,39 @@ impl<'a> Walk<'a> {
         }
         self.spare_buffers.push(node);
         Ok(())
+    }
+
+    /// The number of branches on the way from `id` down to a leaf.
+    fn height(&mut self, mut id: PageId) -> Result<usize> {
+        let mut node: Vec<u8> = Vec::new();
+        for height in 0..=MAX_DEPTH {
+            if self.load_node(id, &mut node)?.flags == LEAF {
+                return Ok(height);
+            }
+            id = Element::decode(&node, BRANCH, 0).child;
+        }
+        Err(bad_page(id, format_args!("lies deeper than {MAX_DEPTH} levels")))
+    }
+
+    /// Visits the pages that lie `height` levels below `id`, each with its branch key.
+    fn children(
+        &mut self,
+        id: PageId,
+        height: usize,
+        visit: &mut dyn FnMut(&[u8], PageId) -> Result<()>,
+    ) -> Result<()> {
+        let Some(below) = height.checked_sub(1) else { return Ok(()) };
+        let mut node: Vec<u8> = Vec::new();
+        let header = self.load_node(id, &mut node)?;
+        if header.flags != BRANCH {
+            return Err(bad_page(id, "is a leaf above the other leaves"));
+        }
+        (0..header.count).map(|index| Element::decode(&node, BRANCH, index)).try_for_each(|element| {
+            match below {
+                0 => visit(&node[element.key_start as usize..element.key_end as usize], element.child),
+                _ => self.children(element.child, below, visit),
+            }
+        })
     }
 
     /// Every element of `node` is known to lie within it.

@@ -56,6 +56,15 @@ impl<'a, 'f> Tree<'a, 'f> {
         Ok(())
     }
 
+    /// Takes over a leaf that is in the file already. All of these come before the first `push`.
+    pub(super) fn adopt(&mut self, first_key: &[u8], page: PageId) -> Result<()> {
+        if first_key <= self.previous_key.as_slice() {
+            return Err(Error::damaged(format!("page {page} is out of order")));
+        }
+        first_key.clone_into(&mut self.previous_key);
+        self.add_child(0, Child { first_key: first_key.to_vec(), page })
+    }
+
     /// Writes what is still open, and returns the root page.
     pub(super) fn finish(mut self) -> Result<PageId> {
         if !self.lengths.is_empty() || self.levels.is_empty() {

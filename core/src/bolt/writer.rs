@@ -48,6 +48,20 @@ impl<'f> Writer<'f> {
         Ok(())
     }
 
+    /// Adds what `fill` pushes to the end of a bucket of `existing`. Its leaves stay where they lie:
+    /// only the last one and the branches are written anew.
+    pub(crate) fn extend_bucket(
+        &mut self,
+        existing: &Reader,
+        name: &[u8],
+        fill: impl FnOnce(&mut Tree<'_, 'f>) -> Result<()>,
+    ) -> Result<()> {
+        self.write_bucket(name, |tree| {
+            existing.leaves(name, tree, Tree::adopt, Tree::push)?;
+            fill(tree)
+        })
+    }
+
     pub(crate) fn commit(mut self) -> Result<()> {
         let mut tree = Tree::new(&mut self.pages, true);
         self.buckets.iter().try_for_each(|(name, value)| tree.push(name, value))?;

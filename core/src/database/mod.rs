@@ -1,15 +1,20 @@
 //! etcd's buckets on top of bbolt: revisions, leases, auth, membership and hashes.
 
 mod hash;
+mod keyspace;
 mod records;
+mod replay;
 mod retarget;
 mod summary;
 
+use std::collections::BTreeMap;
 use std::fs::File;
 
 pub use hash::{KvHash, SnapshotStatus};
+pub(crate) use keyspace::Keyspace;
 pub use records::{Alarm, Member};
 pub(crate) use records::{KeyValue, Revision};
+pub(crate) use replay::{Change, DEFAULT_LEASE_TTL, replay};
 pub(crate) use retarget::{Founding, retarget};
 use serde::Serialize;
 pub(crate) use summary::Summary;
@@ -61,6 +66,26 @@ impl Database {
         Self::open(Box::new(
             file.try_clone().map_err(|error| Error::failed(format!("cannot open the database: {error}")))?,
         ))
+    }
+
+    /// Visits the puts and deletes in the order of their revisions.
+    pub(crate) fn for_each_record(
+        &self,
+        mut visit: impl FnMut(Revision, &KeyValue<'_>) -> Result<()>,
+    ) -> Result<()> {
+        self.bolt.for_each(bucket::KEY, |key, value| match records::decode_record(key, value)? {
+            // What etcdutl adds for a revision bump is no key.
+            (_, record) if record.key.is_empty() => Ok(()),
+            (revision, record) => visit(revision, &record),
+        })
+    }
+
+    /// The granted TTL of each lease, in seconds.
+    pub(crate) fn lease_ttls(&self) -> Result<BTreeMap<i64, i64>> {
+        let ttl = |bytes: &Vec<u8>| {
+            records::decode("a lease", bytes).map(|lease: records::Lease| (lease.id, lease.ttl))
+        };
+        summary::entries(&self.bolt, bucket::LEASE)?.values().map(ttl).collect()
     }
 
     /// Walks every page and decodes every record, in constant memory.

@@ -1,7 +1,9 @@
 //! The encodings of the entries in etcd's buckets.
 
 use prost::Message;
-use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
+use prost::encoding::{
+    DecodeContext, WireType, decode_key, decode_varint, encode_key, encode_varint, int64, skip_field,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Id, Result};
@@ -51,7 +53,7 @@ pub(crate) struct KeyValue<'a> {
 
 impl<'a> KeyValue<'a> {
     /// By hand, since a derived decoder would copy every value.
-    fn decode(mut bytes: &'a [u8]) -> Option<Self> {
+    pub(crate) fn decode(mut bytes: &'a [u8]) -> Option<Self> {
         let mut record = Self::default();
         let slice = |bytes: &mut &'a [u8]| {
             let len = usize::try_from(decode_varint(bytes).ok()?).ok()?;
@@ -71,6 +73,28 @@ impl<'a> KeyValue<'a> {
             }
         }
         Some(record)
+    }
+
+    /// Byte for byte as etcd does, since its hashes cover these bytes: by field number, with zeros left out.
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        let slice = |tag: u32, bytes: &[u8], out: &mut Vec<u8>| {
+            if !bytes.is_empty() {
+                encode_key(tag, WireType::LengthDelimited, out);
+                encode_varint(bytes.len() as u64, out);
+                out.extend_from_slice(bytes);
+            }
+        };
+        let number = |tag: u32, number: i64, out: &mut Vec<u8>| {
+            if number != 0 {
+                int64::encode(tag, &number, out);
+            }
+        };
+        slice(1, self.key, out);
+        number(2, self.create_revision, out);
+        number(3, self.mod_revision, out);
+        number(4, self.version, out);
+        slice(5, self.value, out);
+        number(6, self.lease, out);
     }
 }
 

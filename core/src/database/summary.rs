@@ -15,6 +15,7 @@ pub(super) const CONF_STATE: &[u8] = b"confState";
 pub(super) const STORAGE_VERSION: &[u8] = b"storageVersion";
 pub(super) const CLUSTER_VERSION: &[u8] = b"clusterVersion";
 pub(super) const AUTH_ENABLED: &[u8] = b"authEnabled";
+const AUTH_REVISION: &[u8] = b"authRevision";
 
 pub(super) type Entries = BTreeMap<Vec<u8>, Vec<u8>>;
 
@@ -33,6 +34,9 @@ pub(crate) struct Summary {
     pub(crate) removed_members: Vec<Id>,
     pub(crate) alarms: Vec<Alarm>,
     pub(crate) auth_enabled: bool,
+    /// Rises with every change to a user or a role.
+    #[serde(default)]
+    pub(crate) auth_revision: Option<u64>,
     pub(crate) size: u64,
 }
 
@@ -48,6 +52,7 @@ impl Summary {
             Some(Ok(bytes)) => u64::from_be_bytes(bytes),
             Some(Err(_)) => return Err(Error::damaged("its consistent index is malformed")),
         };
+        let auth = entries(bolt, bucket::AUTH)?;
         let removed = entries(bolt, bucket::MEMBERS_REMOVED)?;
         Ok(Self {
             revision: main_of(bolt.last_key(bucket::KEY)?.as_ref())?.max(compact_revision).max(1),
@@ -65,7 +70,11 @@ impl Summary {
                 .keys()
                 .map(|bytes| Alarm::decode(bytes))
                 .collect::<Result<_>>()?,
-            auth_enabled: entries(bolt, bucket::AUTH)?.get(AUTH_ENABLED).is_some_and(|flag| flag == &[1]),
+            auth_enabled: auth.get(AUTH_ENABLED).is_some_and(|flag| flag == &[1]),
+            auth_revision: auth
+                .get(AUTH_REVISION)
+                .and_then(|bytes| bytes.first_chunk())
+                .map(|bytes| u64::from_be_bytes(*bytes)),
             size: bolt.size(),
         })
     }
