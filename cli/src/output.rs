@@ -128,6 +128,11 @@ pub(crate) fn time(time: DateTime<Utc>) -> String {
     time.format("%FT%TZ").to_string()
 }
 
+/// As `--to-time` takes it back.
+pub(crate) fn exact_time(time: DateTime<Utc>) -> String {
+    time.format("%FT%T%.3fZ").to_string()
+}
+
 /// In the largest unit that fits twice.
 pub(crate) fn age(time: DateTime<Utc>) -> String {
     let seconds = (Utc::now() - time).num_seconds().max(0);

@@ -8,6 +8,7 @@ use etcdplus_core::client::Connector;
 use etcdplus_core::{Context, Error, Plan, Result};
 
 use crate::args::{Options, variable};
+use crate::commands::SourceArgs;
 use crate::output::Output;
 use crate::terminal::{self, Terminal};
 
@@ -54,6 +55,19 @@ impl Session {
 
     pub(crate) fn source(&self, reference: &str, skip_hash_check: bool) -> Result<Source> {
         Source::resolve(reference, self.optional_repository()?.as_ref(), skip_hash_check)
+    }
+
+    /// The REF, at the point that `--to-revision` or `--to-time` names.
+    pub(crate) fn source_at(&self, args: &SourceArgs) -> Result<Source> {
+        let Some(point) = args.point() else { return self.source(&args.reference, args.skip_hash_check) };
+        let repository = self.optional_repository()?;
+        Source::resolve_at(
+            &self.context()?,
+            &args.reference,
+            repository.as_ref(),
+            args.skip_hash_check,
+            point,
+        )
     }
 
     /// Shows the plan, and returns whether to carry it out. That is false only in a dry run: a "no" is a refusal.

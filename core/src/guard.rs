@@ -33,6 +33,7 @@ guards! {
     ClusterId = "cluster-id",
     DiskSpace = "disk-space",
     Quota = "quota",
+    TerminatingNamespace = "terminating-namespace",
 }
 
 impl Display for Guard {

@@ -3,6 +3,8 @@
 //! Each module uses only those listed after it, and the small ones at the end.
 #![warn(clippy::unwrap_used, clippy::expect_used)]
 
+pub mod keys;
+
 pub mod operation;
 
 pub mod backup;

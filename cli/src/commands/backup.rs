@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 
+use chrono::{DateTime, Utc};
 use clap::{Args, Subcommand};
-use etcdplus_core::backup::{self, Backup, CreateOptions, Imported, Label, Recipients};
+use etcdplus_core::backup::{self, Backup, CreateOptions, Imported, Label, Point, Recipients};
 use etcdplus_core::{Error, Guard, Result};
 
 use super::verify;
@@ -66,6 +67,18 @@ pub(crate) struct SourceArgs {
     /// Accept a file with no checksum, such as a copy of member/snap/db
     #[arg(long)]
     pub(crate) skip_hash_check: bool,
+    /// Stop at this revision of the stored changes
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(1..))]
+    to_revision: Option<i64>,
+    /// Stop at the last change seen by this time: RFC 3339 with a zone, or as in "10m ago"
+    #[arg(long, value_name = "TIME", value_parser = Point::parse_time, conflicts_with = "to_revision")]
+    to_time: Option<DateTime<Utc>>,
+}
+
+impl SourceArgs {
+    pub(crate) fn point(&self) -> Option<Point> {
+        self.to_revision.map(Point::Revision).or(self.to_time.map(Point::Time))
+    }
 }
 
 #[derive(Args)]
@@ -108,7 +121,7 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
         Command::Verify(args) => verify::run(&args, session),
         Command::Export { source, file, overwrite } => {
             session.reject_dry_run()?;
-            let source = session.source(&source.reference, source.skip_hash_check)?;
+            let source = session.source_at(&source)?;
             session.output.result(
                 &backup::export(&session.context()?, &source, &file, overwrite)?,
                 |exported| {

@@ -1,6 +1,7 @@
 //! One module for each command: its own options, and how its result reads.
 
 mod backup;
+mod keys;
 mod restore;
 mod snapshot;
 mod status;
@@ -8,6 +9,8 @@ mod verify;
 
 use clap::{CommandFactory, Subcommand};
 use etcdplus_core::{Error, ErrorKind, Result};
+
+pub(crate) use backup::SourceArgs;
 
 use crate::args::Cli;
 use crate::session::Session;
@@ -23,6 +26,9 @@ pub(crate) enum Command {
     Backup(backup::Command),
     /// Restore a backup or a snapshot file
     Restore(restore::RestoreArgs),
+    /// Read the keys in a backup without etcd, or put some of them back into a live cluster
+    #[command(subcommand)]
+    Keys(keys::Command),
     /// Drop-in for `etcdctl snapshot` and `etcdutl snapshot`, with their flags and defaults
     #[command(subcommand)]
     Snapshot(snapshot::Command),
@@ -35,6 +41,7 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
         Command::Status => status::run(session),
         Command::Backup(command) => backup::run(command, session),
         Command::Restore(args) => restore::run(args, session),
+        Command::Keys(command) => keys::run(command, session),
         Command::Snapshot(command) => snapshot::run(command, session),
         Command::Completions { shell } => {
             let mut script: Vec<u8> = Vec::new();

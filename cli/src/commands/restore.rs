@@ -82,7 +82,7 @@ impl MemberArgs {
 }
 
 pub(crate) fn run(args: RestoreArgs, session: &Session) -> Result<()> {
-    let source = session.source(&args.source.reference, args.source.skip_hash_check)?;
+    let source = session.source_at(&args.source)?;
     let request = args.member.request(Style::Guarded, args.bump_revision, session);
     let restored = operation::restore_member(
         &session.context()?,

@@ -81,9 +81,13 @@ fn line(outcome: &Outcome, file: &str) -> String {
     } else {
         "no HashKV of the source to compare"
     };
+    let replayed = match verification.replayed_revisions {
+        0 => String::new(),
+        count => format!("; {count} revisions of changes lead to the keys that the cluster had"),
+    };
     let suspect = if verification.suspect { "; but it is marked suspect" } else { "" };
     format!(
-        "OK      {name}: revision {revision}, etcd {etcd_version}, {} records, {} leases, {} users, {} roles; {hash}{suspect}",
+        "OK      {name}: revision {revision}, etcd {etcd_version}, {} records, {} leases, {} users, {} roles; {hash}{replayed}{suspect}",
         counts.records, counts.leases, counts.users, counts.roles
     )
 }

@@ -63,7 +63,7 @@ impl Repository {
         self.latest_of(&self.entries()?)
     }
 
-    fn latest_of(&self, entries: &[Entry]) -> Result<Option<Manifest>> {
+    pub(super) fn latest_of(&self, entries: &[Entry]) -> Result<Option<Manifest>> {
         refuse_interleaved(entries)?;
         for (position, entry) in entries.iter().enumerate().rev() {
             let earlier = &entries[..position];
@@ -85,7 +85,10 @@ impl Repository {
 
     /// The highest revision that any client of this history is known to have seen.
     pub(crate) fn highest_revision(&self) -> Result<Option<i64>> {
-        Ok(self.all_entries()?.iter().map(|entry| entry.revision).max())
+        let entries = self.all_entries()?;
+        // The follower of a cluster that was since rewound may have got further than any after it.
+        let of_changes = self.leading_chains(&entries)?.into_iter().map(|chain| chain.furthest().revision);
+        Ok(entries.iter().map(|entry| entry.revision).chain(of_changes).max())
     }
 }
 

@@ -1,6 +1,7 @@
 //! Backups: taking them, the store's format, and reading them back. docs/format.md specifies what is stored.
 
 mod catalog;
+mod changes;
 mod codec;
 mod create;
 mod manifest;
@@ -10,6 +11,7 @@ mod source;
 mod transfer;
 mod verify;
 
+pub use changes::{ChainSummary, Changes, Follower, Lag, Moment, Point, Range, Timeline};
 pub use codec::{Identities, Recipients};
 pub use create::{CreateOptions, create};
 pub use manifest::{Backup, BackupId, Label, Manifest};

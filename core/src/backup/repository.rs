@@ -32,7 +32,7 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
-    fn of(manifest: &Manifest) -> Self {
+    pub(super) fn of(manifest: &Manifest) -> Self {
         Self { id: manifest.id.clone(), cluster_id: manifest.cluster_id, revision: manifest.revision }
     }
 

@@ -1,11 +1,12 @@
 //! Plain snapshot files, in and out.
 
 use std::fs::File;
-use std::io::{Seek, Write};
+use std::io::{Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use chrono::{DateTime, TimeDelta, Utc};
 use serde::Serialize;
+use sha2::{Digest, Sha256};
 
 use super::repository::{Entry, data_key};
 use super::verify::verify_into;
@@ -38,9 +39,21 @@ pub fn export(context: &Context, source: &Source, path: &Path, overwrite: bool) 
 
 /// Returns the file's new length.
 fn append_trailer(mut file: &File, unpacked: &Unpacked) -> std::io::Result<u64> {
+    let sha256 = if unpacked.is_replayed { checksum_of(file)? } else { unpacked.sha256 };
     file.seek(std::io::SeekFrom::End(0))?;
-    file.write_all(&unpacked.sha256)?;
+    file.write_all(&sha256)?;
     file.stream_position()
+}
+
+fn checksum_of(mut file: &File) -> std::io::Result<[u8; codec::DIGEST_LEN]> {
+    let (mut sha, mut chunk) = (Sha256::new(), vec![0; 1 << 20]);
+    file.rewind()?;
+    loop {
+        match file.read(&mut chunk)? {
+            0 => return Ok(sha.finalize().into()),
+            read => sha.update(&chunk[..read]),
+        }
+    }
 }
 
 #[derive(Debug, Serialize)]

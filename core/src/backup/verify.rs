@@ -4,6 +4,7 @@ use std::fs::File;
 
 use serde::Serialize;
 
+use super::repository::Entry;
 use super::{BackupId, Source, Unpacked};
 use crate::database::{Counts, KvHash, SnapshotStatus};
 use crate::release::Version;
@@ -14,6 +15,8 @@ pub struct Verification {
     /// Absent for a file.
     pub id: Option<BackupId>,
     pub revision: i64,
+    /// How many of the revisions came from changes on top of the full backup.
+    pub replayed_revisions: i64,
     pub etcd_version: Version,
     #[serde(flatten)]
     pub counts: Counts,
@@ -24,8 +27,16 @@ pub struct Verification {
     pub suspect: bool,
 }
 
+/// A stored backup is verified together with all its changes.
 pub fn verify(context: &Context, source: &Source) -> Result<Verification> {
-    verify_into(context, source, &context.scratch_file()?).map(|(_, verification)| verification)
+    let mut source = source.clone();
+    if let Source::Stored { repository, manifest, .. } = &source {
+        let chain = repository.chain(&Entry::of(manifest))?;
+        repository.check_segments(&chain)?;
+        let end = chain.end().revision;
+        source = Source::chained(repository, *manifest.clone(), chain, end);
+    }
+    verify_into(context, &source, &context.scratch_file()?).map(|(_, verification)| verification)
 }
 
 /// Leaves the database in `file`, for a caller that goes on to use it.
@@ -41,11 +52,10 @@ pub(crate) fn verify_into(
         .map_or((summary.revision, summary.compact_revision), |hash| (hash.revision, hash.compact_revision));
     let (counts, hash_kv) =
         unpacked.database.check_and_hash(revision, compact_revision).map_err(|error| source.blame(error))?;
-    let mismatch = match (manifest, recorded.zip(hash_kv)) {
-        (Some(manifest), _) if manifest.revision != summary.revision => Some(format!(
-            "its data is at revision {}, but its manifest says {}",
-            summary.revision, manifest.revision
-        )),
+    let mismatch = match (source.revision(), recorded.zip(hash_kv)) {
+        (Some(expected), _) if expected != summary.revision => {
+            Some(format!("its data is at revision {}, but its manifest says {expected}", summary.revision))
+        }
         (_, Some((theirs, ours))) if theirs != ours => Some(format!(
             "its HashKV at revision {revision} is {}, but the source member's was {}",
             ours.hash, theirs.hash
@@ -55,9 +65,13 @@ pub(crate) fn verify_into(
     if let Some(mismatch) = mismatch {
         return Err(source.blame(Error::damaged(mismatch)));
     }
+    if let Source::Stored { repository, changes: Some(changes), .. } = source {
+        changes.compare_keyspace(repository, &unpacked.database).map_err(|error| source.blame(error))?;
+    }
     let verification = Verification {
         id: manifest.map(|manifest| manifest.id.clone()),
         revision: summary.revision,
+        replayed_revisions: manifest.map_or(0, |manifest| summary.revision - manifest.revision),
         etcd_version: manifest.map_or(summary.minor().into(), |manifest| manifest.etcd_version),
         counts,
         hash_kv,

@@ -55,15 +55,25 @@ pub(crate) struct Connection {
     pub(super) transport: Transport,
     client: Client,
     has_answered: Arc<AtomicBool>,
+    has_logged_in: Arc<AtomicBool>,
 }
 
 impl Connector {
     /// Only dials. Logging in needs a quorum, so it waits until a call asks for it.
     pub(crate) fn connect(&self, endpoint: &str) -> Result<Connection> {
+        self.open(endpoint, true)
+    }
+
+    /// A connection that stays broken once it breaks, so that all its answers come from one etcd process.
+    pub(crate) fn connect_once(&self, endpoint: &str) -> Result<Connection> {
+        self.open(endpoint, false)
+    }
+
+    fn open(&self, endpoint: &str, redials: bool) -> Result<Connection> {
         let runtime = parallel::runtime()?;
         let transport = Transport { connector: self.clone(), endpoint: self.parse(endpoint)? };
         let client = runtime.block_on(async {
-            match transport.channel().await {
+            match transport.channel(redials).await {
                 Ok(channel) => self.client_over(channel).await,
                 Err(error) if transport.endpoint.uses_tls => {
                     Err(diagnosis::explain_connection(&transport, diagnosis::cannot_connect(&error)).await)
@@ -80,6 +90,7 @@ impl Connector {
             transport,
             client,
             has_answered: Arc::default(),
+            has_logged_in: Arc::default(),
         })
     }
 
@@ -118,6 +129,7 @@ impl Connection {
         let outcome = self.runtime.block_on(async {
             let mut reply = self.attempt(name, limit, request(self.client.clone())).await?;
             if reply.as_ref().is_err_and(wants_login) && self.log_in().await? {
+                self.has_logged_in.store(true, Ordering::Relaxed);
                 reply = self.attempt(name, limit, request(self.client.clone())).await?;
             }
             reply.map_err(|error| diagnosis::explain_call(name, &error))
@@ -264,6 +276,18 @@ impl Connection {
             .as_str()?
             .parse()
             .ok()
+    }
+
+    /// Whether etcd has asked for a password, which shows that auth was on.
+    pub(crate) fn has_logged_in(&self) -> bool {
+        self.has_logged_in.load(Ordering::Relaxed)
+    }
+
+    /// It rises with every change to a user or a role.
+    pub(crate) fn auth_revision(&self) -> Option<u64> {
+        let metrics = self.http_get("/metrics")?;
+        let value = metrics.lines().find_map(|line| line.strip_prefix("etcd_debugging_auth_revision "))?;
+        value.parse::<f64>().ok().map(|revision| revision as u64)
     }
 
     /// Whether the member serves the v2 API and has keys there.

@@ -57,11 +57,16 @@ impl Transport {
         within(self.connector.dial_timeout(), "connection", dialling).await
     }
 
-    pub(super) async fn channel(&self) -> io::Result<Channel> {
-        let transport = self.clone();
+    pub(super) async fn channel(&self, redials: bool) -> io::Result<Channel> {
+        let (transport, mut has_dialled) = (self.clone(), false);
         let dial = tower::service_fn(move |_| {
-            let transport = transport.clone();
-            async move { transport.dial(b"h2").await.map(TokioIo::new) }
+            let (transport, is_redial) = (transport.clone(), std::mem::replace(&mut has_dialled, true));
+            async move {
+                match is_redial && !redials {
+                    true => Err(io::Error::other("the connection was lost")),
+                    false => transport.dial(b"h2").await.map(TokioIo::new),
+                }
+            }
         });
         // The scheme is `http` either way, since `dial` has already done the TLS.
         tonic::transport::Endpoint::from_shared(format!("http://{}", self.endpoint.authority()))

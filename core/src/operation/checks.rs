@@ -8,7 +8,7 @@ use crate::{Finding, Guard};
 /// etcd preallocates two WAL segments of 64 MB.
 const WAL_ROOM: u64 = 128_000_000;
 
-pub(super) fn source(source: &Source) -> Option<Finding> {
+pub(crate) fn source(source: &Source) -> Option<Finding> {
     let manifest = source.manifest()?;
     let remedy = "choose another with `etcdctl-plus backup list`";
     if manifest.suspect {
@@ -54,11 +54,11 @@ pub(super) fn quota(size: u64, quota: u64) -> Option<Finding> {
 
 /// Says how far back a restore goes, as far as that is known.
 pub(super) fn how_far_back(source: &Source, revision: i64, highest_seen: Option<i64>) -> String {
-    let age = source.manifest().map_or(String::new(), |manifest| {
-        let age = (chrono::Utc::now() - manifest.created_at).num_seconds().max(0).unsigned_abs();
+    let age = source.moment().map_or(String::new(), |moment| {
+        let age = (chrono::Utc::now() - moment.time).num_seconds().max(0).unsigned_abs();
         format!(
             ", taken at {} ({} ago)",
-            manifest.created_at.format("%F %T UTC"),
+            moment.time.format("%F %T UTC"),
             humantime::format_duration(std::time::Duration::from_secs(age))
         )
     });

@@ -1,6 +1,6 @@
 //! The jobs that look at or change a cluster.
 
-mod checks;
+pub(crate) mod checks;
 mod offline;
 mod revision;
 mod status;

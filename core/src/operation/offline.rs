@@ -68,7 +68,7 @@ pub fn restore_member(
     request.etcd_version.map(|version| version.minor.traits()).transpose()?;
     let _lock = (!request.dry_run).then(|| dir.lock()).transpose()?;
     request.refuse_occupied()?;
-    let size = source.manifest().map(|manifest| manifest.size);
+    let size = source.size();
     let free = files::free_space(&dir.path)?;
     let space = size.and_then(|size| checks::disk_space(&dir.path.display().to_string(), free, size, 1));
     let early_findings = context.enforce(checks::source(source).into_iter().chain(space))?;

@@ -25,7 +25,7 @@ impl Identities {
         Ok(Self(identities))
     }
 
-    pub(super) fn decrypt<R: Read>(&self, input: R) -> Result<StreamReader<R>> {
+    pub(crate) fn decrypt<R: Read>(&self, input: R) -> Result<StreamReader<R>> {
         let identities = self.0.iter().map(|identity| identity.as_ref() as &dyn age::Identity);
         Decryptor::new(input).and_then(|decryptor| decryptor.decrypt(identities)).map_err(|error| match error
         {
@@ -96,7 +96,7 @@ impl Recipients {
 
     /// Also encrypts to a new key that lives only in the returned value, so that a job which holds
     /// no private key can read back what it wrote.
-    pub(super) fn encryptor(&self) -> Result<(Encryptor, Identities)> {
+    pub(crate) fn encryptor(&self) -> Result<(Encryptor, Identities)> {
         let mut all = self.clone();
         let own: Identity = if self.post_quantum.is_empty() {
             let key = x25519::Identity::generate();

@@ -26,7 +26,7 @@ fn read_chunk(input: &mut dyn Read) -> crate::Result<Vec<u8>> {
 }
 
 /// The readers at the bottom put our own error inside theirs. Any other comes from a decoder, and means damage.
-fn read_failure(error: io::Error) -> Error {
+pub(super) fn read_failure(error: io::Error) -> Error {
     error.downcast::<Error>().unwrap_or_else(|error| match error.kind() {
         io::ErrorKind::UnexpectedEof => Error::damaged(format!("it is cut short ({error})")),
         _ => Error::damaged(format!("it cannot be decoded: {error}")),

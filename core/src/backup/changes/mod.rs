@@ -1,0 +1,19 @@
+//! Continuous backup: the changes between full backups. docs/format.md specifies what is stored.
+//!
+//! A *segment* holds whole revisions. A *chain* is one full backup and the segments that follow on from it;
+//! it needs nothing else to be restored, and is deleted as one. A *history* is a run of chains of which each
+//! is proven to continue the one before.
+
+mod chain;
+mod follow;
+mod name;
+mod point;
+mod read;
+mod segment;
+mod timeline;
+
+pub(crate) use chain::Chain;
+pub use chain::{ChainSummary, Changes, Moment};
+pub use follow::{Follower, Lag};
+pub use point::Point;
+pub use timeline::{Range, Timeline};

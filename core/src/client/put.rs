@@ -1,0 +1,40 @@
+//! Writes that apply only if nobody else has changed their keys.
+
+use etcd_client::{Compare, CompareOp, LeaseGrantOptions, PutOptions, Txn, TxnOp};
+
+use super::Connection;
+use crate::Result;
+
+pub(crate) struct GuardedPut {
+    pub(crate) key: Vec<u8>,
+    pub(crate) value: Vec<u8>,
+    pub(crate) lease: i64,
+    /// The mod revision that the key must have; 0 if it must not exist.
+    pub(crate) expected: i64,
+}
+
+impl Connection {
+    /// Applies all of them in one revision, which is returned, or none if any key is not as expected.
+    pub(crate) fn put_guarded(&self, puts: &[GuardedPut]) -> Result<Option<i64>> {
+        let guard = |put: &GuardedPut| Compare::mod_revision(put.key.clone(), CompareOp::Equal, put.expected);
+        let write = |put: &GuardedPut| {
+            TxnOp::put(put.key.clone(), put.value.clone(), Some(PutOptions::new().with_lease(put.lease)))
+        };
+        let reply = self.call("writing keys", |mut client| async move {
+            let guarded = Txn::new().when(Vec::from_iter(puts.iter().map(guard)));
+            client.txn(guarded.and_then(Vec::from_iter(puts.iter().map(write)))).await
+        })?;
+        Ok(reply.0.succeeded.then(|| reply.0.header.unwrap_or_default().revision))
+    }
+
+    /// Grants the lease under its old ID, so that its holder can keep it alive. One that exists is left alone.
+    pub(crate) fn ensure_lease(&self, id: i64, ttl: i64) -> Result<()> {
+        let granted = self.call("granting a lease", |mut client| async move {
+            client.lease_grant(ttl, Some(LeaseGrantOptions::new().with_id(id))).await
+        });
+        match granted {
+            Err(error) if !error.message.contains("lease already exists") => Err(error),
+            _ => Ok(()),
+        }
+    }
+}

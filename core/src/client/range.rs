@@ -1,0 +1,132 @@
+//! Reading many keys as of one revision, and the leases that they name.
+
+use std::collections::HashMap;
+
+use etcd_client::GetOptions;
+use etcd_client::proto::{PbKeyValue, PbRangeResponse};
+use tokio::task::JoinSet;
+use tonic::Code;
+
+use super::Connection;
+use super::connection::SCAN_TIMEOUT;
+use crate::database::KeyValue;
+use crate::{Error, Result};
+
+pub(super) const MAX_MESSAGE_LEN: usize = 16 << 20;
+/// etcd limits a page by its keys, not its bytes, and walks the rest of its index for each one.
+const PAGE_LEN: usize = 4 << 20;
+const PAGE_KEYS: std::ops::RangeInclusive<usize> = 1..=10_000;
+const PARALLEL_LEASE_CALLS: usize = 32;
+
+pub(super) fn borrowed(record: &PbKeyValue) -> KeyValue<'_> {
+    let PbKeyValue { ref key, create_revision, mod_revision, version, ref value, lease } = *record;
+    KeyValue { key, create_revision, mod_revision, version, value, lease }
+}
+
+/// Whether a call failed because its revision is gone.
+pub(crate) fn is_compacted(error: &Error) -> bool {
+    error.message.contains("required revision has been compacted")
+}
+
+/// The first key above all that start with `prefix`, as etcd spells it.
+fn end_of(prefix: &[u8]) -> Vec<u8> {
+    match prefix.iter().rposition(|&byte| byte < 0xFF) {
+        Some(last) => [&prefix[..last], &[prefix[last] + 1]].concat(),
+        None => vec![0],
+    }
+}
+
+impl Connection {
+    /// Visits the keys that start with `prefix`, in order, as of a revision that this member has reached.
+    pub(crate) fn scan(
+        &self,
+        prefix: &[u8],
+        revision: i64,
+        mut visit: impl FnMut(&KeyValue<'_>),
+    ) -> Result<()> {
+        let mut start = if prefix.is_empty() { vec![0] } else { prefix.to_vec() };
+        let mut limit: usize = 64;
+        loop {
+            let options = GetOptions::new().with_range(end_of(prefix)).with_limit(limit as i64);
+            let most = if limit == 1 { usize::MAX } else { MAX_MESSAGE_LEN };
+            let Some(page) = self.read_at(&start, revision, options, most)? else {
+                limit = (limit / 8).max(1);
+                continue;
+            };
+            page.kvs.iter().for_each(|record| visit(&borrowed(record)));
+            let Some(last) = page.kvs.last().filter(|_| page.more) else { return Ok(()) };
+            start = [last.key.as_slice(), &[0]].concat();
+            let len: usize = page.kvs.iter().map(|record| record.key.len() + record.value.len()).sum();
+            limit =
+                (limit * PAGE_LEN / len.max(1)).min(4 * limit).clamp(*PAGE_KEYS.start(), *PAGE_KEYS.end());
+        }
+    }
+
+    /// Fails if `revision` is below the compaction point.
+    pub(crate) fn require_uncompacted(&self, revision: i64) -> Result<()> {
+        let options = &GetOptions::new().with_revision(revision).with_serializable().with_count_only();
+        self.call("a read", |mut client| async move { client.get("health", Some(options.clone())).await })
+            .map(drop)
+    }
+
+    pub(crate) fn count_keys(&self, revision: i64) -> Result<u64> {
+        let reply =
+            self.read_at(&[0], revision, GetOptions::new().with_range([0]).with_count_only(), usize::MAX)?;
+        Ok(reply.unwrap_or_default().count.unsigned_abs())
+    }
+
+    /// There is no reply if it is longer than `most` bytes.
+    fn read_at(
+        &self,
+        key: &[u8],
+        revision: i64,
+        options: GetOptions,
+        most: usize,
+    ) -> Result<Option<PbRangeResponse>> {
+        let options = &options.with_revision(revision).with_serializable();
+        self.call_within("reading the keys", SCAN_TIMEOUT, |client| async move {
+            match client.kv_client().max_decoding_message_size(most).get(key, Some(options.clone())).await {
+                Err(etcd_client::Error::GRpcStatus(status))
+                    if status.code() == Code::OutOfRange
+                        && !status.message().starts_with("etcdserver:")
+                        && most < usize::MAX =>
+                {
+                    Ok(None)
+                }
+                reply => reply.map(|reply| Some(reply.0)),
+            }
+        })
+    }
+
+    /// The granted TTL, in seconds, of each of these leases that is alive.
+    pub(crate) fn lease_ttls(&self, leases: &[i64]) -> Result<HashMap<i64, i64>> {
+        let mut ttls: HashMap<i64, i64> = HashMap::new();
+        for leases in leases.chunks(PARALLEL_LEASE_CALLS) {
+            let replies =
+                self.call("asking for a lease's TTL", |client| async move {
+                    let ask = |&id: &i64| {
+                        let mut client = client.clone();
+                        async move {
+                            client.lease_time_to_live(id, None).await.map(|reply| (id, reply.granted_ttl()))
+                        }
+                    };
+                    let replies = leases.iter().map(ask).collect::<JoinSet<_>>().join_all().await;
+                    replies.into_iter().collect::<Result<Vec<(i64, i64)>, etcd_client::Error>>()
+                })?;
+            ttls.extend(replies.into_iter().filter(|&(_, ttl)| ttl > 0));
+        }
+        Ok(ttls)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::end_of;
+
+    #[test]
+    fn a_prefix_ends_at_the_next_key_that_does_not_start_with_it() {
+        assert_eq!(end_of(b"/a/"), b"/a0");
+        assert_eq!(end_of(b"a\xFF\xFF"), b"b");
+        assert_eq!((end_of(b"\xFF"), end_of(b"")), (vec![0], vec![0]));
+    }
+}

@@ -1,0 +1,137 @@
+//! The keys of a source as of one revision. Memory holds the selected keys, but no values.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+use super::{Key, Selection};
+use crate::backup::{Point, Repository, Source};
+use crate::database::{Database, KeyValue};
+use crate::{Context, Error, ErrorKind, Id, Result};
+
+/// All that etcd keeps of a key, but its value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub struct KeyInfo {
+    pub create_revision: i64,
+    pub mod_revision: i64,
+    pub version: i64,
+    pub lease: Option<Id>,
+    pub value_size: u64,
+    #[serde(skip)]
+    value_digest: [u8; 16],
+}
+
+impl KeyInfo {
+    pub(super) fn of(record: &KeyValue<'_>) -> Self {
+        Self {
+            create_revision: record.create_revision,
+            mod_revision: record.mod_revision,
+            version: record.version,
+            lease: (record.lease != 0).then(|| Id(record.lease.cast_unsigned())),
+            value_size: record.value.len() as u64,
+            value_digest: Sha256::digest(record.value).first_chunk().copied().unwrap_or_default(),
+        }
+    }
+
+    /// Revisions do not count: a key that was put back has new ones.
+    pub(super) fn has_content_of(&self, other: &Self) -> bool {
+        (self.value_digest, self.lease) == (other.value_digest, other.lease)
+    }
+}
+
+pub(super) type Keys = BTreeMap<Key, KeyInfo>;
+
+pub struct View {
+    pub source: Source,
+    pub revision: i64,
+    pub(super) database: Database,
+}
+
+impl View {
+    /// Unlike a restore, it can also look at a revision that lies before a backup or a file and that
+    /// etcd had not yet compacted away.
+    pub fn open(
+        context: &Context,
+        reference: &str,
+        repository: Option<&Repository>,
+        skip_hash_check: bool,
+        point: Option<Point>,
+    ) -> Result<Self> {
+        let Some(point) = point else {
+            return Self::of(context, Source::resolve(reference, repository, skip_hash_check)?);
+        };
+        let (refusal, revision) =
+            match (Source::resolve_at(context, reference, repository, skip_hash_check, point), point) {
+                (Ok(source), _) => return Self::of(context, source),
+                (Err(error), Point::Revision(revision))
+                    if matches!(error.kind, ErrorKind::Refused | ErrorKind::Usage) =>
+                {
+                    (error, revision)
+                }
+                (Err(error), _) => return Err(error),
+            };
+        let Some(later) = Source::after(reference, repository, skip_hash_check, revision)? else {
+            return Err(refusal);
+        };
+        let view = Self::of(context, later)?;
+        let held = view.database.summary.compact_revision.max(1)..=view.revision;
+        if !held.contains(&revision) {
+            let (source, first, last) = (&view.source, held.start(), held.end());
+            return Err(Error::refused(format!(
+                "{source} holds the revisions {first} to {last}, and not {revision}"
+            ))
+            .next("give one of those, or use another backup"));
+        }
+        Ok(Self { revision, ..view })
+    }
+
+    fn of(context: &Context, source: Source) -> Result<Self> {
+        let database = source.unpack(context, &context.scratch_file()?, false)?.database;
+        Ok(Self { source, revision: database.summary.revision, database })
+    }
+
+    /// Visits the puts and deletes up to its revision, oldest first. A delete has no record.
+    pub(super) fn for_each(
+        &self,
+        selection: &Selection,
+        mut visit: impl FnMut(i64, &[u8], Option<&KeyValue<'_>>) -> Result<()>,
+    ) -> Result<()> {
+        let walked = self.database.for_each_record(|at, record| {
+            match at.main <= self.revision && selection.contains(record.key) {
+                true => visit(at.main, record.key, (!at.is_tombstone).then_some(record)),
+                false => Ok(()),
+            }
+        });
+        walked
+            .map_err(|error| if error.kind == ErrorKind::Damaged { self.source.blame(error) } else { error })
+    }
+
+    pub fn list(&self, selection: &Selection) -> Result<Keys> {
+        let mut keys = Keys::new();
+        self.for_each(selection, |_, key, record| {
+            match record {
+                Some(record) => keys.insert(Key(key.to_vec()), KeyInfo::of(record)),
+                None => keys.remove(key),
+            };
+            Ok(())
+        })?;
+        Ok(keys)
+    }
+
+    pub(super) fn find(&self, key: &Key) -> Result<Option<(KeyInfo, Vec<u8>)>> {
+        let mut found: Option<(KeyInfo, Vec<u8>)> = None;
+        self.for_each(&Selection { keys: vec![key.clone()], ..Selection::default() }, |_, _, record| {
+            found = record.map(|record| (KeyInfo::of(record), record.value.to_vec()));
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    pub fn get(&self, key: &Key) -> Result<(KeyInfo, Vec<u8>)> {
+        self.find(key)?.ok_or_else(|| {
+            Error::failed(format!("the key {key} does not exist at revision {}", self.revision))
+                .next("see when it did with `etcdctl-plus keys history`")
+        })
+    }
+}
