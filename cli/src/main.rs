@@ -20,7 +20,7 @@ fn main() -> ExitCode {
     match commands::run(cli.command, &session) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            session.output.error(&error);
+            session.output.error(&error, session.options.log_format);
             ExitCode::from(exit_code(error.kind))
         }
     }

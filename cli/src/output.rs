@@ -11,6 +11,7 @@ use etcdplus_core::{Error, Finding, Plan, Result, Severity};
 use serde::Serialize;
 
 use crate::args::variable;
+use crate::terminal::LogFormat;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Format {
@@ -63,13 +64,19 @@ impl Output {
         self.result(&serde_json::json!({ "dry_run": true, "plan": plan }), |_| plan_text(plan))
     }
 
-    /// Always as text on standard error. Also as JSON, if that was asked for and there was no result.
-    pub(crate) fn error(&self, error: &Error) {
+    /// Always on standard error. Also as the result, if JSON was asked for and there was no other.
+    pub(crate) fn error(&self, error: &Error, log_format: LogFormat) {
         let mut text = format!("error: {error}\n{}", findings_text(&error.findings));
         for (label, part) in [("state", &error.state), ("next", &error.next)] {
             text.extend(part.iter().map(|part| format!("{label}: {part}\n")));
         }
-        let _ = io::stderr().write_all(text.as_bytes());
+        match log_format {
+            LogFormat::Text => drop(io::stderr().write_all(text.as_bytes())),
+            LogFormat::Json => {
+                let findings = (!error.findings.is_empty()).then(|| findings_text(&error.findings));
+                tracing::error!(state = error.state, next = error.next, findings, "{error}");
+            }
+        }
         if self.format == Format::Json && !self.has_printed.load(Ordering::Relaxed) {
             let _ = self.result(&serde_json::json!({ "error": error }), |_| String::new());
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use etcdplus_core::backup::{Identities, Repository, Source};
 use etcdplus_core::client::Connector;
-use etcdplus_core::{Context, Error, Plan, Result};
+use etcdplus_core::{Context, Error, Plan, Result, Stop};
 
 use crate::args::{Options, variable};
 use crate::commands::SourceArgs;
@@ -20,7 +20,11 @@ pub(crate) struct Session {
 
 impl Session {
     pub(crate) fn new(options: Options) -> Self {
-        Self { output: Output::new(options.write_out), terminal: Terminal::start(options.quiet), options }
+        Self {
+            output: Output::new(options.write_out),
+            terminal: Terminal::start(options.quiet, options.log_format),
+            options,
+        }
     }
 
     pub(crate) fn context(&self) -> Result<Context> {
@@ -29,6 +33,7 @@ impl Session {
             temp_dir: self.options.temp_dir.clone().unwrap_or_else(default_temp_dir),
             identities: Identities::from_files(&self.options.identity)?,
             progress: self.terminal.clone(),
+            stop: Stop::default(),
         })
     }
 
@@ -37,20 +42,24 @@ impl Session {
     }
 
     pub(crate) fn optional_repository(&self) -> Result<Option<Repository>> {
-        let location = self.options.store.as_deref().filter(|location| !location.is_empty());
-        location
-            .map(|location| {
-                Repository::open(location, &self.options.store_settings.options(), self.options.cluster_id)
-            })
-            .transpose()
+        self.store().map(|_| self.repository()).transpose()
+    }
+
+    pub(crate) fn repository(&self) -> Result<Repository> {
+        self.repository_with(&self.options.store_settings.options())
     }
 
     /// There is no default, so that no job succeeds into a container's disposable disk.
-    pub(crate) fn repository(&self) -> Result<Repository> {
-        self.optional_repository()?.ok_or_else(|| {
+    pub(crate) fn repository_with(&self, settings: &etcdplus_storage::Options) -> Result<Repository> {
+        let location = self.store().ok_or_else(|| {
             Error::usage("no store is given")
                 .next("give --store or ETCDPLUS_STORE: a directory, or an s3://, gs:// or az:// URL")
-        })
+        })?;
+        Repository::open(location, settings, self.options.cluster_id)
+    }
+
+    fn store(&self) -> Option<&str> {
+        self.options.store.as_deref().filter(|location| !location.is_empty())
     }
 
     pub(crate) fn source(&self, reference: &str, skip_hash_check: bool) -> Result<Source> {

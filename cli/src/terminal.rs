@@ -15,6 +15,12 @@ use tracing_subscriber::registry::LookupSpan;
 
 use crate::output;
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
 /// Bars are drawn only on a terminal.
 pub(crate) struct Terminal {
     bars: MultiProgress,
@@ -22,15 +28,19 @@ pub(crate) struct Terminal {
 
 impl Terminal {
     /// Also sends the log here.
-    pub(crate) fn start(quiet: bool) -> Arc<Self> {
+    pub(crate) fn start(quiet: bool, format: LogFormat) -> Arc<Self> {
         let terminal = Arc::new(Self { bars: MultiProgress::new() });
-        if quiet {
+        if quiet || format == LogFormat::Json {
             terminal.bars.set_draw_target(indicatif::ProgressDrawTarget::hidden());
         }
         // Other crates' logs stay off: they can hold credentials.
         let level = if quiet { Level::WARN } else { Level::INFO };
         let ours = Targets::new().with_target("etcdplus", level).with_target("etcdctl_plus", level);
-        let log = tracing_subscriber::fmt::layer().event_format(PlainLine).with_writer(terminal.clone());
+        let log = tracing_subscriber::fmt::layer().with_writer(terminal.clone());
+        let log = match format {
+            LogFormat::Text => log.event_format(PlainLine).boxed(),
+            LogFormat::Json => log.json().flatten_event(true).with_target(false).boxed(),
+        };
         tracing_subscriber::registry().with(log).with(ours).init();
         terminal
     }

@@ -4,10 +4,10 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::Result;
 use crate::backup::Identities;
 use crate::error::IoContext;
 use crate::guard::{self, Finding, Guard};
+use crate::{Result, Stop};
 
 #[derive(Clone)]
 pub struct Context {
@@ -16,6 +16,8 @@ pub struct Context {
     pub temp_dir: PathBuf,
     pub identities: Identities,
     pub progress: Arc<dyn Progress>,
+    /// Ends transfers early. Only the long-running job ever requests it.
+    pub stop: Stop,
 }
 
 impl Context {

@@ -26,9 +26,11 @@ mod guard;
 mod id;
 mod parallel;
 mod plan;
+mod stop;
 
 pub use context::{Context, Meter, Progress};
 pub use error::{Error, ErrorKind, Result};
 pub use guard::{Finding, Guard, Severity};
 pub use id::Id;
 pub use plan::Plan;
+pub use stop::Stop;

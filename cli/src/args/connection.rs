@@ -2,6 +2,7 @@
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use clap::Args;
@@ -127,13 +128,14 @@ impl ConnectionArgs {
     }
 }
 
-/// Like etcdctl, takes a line from a pipe.
+/// Like etcdctl, takes a line from a pipe. It asks once, however often a job connects.
 fn ask_password(user: &str) -> Result<String> {
-    let typed = match std::io::stdin().is_terminal() {
+    static TYPED: OnceLock<Option<String>> = OnceLock::new();
+    let typed = TYPED.get_or_init(|| match std::io::stdin().is_terminal() {
         true => rpassword::prompt_password(format!("Password for {user}: ")).ok(),
         false => std::io::stdin().lines().next().and_then(std::result::Result::ok),
-    };
-    typed.ok_or_else(|| {
+    });
+    typed.clone().ok_or_else(|| {
         Error::usage(format!("there is no password for {user}"))
             .next("set ETCDCTL_PASSWORD, or give --password-file")
     })

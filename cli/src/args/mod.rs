@@ -4,16 +4,18 @@ mod connection;
 mod store;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser};
 use etcdplus_core::{Guard, Id};
 
 pub(crate) use connection::{ConnectionArgs, parse_bool};
-use store::StoreArgs;
+pub(crate) use store::StoreArgs;
 
 use crate::commands::Command;
 use crate::output::Format;
+use crate::terminal::LogFormat;
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -64,6 +66,9 @@ pub(crate) struct Options {
     /// Log only warnings and errors
     #[arg(short, long, global = true)]
     pub(crate) quiet: bool,
+    /// How logs and errors are written to standard error
+    #[arg(long, global = true, env = "ETCDPLUS_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
+    pub(crate) log_format: LogFormat,
     #[command(flatten)]
     pub(crate) connection: ConnectionArgs,
     #[command(flatten)]
@@ -74,6 +79,13 @@ fn guard_parser() -> impl TypedValueParser<Value = Guard> {
     PossibleValuesParser::new(Guard::ALL.iter().map(|guard| guard.name())).try_map(|name| {
         Guard::ALL.iter().copied().find(|guard| guard.name() == name).ok_or("no guard has this name")
     })
+}
+
+/// From a second to a hundred years, so that no date worked out from it can overflow.
+pub(crate) fn parse_span(text: &str) -> Result<Duration, String> {
+    let span = humantime::parse_duration(text).ok();
+    span.filter(|span| (1..=100 * 366 * 24 * 3600).contains(&span.as_secs()))
+        .ok_or_else(|| "it should be a duration of a second or more, such as 90m, 2h or 30d".to_owned())
 }
 
 /// A variable that is set to nothing counts as unset, as it does for etcdctl.

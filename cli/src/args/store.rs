@@ -1,11 +1,12 @@
 //! The settings of `s3://`, `gs://` and `az://` stores.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use clap::Args;
-use etcdplus_storage::{LockMode, ObjectLock, Options};
+use clap::{Args, Command, FromArgMatches};
+use etcdplus_core::{Error, Result};
+use etcdplus_storage::{Environment, LockMode, ObjectLock, Options};
 
 use super::parse_bool;
 
@@ -67,6 +68,33 @@ impl StoreArgs {
             s3_conditional_writes: self.s3_conditional_writes.unwrap_or(defaults.s3_conditional_writes),
             environment: None,
         }
+    }
+
+    /// From `NAME=VALUE` lines alone: the variables above, and the provider's. No message quotes a line.
+    pub(crate) fn options_in(file: &Path) -> Result<Options> {
+        let invalid = |why: &dyn std::fmt::Display| Error::usage(format!("{}: {why}", file.display()));
+        let text = std::fs::read_to_string(file).map_err(|error| invalid(&error))?;
+        let (mut flags, mut environment): (Vec<String>, Environment) = Default::default();
+        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
+        for (line, number) in lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')) {
+            let (name, value) = line
+                .trim_start_matches("export ")
+                .split_once('=')
+                .ok_or_else(|| invalid(&format_args!("line {number} is not NAME=VALUE")))?;
+            let (name, value) = (name.trim(), value.trim().trim_matches(['"', '\'']));
+            match name.strip_prefix("ETCDPLUS_") {
+                Some(ours) => flags.push(format!("--{}={value}", ours.to_lowercase().replace('_', "-"))),
+                None => drop(environment.0.insert(name.to_owned(), value.to_owned())),
+            }
+        }
+        let parser =
+            Self::augment_args(Command::new("settings").no_binary_name(true)).mut_args(|arg| arg.env(None));
+        let args = parser.try_get_matches_from(flags).and_then(|matches| Self::from_arg_matches(&matches));
+        let args = args.map_err(|error| {
+            let text = error.to_string();
+            invalid(&text.lines().next().unwrap_or_default().trim_start_matches("error: "))
+        })?;
+        Ok(Options { environment: Some(environment).filter(|given| !given.0.is_empty()), ..args.options() })
     }
 }
 

@@ -3,22 +3,21 @@ use std::path::PathBuf;
 use chrono::{DateTime, Utc};
 use clap::{Args, Subcommand};
 use etcdplus_core::backup::{self, Backup, CreateOptions, Imported, Label, Point, Recipients};
-use etcdplus_core::{Error, Guard, Result};
+use etcdplus_core::{Error, Result};
 
-use super::verify;
+use super::{copy, job, prune, verify};
 use crate::output::{self, or_dash};
 use crate::session::Session;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Take a full backup from a healthy, current member
-    Create {
-        #[command(flatten)]
-        new: NewBackupArgs,
-        /// Without a quorum, take what a member has, and mark the backup stale
-        #[arg(long)]
-        allow_stale: bool,
-    },
+    Create(job::CreateArgs),
+    /// Take backups on a schedule, until SIGTERM
+    ///
+    /// It catches up a missed run, and retries a failed one. Several copies may run on one store: one of them
+    /// takes each backup.
+    Run(Box<job::RunArgs>),
     /// List the backups in the store, oldest first
     List,
     /// Show all that is recorded about a backup
@@ -50,6 +49,13 @@ pub(crate) enum Command {
     Unpin(Reference),
     /// Delete a backup
     Delete(Reference),
+    /// Delete the backups that no rule keeps, and what killed uploads left behind
+    ///
+    /// The newest good backup, pinned ones and those of other clusters always stay. --dry-run gives the reason
+    /// for each backup.
+    Prune(prune::RetentionArgs),
+    /// Copy backups, with their pins and proofs, to a second store; needs no key
+    Copy(copy::CopyArgs),
 }
 
 #[derive(Args)]
@@ -89,6 +95,12 @@ pub(crate) struct NewBackupArgs {
     /// Protect the backup from being deleted
     #[arg(long)]
     pin: bool,
+    #[command(flatten)]
+    recipients: RecipientArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct RecipientArgs {
     /// Encrypt to this age public key (repeatable)
     #[arg(
         long,
@@ -101,19 +113,21 @@ pub(crate) struct NewBackupArgs {
 }
 
 impl NewBackupArgs {
-    fn options(self) -> Result<CreateOptions> {
-        Ok(CreateOptions {
-            label: self.label,
-            pin: self.pin,
-            recipients: Recipients::parse(&self.recipient)?,
-            ..CreateOptions::default()
-        })
+    pub(crate) fn options(self) -> Result<CreateOptions> {
+        Ok(CreateOptions { label: self.label, pin: self.pin, ..self.recipients.options()? })
+    }
+}
+
+impl RecipientArgs {
+    pub(crate) fn options(&self) -> Result<CreateOptions> {
+        Ok(CreateOptions { recipients: Recipients::parse(&self.recipient)?, ..CreateOptions::default() })
     }
 }
 
 pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
     match command {
-        Command::Create { new, allow_stale } => create(new, allow_stale, session),
+        Command::Create(args) => job::create(args, session),
+        Command::Run(args) => job::run(*args, session),
         Command::List => list(session),
         Command::Show(Reference { reference }) => {
             session.output.result(&session.repository()?.show(&reference)?, details)
@@ -138,15 +152,9 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
         Command::Pin(Reference { reference }) => set_pinned(&reference, true, session),
         Command::Unpin(Reference { reference }) => set_pinned(&reference, false, session),
         Command::Delete(Reference { reference }) => delete(&reference, session),
+        Command::Prune(args) => prune::run(&args, session),
+        Command::Copy(args) => copy::run(&args, session),
     }
-}
-
-fn create(new: NewBackupArgs, allow_stale: bool, session: &Session) -> Result<()> {
-    session.reject_dry_run()?;
-    let (repository, mut context) = (session.repository()?, session.context()?);
-    context.allowed.extend(allow_stale.then_some(Guard::Stale));
-    let backup = backup::create(&context, &session.connector()?, &repository, &new.options()?)?;
-    session.output.result(&backup, |backup| format!("Created {}", headline(backup)))
 }
 
 fn list(session: &Session) -> Result<()> {
@@ -227,7 +235,7 @@ fn delete(reference: &str, session: &Session) -> Result<()> {
         .result(&serde_json::json!({ "id": id, "deleted": true }), |_| format!("Deleted backup {id}"))
 }
 
-fn headline(backup: &Backup) -> String {
+pub(super) fn headline(backup: &Backup) -> String {
     let manifest = &backup.manifest;
     let marks = marks(backup).map_or(String::new(), |marks| format!(" ({marks})"));
     let (size, stored) = (output::size(manifest.size), output::size(manifest.data.size));
@@ -246,6 +254,8 @@ fn marks(backup: &Backup) -> Option<String> {
         (manifest.safety, "safety"),
         (manifest.stale, "stale"),
         (manifest.suspect, "suspect"),
+        (backup.proof.as_ref().is_some_and(|proof| proof.passed), "proven"),
+        (backup.proof.as_ref().is_some_and(|proof| !proof.passed), "drill-failed"),
     ];
     joined(all.iter().filter(|(applies, _)| *applies).map(|(_, mark)| (*mark).to_owned()), ",")
 }
@@ -268,6 +278,7 @@ fn details(backup: &Backup) -> String {
         ),
         ("Label", manifest.label.clone()),
         ("Marks", marks(backup)),
+        ("Last drill", backup.proof.as_ref().map(|proof| output::time(proof.drilled_at))),
         ("Imported from", manifest.imported_from.clone()),
         ("Revision", Some(manifest.revision.to_string())),
         ("Compacted at", (manifest.compact_revision > 0).then(|| manifest.compact_revision.to_string())),

@@ -1,7 +1,10 @@
 //! One module for each command: its own options, and how its result reads.
 
 mod backup;
+mod copy;
+mod job;
 mod keys;
+mod prune;
 mod restore;
 mod snapshot;
 mod status;
@@ -34,6 +37,8 @@ pub(crate) enum Command {
     Snapshot(snapshot::Command),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+    #[command(name = etcdplus_core::backup::KEEPER_COMMAND, hide = true)]
+    KeepSandbox,
 }
 
 pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
@@ -43,6 +48,7 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
         Command::Restore(args) => restore::run(args, session),
         Command::Keys(command) => keys::run(command, session),
         Command::Snapshot(command) => snapshot::run(command, session),
+        Command::KeepSandbox => etcdplus_core::backup::keep_sandbox(),
         Command::Completions { shell } => {
             let mut script: Vec<u8> = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "etcdctl-plus", &mut script);

@@ -1,8 +1,12 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
 use clap::Args;
-use etcdplus_core::backup::{self, BackupId, Source, Verification};
-use etcdplus_core::{Error, Result};
+use etcdplus_core::backup::{self, BackupId, Etcd, Source, Verification};
+use etcdplus_core::{Error, ErrorKind, Result};
 use serde::Serialize;
 
+use crate::args::parse_span;
 use crate::session::Session;
 
 #[derive(Args)]
@@ -16,6 +20,16 @@ pub(crate) struct VerifyArgs {
     /// Accept a file with no checksum, such as a copy of member/snap/db
     #[arg(long)]
     skip_hash_check: bool,
+    /// Also restore it and start this etcd on it, and record the proof; an encrypted backup lies decrypted in
+    /// --temp-dir meanwhile
+    #[arg(long, value_name = "ETCD_BINARY")]
+    boot: Option<PathBuf>,
+    /// Only compare the stored bytes with their checksum, which needs no key
+    #[arg(long, conflicts_with = "boot")]
+    checksum_only: bool,
+    /// Also fail if the newest good backup, or the one named, is older than this, such as 2h
+    #[arg(long, value_name = "DURATION", value_parser = parse_span)]
+    max_age: Option<Duration>,
 }
 
 #[derive(Serialize)]
@@ -26,6 +40,12 @@ enum Outcome {
         #[serde(flatten)]
         verification: Verification,
     },
+    Intact {
+        ok: bool,
+        id: BackupId,
+        revision: i64,
+        checksum_only: bool,
+    },
     Unsound {
         ok: bool,
         id: BackupId,
@@ -33,21 +53,44 @@ enum Outcome {
     },
 }
 
+impl Outcome {
+    fn sound(verification: Verification) -> Self {
+        Self::Sound { ok: true, verification }
+    }
+}
+
 pub(crate) fn run(args: &VerifyArgs, session: &Session) -> Result<()> {
     let context = session.context()?;
+    let etcd = args
+        .boot
+        .as_deref()
+        .map(|etcd| session.reject_dry_run().and_then(|()| Etcd::at(etcd)))
+        .transpose()?;
+    let check = |source: &Source| match &etcd {
+        _ if args.checksum_only => backup::verify_checksum(source).map(|manifest| Outcome::Intact {
+            ok: true,
+            id: manifest.id.clone(),
+            revision: manifest.revision,
+            checksum_only: true,
+        }),
+        Some(etcd) => backup::drill(&context, source, etcd).map(Outcome::sound),
+        None => backup::verify(&context, source)
+            .map(Outcome::sound)
+            .map_err(|error| mention_checksum(error, source)),
+    };
+    if let Some(limit) = args.max_age {
+        require_fresh(args, limit, session)?;
+    }
     if !args.all {
-        let verification = backup::verify(&context, &session.source(&args.reference, args.skip_hash_check)?)?;
-        return session
-            .output
-            .result(&Outcome::Sound { ok: true, verification }, |outcome| line(outcome, &args.reference));
+        let outcome = check(&session.source(&args.reference, args.skip_hash_check)?)?;
+        return session.output.result(&outcome, |outcome| line(outcome, &args.reference));
     }
     let repository = session.repository()?;
     let listing = repository.list()?;
     let verify = |backup: backup::Backup| {
-        (backup.manifest.id.clone(), backup::verify(&context, &Source::stored(&repository, backup.manifest)))
+        (backup.manifest.id.clone(), check(&Source::stored(&repository, backup.manifest)))
     };
-    let mut results: Vec<(BackupId, Result<Verification>)> =
-        listing.backups.into_iter().map(verify).collect();
+    let mut results: Vec<(BackupId, Result<Outcome>)> = listing.backups.into_iter().map(verify).collect();
     results.extend(listing.unreadable.into_iter().map(|(id, error)| (id, Err(error))));
     results.sort_by(|a, b| a.0.cmp(&b.0));
     if results.is_empty() {
@@ -56,9 +99,8 @@ pub(crate) fn run(args: &VerifyArgs, session: &Session) -> Result<()> {
     }
     let errors: Vec<Error> =
         results.iter().filter_map(|(_, result)| result.as_ref().err().cloned()).collect();
-    let outcome = |(id, result): (BackupId, Result<Verification>)| match result {
-        Ok(verification) => Outcome::Sound { ok: true, verification },
-        Err(error) => Outcome::Unsound { ok: false, id, error },
+    let outcome = |(id, result): (BackupId, Result<Outcome>)| {
+        result.unwrap_or_else(|error| Outcome::Unsound { ok: false, id, error })
     };
     let outcomes: Vec<Outcome> = results.into_iter().map(outcome).collect();
     session.output.result(&outcomes, |all| {
@@ -69,9 +111,32 @@ pub(crate) fn run(args: &VerifyArgs, session: &Session) -> Result<()> {
         .map_err(|error| error.state(state).next("restore only from one that is marked OK"))
 }
 
+fn require_fresh(args: &VerifyArgs, limit: Duration, session: &Session) -> Result<()> {
+    if args.reference == "latest" {
+        return session.repository()?.require_good_within(limit);
+    }
+    match session.source(&args.reference, args.skip_hash_check)?.manifest() {
+        Some(manifest) => manifest.require_younger_than(limit),
+        None => Err(Error::usage("a file does not say when it was taken").next("leave out --max-age")),
+    }
+}
+
+fn mention_checksum(error: Error, source: &Source) -> Error {
+    let is_encrypted = source.manifest().is_some_and(|manifest| manifest.data.encrypted);
+    match error.next.clone().filter(|_| is_encrypted && error.kind == ErrorKind::Usage) {
+        Some(next) => error.next(format!("{next}, or check the stored bytes alone with --checksum-only")),
+        None => error,
+    }
+}
+
 fn line(outcome: &Outcome, file: &str) -> String {
     let verification = match outcome {
         Outcome::Unsound { error, .. } => return format!("FAILED  {error}"),
+        Outcome::Intact { id, .. } => {
+            return format!(
+                "OK      backup {id}: the stored bytes match their checksum; the content was not examined"
+            );
+        }
         Outcome::Sound { verification, .. } => verification,
     };
     let Verification { id, revision, etcd_version, counts, .. } = verification;
@@ -86,8 +151,11 @@ fn line(outcome: &Outcome, file: &str) -> String {
         count => format!("; {count} revisions of changes lead to the keys that the cluster had"),
     };
     let suspect = if verification.suspect { "; but it is marked suspect" } else { "" };
+    let drill = verification.drill.as_ref().map_or(String::new(), |drill| {
+        format!("; etcd {} started on it and agrees, with {} keys", drill.etcd_version, drill.keys)
+    });
     format!(
-        "OK      {name}: revision {revision}, etcd {etcd_version}, {} records, {} leases, {} users, {} roles; {hash}{replayed}{suspect}",
+        "OK      {name}: revision {revision}, etcd {etcd_version}, {} records, {} leases, {} users, {} roles; {hash}{replayed}{drill}{suspect}",
         counts.records, counts.leases, counts.users, counts.roles
     )
 }

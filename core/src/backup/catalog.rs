@@ -2,7 +2,7 @@
 
 use super::repository::Entry;
 use super::{Manifest, Repository};
-use crate::{Error, Id, Result};
+use crate::{Error, ErrorKind, Id, Result};
 
 pub(super) const LATEST: &str = "latest";
 const MAX_CANDIDATES_SHOWN: usize = 8;
@@ -67,9 +67,9 @@ impl Repository {
         refuse_interleaved(entries)?;
         for (position, entry) in entries.iter().enumerate().rev() {
             let earlier = &entries[..position];
-            let manifest = self.manifest(entry).map_err(|error| match earlier.last() {
-                Some(before) => error.or_next(format!("name an earlier backup, such as {}", before.id)),
-                None => error,
+            let manifest = self.manifest(entry).map_err(|error| match error.kind {
+                ErrorKind::Damaged => error.next(self.advise_on_damage(earlier)),
+                _ => error,
             })?;
             let is_behind = || {
                 earlier

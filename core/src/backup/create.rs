@@ -77,8 +77,9 @@ impl Job<'_> {
             source.connection.endpoint,
             source.status.version
         );
-        let mut stream = source.connection.snapshot()?;
+        let stream = source.connection.snapshot()?;
         let meter = self.context.progress.start("backing up", Some(stream.size));
+        let mut stream = self.context.stop.interrupting(stream);
         let key = data_key(&id, !self.options.recipients.is_empty());
         let encoded: Encoded =
             codec::encode(&mut stream, store.as_ref(), key, &self.options.recipients, meter.as_ref())

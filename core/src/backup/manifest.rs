@@ -6,13 +6,14 @@ use std::str::FromStr;
 use chrono::{DateTime, NaiveDateTime, SubsecRound, TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
 
+use super::Proof;
 use super::codec::Encoded;
 use crate::database::{Alarm, KvHash, Member, Summary};
 use crate::release::Version;
 use crate::{Error, Id, Result};
 
 const FORMAT: u32 = 1;
-const ID_TIME: &str = "%Y%m%dT%H%M%S%.3fZ";
+pub(super) const ID_TIME: &str = "%Y%m%dT%H%M%S%.3fZ";
 
 /// A time and a random part, as in `20261225T060657.123Z-9f3a1c`. IDs sort in the order of their backups.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -136,6 +137,8 @@ pub struct Backup {
     #[serde(flatten)]
     pub manifest: Manifest,
     pub pinned: bool,
+    /// Of its last drill.
+    pub proof: Option<Proof>,
 }
 
 impl Manifest {

@@ -9,8 +9,8 @@ use etcdplus_storage::{Error as StoreError, Options, Store};
 use super::{Backup, BackupId, Manifest};
 use crate::{Error, Id, Plan, Result, parallel};
 
-const MANIFESTS: &str = "backups";
-const DATA: &str = "data";
+pub(super) const MANIFESTS: &str = "backups";
+pub(super) const DATA: &str = "data";
 const PINS: &str = "pins";
 const MAX_MANIFEST_LEN: u64 = 16 << 20;
 const PARALLEL_READS: usize = 16;
@@ -36,7 +36,7 @@ impl Entry {
         Self { id: manifest.id.clone(), cluster_id: manifest.cluster_id, revision: manifest.revision }
     }
 
-    fn key(&self) -> String {
+    pub(super) fn key(&self) -> String {
         let cluster = self.cluster_id.map_or("unknown".to_owned(), |id| id.to_string());
         format!("{MANIFESTS}/{}_{cluster}_{}.json", self.id, self.revision)
     }
@@ -79,14 +79,15 @@ impl Repository {
         Ok(entries)
     }
 
+    pub(super) fn read_small(&self, key: &str) -> Result<Vec<u8>> {
+        let mut bytes: Vec<u8> = Vec::new();
+        let read = self.store.read(key, 0, Some(MAX_MANIFEST_LEN))?.read_to_end(&mut bytes);
+        read.map(|_| bytes).map_err(|error| Error::failed(format!("cannot read {key}: {error}")))
+    }
+
     pub(crate) fn manifest(&self, entry: &Entry) -> Result<Manifest> {
         let read = || {
-            let mut bytes: Vec<u8> = Vec::new();
-            self.store
-                .read(&entry.key(), 0, Some(MAX_MANIFEST_LEN))?
-                .read_to_end(&mut bytes)
-                .map_err(|error| Error::failed(format!("cannot read its manifest: {error}")))?;
-            Some(Manifest::decode(&bytes)?)
+            Some(Manifest::decode(&self.read_small(&entry.key())?)?)
                 .filter(|manifest| {
                     Entry::of(manifest) == *entry
                         && manifest.data.key == data_key(&entry.id, manifest.data.encrypted)
@@ -106,22 +107,30 @@ impl Repository {
     }
 
     pub fn list(&self) -> Result<Listing> {
-        let (entries, pins) = (self.entries()?, self.pins()?);
+        let (entries, pins, mut proofs) = (self.entries()?, self.pins()?, self.last_proofs()?);
         let mut listing = Listing { backups: Vec::new(), unreadable: Vec::new() };
         for (manifest, entry) in self.manifests(&entries).into_iter().zip(entries) {
             match manifest {
-                Ok(manifest) => {
-                    listing.backups.push(Backup { pinned: pins.contains(&manifest.id), manifest })
-                }
+                Ok(manifest) => listing.backups.push(Backup {
+                    pinned: pins.contains(&entry.id),
+                    proof: proofs.remove(&entry.id),
+                    manifest,
+                }),
                 Err(error) => listing.unreadable.push((entry.id, error)),
             }
+        }
+        // What a prune has deleted meanwhile is no failure.
+        if !listing.unreadable.is_empty() {
+            let remaining = self.entries()?;
+            listing.unreadable.retain(|(id, _)| remaining.iter().any(|entry| entry.id == *id));
         }
         Ok(listing)
     }
 
     pub fn show(&self, reference: &str) -> Result<Backup> {
         let manifest = self.manifest(&self.resolve(reference)?)?;
-        Ok(Backup { pinned: self.pins()?.contains(&manifest.id), manifest })
+        let proof = self.last_proofs()?.remove(&manifest.id);
+        Ok(Backup { pinned: self.pins()?.contains(&manifest.id), proof, manifest })
     }
 
     /// Makes a backup exist. Its data must be stored already.
@@ -132,10 +141,10 @@ impl Repository {
         }
         let json = serde_json::to_vec_pretty(&manifest).map_err(Error::failed)?;
         self.store.create(&Entry::of(&manifest).key(), &json)?;
-        Ok(Backup { manifest, pinned })
+        Ok(Backup { manifest, pinned, proof: None })
     }
 
-    fn pins(&self) -> Result<BTreeSet<BackupId>> {
+    pub(super) fn pins(&self) -> Result<BTreeSet<BackupId>> {
         let id_of = |key: &str| BackupId::try_from(key.rsplit('/').next()?.to_owned()).ok();
         Ok(self.store.list(PINS)?.iter().filter_map(|object| id_of(&object.key)).collect())
     }
@@ -173,10 +182,12 @@ impl Repository {
 
     pub fn delete(&self, id: &BackupId) -> Result<()> {
         self.refuse_if_pinned(id)?;
-        self.all_entries()?
-            .iter()
-            .filter(|entry| entry.id == *id)
-            .try_for_each(|entry| self.store.delete(&entry.key()))?;
+        self.all_entries()?.iter().filter(|entry| entry.id == *id).try_for_each(|entry| self.remove(entry))
+    }
+
+    pub(super) fn remove(&self, entry: &Entry) -> Result<()> {
+        let id = &entry.id;
+        self.store.delete(&entry.key())?;
         [false, true].iter().try_for_each(|&encrypted| self.store.delete(&data_key(id, encrypted))).map_err(
             |error| {
                 Error::from(error).state("the backup is no longer listed, but its data still takes up space")

@@ -250,8 +250,10 @@ impl Source {
     pub(crate) fn blame(&self, error: Error) -> Error {
         let error = error.about(self);
         match (error.kind, self) {
-            (ErrorKind::Damaged, Self::Stored { .. }) => {
-                error.or_next("find a sound one with `etcdctl-plus backup verify --all`")
+            (ErrorKind::Damaged, Self::Stored { repository, manifest }) => {
+                let advice = error.next.clone().or_else(|| repository.advise_if_latest(manifest));
+                Error { next: advice, ..error }
+                    .or_next("find a sound one with `etcdctl-plus backup verify --all`")
             }
             (ErrorKind::Damaged, Self::File { .. }) => {
                 error.or_next("fetch the file again, or use another backup")
@@ -264,7 +266,7 @@ impl Source {
         let meter = context.progress.start("reading", self.manifest().map(|manifest| manifest.size));
         let copy = |input: &mut dyn Read| {
             codec::copy_snapshot(
-                &mut codec::unwrap_layers(input, &context.identities)?,
+                &mut context.stop.interrupting(codec::unwrap_layers(input, &context.identities)?),
                 into,
                 keep,
                 meter.as_ref(),

@@ -82,6 +82,7 @@ pub fn import(
     let modified = path.metadata().and_then(|metadata| metadata.modified()).cannot("examine", path)?;
     let created_at = DateTime::<Utc>::from(modified).min(Utc::now());
     let id = BackupId::at(place_in_history(&entries, created_at, summary.revision));
+    let pending = repository.announce(&id)?;
     let key = data_key(&id, !options.recipients.is_empty());
     let meter = context.progress.start("importing", Some(size));
     let encoded =
@@ -109,8 +110,11 @@ pub fn import(
         .flatten()
         .find(|other| is_twin(other) && is_sound(other))
     else {
-        return Ok(Imported { backup: repository.commit(manifest, options.pin)?, already_stored: false });
+        let backup = repository.commit(manifest, options.pin)?;
+        pending.finish();
+        return Ok(Imported { backup, already_stored: false });
     };
+    pending.finish();
     if let Err(error) = repository.store.delete(&encoded.stored.key) {
         tracing::warn!("{error}");
     }

@@ -5,7 +5,7 @@ use std::fs::File;
 use serde::Serialize;
 
 use super::repository::Entry;
-use super::{BackupId, Source, Unpacked};
+use super::{BackupId, Drill, Manifest, Source, Unpacked};
 use crate::database::{Counts, KvHash, SnapshotStatus};
 use crate::release::Version;
 use crate::{Context, Error, Result};
@@ -25,6 +25,8 @@ pub struct Verification {
     /// Whether the source member's own HashKV was there to compare it with.
     pub hash_kv_compared: bool,
     pub suspect: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drill: Option<Drill>,
 }
 
 /// A stored backup is verified together with all its changes.
@@ -37,6 +39,15 @@ pub fn verify(context: &Context, source: &Source) -> Result<Verification> {
         source = Source::chained(repository, *manifest.clone(), chain, end);
     }
     verify_into(context, &source, &context.scratch_file()?).map(|(_, verification)| verification)
+}
+
+/// Proves only that the stored bytes are the ones that were written. It needs neither a key nor disk space.
+pub fn verify_checksum(source: &Source) -> Result<&Manifest> {
+    let Source::Stored { repository, manifest, .. } = source else {
+        return Err(Error::usage(format!("{source} is a file, so no manifest holds its checksum"))
+            .next("leave out --checksum-only"));
+    };
+    repository.check_stored(manifest).map(|()| manifest.as_ref()).map_err(|error| source.blame(error))
 }
 
 /// Leaves the database in `file`, for a caller that goes on to use it.
@@ -77,6 +88,7 @@ pub(crate) fn verify_into(
         hash_kv,
         hash_kv_compared: recorded.is_some() && hash_kv.is_some(),
         suspect: manifest.is_some_and(|manifest| manifest.suspect),
+        drill: None,
     };
     Ok((unpacked, verification))
 }

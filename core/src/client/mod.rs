@@ -1,6 +1,7 @@
 //! The etcd API: one connection per member, and a deadline on everything.
 
 mod agreement;
+mod census;
 mod connection;
 mod diagnosis;
 mod endpoint;

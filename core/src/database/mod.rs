@@ -1,6 +1,7 @@
 //! etcd's buckets on top of bbolt: revisions, leases, auth, membership and hashes.
 
 mod hash;
+mod inspection;
 mod keyspace;
 mod records;
 mod replay;
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 
 pub use hash::{KvHash, SnapshotStatus};
+pub(crate) use inspection::open_to_inspection;
 pub(crate) use keyspace::Keyspace;
 pub use records::{Alarm, Member};
 pub(crate) use records::{KeyValue, Revision};

@@ -25,6 +25,10 @@ impl Identities {
         Ok(Self(identities))
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(crate) fn decrypt<R: Read>(&self, input: R) -> Result<StreamReader<R>> {
         let identities = self.0.iter().map(|identity| identity.as_ref() as &dyn age::Identity);
         Decryptor::new(input).and_then(|decryptor| decryptor.decrypt(identities)).map_err(|error| match error

@@ -19,7 +19,7 @@ use crate::Error;
 const CHUNK_LEN: usize = 1 << 20;
 
 /// Reads until the chunk is full or the input ends. An empty chunk is the end.
-fn read_chunk(input: &mut dyn Read) -> crate::Result<Vec<u8>> {
+pub(super) fn read_chunk(input: &mut dyn Read) -> crate::Result<Vec<u8>> {
     let mut chunk: Vec<u8> = Vec::with_capacity(CHUNK_LEN);
     input.take(CHUNK_LEN as u64).read_to_end(&mut chunk).map_err(read_failure)?;
     Ok(chunk)

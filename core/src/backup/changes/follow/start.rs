@@ -129,7 +129,9 @@ impl Starter<'_> {
                 return Ok(Err(format!("the cluster did not go through the state in backup {id}")));
             }
             Verdict::Unknown => {
-                return Ok(Err(format!("the cluster cannot be compared with backup {id} after a compaction")));
+                return Ok(Err(format!(
+                    "the cluster cannot be compared with backup {id} after a compaction"
+                )));
             }
         }
         let keyspace = self.read_keys(backup.revision)?;

@@ -1,0 +1,53 @@
+use std::path::PathBuf;
+
+use clap::Args;
+use etcdplus_core::backup::{Copying, Repository};
+use etcdplus_core::{Error, Result};
+use etcdplus_storage::Options;
+
+use crate::args::StoreArgs;
+use crate::session::Session;
+
+#[derive(Args)]
+pub(crate) struct CopyArgs {
+    /// Copy only these backups [default: all]
+    #[arg(value_name = "REF")]
+    references: Vec<String>,
+    /// The second store
+    #[arg(long, value_name = "STORE")]
+    to: String,
+    /// A file of NAME=VALUE lines with the second store's settings and credentials [default: the first's]
+    #[arg(long, value_name = "FILE")]
+    to_env_file: Option<PathBuf>,
+}
+
+pub(crate) fn run(args: &CopyArgs, session: &Session) -> Result<()> {
+    let shared = session.options.store_settings.options();
+    let unprotected = Options { s3_kms_key: None, s3_object_lock: None, ..shared.clone() };
+    let from = session.repository_with(&unprotected)?;
+    let to_options = match &args.to_env_file {
+        Some(file) => StoreArgs::options_in(file)?,
+        None if from.location().trim_end_matches('/') == args.to.trim_end_matches('/') => {
+            return Err(Error::usage("--to is the same store as --store"));
+        }
+        // Those settings were meant for the first store.
+        None if from.location().starts_with("s3://") && !args.to.starts_with("s3://") => unprotected,
+        None => shared,
+    };
+    let to = Repository::open(&args.to, &to_options, None)?;
+    let copying = Copying::prepare(&from, &to, &args.references)?;
+    if session.options.dry_run {
+        return session.output.plan(&copying.plan());
+    }
+    let copied = copying.run(&session.context()?)?;
+    session.output.result(&copied, |copied| {
+        format!(
+            "Backups copied to {}: {}; already there: {}",
+            to.location(),
+            copied.copied.len(),
+            copied.already_there
+        )
+    })?;
+    let state = format!("left out as damaged: {}; all others are copied", copied.errors.len());
+    super::fail_with_last(copied.errors).map_err(|error| error.state(state))
+}

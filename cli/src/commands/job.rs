@@ -1,0 +1,114 @@
+//! `backup create` and `backup run`.
+
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use clap::Args;
+use etcdplus_core::backup::{CreateOptions, Drills, Etcd, Job, Monitor, Ping, Routine, Schedule, Taken};
+use etcdplus_core::{Context, Guard, Result};
+
+use super::backup::{self, NewBackupArgs, RecipientArgs};
+use super::prune::{self, RetentionArgs};
+use crate::args::parse_span;
+use crate::session::Session;
+
+#[derive(Args)]
+pub(crate) struct CreateArgs {
+    #[command(flatten)]
+    new: NewBackupArgs,
+    #[command(flatten)]
+    routine: RoutineArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct RunArgs {
+    /// When to back up: five cron fields, @hourly, @daily, @weekly, or '@every 30m'
+    #[arg(long, env = "ETCDPLUS_SCHEDULE", value_name = "CRON")]
+    schedule: String,
+    /// Serve /healthz and Prometheus /metrics here, as in 127.0.0.1:9743
+    #[arg(long, env = "ETCDPLUS_LISTEN", value_name = "ADDR")]
+    listen: Option<String>,
+    /// When to prove that the newest backup restores; an encrypted one lies decrypted in --temp-dir meanwhile
+    #[arg(long, env = "ETCDPLUS_DRILL_SCHEDULE", value_name = "CRON", requires = "boot")]
+    drill_schedule: Option<String>,
+    /// The etcd program for those drills
+    #[arg(long, env = "ETCDPLUS_BOOT", value_name = "ETCD_BINARY", requires = "drill_schedule")]
+    boot: Option<PathBuf>,
+    /// Take a run over from another copy of the job that has been silent for this long
+    #[arg(long, env = "ETCDPLUS_TAKEOVER_AFTER", default_value = "1m", value_name = "DURATION", value_parser = parse_span)]
+    takeover_after: Duration,
+    #[command(flatten)]
+    recipients: RecipientArgs,
+    #[command(flatten)]
+    routine: RoutineArgs,
+}
+
+#[derive(Args)]
+struct RoutineArgs {
+    /// Without a quorum, take what a member has, and mark the backup stale
+    #[arg(long)]
+    allow_stale: bool,
+    /// After each attempt, write Prometheus metrics here, for the node exporter
+    #[arg(long, env = "ETCDPLUS_METRICS_FILE", value_name = "FILE")]
+    metrics_file: Option<PathBuf>,
+    /// Request this URL after each good backup; other users of this host can see a flag, so prefer the variable
+    #[arg(long, env = "ETCDPLUS_PING_URL", hide_env_values = true, value_name = "URL")]
+    ping_url: Option<String>,
+    #[command(flatten)]
+    retention: RetentionArgs,
+}
+
+impl RoutineArgs {
+    fn context(&self, session: &Session) -> Result<Context> {
+        let mut context = session.context()?;
+        context.allowed.extend(self.allow_stale.then_some(Guard::Stale));
+        Ok(context)
+    }
+
+    fn routine(&self, options: CreateOptions) -> Result<Routine> {
+        let ping = self.ping_url.as_deref().filter(|url| !url.is_empty()).map(Ping::parse).transpose()?;
+        Ok(Routine { options, retention: self.retention.policy(), ping })
+    }
+}
+
+pub(crate) fn create(args: CreateArgs, session: &Session) -> Result<()> {
+    session.reject_dry_run()?;
+    let monitor = Monitor::new(args.routine.metrics_file.clone());
+    let take = || {
+        let (repository, context) = (session.repository()?, args.routine.context(session)?);
+        args.routine.routine(args.new.options()?)?.run(&context, &session.connector()?, &repository, &monitor)
+    };
+    session.output.result(
+        &take().inspect_err(|error| monitor.failed(error))?,
+        |Taken { backup, pruned, .. }| {
+            let pruned = pruned.as_ref().map_or(String::new(), |pruned| format!("\n{}", prune::text(pruned)));
+            format!("Created {}{pruned}", backup::headline(backup))
+        },
+    )
+}
+
+pub(crate) fn run(args: RunArgs, session: &Session) -> Result<()> {
+    session.reject_dry_run()?;
+    let routine = args.routine.routine(args.recipients.options()?)?;
+    let schedule = |text: &str| Schedule::parse(text, routine.retention.timezone);
+    let drills = match args.drill_schedule.zip(args.boot) {
+        Some((text, etcd)) => Some(Drills { schedule: schedule(&text)?, etcd: Etcd::at(&etcd)? }),
+        None => None,
+    };
+    let job = Job {
+        schedule: schedule(&args.schedule)?,
+        context: &args.routine.context(session)?,
+        connect: &|| session.connector(),
+        repository: &session.repository()?,
+        monitor: &Monitor::new(args.routine.metrics_file),
+        routine,
+        drills,
+        listen: args.listen,
+        takeover_after: args.takeover_after,
+        backing_up: Mutex::default(),
+    };
+    let stopped = || session.output.result(&serde_json::json!({ "stopped": true }), |_| "Stopped".to_owned());
+    job.run(|| std::process::exit(stopped().is_err().into()))?;
+    stopped()
+}

@@ -1,0 +1,162 @@
+//! Copies backups to a second store, byte for byte and with no key.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+
+use etcdplus_storage::Error as StoreError;
+use serde::Serialize;
+
+use super::catalog::refuse_interleaved;
+use super::codec::{StoredReader, read_chunk};
+use super::repository::{Entry, data_key};
+use super::{BackupId, Manifest, Repository};
+use crate::{Context, Error, ErrorKind, Plan, Result};
+
+#[derive(Debug, Default, Serialize)]
+pub struct Copied {
+    pub copied: Vec<BackupId>,
+    pub already_there: usize,
+    /// A damaged backup is left out, and keeps no other from being copied.
+    pub errors: Vec<Error>,
+}
+
+/// What the second store lacks. Nothing there is deleted, except data that is damaged.
+pub struct Copying<'a> {
+    from: &'a Repository,
+    to: &'a Repository,
+    /// Newest first, so that a copy that is cut short has the backup that matters most.
+    missing: Vec<Entry>,
+    present: Vec<Entry>,
+    sizes_there: BTreeMap<String, u64>,
+}
+
+impl<'a> Copying<'a> {
+    /// With no `references`, of every backup.
+    pub fn prepare(from: &'a Repository, to: &'a Repository, references: &[String]) -> Result<Self> {
+        let mut wanted: Vec<Entry> = match references {
+            [] => from.entries()?,
+            _ => references.iter().map(|reference| from.resolve(reference)).collect::<Result<_>>()?,
+        };
+        if wanted.is_empty() {
+            return Err(
+                Error::failed(format!("{} holds no backup to copy", from.location())).next("check --store")
+            );
+        }
+        wanted.sort_by(|a, b| b.id.cmp(&a.id));
+        wanted.dedup();
+        let there = to.all_entries()?;
+        let mut merged = [there.clone(), wanted.clone()].concat();
+        merged.sort_by(|a, b| a.id.cmp(&b.id));
+        refuse_interleaved(&merged)
+            .map_err(|error| error.about(format!("after a copy to {}", to.location())))?;
+
+        // Data that is gone or cut short on either side gets a closer look.
+        let (sizes_here, sizes_there) = (from.data_sizes()?, to.data_sizes()?);
+        let there: BTreeSet<&BackupId> = there.iter().map(|entry| &entry.id).collect();
+        let (present, missing) = wanted.into_iter().partition(|entry| {
+            let keys = [false, true].map(|encrypted| data_key(&entry.id, encrypted));
+            there.contains(&entry.id)
+                && keys
+                    .iter()
+                    .any(|key| sizes_there.contains_key(key) && sizes_there.get(key) == sizes_here.get(key))
+        });
+        Ok(Self { from, to, missing, present, sizes_there })
+    }
+
+    pub fn plan(&self) -> Plan {
+        Plan {
+            summary: format!(
+                "Copy {} backups from {} to {}",
+                self.missing.len(),
+                self.from.location(),
+                self.to.location()
+            ),
+            notes: vec![format!("{} are there already.", self.present.len())],
+            findings: Vec::new(),
+            steps: self.missing.iter().map(|entry| format!("copy backup {}", entry.id)).collect(),
+        }
+    }
+
+    pub fn run(&self, context: &Context) -> Result<Copied> {
+        let mut outcome = Copied { already_there: self.present.len(), ..Copied::default() };
+        self.copy_all(context, &mut outcome).map_err(|error| {
+            error
+                .state(format!("{} of {} backups were copied", outcome.copied.len(), self.missing.len()))
+                .or_next("run the command again; it goes on where it stopped")
+        })?;
+        Ok(outcome)
+    }
+
+    fn copy_all(&self, context: &Context, outcome: &mut Copied) -> Result<()> {
+        let pins = self.from.pins()?;
+        for entry in &self.missing {
+            match self.copy_backup(context, entry, pins.contains(&entry.id)) {
+                Ok(()) => outcome.copied.push(entry.id.clone()),
+                Err(_) if !self.from.all_entries()?.contains(entry) => {
+                    tracing::info!("backup {} was deleted meanwhile", entry.id);
+                }
+                Err(error) if error.kind == ErrorKind::Damaged => outcome.errors.push(error),
+                Err(error) => return Err(error),
+            }
+        }
+        let there: BTreeSet<&BackupId> =
+            self.present.iter().map(|entry| &entry.id).chain(&outcome.copied).collect();
+        for id in pins.difference(&self.to.pins()?).filter(|id| there.contains(id)) {
+            self.to.set_pinned(id, true)?;
+        }
+        let proofs_there = self.to.proofs()?;
+        let proofs = self.from.proofs()?;
+        let mut lacking =
+            proofs.iter().filter(|proof| there.contains(&proof.backup) && !proofs_there.contains(proof));
+        lacking.try_for_each(|proof| self.copy_small(&proof.key()))
+    }
+
+    fn copy_backup(&self, context: &Context, entry: &Entry, pinned: bool) -> Result<()> {
+        let manifest = self.from.manifest(entry)?;
+        let pending = self.to.announce(&entry.id)?;
+        self.copy_data(context, &manifest).map_err(|error| error.about(format!("backup {}", entry.id)))?;
+        if pinned {
+            self.to.set_pinned(&entry.id, true)?;
+        }
+        self.copy_small(&entry.key()).map(|()| pending.finish())
+    }
+
+    fn copy_data(&self, context: &Context, manifest: &Manifest) -> Result<()> {
+        let data = &manifest.data;
+        let is_there = self.sizes_there.contains_key(&data.key);
+        match is_there.then(|| self.to.check_stored(manifest)) {
+            Some(Ok(())) => return Ok(()),
+            Some(Err(error)) if error.kind != ErrorKind::Damaged => return Err(error),
+            _ => {}
+        }
+        let meter = context.progress.start("copying", Some(data.size));
+        let mut input = StoredReader::open(self.from.store.as_ref(), data)?;
+        let mut upload = self.to.store.upload(&data.key)?;
+        let unwritable = |error: io::Error| {
+            Error::failed(format!("cannot write {} to {}: {error}", data.key, self.to.location()))
+        };
+        while let chunk = read_chunk(&mut input)?
+            && !chunk.is_empty()
+        {
+            upload.write_all(&chunk).map_err(unwritable)?;
+            meter.advance(chunk.len() as u64);
+        }
+        input.finish()?;
+        // A damaged copy goes only now that a sound one is at hand.
+        if is_there {
+            self.to.store.delete(&data.key)?;
+        }
+        upload.commit()?;
+        self.to
+            .check_stored(manifest)
+            .map_err(|error| error.about(format!("its copy in {}", self.to.location())))
+    }
+
+    /// The very bytes, since a newer version may have written fields that this one does not know.
+    fn copy_small(&self, key: &str) -> Result<()> {
+        match self.to.store.create(key, &self.from.read_small(key)?) {
+            Err(StoreError::AlreadyExists(_)) => Ok(()),
+            created => Ok(created?),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! The record of a drill. Its name tells the outcome, so that a listing is enough.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, NaiveDateTime, SubsecRound, Utc};
+use serde::Serialize;
+
+use super::manifest::ID_TIME;
+use super::{BackupId, Manifest, Repository};
+use crate::{Error, Id, Result};
+
+const PROOFS: &str = "proofs";
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Proof {
+    pub drilled_at: DateTime<Utc>,
+    pub passed: bool,
+    #[serde(skip)]
+    pub(super) backup: BackupId,
+    #[serde(skip)]
+    cluster_id: Option<Id>,
+}
+
+impl Proof {
+    pub(super) fn key(&self) -> String {
+        let cluster = self.cluster_id.map_or("unknown".to_owned(), |id| id.to_string());
+        let outcome = if self.passed { "passed" } else { "failed" };
+        format!("{PROOFS}/{}_{cluster}_{}_{outcome}.json", self.backup, self.drilled_at.format(ID_TIME))
+    }
+
+    fn parse(key: &str) -> Option<Self> {
+        let mut parts = key.strip_prefix(PROOFS)?.strip_prefix('/')?.split('_');
+        let proof = Self {
+            backup: BackupId::try_from(parts.next()?.to_owned()).ok()?,
+            cluster_id: parts.next()?.parse().ok(),
+            drilled_at: NaiveDateTime::parse_from_str(parts.next()?, ID_TIME).ok()?.and_utc(),
+            passed: parts.next()? == "passed.json",
+        };
+        (proof.key() == key).then_some(proof)
+    }
+}
+
+impl Repository {
+    /// In the order of the drills.
+    pub(super) fn proofs(&self) -> Result<Vec<Proof>> {
+        let objects = self.store.list(PROOFS)?;
+        let mut proofs: Vec<Proof> = objects.iter().filter_map(|object| Proof::parse(&object.key)).collect();
+        proofs.retain(|proof| self.cluster_id.is_none() || proof.cluster_id == self.cluster_id);
+        proofs.sort_by_key(|proof| proof.drilled_at);
+        Ok(proofs)
+    }
+
+    /// The last drill of each backup that has had one.
+    pub(super) fn last_proofs(&self) -> Result<BTreeMap<BackupId, Proof>> {
+        Ok(self.proofs()?.into_iter().map(|proof| (proof.backup.clone(), proof)).collect())
+    }
+
+    pub(super) fn record_proof(&self, of: &Manifest, passed: bool, evidence: &impl Serialize) -> Result<()> {
+        let drilled_at = Utc::now().trunc_subsecs(3);
+        let proof = Proof { drilled_at, passed, backup: of.id.clone(), cluster_id: of.cluster_id };
+        Ok(self.store.create(&proof.key(), &serde_json::to_vec_pretty(evidence).map_err(Error::failed)?)?)
+    }
+}

@@ -1,0 +1,171 @@
+//! Decides which backups stay. docs/retention.md has the rules in words.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use chrono_tz::Tz;
+use serde::Serialize;
+
+use super::BackupId;
+use crate::Id;
+
+/// A backup stays if any rule wants it. A count of 0 is no rule.
+#[derive(Debug, Clone, Default)]
+pub struct Policy {
+    pub last: u32,
+    pub hourly: u32,
+    pub daily: u32,
+    pub weekly: u32,
+    pub monthly: u32,
+    pub within: Option<Duration>,
+    /// Where days, weeks and months begin.
+    pub timezone: Tz,
+}
+
+impl Policy {
+    pub fn has_rules(&self) -> bool {
+        self.last > 0 || self.within.is_some() || self.periods().iter().any(|(_, count, _)| *count > 0)
+    }
+
+    /// Each with the format that names one period. The offset tells the two hours apart when clocks go back.
+    fn periods(&self) -> [(&'static str, u32, &'static str); 4] {
+        [
+            ("hourly", self.hourly, "%F %H:00%:z"),
+            ("daily", self.daily, "%F"),
+            ("weekly", self.weekly, "%G-W%V"),
+            ("monthly", self.monthly, "%Y-%m"),
+        ]
+    }
+
+    /// What the rules want of `backups`, which are newest first.
+    fn select<'a>(&self, backups: &[&'a Facts], now: DateTime<Utc>) -> Vec<(&'a Facts, String)> {
+        let last = backups.iter().zip(1..=self.last);
+        let mut wanted: Vec<(&Facts, String)> =
+            last.map(|(backup, rank)| (*backup, format!("last {rank}"))).collect();
+        for (rule, count, format) in self.periods() {
+            let mut seen: BTreeSet<String> = BTreeSet::new();
+            let newest_of_each = backups.iter().filter_map(|backup| {
+                let period = backup.created_at.with_timezone(&self.timezone).format(format).to_string();
+                seen.insert(period.clone()).then(|| (*backup, format!("{rule} {period}")))
+            });
+            wanted.extend(newest_of_each.take(count as usize));
+        }
+        if let (Some(span), Some(newest)) = (self.within, backups.first()) {
+            // Counting from the newest backup, an outage expires nothing; nor does one dated in the future.
+            let end = newest.created_at.min(now);
+            let recent = backups
+                .iter()
+                .filter(|backup| (end - backup.created_at).to_std().unwrap_or_default() <= span);
+            wanted.extend(
+                recent.map(|backup| (*backup, format!("within {}", humantime::format_duration(span)))),
+            );
+        }
+        wanted
+    }
+}
+
+/// Best first. A backup never takes the place of one with a better grade.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Grade {
+    Good,
+    /// Stale or suspect.
+    Doubtful,
+    Safety,
+    Damaged,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Facts {
+    pub id: BackupId,
+    pub created_at: DateTime<Utc>,
+    pub revision: i64,
+    pub cluster_id: Option<Id>,
+    pub succeeds: Option<Id>,
+    pub grade: Grade,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Verdict {
+    pub id: BackupId,
+    pub created_at: DateTime<Utc>,
+    pub revision: i64,
+    pub keep: bool,
+    /// Never empty.
+    pub reasons: Vec<String>,
+}
+
+/// The backups of the newest one's cluster, and of the clusters that it was rebuilt from.
+/// Imported backups name no cluster, so they count only where there is no other that they could be of.
+pub(super) fn own_history(backups: &[Facts]) -> Vec<&Facts> {
+    let mut clusters: BTreeSet<Option<Id>> = BTreeSet::new();
+    for backup in backups.iter().rev().filter(|backup| backup.cluster_id.is_some()) {
+        if clusters.is_empty() || clusters.contains(&backup.cluster_id) {
+            clusters.extend([backup.cluster_id, backup.succeeds].into_iter().filter(Option::is_some));
+        }
+    }
+    if backups.iter().all(|backup| backup.cluster_id.is_none() || clusters.contains(&backup.cluster_id)) {
+        clusters.insert(None);
+    }
+    backups.iter().filter(|backup| clusters.contains(&backup.cluster_id)).collect()
+}
+
+/// `backups` and the result are oldest first. `needed` names backups that must stay, each with its reason.
+pub(super) fn decide(
+    policy: &Policy,
+    backups: &[Facts],
+    needed: &[(BackupId, String)],
+    now: DateTime<Utc>,
+) -> Vec<Verdict> {
+    let own = own_history(backups);
+    let mut kept: Vec<(&BackupId, String)> = Vec::new();
+    let newest_good = own.iter().rfind(|backup| backup.grade == Grade::Good);
+    kept.extend(newest_good.map(|backup| (&backup.id, "newest good backup".to_owned())));
+    kept.extend(needed.iter().map(|(id, reason)| (id, reason.clone())));
+    for grade in [Grade::Good, Grade::Doubtful, Grade::Safety, Grade::Damaged] {
+        let rivals: Vec<&Facts> = own.iter().rev().copied().filter(|backup| backup.grade <= grade).collect();
+        let wanted = policy.select(&rivals, now).into_iter().filter(|(backup, _)| backup.grade == grade);
+        kept.extend(wanted.map(|(backup, reason)| (&backup.id, reason)));
+    }
+    let mut reasons: BTreeMap<&BackupId, Vec<String>> = own.iter().map(|own| (&own.id, Vec::new())).collect();
+    for backup in backups {
+        reasons.entry(&backup.id).or_insert_with(|| vec![foreign(backup)]);
+    }
+    kept.into_iter().for_each(|(id, reason)| reasons.entry(id).or_default().push(reason));
+    keep_links(&own, &mut reasons);
+
+    let verdict = |backup: &Facts| {
+        let reasons = reasons.remove(&backup.id).unwrap_or_default();
+        Verdict {
+            id: backup.id.clone(),
+            created_at: backup.created_at,
+            revision: backup.revision,
+            keep: !reasons.is_empty(),
+            reasons: if reasons.is_empty() { vec!["no rule keeps it".to_owned()] } else { reasons },
+        }
+    };
+    backups.iter().map(verdict).collect()
+}
+
+fn foreign(backup: &Facts) -> String {
+    match backup.cluster_id {
+        Some(id) => format!("of another cluster (prune it with --cluster-id {id})"),
+        None => "imported, and possibly of another cluster".to_owned(),
+    }
+}
+
+/// Without the backup that names a cluster's predecessor, the predecessor's backups would pass for another
+/// cluster's, and stay for ever.
+fn keep_links<'a>(own: &[&'a Facts], reasons: &mut BTreeMap<&'a BackupId, Vec<String>>) {
+    let mut surviving: BTreeSet<Id> = BTreeSet::new();
+    for backup in own {
+        let reasons = reasons.entry(&backup.id).or_default();
+        if let Some(predecessor) = backup.succeeds.filter(|id| reasons.is_empty() && surviving.contains(id)) {
+            reasons.push(format!("ties the backups of cluster {predecessor} to this history"));
+        }
+        surviving.extend(backup.cluster_id.filter(|_| !reasons.is_empty()));
+    }
+}

@@ -1,0 +1,154 @@
+use chrono::TimeDelta;
+use proptest::prelude::*;
+
+use super::*;
+
+fn at(text: &str) -> DateTime<Utc> {
+    text.parse().unwrap()
+}
+
+fn good(created_at: DateTime<Utc>) -> Facts {
+    let id = BackupId::at(created_at);
+    Facts { id, created_at, revision: 1, cluster_id: Some(Id(1)), succeeds: None, grade: Grade::Good }
+}
+
+fn hourly(count: i64) -> Vec<Facts> {
+    (0..count).map(|hour| good(at("2026-01-01T00:30:00Z") + TimeDelta::hours(hour))).collect()
+}
+
+fn survivors(policy: &Policy, backups: &[Facts], needed: &[(BackupId, String)]) -> Vec<Facts> {
+    let verdicts = decide(policy, backups, needed, at("2030-01-01T00:00:00Z"));
+    backups.iter().zip(verdicts).filter(|(_, verdict)| verdict.keep).map(|(kept, _)| kept.clone()).collect()
+}
+
+fn times(policy: &Policy, backups: &[Facts]) -> Vec<String> {
+    survivors(policy, backups, &[])
+        .iter()
+        .map(|kept| kept.created_at.format("%m-%d %H").to_string())
+        .collect()
+}
+
+fn ids<'a>(backups: impl IntoIterator<Item = &'a Facts>) -> BTreeSet<BackupId> {
+    backups.into_iter().map(|backup| backup.id.clone()).collect()
+}
+
+#[test]
+fn each_period_keeps_its_newest_backup() {
+    let policy = Policy { hourly: 2, daily: 2, weekly: 3, monthly: 2, ..Policy::default() };
+    // These end on Tuesday, 10 February.
+    assert_eq!(
+        times(&policy, &hourly(40 * 24 + 6)),
+        ["01-31 23", "02-01 23", "02-08 23", "02-09 23", "02-10 04", "02-10 05"]
+    );
+}
+
+#[test]
+fn days_end_at_midnight_in_the_time_zone() {
+    let policy = Policy { daily: 2, timezone: chrono_tz::Asia::Tokyo, ..Policy::default() };
+    assert_eq!(times(&policy, &hourly(24)), ["01-01 14", "01-01 23"]);
+}
+
+#[test]
+fn neither_an_outage_nor_a_wrong_clock_expires_recent_backups() {
+    let policy = Policy { within: Some(Duration::from_secs(2 * 3600)), ..Policy::default() };
+    let mut backups = hourly(5);
+    assert_eq!(times(&policy, &backups), ["01-01 02", "01-01 03", "01-01 04"]);
+
+    let now = backups[4].created_at;
+    backups.push(good(at("2040-01-01T00:00:00Z")));
+    assert_eq!(decide(&policy, &backups, &[], now).iter().filter(|verdict| verdict.keep).count(), 4);
+}
+
+#[test]
+fn a_predecessor_is_pruned_with_its_successor_but_a_stranger_is_not() {
+    let mut backups = hourly(6);
+    backups[0].cluster_id = Some(Id(7));
+    backups[3..].iter_mut().for_each(|backup| backup.cluster_id = Some(Id(2)));
+    let policy = Policy { last: 1, ..Policy::default() };
+    assert_eq!(times(&policy, &backups), ["01-01 00", "01-01 01", "01-01 02", "01-01 05"]);
+
+    backups[3].succeeds = Some(Id(1));
+    assert_eq!(times(&policy, &backups), ["01-01 00", "01-01 05"]);
+    let pinned = [(backups[1].id.clone(), "pinned".to_owned())];
+    assert_eq!(ids(&survivors(&policy, &backups, &pinned)), ids([0, 1, 3, 5].map(|index| &backups[index])));
+}
+
+fn policies() -> impl Strategy<Value = Policy> {
+    let zones = prop::sample::select(vec![Tz::UTC, chrono_tz::Europe::Berlin, chrono_tz::Asia::Kathmandu]);
+    (prop::array::uniform5(prop_oneof![Just(0), 0..6u32]), prop::option::of(0..200u64), zones).prop_map(
+        |([last, hourly, daily, weekly, monthly], hours, timezone)| {
+            let within = hours.map(|hours| Duration::from_secs(hours * 3600));
+            Policy { last, hourly, daily, weekly, monthly, within, timezone }
+        },
+    )
+}
+
+/// Of one cluster, with gaps from minutes to weeks.
+fn histories() -> impl Strategy<Value = Vec<Facts>> {
+    let grades = prop_oneof![
+        4 => Just(Grade::Good),
+        3 => prop::sample::select(vec![Grade::Doubtful, Grade::Safety, Grade::Damaged]),
+    ];
+    prop::collection::vec((prop_oneof![1..90i64, 90..3000i64, 3000..40_000i64], grades), 1..60).prop_map(
+        |steps| {
+            let mut time = at("2025-10-01T00:00:00Z");
+            let backup = |(minutes, grade)| {
+                time += TimeDelta::minutes(minutes);
+                Facts { grade, ..good(time) }
+            };
+            steps.into_iter().map(backup).collect()
+        },
+    )
+}
+
+proptest! {
+    #[test]
+    fn the_newest_good_the_needed_and_other_clusters_always_stay(
+        policy in policies(),
+        mut backups in histories(),
+        needed: prop::sample::Index,
+        first_own: prop::sample::Index,
+    ) {
+        let first_own = first_own.index(backups.len());
+        backups[..first_own].iter_mut().for_each(|backup| backup.cluster_id = Some(Id(2)));
+        let needed = needed.get(&backups);
+        let newest_good = backups.iter().rfind(|backup| backup.grade == Grade::Good);
+        let kept = ids(&survivors(&policy, &backups, &[(needed.id.clone(), "needed".to_owned())]));
+        prop_assert!(kept.is_superset(&ids(backups[..first_own].iter().chain([needed]).chain(newest_good))));
+    }
+
+    #[test]
+    fn lesser_backups_never_change_which_good_ones_stay(policy in policies(), backups in histories()) {
+        let only_good = |backups: &[Facts]| -> Vec<Facts> {
+            backups.iter().filter(|backup| backup.grade == Grade::Good).cloned().collect()
+        };
+        let among_all = only_good(&survivors(&policy, &backups, &[]));
+        prop_assert_eq!(ids(&among_all), ids(&survivors(&policy, &only_good(&backups), &[])));
+    }
+
+    #[test]
+    fn pruning_twice_deletes_nothing_more(policy in policies(), backups in histories()) {
+        let once = survivors(&policy, &backups, &[]);
+        prop_assert_eq!(ids(&survivors(&policy, &once, &[])), ids(&once));
+    }
+
+    #[test]
+    fn pruning_after_each_backup_loses_no_good_one_that_a_single_prune_keeps(
+        policy in policies(),
+        backups in histories(),
+    ) {
+        let stepwise = backups.iter().fold(Vec::new(), |kept, next| {
+            survivors(&policy, &[kept, vec![next.clone()]].concat(), &[])
+        });
+        let at_once = survivors(&policy, &backups, &[]);
+        prop_assert!(ids(&stepwise).is_superset(&ids(at_once.iter().filter(|kept| kept.grade == Grade::Good))));
+    }
+
+    #[test]
+    fn a_daily_rule_keeps_exactly_the_last_backup_of_the_last_days(days in 1..8u32, backups in histories()) {
+        let backups: Vec<Facts> = backups.into_iter().map(|backup| good(backup.created_at)).collect();
+        let by_day: BTreeMap<_, &Facts> = backups.iter().map(|one| (one.created_at.date_naive(), one)).collect();
+        let kept = survivors(&Policy { daily: days, ..Policy::default() }, &backups, &[]);
+        prop_assert_eq!(ids(&kept), ids(by_day.into_values().rev().take(days as usize)));
+    }
+}

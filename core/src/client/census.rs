@@ -1,0 +1,36 @@
+//! What a drill asks of the etcd that it has started.
+
+use etcd_client::GetOptions;
+
+use super::Connection;
+use crate::Result;
+
+pub(crate) struct Census {
+    pub(crate) keys: i64,
+    pub(crate) leases: u64,
+    pub(crate) users: u64,
+    pub(crate) roles: u64,
+}
+
+impl Connection {
+    pub(crate) fn census(&self) -> Result<Census> {
+        self.call("counting keys, leases, users and roles", |mut client| async move {
+            Ok(Census {
+                keys: client
+                    .get("", Some(GetOptions::new().with_all_keys().with_count_only()))
+                    .await?
+                    .count(),
+                leases: client.leases().await?.leases().len() as u64,
+                users: client.user_list().await?.users().len() as u64,
+                roles: client.role_list().await?.roles().len() as u64,
+            })
+        })
+    }
+
+    /// Only for a member that is thrown away afterwards.
+    pub(crate) fn prove_writable(&self) -> Result<()> {
+        self.call("a write", |mut client| async move {
+            client.put("etcdctl-plus/drill", "", None).await.map(drop)
+        })
+    }
+}
