@@ -250,8 +250,12 @@ impl Source {
     pub(crate) fn blame(&self, error: Error) -> Error {
         let error = error.about(self);
         match (error.kind, self) {
-            (ErrorKind::Damaged, Self::Stored { repository, manifest }) => {
-                let advice = error.next.clone().or_else(|| repository.advise_if_latest(manifest));
+            (ErrorKind::Damaged, Self::Stored { repository, manifest, changes }) => {
+                let advice = error.next.clone().or_else(|| match changes {
+                    // The full backup may be sound, with the damage in its changes.
+                    Some(_) => Some(repository.advise_on_damage(&repository.entries().ok()?)),
+                    None => repository.advise_if_latest(manifest),
+                });
                 Error { next: advice, ..error }
                     .or_next("find a sound one with `etcdctl-plus backup verify --all`")
             }

@@ -47,7 +47,8 @@ pub fn verify_checksum(source: &Source) -> Result<&Manifest> {
         return Err(Error::usage(format!("{source} is a file, so no manifest holds its checksum"))
             .next("leave out --checksum-only"));
     };
-    repository.check_stored(manifest).map(|()| manifest.as_ref()).map_err(|error| source.blame(error))
+    repository.check_stored(manifest).map_err(|error| source.blame(error))?;
+    repository.check_segments(&repository.chain(&Entry::of(manifest))?).map(|()| manifest.as_ref())
 }
 
 /// Leaves the database in `file`, for a caller that goes on to use it.

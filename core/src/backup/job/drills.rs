@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 
 use super::{Claims, Job, Schedule, Task};
 use crate::backup::{Etcd, Source, drill};
 use crate::{Error, ErrorKind, Result};
 
 const DRILL: &str = "drill";
+const BACKUP_AWAITED: TimeDelta = TimeDelta::minutes(10);
 
 pub struct Drills {
     pub schedule: Schedule,
@@ -67,6 +68,11 @@ impl Task for Drilling<'_> {
             return Ok(true);
         }
         let Some(source) = Source::latest(job.repository)? else { return Ok(false) };
+        // Where a backup is due at the same moment, that is the one to drill.
+        let awaited = job.schedule.at_or_before(due)?;
+        if source.moment().is_some_and(|moment| moment.time < awaited) && Utc::now() < due + BACKUP_AWAITED {
+            return Ok(false);
+        }
         let task = job.repository.cluster_id.map_or(DRILL.to_owned(), |id| format!("{DRILL}-{id}"));
         let claims =
             claims.get_or_insert_with(|| Claims::new(job.repository, &task, due, job.takeover_after));
