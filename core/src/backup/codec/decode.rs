@@ -125,13 +125,14 @@ pub(crate) fn unwrap_layers<'a>(
         layer.by_ref().take(SNIFF_LEN).read_to_end(&mut head).map_err(read_failure)?;
         let whole = Cursor::new(head.clone()).chain(layer);
         layer = match head.as_slice() {
-            head if bolt::looks_like_bolt(head) => return Ok(Box::new(whole)),
             // The second is a skippable frame, with which pzstd starts.
             [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => {
                 Box::new(zstd_decoder(whole).map_err(read_failure)?)
             }
             [0x1F, 0x8B, ..] => Box::new(flate2::read::MultiGzDecoder::new(whole)),
             head if head.starts_with(b"age-encryption.org/") => Box::new(identities.decrypt(whole)?),
+            // It comes last, since zstd can leave bbolt's magic number as it is, and just where it was.
+            head if bolt::looks_like_bolt(head) => return Ok(Box::new(whole)),
             head => return Err(not_a_snapshot(head)),
         };
     }
