@@ -18,7 +18,7 @@ const BLOCKER_TEXT: &[u8] =
     b"etcdctl-plus has not finished with this directory. This file keeps etcd from starting \
 empty.\nRun the interrupted command again.\n";
 /// Marks an aside directory that holds all of the old member, its separate WAL included.
-const COMPLETE: &str = "complete";
+pub(super) const COMPLETE: &str = "complete";
 
 /// A member being built. Dropping it before `seal` puts the directory back as it was.
 pub(crate) struct Stage<'a> {

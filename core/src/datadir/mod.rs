@@ -3,6 +3,7 @@
 mod directory;
 mod ids;
 mod install;
+mod interrupted;
 mod owner;
 mod raft;
 mod snap;

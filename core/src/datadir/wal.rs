@@ -64,6 +64,13 @@ pub(super) fn segments(dir: &Path) -> Result<Vec<PathBuf>> {
         .collect())
 }
 
+/// Whether the log is a founding segment and nothing more. It then holds no data.
+pub(super) fn is_unused(dir: &Path) -> bool {
+    segments(dir).is_ok_and(|found| found == [dir.join(FIRST_SEGMENT)])
+        && Log::read(dir)
+            .is_ok_and(|log| log.is_some_and(|log| log.metadata.is_some() && log.last_entry == (0, 0)))
+}
+
 /// Whose log it is, and how far it goes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct LogState {

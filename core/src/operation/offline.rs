@@ -67,7 +67,16 @@ pub fn restore_member(
     let cluster = request.cluster()?;
     request.etcd_version.map(|version| version.minor.traits()).transpose()?;
     let _lock = (!request.dry_run).then(|| dir.lock()).transpose()?;
+    if !request.dry_run {
+        dir.discard_stranded_wal()?;
+    }
     request.refuse_occupied()?;
+    if dir.member().is_file() && dir.aside_root().is_dir() {
+        tracing::info!(
+            "an earlier run did not finish; what it moved aside is in {}",
+            dir.aside_root().display()
+        );
+    }
     let size = source.size();
     let free = files::free_space(&dir.path)?;
     let space = size.and_then(|size| checks::disk_space(&dir.path.display().to_string(), free, size, 1));
@@ -92,7 +101,8 @@ pub fn restore_member(
         stage.seal(&founding, restored.member_id).map(|()| restored)
     };
     let restored = stage().map_err(|error| error.state(format!("{} is as it was", dir.path.display())))?;
-    let moved_aside = dir.install(&BackupId::at(chrono::Utc::now()).to_string()).map_err(|error| {
+    let tag = dir.unfinished_aside()?.unwrap_or_else(|| BackupId::at(chrono::Utc::now()).to_string());
+    let moved_aside = dir.install(&tag).map_err(|error| {
         error
             .state("no data was lost, but the restored member is not in place")
             .or_next("run the same command again")
