@@ -42,6 +42,10 @@ impl Endpoint {
                 uses_tls: scheme == "unixs" || tls_by_default,
             });
         }
+        // This comes before every error that repeats the text.
+        if text.contains('@') {
+            return Err(Error::usage("an endpoint holds a login").next("give that with --user"));
+        }
         let has_scheme = text.contains("://");
         let url = Url::parse(&if has_scheme { text.to_owned() } else { format!("etcd://{text}") });
         let url = url.map_err(|error| invalid(&error))?;
@@ -51,9 +55,6 @@ impl Endpoint {
             _ if !has_scheme => tls_by_default,
             scheme => return Err(invalid(&format_args!("{scheme} is not a known scheme"))),
         };
-        if url.password().is_some() {
-            return Err(Error::usage("an endpoint holds a password").next("give the login with --user"));
-        }
         let host = match url.host().ok_or_else(|| invalid(&"it has no host"))? {
             Host::Ipv6(address) => address.to_string(),
             host => host.to_string(),
