@@ -36,7 +36,8 @@ fn text(status: &ClusterStatus, has_store: bool) -> String {
     let health = match (status.healthy, status.has_quorum) {
         (true, _) => "healthy",
         (false, true) => "NOT HEALTHY, with a quorum",
-        (false, false) => "NO QUORUM",
+        (false, false) if status.lost_quorum => "NO QUORUM",
+        (false, false) => "UNKNOWN",
     };
     let facts = output::fields([
         ("Health", Some(health.to_owned())),

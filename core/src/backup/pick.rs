@@ -28,8 +28,7 @@ pub(super) fn candidates<'a>(context: &Context, survey: &'a Survey) -> Result<Ve
         return Ok(candidates);
     }
     let failure = survey.failure();
-    // A next step means that the cause is known, and is not the quorum: a wrong password, say.
-    if candidates.is_empty() || failure.next.as_ref().is_some_and(|next| !next.contains("quorum")) {
+    if !survey.shows_lost_quorum() {
         return Err(failure);
     }
     context.enforce_and_warn([Finding::blocker(
@@ -53,8 +52,7 @@ pub(super) fn first_that_serves<T>(
             Err(error) => error,
         };
         // An error that does not name the member is the store's or the disk's, and another member cannot help.
-        let is_members_fault = error.message.starts_with(&candidate.connection.endpoint);
-        if !is_members_fault {
+        if !error.is_about(&candidate.connection.endpoint) {
             return Err(error);
         }
         if position + 1 < candidates.len() {

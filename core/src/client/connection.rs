@@ -216,16 +216,17 @@ impl Connection {
         });
         match read {
             Ok(reply) => Ok(reply.0.header.unwrap_or_default().revision),
-            // etcd gives these answers only after it has caught up.
-            Err(error)
-                if ["permission denied", "corrupt cluster"]
-                    .iter()
-                    .any(|text| error.message.contains(text)) =>
-            {
-                self.status().map(|status| status.revision)
-            }
+            Err(error) if is_answer_to_a_read(&error) => self.status().map(|status| status.revision),
             Err(error) => Err(error),
         }
+    }
+
+    /// Whether etcd knows who we are, or does not ask. It tries a read that needs no quorum.
+    pub(super) fn accepts_login(&self) -> bool {
+        let read = self.call("a local read", |mut client| async move {
+            client.get("health", Some(GetOptions::new().with_count_only().with_serializable())).await
+        });
+        read.err().is_none_or(|error| is_answer_to_a_read(&error))
     }
 
     /// As this member knows them.
@@ -308,10 +309,16 @@ pub(super) fn member_from(member: etcd_client::proto::PbMember) -> Member {
     }
 }
 
+/// etcd gives these refusals only after it has identified the user and, if asked to, caught up.
+fn is_answer_to_a_read(error: &Error) -> bool {
+    ["permission denied", "corrupt cluster"].iter().any(|text| error.message.contains(text))
+}
+
 /// "Permission denied" counts, since without a token etcd takes the client certificate's name for the user.
 fn wants_login(error: &etcd_client::Error) -> bool {
-    const SIGNS: [&str; 5] = [
+    const SIGNS: [&str; 6] = [
         "invalid auth token",
+        "user not found",
         "user name is empty",
         "user name not found",
         "revision of auth store is old",

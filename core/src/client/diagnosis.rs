@@ -18,7 +18,10 @@ pub(super) fn explain_call(call: &str, error: &etcd_client::Error) -> Error {
     let message =
         status.source().map_or_else(|| status.message().to_owned(), |source| root_cause(source).to_string());
     let error = Error::failed(format!("{call} failed: {message}"));
-    if message.contains("user name is empty") || message.contains("user name not found") {
+    if ["user name is empty", "user name not found", "user not found"]
+        .iter()
+        .any(|text| message.contains(text))
+    {
         error.next("auth is on: log in with --user, or with a client certificate that names a user with the root role")
     } else if status.code() == Code::PermissionDenied || message.contains("permission denied") {
         error.next(format!("{call} needs the root role: log in as a user who has it"))

@@ -69,6 +69,13 @@ impl Survey {
         self.probes.iter().any(|probe| probe.health.is_ok())
     }
 
+    /// Whether a member says that the quorum is lost. That none is healthy can also mean that they are out
+    /// of reach, or that they refuse our login.
+    pub(crate) fn shows_lost_quorum(&self) -> bool {
+        !self.has_quorum()
+            && self.answering().any(|(member, status)| status.leader.is_none() || member.accepts_login())
+    }
+
     /// The member to believe: a healthy one, or else whichever answers.
     pub(crate) fn witness(&self) -> Option<(&Connection, &MemberStatus)> {
         self.probes.iter().find_map(Probe::healthy).or_else(|| self.answering().next())
@@ -92,6 +99,9 @@ impl Survey {
         let errors: Vec<&Error> =
             self.probes.iter().filter_map(|probe| probe.health.as_ref().err()).collect();
         let message = errors.iter().map(|error| error.message.as_str()).collect::<Vec<&str>>().join("; ");
-        Error { next: errors.iter().find_map(|error| error.next.clone()), ..Error::failed(message) }
+        // A member that could be reached knows more about the cause than one that is down.
+        let reached_first = self.probes.iter().filter(|probe| probe.connection.is_some()).chain(&self.probes);
+        let next = reached_first.filter_map(|probe| probe.health.as_ref().err()?.next.clone()).next();
+        Error { next, ..Error::failed(message) }
     }
 }

@@ -13,6 +13,8 @@ pub struct ClusterStatus {
     /// Every member is healthy, their hashes agree, and there is no alarm.
     pub healthy: bool,
     pub has_quorum: bool,
+    /// A member says so. If this and `has_quorum` are both false, no member could be asked.
+    pub lost_quorum: bool,
     pub cluster_id: Option<Id>,
     pub cluster_version: Option<Version>,
     pub leader: Option<Id>,
@@ -64,6 +66,7 @@ pub fn status(connector: &Connector, repository: Option<&Repository>) -> Cluster
     let mut status = ClusterStatus {
         healthy: false,
         has_quorum: survey.has_quorum(),
+        lost_quorum: survey.shows_lost_quorum(),
         cluster_id: witness.map(|(_, status)| status.cluster_id),
         cluster_version: survey
             .probes
@@ -122,7 +125,10 @@ fn judge(status: &ClusterStatus, survey: &Survey) -> Result<()> {
     if !status.has_quorum {
         let next =
             "start the stopped members; if they are lost, run `etcdctl-plus recover` or `restore --cluster`";
-        return Err(survey.failure().about("no quorum can be seen").or_next(next));
+        return Err(match status.lost_quorum {
+            true => survey.failure().about("no quorum can be seen").next(next),
+            false => survey.failure().about("no member can be asked").or_next(next),
+        });
     }
     if let Some(alarm) = status.alarms.iter().flatten().max_by_key(|alarm| alarm.is_corruption()) {
         let message = format!("member {} has raised a {} alarm", alarm.member_id, alarm.alarm);
