@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use clap::{ArgAction, Args, Subcommand};
-use comfy_table::{CellAlignment, Table, presets};
 use etcdplus_core::backup::{self, Source};
 use etcdplus_core::database::SnapshotStatus;
 use etcdplus_core::operation::{self, Style};
@@ -114,16 +113,20 @@ fn status_text(status: &SnapshotStatus, format: Format) -> Result<String> {
         Format::Fields => format!(
             "\"Hash\" : {hash}\n\"Revision\" : {revision}\n\"Keys\" : {total_key}\n\"Size\" : {total_size}\n\"Version\" : {version}"
         ),
-        Format::Table => {
-            let mut table = Table::new();
-            table
-                .load_style(presets::ASCII_FULL)
-                .set_header(["HASH", "REVISION", "TOTAL KEYS", "TOTAL SIZE", "VERSION"])
-                .add_row(row);
-            table.column_iter_mut().for_each(|column| column.set_cell_alignment(CellAlignment::Right));
-            table.to_string().replace('=', "-")
-        }
+        Format::Table => go_table(&["HASH", "REVISION", "TOTAL KEYS", "TOTAL SIZE", "VERSION"], &row),
     })
+}
+
+/// As etcdutl draws a table of one row.
+fn go_table(header: &[&str], row: &[String]) -> String {
+    let (mut rule, mut titles, mut cells) = ("+".to_owned(), "|".to_owned(), "|".to_owned());
+    for (title, cell) in header.iter().zip(row) {
+        let width = title.len().max(cell.len());
+        rule += &format!("-{:-<width$}-+", "");
+        titles += &format!(" {title:^width$} |");
+        cells += &format!(" {cell:>width$} |");
+    }
+    format!("{rule}\n{titles}\n{rule}\n{cells}\n{rule}")
 }
 
 /// Decimal units, with one decimal below 10, as etcdutl prints a size.
