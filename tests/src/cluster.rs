@@ -55,8 +55,16 @@ impl Cluster {
     /// On 3.3 with auth this fails: the newcomer rejects every token.
     #[track_caller]
     pub fn add_member(&mut self, etcd: Etcd) -> usize {
+        let peers = self.client();
         let index = self.announce(MemberAddOptions::new());
-        self.start(index, etcd);
+        self.launch(index, etcd);
+        wait_until("the new member serves reads", || {
+            self.process(index).assert_running();
+            // A newcomer that got a raft snapshot above index 5000 refuses its own first request, as one too
+            // many, until it has applied an entry. Listing alarms makes one.
+            peers.alarms();
+            self.probe(index)
+        });
         index
     }
 
