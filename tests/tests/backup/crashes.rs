@@ -1,0 +1,123 @@
+//! SIGKILL at every step. The product syncs after each change to the disk, so strace kills it at each sync in turn.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use etcdplus_tests::{Cluster, Command, Etcd, Fault, Member, Setup, product_path, tools, workload};
+
+use crate::sample::{Sample, restore_file};
+use crate::store::Store;
+use crate::tree::{self, digests};
+
+/// The product, killed as it enters its sync of this number.
+fn killed_at(sync: usize) -> Command {
+    let strace = Command::new(tools::path("strace", "strace")).words("-o /dev/null -e trace=fsync");
+    strace.arg(format!("--inject=fsync:signal=KILL:when={sync}")).arg(product_path())
+}
+
+/// Runs it, and returns whether it got to the end.
+fn finishes(command: Command) -> bool {
+    let outcome = command.run();
+    outcome.status.code().is_some() && outcome.ok().status.success()
+}
+
+/// The files that etcd boots from, as they would lie in `member/`.
+fn member_files(data_dir: &Path, wal_dir: Option<&PathBuf>) -> BTreeMap<PathBuf, String> {
+    let wal = wal_dir.into_iter().flat_map(|dir| digests(dir));
+    let mut files = digests(&data_dir.join("member"));
+    files.extend(wal.map(|(name, digest)| (Path::new("wal").join(name), digest)));
+    files.retain(|name, _| name.extension().is_none_or(|ending| ending != "tmp"));
+    files
+}
+
+fn files_of(member: &Member) -> BTreeMap<PathBuf, String> {
+    member_files(&member.data_dir, member.wal_dir.as_ref())
+}
+
+fn restore_survives_every_kill(setup: Setup, has_old_member: bool) {
+    let (etcd, mut cluster) = (Etcd::V3_6, Cluster::on(setup.layout()));
+    let sample = Sample::of(etcd);
+    let (file, template) = (sample.write_in(cluster.dir()), cluster.dir().join("template"));
+    let host = cluster.members[0].host_dir().to_owned();
+    if has_old_member {
+        cluster.start_all(etcd);
+        cluster.client().put("/old", "data");
+        cluster.kill_all();
+        // What etcd preallocates would only slow the copies down.
+        for path in tree::paths(&host).iter().filter(|path| path.metadata().unwrap().len() > 1 << 20) {
+            fs::File::options().write(true).open(path).unwrap().set_len(1 << 20).unwrap();
+        }
+    }
+    let copy = |from: &Path, to: &Path| drop(Command::new("cp").arg("-a").args([from, to]).run().ok());
+    copy(&host, &template);
+    let flags = if has_old_member { "--move-aside" } else { "" };
+    let (old, restore) = (files_of(&cluster.members[0]), restore_file(&file, &cluster, 0).words(flags));
+    restore.run().ok();
+    let new = files_of(&cluster.members[0]);
+
+    let mut blocked: Vec<BTreeMap<PathBuf, String>> = Vec::new();
+    for sync in 1.. {
+        fs::remove_dir_all(&host).unwrap();
+        copy(&template, &host);
+        if finishes(killed_at(sync).arg("restore").arg(&file).args(cluster.restore_flags(0)).words(flags)) {
+            break;
+        }
+        let left = files_of(&cluster.members[0]);
+        if left != old && left != new && !blocked.contains(&left) {
+            cluster.launch(0, etcd).wait().exits(1);
+            blocked.push(left.clone());
+        }
+        if left != new {
+            restore.run().ok();
+            assert_eq!(files_of(&cluster.members[0]), new, "killed at sync {sync}");
+        }
+        let asides =
+            fs::read_dir(cluster.members[0].data_dir.join("etcdctl-plus/aside")).into_iter().flatten();
+        let kept = Vec::from_iter(asides.map(|aside| member_files(&aside.unwrap().path(), None)));
+        assert_eq!(kept, Vec::from_iter(has_old_member.then(|| old.clone())), "killed at sync {sync}");
+    }
+    assert!(!blocked.is_empty(), "no kill fell between the old member and the new");
+    cluster.start_all(etcd);
+    etcdplus_tests::State::of(&cluster.client()).assert_equals(&sample.state);
+}
+
+#[test]
+fn a_killed_restore_into_an_empty_directory_cannot_boot_and_is_finished_by_another_run() {
+    restore_survives_every_kill(Setup::members(1).separate_wal(), false);
+}
+
+#[test]
+fn a_killed_restore_keeps_the_old_member_whole() {
+    restore_survives_every_kill(Setup::members(1), true);
+}
+
+#[test]
+fn a_killed_restore_keeps_the_old_member_and_its_separate_wal_together() {
+    restore_survives_every_kill(Setup::members(1).separate_wal(), true);
+}
+
+#[test]
+fn whatever_a_killed_backup_or_deletion_leaves_listed_is_sound() {
+    let (cluster, store) = (Setup::members(1).start(Etcd::V3_6), Store::new());
+    workload::seed(&cluster.client());
+    let first = store.back_up(&cluster);
+    let (proxy, endpoint) = cluster.members[0].client_proxy();
+    proxy.fail_after(300_000, Fault::Stall);
+    let mut streaming = store.create(&cluster.access().at(endpoint)).spawn();
+    proxy.wait_for_fault();
+    streaming.kill();
+    assert_eq!(store.ids(), [crate::store::id(&first)]);
+
+    for words in ["backup create --command-timeout 60s", "backup delete latest --yes"] {
+        let run =
+            |sync| killed_at(sync).words(words).flag("--store", store.path()).args(cluster.access().flags());
+        let kills = (1..).take_while(|&sync| {
+            store.back_up(&cluster);
+            let finished = finishes(run(sync));
+            store.command("backup verify --all").run().ok();
+            !finished
+        });
+        assert!(kills.count() >= 2, "{words}");
+    }
+}

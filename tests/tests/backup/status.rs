@@ -1,0 +1,51 @@
+//! `status`, as members fail one by one.
+
+use etcdplus_tests::{Etcd, Port, Setup, product, wait_until};
+
+use crate::store::Store;
+use crate::{cluster_id, minors};
+
+#[test]
+fn status_reports_each_member_with_and_without_a_quorum() {
+    for etcd in minors(&[Etcd::V3_4, Etcd::V3_6]) {
+        let (cluster, store) = (Setup::members(3).start(etcd), Store::new());
+        let revision = cluster.client().put("/key", "value");
+        let backup = store.back_up(&cluster);
+        let (leader, followers) = (cluster.leader(), cluster.followers());
+        // The other members are found from this one.
+        let text = store.command("status --command-timeout 60s").args(cluster.access_to(leader).flags());
+        let json = text.clone().words("-w json");
+
+        let status = json.run().ok().json();
+        assert_eq!((&status["healthy"], &status["revision"]), (&true.into(), &revision.into()));
+        assert_eq!(status["cluster_id"], cluster_id(&cluster, 0));
+        assert_eq!(status["cluster_version"], format!("{etcd}.0"));
+        assert_eq!(status["leader"], format!("{:x}", cluster.member_id(leader)));
+        assert_eq!(status["hash_agreement"]["hash"], cluster.client().hash_kv(revision).hash());
+        assert_eq!(status["newest_backup"]["id"], backup["id"]);
+        assert!((0..3).all(|index| status["members"][index]["version"] == etcd.version()), "{status}");
+
+        cluster.members[followers[0]].kill();
+        let status = json.run().exits(1).json();
+        assert_eq!(
+            (&status["has_quorum"], &status["members"][followers[0]]["healthy"]),
+            (&true.into(), &false.into())
+        );
+
+        cluster.members[followers[1]].kill();
+        let survivor = cluster.client_of(leader);
+        wait_until("the survivor has no leader", || survivor.status().leader() == 0);
+        let status = json.run().exits(1).json();
+        assert_eq!(status["has_quorum"], false);
+        assert_eq!(status["members"].as_array().unwrap().len(), 3);
+        assert_eq!(status["members"][leader]["status"]["revision"], revision);
+        text.run().exits(1).mentions("NO QUORUM").mentions("recover");
+    }
+}
+
+#[test]
+fn status_does_not_judge_a_cluster_that_it_cannot_reach() {
+    let closed = Port::reserve();
+    let status = product().arg("status").flag("--endpoints", closed.address().to_string()).run();
+    status.exits(1).mentions("cannot connect").mentions("UNKNOWN");
+}
