@@ -54,7 +54,10 @@ pub(crate) fn compare_hashes(members: &[&Connection]) -> Agreement {
         match compare_once(members) {
             Ok(differs @ Agreement::Disagree { .. }) if !differed_before => outcome = differs,
             Ok(settled) => return settled,
-            Err(error) if !differed_before => outcome = Agreement::Unknown { reason: error.message },
+            Err(error) if !differed_before => {
+                let next = error.next.map_or(String::new(), |next| format!(" ({next})"));
+                outcome = Agreement::Unknown { reason: error.message + &next };
+            }
             Err(_) => {}
         }
     }
