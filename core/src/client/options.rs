@@ -41,7 +41,15 @@ impl Login {
     /// The password is the file's first line.
     pub fn from_password_file(user: String, path: &Path) -> Result<Self> {
         match files::read_text(path)?.lines().next().filter(|line| !line.is_empty()) {
-            Some(password) => Ok(Self::Password { user, password: password.into() }),
+            Some(password) => {
+                if password.trim() != password {
+                    tracing::warn!(
+                        "the password in {} starts or ends with a space, which counts",
+                        path.display()
+                    );
+                }
+                Ok(Self::Password { user, password: password.into() })
+            }
             None => Err(Error::usage(format!(
                 "the first line of {} should be the password, but is empty",
                 path.display()
