@@ -9,13 +9,12 @@ mod terminal;
 
 use std::process::ExitCode;
 
-use clap::Parser;
 use etcdplus_core::ErrorKind;
 
 use crate::session::Session;
 
 fn main() -> ExitCode {
-    let cli = args::Cli::parse();
+    let cli = args::parse();
     let session = Session::new(cli.options);
     match commands::run(cli.command, &session) {
         Ok(()) => ExitCode::SUCCESS,

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
-use clap::{Args, Parser};
+use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser};
 use etcdplus_core::{Guard, Id};
 
 pub(crate) use connection::{ConnectionArgs, parse_bool};
@@ -73,6 +73,18 @@ pub(crate) struct Options {
     pub(crate) connection: ConnectionArgs,
     #[command(flatten)]
     pub(crate) store_settings: StoreArgs,
+}
+
+/// Exits on wrong usage.
+pub(crate) fn parse() -> Cli {
+    // Deployment templates often set a variable to nothing. A subcommand's own variables keep that an error,
+    // since an empty recipient must not mean plaintext.
+    let ignore_if_empty = |arg: Arg| match arg.get_env().and_then(std::env::var_os) {
+        Some(value) if value.is_empty() && arg.is_global_set() => arg.env(None),
+        _ => arg,
+    };
+    let matches = Cli::command().mut_args(ignore_if_empty).get_matches();
+    Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }
 
 fn guard_parser() -> impl TypedValueParser<Value = Guard> {
