@@ -126,7 +126,8 @@ impl Draft {
         let dir = parent_of(target);
         let file = tempfile::Builder::new().prefix(".etcdctl-plus-").tempfile_in(dir);
         // The crate's message names the random file, which means nothing to the user.
-        let file = file.map_err(|error| io::Error::from(error.kind())).cannot("create a file in", dir)?;
+        let plain = |error: io::Error| dir.metadata().err().unwrap_or_else(|| error.kind().into());
+        let file = file.map_err(plain).cannot("create a file in", dir)?;
         Ok(Self { file, target: target.to_owned() })
     }
 

@@ -26,6 +26,7 @@ pub struct Exported {
 
 /// Writes the very file that `etcdctl snapshot save` would have. It appears only once it is verified.
 pub fn export(context: &Context, source: &Source, path: &Path, overwrite: bool) -> Result<Exported> {
+    require_replaceable(path)?;
     if !overwrite && path.symlink_metadata().is_ok() {
         return Err(Error::refused(format!("{} already exists", path.display()))
             .next("choose another name, or add --overwrite"));
@@ -35,6 +36,16 @@ pub fn export(context: &Context, source: &Source, path: &Path, overwrite: bool) 
     let size = append_trailer(draft.file(), &unpacked).cannot("write", path)?;
     draft.publish(overwrite)?;
     Ok(Exported { path: path.to_owned(), revision: verification.revision, size })
+}
+
+/// The file is renamed into place, which would put it where a pipe, a device or the link to one was.
+fn require_replaceable(path: &Path) -> Result<()> {
+    let is_special = path.metadata().is_ok_and(|metadata| !metadata.is_file());
+    if is_special || (path.is_symlink() && path.parent() == Some(Path::new("/dev"))) {
+        return Err(Error::usage(format!("{} is not a regular file", path.display()))
+            .next("give the name of the file to write"));
+    }
+    Ok(())
 }
 
 /// Returns the file's new length.
@@ -142,10 +153,7 @@ pub struct Saved {
 
 /// Replaces `path`, as etcdctl does, but only with a whole and current snapshot.
 pub fn save_snapshot(context: &Context, connector: &Connector, path: &Path) -> Result<Saved> {
-    if path.is_dir() {
-        return Err(Error::usage(format!("{} is a directory", path.display()))
-            .next("give the name of the file to write"));
-    }
+    require_replaceable(path)?;
     let survey = Survey::take(connector, connector.endpoints());
     pick::first_that_serves(&pick::candidates(context, &survey)?, |source| {
         let draft = Draft::beside(path)?;

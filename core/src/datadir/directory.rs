@@ -56,7 +56,26 @@ impl DataDir {
 
     /// The WAL directory, if it does not move along with `member/`.
     pub(super) fn separate_wal(&self) -> Option<&Path> {
-        self.wal_dir.as_deref().filter(|dir| *dir != self.member().join("wal"))
+        self.wal_dir.as_deref().filter(|dir| absolute(dir) != absolute(&self.member().join("wal")))
+    }
+
+    /// Catches paths that a restore would go wrong on only after it has begun.
+    pub(crate) fn require_plausible_paths(&self) -> Result<()> {
+        if self.path.join("snap/db").is_file() {
+            return Err(Error::usage(format!(
+                "{} is a member/ directory, not a data directory",
+                self.path.display()
+            ))
+            .next("give the directory above it as --data-dir"));
+        }
+        match self.separate_wal() {
+            Some(dir) if absolute(dir).starts_with(absolute(&self.member())) => Err(Error::usage(format!(
+                "the WAL directory {} lies inside member/, which a restore replaces",
+                dir.display()
+            ))
+            .next("leave --wal-dir out, or give a directory elsewhere")),
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn holds_member(&self) -> Result<bool> {
@@ -118,6 +137,10 @@ impl DataDir {
             Err(TryLockError::Error(error)) => Err(error).cannot("lock", &self.path),
         }
     }
+}
+
+fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
 }
 
 pub(crate) struct DirLock {

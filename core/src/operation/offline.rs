@@ -65,6 +65,7 @@ pub fn restore_member(
 ) -> Result<Restored> {
     let dir = &request.data_dir;
     let cluster = request.cluster()?;
+    dir.require_plausible_paths()?;
     request.etcd_version.map(|version| version.minor.traits()).transpose()?;
     let _lock = (!request.dry_run).then(|| dir.lock()).transpose()?;
     if !request.dry_run {
