@@ -141,3 +141,22 @@ fn whatever_is_created_is_private() {
         assert_eq!(mode, if path.is_dir() { 0o700 } else { 0o600 }, "{}", path.display());
     }
 }
+
+#[test]
+fn an_empty_variable_counts_as_unset_but_never_as_no_encryption() {
+    let store = Store::new();
+    let import = store.command("backup import").arg(Sample::of(Etcd::V3_6).write_in(&store.beside("")));
+    import.clone().env("ETCDPLUS_RECIPIENT", "").run().exits(2);
+    assert!(store.ids().is_empty());
+    let names = ["CLUSTER_ID", "IDENTITY", "KUBEADM", "PASSWORD_FILE", "TEMP_DIR", "WRITE_OUT", "YES"];
+    import.envs(names.map(|name| (format!("ETCDPLUS_{name}"), ""))).run().ok();
+}
+
+#[test]
+fn an_export_does_not_take_the_place_of_a_pipe() {
+    let store = Store::new();
+    let (file, pipe) = (Sample::of(Etcd::V3_6).write_in(&store.beside("")), store.beside("pipe"));
+    etcdplus_tests::Command::new("mkfifo").arg(&pipe).run().ok();
+    product().words("backup export --overwrite").args([&file, &pipe]).run().exits(2).mentions("regular file");
+    assert!(!pipe.is_file());
+}

@@ -1,4 +1,4 @@
-//! SIGKILL at every step. The product syncs after each change to the disk, so strace kills it at each sync in turn.
+//! Faults at every step. The product syncs after each change to the disk, so strace strikes each sync in turn.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -10,16 +10,24 @@ use crate::sample::{Sample, restore_file};
 use crate::store::Store;
 use crate::tree::{self, digests};
 
-/// The product, killed as it enters its sync of this number.
-fn killed_at(sync: usize) -> Command {
+const KILL: &str = "signal=KILL";
+const FULL_DISK: &str = "error=ENOSPC";
+
+/// The product, struck as it enters its sync of this number.
+fn struck_at(sync: usize, fault: &str) -> Command {
     let strace = Command::new(tools::path("strace", "strace")).words("-o /dev/null -e trace=fsync");
-    strace.arg(format!("--inject=fsync:signal=KILL:when={sync}")).arg(product_path())
+    strace.arg(format!("--inject=fsync:{fault}:when={sync}")).arg(product_path())
 }
 
 /// Runs it, and returns whether it got to the end.
 fn finishes(command: Command) -> bool {
     let outcome = command.run();
-    outcome.status.code().is_some() && outcome.ok().status.success()
+    match outcome.status.code() {
+        Some(0) => return true,
+        Some(_) => drop(outcome.exits(1).mentions("No space left")),
+        None => {}
+    }
+    false
 }
 
 /// The files that etcd boots from, as they would lie in `member/`.
@@ -35,7 +43,7 @@ fn files_of(member: &Member) -> BTreeMap<PathBuf, String> {
     member_files(&member.data_dir, member.wal_dir.as_ref())
 }
 
-fn restore_survives_every_kill(setup: Setup, has_old_member: bool) {
+fn restore_survives_at_every_step(setup: Setup, has_old_member: bool, fault: &str) {
     let (etcd, mut cluster) = (Etcd::V3_6, Cluster::on(setup.layout()));
     let sample = Sample::of(etcd);
     let (file, template) = (sample.write_in(cluster.dir()), cluster.dir().join("template"));
@@ -60,7 +68,9 @@ fn restore_survives_every_kill(setup: Setup, has_old_member: bool) {
     for sync in 1.. {
         fs::remove_dir_all(&host).unwrap();
         copy(&template, &host);
-        if finishes(killed_at(sync).arg("restore").arg(&file).args(cluster.restore_flags(0)).words(flags)) {
+        if finishes(
+            struck_at(sync, fault).arg("restore").arg(&file).args(cluster.restore_flags(0)).words(flags),
+        ) {
             break;
         }
         let left = files_of(&cluster.members[0]);
@@ -70,31 +80,36 @@ fn restore_survives_every_kill(setup: Setup, has_old_member: bool) {
         }
         if left != new {
             restore.run().ok();
-            assert_eq!(files_of(&cluster.members[0]), new, "killed at sync {sync}");
+            assert_eq!(files_of(&cluster.members[0]), new, "struck at sync {sync}");
         }
         let asides =
             fs::read_dir(cluster.members[0].data_dir.join("etcdctl-plus/aside")).into_iter().flatten();
         let kept = Vec::from_iter(asides.map(|aside| member_files(&aside.unwrap().path(), None)));
-        assert_eq!(kept, Vec::from_iter(has_old_member.then(|| old.clone())), "killed at sync {sync}");
+        assert_eq!(kept, Vec::from_iter(has_old_member.then(|| old.clone())), "struck at sync {sync}");
     }
-    assert!(!blocked.is_empty(), "no kill fell between the old member and the new");
+    assert!(!blocked.is_empty(), "no fault fell between the old member and the new");
     cluster.start_all(etcd);
     etcdplus_tests::State::of(&cluster.client()).assert_equals(&sample.state);
 }
 
 #[test]
 fn a_killed_restore_into_an_empty_directory_cannot_boot_and_is_finished_by_another_run() {
-    restore_survives_every_kill(Setup::members(1).separate_wal(), false);
+    restore_survives_at_every_step(Setup::members(1).separate_wal(), false, KILL);
 }
 
 #[test]
 fn a_killed_restore_keeps_the_old_member_whole() {
-    restore_survives_every_kill(Setup::members(1), true);
+    restore_survives_at_every_step(Setup::members(1), true, KILL);
 }
 
 #[test]
 fn a_killed_restore_keeps_the_old_member_and_its_separate_wal_together() {
-    restore_survives_every_kill(Setup::members(1).separate_wal(), true);
+    restore_survives_at_every_step(Setup::members(1).separate_wal(), true, KILL);
+}
+
+#[test]
+fn a_restore_that_runs_out_of_space_keeps_the_old_member_whole() {
+    restore_survives_at_every_step(Setup::members(1).separate_wal(), true, FULL_DISK);
 }
 
 #[test]
@@ -110,8 +125,9 @@ fn whatever_a_killed_backup_or_deletion_leaves_listed_is_sound() {
     assert_eq!(store.ids(), [crate::store::id(&first)]);
 
     for words in ["backup create --command-timeout 60s", "backup delete latest --yes"] {
-        let run =
-            |sync| killed_at(sync).words(words).flag("--store", store.path()).args(cluster.access().flags());
+        let run = |sync| {
+            struck_at(sync, KILL).words(words).flag("--store", store.path()).args(cluster.access().flags())
+        };
         let kills = (1..).take_while(|&sync| {
             store.back_up(&cluster);
             let finished = finishes(run(sync));

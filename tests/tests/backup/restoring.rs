@@ -222,3 +222,28 @@ fn the_printed_command_starts_the_member_and_never_an_empty_one() {
         assert!(!start.run().status.success());
     }
 }
+
+#[test]
+fn paths_inside_the_member_are_refused_before_it_is_moved() {
+    let (sample, layout) = (Sample::of(Etcd::V3_6), Setup::members(1).layout());
+    let (file, member) = (sample.write_in(layout.dir()), &layout.members[0]);
+    let restore = restore_file(&file, &layout, 0).arg("--move-aside").cwd(member.host_dir());
+    restore.clone().words("--wal-dir ./data/member/wal/").run().ok();
+    let before = digests(member.host_dir());
+    restore.clone().words("--wal-dir data/member/log").run().exits(2).mentions("inside member/");
+    restore.words("--data-dir data/member").run().exits(2).mentions("the directory above");
+    assert_eq!(digests(member.host_dir()), before);
+    sample.assert_served_by(layout, Etcd::V3_6);
+}
+
+#[test]
+fn a_backup_that_would_not_fit_is_refused_before_anything_is_written() {
+    let (layout, store) = (Setup::members(1).layout(), Store::new());
+    let import = store.command("backup import -w json").arg(Sample::of(Etcd::V3_6).write_in(layout.dir()));
+    let mut backup = import.run().ok().json()[0].take();
+    backup["size"] = (1_u64 << 60).into();
+    fs::write(store.manifest_of(&backup), backup.to_string()).unwrap();
+    let refusal = store.restore("latest", &layout, 0).run().exits(3).json();
+    assert_eq!(refusal["error"]["findings"][0]["check"], "disk-space");
+    assert!(!layout.members[0].data_dir.exists());
+}

@@ -3,7 +3,7 @@
 use etcdplus_tests::auth::{self, LIMITED};
 use etcdplus_tests::{Cluster, Etcd, Setup, State, Writers, full_matrix, workload};
 
-use crate::sample::{Sample, restore_file};
+use crate::sample::{Sample, replaced, restore_file, with_checksum};
 use crate::store::{Store, revision};
 use crate::{DEFAULT_BUMP, cluster_id};
 
@@ -32,6 +32,8 @@ fn survives_total_loss(etcd: Etcd) {
     assert_eq!(store.command("backup verify -w json").run().ok().json()["hash_kv_compared"], true);
 
     restore_all(&mut cluster, &store, etcd, "--bump-revision 0");
+    // It still holds a token of the cluster that was destroyed.
+    assert_eq!(application.value("/app/before").as_deref(), Some("backed up"));
     for member in (0..3).map(|index| cluster.client_of(index)) {
         assert_eq!((member.revision(), member.hash_kv(at).hash()), (at, hash));
     }
@@ -43,8 +45,6 @@ fn survives_total_loss(etcd: Etcd) {
     State::of(&client).assert_equals(&expected);
     written.up_to(at).assert_none_missing(&client);
     auth::assert_auth_is_enforced(&cluster);
-    // It still holds a token of the cluster that was destroyed.
-    assert_eq!(application.value("/app/before").as_deref(), Some("backed up"));
     assert_eq!(store.back_up(&cluster)["hash_kv"]["compact_revision"], at + DEFAULT_BUMP);
     assert_eq!(store.command("backup verify -w json").run().ok().json()["hash_kv_compared"], true);
     assert!(application.put("/app/after", "new") > at + DEFAULT_BUMP);
@@ -133,5 +133,11 @@ fn nothing_is_written_for_a_minor_that_the_tool_does_not_know() {
     let restore = restore_file(&Sample::of(Etcd::V3_7).write_in(layout.dir()), &layout, 0);
     restore.clone().words("--etcd-version 3.99").run().exits(3).mentions("newer etcdctl-plus");
     restore.words("--etcd-version 3.3").run().exits(3).mentions("3.4 or later");
+
+    let future = layout.dir().join("future.db");
+    let database = replaced(Sample::of(Etcd::V3_7).database(), b"Version3.7.0", b"Version3.9.0");
+    std::fs::write(&future, with_checksum(&database)).unwrap();
+    restore_file(&future, &layout, 0).words("--etcd-version 3.7").run().exits(3).mentions("etcd 3.9");
     assert!(!layout.members[0].data_dir.exists());
+    Store::new().command("backup import").arg(future).run().ok().mentions("etcd 3.9");
 }
