@@ -61,6 +61,13 @@ impl Pki {
         self.issue(&params)
     }
 
+    /// As `openssl req -x509 -CA` makes one.
+    pub fn server_marked_as_ca(&self, name: &str) -> Identity {
+        let mut params = params(name, &["127.0.0.1"]);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        self.issue(&params)
+    }
+
     /// With auth enabled, etcd takes `common_name` for the user.
     pub fn client(&self, common_name: &str) -> Identity {
         self.issue(&client_params(common_name))

@@ -90,6 +90,11 @@ fn explain_server_certificate(problem: &CertificateError, cacert: Option<String>
             error(format!("has expired: {problem}"))
                 .next("renew it, or get by with --insecure-skip-tls-verify")
         }
+        CertificateError::Other(cause) if cause.to_string().contains("CaUsedAsEndEntity") => error(
+            "is marked as a CA, and is neither in the --cacert file nor signed by an authority there"
+                .to_owned(),
+        )
+        .next("give it, or the certificate that signed it, with --cacert"),
         other => error(format!("is not acceptable: {other}")).next(
             "issue it as X.509 v3 with CA:FALSE and a subjectAltName, or add it to the --cacert file itself",
         ),

@@ -132,6 +132,33 @@ struct Verifier {
 
 type Verified<T> = Result<T, rustls::Error>;
 
+impl Verifier {
+    /// rustls refuses a server certificate that is marked as a CA, as `openssl req -x509` marks each one.
+    /// Go takes it if it is in the CA file, or signed by an authority there.
+    fn go_trusts(&self, der: &[u8], leaf: &X509Certificate<'_>) -> bool {
+        let signed_it = |authority: &X509Certificate<'_>| {
+            let (key, signature) =
+                (&authority.public_key().subject_public_key.data, &leaf.signature_value.data);
+            let mut algorithms = self.provider.signature_verification_algorithms.all.iter();
+            authority.subject() == leaf.issuer()
+                && authority.is_ca()
+                && authority.validity().is_valid()
+                && matches!(authority.name_constraints(), Ok(None))
+                && algorithms
+                    .any(|each| each.verify_signature(key, leaf.tbs_certificate.as_ref(), signature).is_ok())
+        };
+        let may_serve =
+            leaf.extended_key_usage().is_ok_and(|usage| usage.is_none_or(|usage| usage.value.server_auth));
+        let vouches = |authority: &CertificateDer<'_>| {
+            authority.as_ref() == der
+                || (leaf.is_ca()
+                    && may_serve
+                    && X509Certificate::from_der(authority).is_ok_and(|(_, authority)| signed_it(&authority)))
+        };
+        leaf.validity().is_valid() && self.authorities.iter().any(vouches)
+    }
+}
+
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
@@ -142,10 +169,7 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Verified<ServerCertVerified> {
         let Some(strict) = &self.strict else { return Ok(ServerCertVerified::assertion()) };
-        // Go trusts a server whose own certificate is in the CA file, even one marked as a CA.
-        let is_current =
-            || X509Certificate::from_der(leaf).is_ok_and(|(_, parsed)| parsed.validity().is_valid());
-        if self.authorities.iter().any(|authority| authority.as_ref() == leaf.as_ref()) && is_current() {
+        if X509Certificate::from_der(leaf).is_ok_and(|(_, parsed)| self.go_trusts(leaf, &parsed)) {
             rustls::client::verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?;
             return Ok(ServerCertVerified::assertion());
         }

@@ -58,16 +58,29 @@ fn tls_against_a_plain_server_and_the_peer_port_are_named() {
 }
 
 #[test]
-fn a_server_certificate_for_another_name_is_named() {
-    let mut cluster = Cluster::on(Setup::members(1).tls().layout());
-    let (only_address, own) = (cluster.pki().server_for("m0", &["127.0.0.1"]), &cluster.members[0].identity);
-    fs::copy(only_address.cert, &own.as_ref().unwrap().cert).unwrap();
-    fs::copy(only_address.key, &own.as_ref().unwrap().key).unwrap();
-    cluster.start_all(Etcd::V3_6);
-    let store = Store::new();
-    store.back_up(&cluster);
-    let by_name = cluster.access().at(cluster.members[0].client_url.replace("127.0.0.1", "localhost"));
-    store.create(&by_name).run().exits(1).mentions("another name");
+fn a_server_certificate_is_judged_by_its_names_and_its_signer_even_if_marked_as_a_ca() {
+    let kinds: [fn(&Pki) -> Identity; 2] =
+        [|pki| pki.server_for("m0", &["127.0.0.1"]), |pki| pki.server_marked_as_ca("m0")];
+    for issue in kinds {
+        let (mut cluster, store) = (Cluster::on(Setup::members(1).tls().layout()), Store::new());
+        let (new, own) = (issue(cluster.pki()), cluster.members[0].identity.clone().unwrap());
+        fs::copy(new.cert, own.cert).unwrap();
+        fs::copy(new.key, own.key).unwrap();
+        // The harness's own client would refuse the second kind.
+        cluster.members[0].extra_flags.push("--initial-cluster-state=new".to_owned());
+        cluster.launch(0, Etcd::V3_6).wait_for_line("serving client traffic");
+        store.back_up(&cluster);
+
+        let by_name = cluster.access().at(cluster.members[0].client_url.replace("127.0.0.1", "localhost"));
+        store.create(&by_name).run().exits(1).mentions("another name");
+        // It has the name of the true authority, and another key.
+        let stranger = Pki::generate();
+        store
+            .create(&Access { ca: Some(stranger.ca()), ..cluster.access() })
+            .run()
+            .exits(1)
+            .mentions("--cacert");
+    }
 }
 
 #[test]
