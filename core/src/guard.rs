@@ -31,6 +31,7 @@ guards! {
     SuspectBackup = "suspect-backup",
     RevisionRewind = "revision-rewind",
     ClusterId = "cluster-id",
+    MissingWal = "missing-wal",
     DiskSpace = "disk-space",
     Quota = "quota",
     TerminatingNamespace = "terminating-namespace",

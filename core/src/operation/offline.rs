@@ -81,7 +81,8 @@ pub fn restore_member(
     let size = source.size();
     let free = files::free_space(&dir.path)?;
     let space = size.and_then(|size| checks::disk_space(&dir.path.display().to_string(), free, size, 1));
-    let early_findings = context.enforce(checks::source(source).into_iter().chain(space))?;
+    let early_findings =
+        context.enforce(checks::source(source).into_iter().chain(space).chain(missing_wal(dir)))?;
     let job =
         Job { context, source, request, cluster, seen: highest_revision(dir, repository)?, early_findings };
 
@@ -138,6 +139,20 @@ impl MemberRestore {
         }
         Ok(())
     }
+}
+
+/// A WAL that stays behind elsewhere would be started with the restored database.
+fn missing_wal(dir: &DataDir) -> Option<Finding> {
+    let is_elsewhere = dir.wal_dir.is_none()
+        && !dir.wal().exists()
+        && dir.read().is_ok_and(|disk| disk.is_some_and(|disk| disk.database.is_ok()));
+    is_elsewhere.then(|| {
+        Finding::blocker(
+            Guard::MissingWal,
+            format!("the old member in {} has no WAL, so etcd may run with --wal-dir", dir.path.display()),
+            "give the same --wal-dir here, or the old log undoes the restore",
+        )
+    })
 }
 
 fn highest_revision(dir: &DataDir, repository: Option<&Repository>) -> Result<Option<HighWater>> {

@@ -114,11 +114,15 @@ fn a_running_member_is_refused_and_a_stopped_one_is_moved_aside_with_its_wal() {
 }
 
 #[test]
-fn an_old_wal_directory_alone_is_refused_too() {
+fn an_old_wal_directory_is_not_left_behind_to_undo_the_restore() {
     let (mut cluster, store) = (Setup::members(1).separate_wal().start(Etcd::V3_5), Store::new());
     store.back_up(&cluster);
     cluster.client().put("/later", "only in the old log");
     cluster.kill_all();
+    let forgetful =
+        store.command("restore latest --move-aside").flag("--data-dir", &cluster.members[0].data_dir);
+    forgetful.run().exits(3).mentions("missing-wal");
+
     fs::remove_dir_all(&cluster.members[0].data_dir).unwrap();
     store.restore("latest", &cluster, 0).run().exits(3).mentions("wal already holds");
     store.restore("latest", &cluster, 0).arg("--move-aside").run().ok();
