@@ -38,6 +38,14 @@ pub(crate) fn write(path: &Path, content: &[u8]) -> Result<()> {
     draft.publish(true)
 }
 
+/// As `write`, with the mode and owner of the file at `model`.
+pub(crate) fn write_like(path: &Path, content: &[u8], model: &Path) -> Result<()> {
+    let draft = Draft::beside(path)?;
+    draft.file().write_all(content).cannot("write", path)?;
+    draft.copy_access_from(model)?;
+    draft.publish(true)
+}
+
 pub(crate) fn rename(from: &Path, to: &Path) -> Result<()> {
     fs::rename(from, to).cannot(&format!("move {} to", from.display()), to)?;
     sync_dir(parent_of(from))?;
@@ -136,7 +144,7 @@ impl Draft {
     }
 
     /// Takes the mode and owner of the file at `path`.
-    pub(crate) fn copy_access_from(&self, path: &Path) -> Result<()> {
+    fn copy_access_from(&self, path: &Path) -> Result<()> {
         use std::os::unix::fs::MetadataExt;
         let metadata = fs::metadata(path).cannot("examine", path)?;
         self.file().set_permissions(metadata.permissions()).cannot("set the mode of", &self.target)?;

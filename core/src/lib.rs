@@ -9,6 +9,10 @@ pub mod operation;
 
 pub mod backup;
 
+pub mod host;
+
+pub mod cluster_file;
+
 pub mod client;
 
 pub mod datadir;
@@ -27,6 +31,7 @@ mod id;
 mod parallel;
 mod plan;
 mod stop;
+mod wait;
 
 pub use context::{Context, Meter, Progress};
 pub use error::{Error, ErrorKind, Result};

@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use yaml_serde::Value;
 
 use super::ConnectOptions;
-use crate::release::Settings;
+use crate::release::{Settings, Version, scalar_text};
 use crate::{Error, Result, files};
+
+pub const MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
 
 #[derive(Debug, Clone)]
 pub(crate) struct Manifest {
@@ -72,6 +74,20 @@ impl Manifest {
         candidates.min_by_key(|(depth, _)| *depth).map(|(_, path)| path)
     }
 
+    /// On the host.
+    pub(crate) fn data_dir(&self) -> Option<PathBuf> {
+        self.host_path(self.settings().get("data-dir")?)
+    }
+
+    pub(crate) fn image(&self) -> Option<&str> {
+        self.container()["image"].as_str()
+    }
+
+    /// The version in an image's tag, as in `registry.k8s.io/etcd:3.5.24-0@sha256:...`.
+    pub(crate) fn version_of(image: &str) -> Option<Version> {
+        image.split('@').next()?.rsplit_once(':')?.1.parse().ok()
+    }
+
     pub(crate) fn connect_options(&self) -> Result<ConnectOptions> {
         let settings = self.settings();
         let urls = settings.get("listen-client-urls").or(settings.get("advertise-client-urls")).ok_or_else(
@@ -99,13 +115,4 @@ impl Manifest {
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_sequence().into_iter().flatten()
-}
-
-fn scalar_text(value: &Value) -> Option<String> {
-    match value {
-        Value::String(text) => Some(text.clone()),
-        Value::Number(number) => Some(number.to_string()),
-        Value::Bool(flag) => Some(flag.to_string()),
-        _ => None,
-    }
 }

@@ -1,11 +1,12 @@
 //! The etcd API: one connection per member, and a deadline on everything.
 
+mod admin;
 mod agreement;
 mod census;
 mod connection;
 mod diagnosis;
 mod endpoint;
-pub(crate) mod kubeadm;
+pub mod kubeadm;
 mod options;
 mod put;
 mod range;

@@ -106,6 +106,18 @@ impl Connector {
         Ok(connector)
     }
 
+    /// The same credentials, for other members.
+    pub(crate) fn with_endpoints(&self, endpoints: Vec<String>) -> Self {
+        Self {
+            options: Arc::new(ConnectOptions { endpoints, ..(*self.options).clone() }),
+            tls: self.tls.clone(),
+        }
+    }
+
+    pub(crate) fn has_credentials(&self) -> bool {
+        self.options.login.is_some() || self.options.cert.is_some()
+    }
+
     pub(crate) fn endpoints(&self) -> &[String] {
         &self.options.endpoints
     }

@@ -36,6 +36,13 @@ impl Probe {
         self.answering().filter(|_| self.health.is_ok())
     }
 
+    /// Whether the member is in a quorum although we may not ask it, as its metrics show.
+    pub(crate) fn has_leader(&self) -> bool {
+        self.status.is_none()
+            && self.connection.as_ref().and_then(|member| member.metric("etcd_server_has_leader"))
+                == Some(1.0)
+    }
+
     pub(crate) fn member_id(&self) -> Option<Id> {
         self.status.as_ref().map(|status| status.member_id)
     }

@@ -9,7 +9,7 @@ use super::Owner;
 use super::wal::{self, Log, LogState};
 use crate::database::{Database, Summary};
 use crate::error::IoContext;
-use crate::{Error, Result, files};
+use crate::{Error, Id, Result, files};
 
 /// The tool's own directory inside the data directory, which may be a mount point. etcd ignores it.
 const WORK_DIR: &str = "etcdctl-plus";
@@ -31,6 +31,10 @@ pub(crate) struct Disk {
 }
 
 impl Disk {
+    pub(crate) fn cluster_id(&self) -> Option<Id> {
+        self.log.as_ref().ok().map(|log| log.cluster_id)
+    }
+
     /// The database lags the log by one batch, so the member may have got a little further.
     pub(crate) fn revision(&self) -> Option<i64> {
         self.database.as_ref().ok().map(|summary| summary.revision)
@@ -52,6 +56,11 @@ impl DataDir {
 
     pub(crate) fn work_dir(&self) -> PathBuf {
         self.path.join(WORK_DIR)
+    }
+
+    /// A data directory inside the work directory.
+    pub(super) fn inner(&self, path: impl AsRef<Path>) -> Self {
+        Self { path: self.work_dir().join(path), wal_dir: None, owner: None }
     }
 
     /// The WAL directory, if it does not move along with `member/`.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 
 use sha1::{Digest, Sha1};
 
@@ -90,6 +90,22 @@ impl Display for InitialCluster {
             self.0.iter().flat_map(|(name, urls)| urls.iter().map(move |url| format!("{name}={url}")));
         f.write_str(&pairs.collect::<Vec<String>>().join(","))
     }
+}
+
+/// etcd listens only on addresses and on `localhost`, so any other name becomes all addresses.
+pub(crate) fn listen_urls(advertised: &[String]) -> String {
+    let listen = |url: &String| match url
+        .split_once("://")
+        .and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once(':')?)))
+    {
+        Some((scheme @ ("http" | "https"), (host, port)))
+            if host != "localhost" && host.trim_matches(['[', ']']).parse::<IpAddr>().is_err() =>
+        {
+            format!("{scheme}://0.0.0.0:{port}")
+        }
+        _ => url.clone(),
+    };
+    advertised.iter().map(listen).collect::<Vec<String>>().join(",")
 }
 
 fn id_of(bytes: &[u8]) -> Id {

@@ -34,7 +34,7 @@ impl DataDir {
 
     /// A whole member that waits to be installed.
     pub(crate) fn staged(&self) -> Self {
-        Self { path: self.work_dir().join("staged"), wal_dir: None, owner: None }
+        self.inner("staged")
     }
 
     pub(crate) fn aside_root(&self) -> PathBuf {
@@ -120,6 +120,24 @@ impl DataDir {
         self.swap_in(&self.staged())?;
         self.discard_staged()?;
         Ok(aside)
+    }
+
+    /// Undoes staging and `install`, however far they got. The member of the cluster `rebuilt` is deleted, so the
+    /// caller must know that it holds no write.
+    pub(crate) fn put_back(&self, tag: &str, rebuilt: Id) -> Result<()> {
+        self.discard_staged()?;
+        let discarded = format!("{tag}-discarded");
+        if self.read()?.and_then(|disk| disk.cluster_id()) == Some(rebuilt) {
+            self.set_aside(&discarded)?;
+        }
+        files::remove(&self.aside_root().join(discarded))?;
+        let aside = self.inner(self.aside_root().join(tag));
+        files::remove(&aside.path.join(COMPLETE))?;
+        if aside.member().is_dir() {
+            self.swap_in(&aside)?;
+        }
+        files::remove(&aside.path)?;
+        self.unblock()
     }
 
     /// Exchanges the blocker for the member in `from`.

@@ -1,5 +1,7 @@
 //! A member's directory: its IDs, WAL and `.snap`, and how it is staged, installed and read.
 
+mod aside;
+mod copy;
 mod directory;
 mod ids;
 mod install;
@@ -7,8 +9,12 @@ mod interrupted;
 mod owner;
 mod raft;
 mod snap;
+mod v2;
 mod wal;
 
+pub use aside::Aside;
 pub use directory::DataDir;
-pub(crate) use ids::InitialCluster;
+pub(crate) use directory::{DirLock, Disk};
+pub(crate) use ids::{InitialCluster, listen_urls};
 pub use owner::Owner;
+pub(crate) use wal::LogState;

@@ -2,12 +2,14 @@
 
 use std::fs::File;
 use std::io::{BufReader, Read};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use super::raft::{ConfState, Entry, HardState, Metadata, Record, SnapshotMark};
+use super::v2::V2Request;
 use crate::database::Founding;
 use crate::error::IoContext;
 use crate::{Error, Id, Result, files};
@@ -90,6 +92,9 @@ pub(super) struct Log {
     /// The term and index of the last entry.
     last_entry: (u64, u64),
     snapshots: Vec<SnapshotMark>,
+    /// The last entries that hold a v2 request: one that etcd made for itself, and any other.
+    pub last_v2_metadata: u64,
+    pub last_v2_request: u64,
     crc: u32,
     /// Where the last whole record of the last segment ends.
     end: u64,
@@ -119,6 +124,37 @@ impl Log {
             last_index,
             commit: self.hard_state.commit,
         })
+    }
+
+    /// The index from which etcd replays the log at start.
+    pub(super) fn replay_start(&self) -> u64 {
+        self.snapshots
+            .iter()
+            .map(|mark| mark.index)
+            .filter(|&index| index <= self.hard_state.commit)
+            .max()
+            .unwrap_or(0)
+    }
+
+    /// Appends a hard state that commits every entry to the log in `dir`, which is the one that was read.
+    pub(super) fn commit_all(&self, dir: &Path) -> Result<()> {
+        let LogState { last_term, last_index, .. } = self.state()?;
+        let hard_state =
+            HardState { term: self.hard_state.term.max(last_term), commit: last_index, ..self.hard_state };
+        let mut tail = Encoder { bytes: Vec::new(), crc: self.crc };
+        tail.push(HARD_STATE, Some(hard_state.encode_to_vec()));
+        let path = segments(dir)?.pop().ok_or_else(|| Error::damaged("the WAL has no segment"))?;
+        let file = File::options().write(true).open(&path).cannot("open", &path)?;
+        file.set_len(self.end).and_then(|()| file.write_all_at(&tail.bytes, self.end)).cannot("write", &path)
+    }
+
+    fn accept_entry(&mut self, entry: &Entry) {
+        self.last_entry = (entry.term, entry.index);
+        match entry.data.as_deref().filter(|_| entry.kind == 0).and_then(V2Request::find) {
+            Some(request) if request.is_metadata() => self.last_v2_metadata = entry.index,
+            Some(_) => self.last_v2_request = entry.index,
+            None => {}
+        }
     }
 
     fn read_segment(&mut self, path: &Path, is_first: bool, is_last: bool) -> Result<()> {
@@ -160,7 +196,7 @@ impl Log {
         match record.kind {
             METADATA => self.metadata = Some(Metadata::decode(data).ok()?),
             // An entry with a lower index replaces all that followed it.
-            ENTRY => self.last_entry = Entry::decode(data).ok().map(|entry| (entry.term, entry.index))?,
+            ENTRY => self.accept_entry(&Entry::decode(data).ok()?),
             HARD_STATE => self.hard_state = HardState::decode(data).ok()?,
             SNAPSHOT => self.snapshots.push(SnapshotMark::decode(data).ok()?),
             CRC => {}

@@ -1,9 +1,11 @@
 //! What differs between etcd versions, as data. No other module names a version.
 
+mod flags;
 mod minors;
 mod settings;
 mod version;
 
+pub(crate) use flags::{translate, translate_probe};
 pub(crate) use minors::{DEFAULT_QUOTA, Traits, guess_minor, restore_target};
-pub(crate) use settings::Settings;
+pub(crate) use settings::{Origin, Settings, scalar_text};
 pub use version::{Minor, Version};

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) enum Origin {
     Flag,
     Variable,
+    ConfigFile,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,6 +16,31 @@ pub(crate) struct Setting {
     /// `None` for a flag that stands alone, which means true.
     pub(crate) value: Option<String>,
     pub(crate) origin: Origin,
+}
+
+impl Setting {
+    pub(crate) fn value(&self) -> &str {
+        self.value.as_deref().unwrap_or("true")
+    }
+
+    pub(crate) fn as_flag(&self) -> String {
+        self.value.as_ref().map_or(format!("--{}", self.name), |value| format!("--{}={value}", self.name))
+    }
+
+    pub(crate) fn variable_name(&self) -> String {
+        format!("ETCD_{}", self.name.to_uppercase().replace('-', "_"))
+    }
+}
+
+impl std::fmt::Display for Setting {
+    /// The name alone, as it was spelled: a value can be a password.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.origin {
+            Origin::Flag => write!(f, "--{}", self.name),
+            Origin::Variable => f.write_str(&self.variable_name()),
+            Origin::ConfigFile => write!(f, "{} (in the config file)", self.name),
+        }
+    }
 }
 
 /// Variables first, then flags, each in the order given. The last one of a name wins.
@@ -45,10 +71,49 @@ impl Settings {
         Self(settings)
     }
 
+    /// The top-level keys of a `--config-file` that hold a single value.
+    pub(crate) fn of_config(config: &yaml_serde::Mapping) -> Self {
+        let setting = |(key, value): (&yaml_serde::Value, &yaml_serde::Value)| {
+            Some(Setting {
+                name: key.as_str()?.to_owned(),
+                value: Some(scalar_text(value)?),
+                origin: Origin::ConfigFile,
+            })
+        };
+        Self(config.iter().filter_map(setting).collect())
+    }
+
     pub(crate) fn get(&self, name: &str) -> Option<&str> {
-        self.0
-            .iter()
-            .rfind(|setting| setting.name == name)
-            .map(|setting| setting.value.as_deref().unwrap_or("true"))
+        self.0.iter().rfind(|setting| setting.name == name).map(Setting::value)
+    }
+
+    /// Keeps the origin of a setting that is there, since etcd refuses one that is both a flag and a variable.
+    pub(crate) fn set(&mut self, name: &str, value: &str, origin_if_new: Origin) {
+        let value = Some(value.to_owned());
+        match self.0.iter_mut().rfind(|setting| setting.name == name) {
+            Some(setting) => setting.value = value,
+            None => self.0.push(Setting { name: name.to_owned(), value, origin: origin_if_new }),
+        }
+    }
+
+    pub(crate) fn remove(&mut self, name: &str) {
+        self.0.retain(|setting| setting.name != name);
+    }
+
+    pub(crate) fn from(&self, origin: Origin) -> impl Iterator<Item = &Setting> {
+        self.0.iter().filter(move |setting| setting.origin == origin)
+    }
+
+    pub(crate) fn flags(&self) -> Vec<String> {
+        self.from(Origin::Flag).map(Setting::as_flag).collect()
+    }
+}
+
+pub(crate) fn scalar_text(value: &yaml_serde::Value) -> Option<String> {
+    match value {
+        yaml_serde::Value::String(text) => Some(text.clone()),
+        yaml_serde::Value::Number(number) => Some(number.to_string()),
+        yaml_serde::Value::Bool(flag) => Some(flag.to_string()),
+        _ => None,
     }
 }

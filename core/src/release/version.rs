@@ -16,9 +16,20 @@ pub struct Version {
 }
 
 impl Minor {
+    pub(crate) fn previous(self) -> Option<Self> {
+        Some(Self(self.0, self.1.checked_sub(1)?))
+    }
+
     /// As etcd stores a cluster or storage version.
     pub(crate) fn stored_form(self) -> String {
         format!("{self}.0")
+    }
+}
+
+impl Version {
+    /// Whether `other` is this release, or any of this line if no patch is given.
+    pub(crate) fn covers(self, other: Self) -> bool {
+        self.minor == other.minor && self.patch.is_none_or(|patch| Some(patch) == other.patch)
     }
 }
 

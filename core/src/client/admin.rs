@@ -1,0 +1,64 @@
+//! The calls that change a cluster.
+
+use etcd_client::{AlarmAction, AlarmOptions, AlarmType, CompactionOptions, MemberAddOptions};
+
+use super::Connection;
+use super::connection::SCAN_TIMEOUT;
+use crate::{Id, Result};
+
+impl Connection {
+    pub(crate) fn add_learner(&self, peer_url: &str) -> Result<()> {
+        let add = |mut client: etcd_client::Client| async move {
+            client.member_add([peer_url.to_owned()], Some(MemberAddOptions::new().with_is_learner())).await
+        };
+        self.call("MemberAdd", add).map(drop)
+    }
+
+    /// Fails while the learner is behind.
+    pub(crate) fn promote(&self, member: Id) -> Result<()> {
+        self.call("MemberPromote", |mut client| async move { client.member_promote(member.0).await })
+            .map(drop)
+    }
+
+    pub(crate) fn remove_member(&self, member: Id) -> Result<()> {
+        self.call("MemberRemove", |mut client| async move { client.member_remove(member.0).await }).map(drop)
+    }
+
+    /// Only the leader takes this call.
+    pub(crate) fn move_leader(&self, to: Id) -> Result<()> {
+        self.call("MoveLeader", |mut client| async move { client.move_leader(to.0).await }).map(drop)
+    }
+
+    /// The member serves nothing meanwhile.
+    pub(crate) fn defragment(&self) -> Result<()> {
+        self.call_within("Defragment", SCAN_TIMEOUT, |mut client| async move { client.defragment().await })
+            .map(drop)
+    }
+
+    /// Returns once this member has removed the records.
+    pub(crate) fn compact(&self, revision: i64) -> Result<()> {
+        let compact = |mut client: etcd_client::Client| async move {
+            client.compact(revision, Some(CompactionOptions::new().with_physical())).await
+        };
+        match self.call_within("Compact", SCAN_TIMEOUT, compact) {
+            Err(error) if !error.message.contains("has been compacted") => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn disarm_nospace(&self, member: Id) -> Result<()> {
+        let disarm = |mut client: etcd_client::Client| async move {
+            let mut options = AlarmOptions::new();
+            options.with_member(member.0);
+            client.alarm(AlarmAction::Deactivate, AlarmType::Nospace, Some(options)).await
+        };
+        self.call("disarming the alarm", disarm).map(drop)
+    }
+
+    /// The value of a metric that has no labels.
+    pub(crate) fn metric(&self, name: &str) -> Option<f64> {
+        self.http_get("/metrics")?
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+    }
+}

@@ -1,0 +1,91 @@
+//! The cluster file: where each member lives, what supervises it, and which releases it can run.
+
+mod parse;
+mod schema;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use schema::{ClientTable, Document, MemberTable, SupervisorKind};
+
+use crate::client::ConnectOptions;
+use crate::datadir::DataDir;
+use crate::release::Version;
+use crate::{Error, Result};
+
+#[derive(Debug, Clone)]
+pub struct ClusterFile {
+    pub path: PathBuf,
+    pub store: Option<String>,
+    pub recipients: Vec<String>,
+    /// Every member's client URL, and the certificates.
+    pub connect: ConnectOptions,
+    pub user: Option<String>,
+    pub password_file: Option<PathBuf>,
+    pub(crate) members: Vec<MemberSpec>,
+}
+
+/// One member, with every path made absolute. This is all that its host is told.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct MemberSpec {
+    pub(crate) name: String,
+    pub(crate) client_url: String,
+    pub(crate) peer_url: String,
+    pub(crate) data_dir: PathBuf,
+    pub(crate) wal_dir: Option<PathBuf>,
+    pub(crate) supervisor: SupervisorSpec,
+    pub(crate) ssh: Option<SshSpec>,
+    /// A binary on its host, or an image for a static pod.
+    pub(crate) releases: BTreeMap<Version, String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum SupervisorSpec {
+    /// `directory` is where relative paths in the flags count from.
+    Process {
+        flags: Vec<String>,
+        directory: PathBuf,
+    },
+    Systemd {
+        unit: String,
+        unit_dir: PathBuf,
+    },
+    /// `delay` is how long the kubelet may take to notice a change.
+    StaticPod {
+        manifest: PathBuf,
+        delay: Duration,
+    },
+    Command {
+        start: String,
+        stop: String,
+        status: Option<String>,
+        directory: PathBuf,
+    },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct SshSpec {
+    pub(crate) destination: String,
+    pub(crate) options: Vec<String>,
+    pub(crate) sudo: bool,
+    /// This program on that host.
+    pub(crate) tool: Option<String>,
+}
+
+impl ClusterFile {
+    pub(crate) fn member(&self, name: &str) -> Result<&MemberSpec> {
+        self.members.iter().find(|member| member.name == name).ok_or_else(|| {
+            let names: Vec<&str> = self.members.iter().map(|member| member.name.as_str()).collect();
+            Error::usage(format!("{} has no member {name:?}, only {}", self.path.display(), names.join(", ")))
+        })
+    }
+}
+
+impl MemberSpec {
+    pub(crate) fn dir(&self) -> DataDir {
+        DataDir { path: self.data_dir.clone(), wal_dir: self.wal_dir.clone(), owner: None }
+    }
+}

@@ -1,0 +1,184 @@
+//! The work that is done on a member's own host.
+
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::protocol::{self, Reply};
+use super::supervisor::{self, Supervisor};
+use super::{Launch, Release, ReleaseCheck, Report, Request, salvage};
+use crate::cluster_file::MemberSpec;
+use crate::database::{Database, Founding};
+use crate::datadir::{DataDir, DirLock, Disk};
+use crate::error::IoContext;
+use crate::{Error, ErrorKind, Id, Result, files, release, wait};
+
+const JOURNAL: &str = "journal.json";
+/// Holds the release for a supervisor that has no memory of its own.
+const RELEASE: &str = "release.json";
+/// The agent of a caller that was just killed takes a moment to notice.
+const REMOTE_LOCK_PATIENCE: Duration = Duration::from_secs(1);
+
+pub(super) struct Agent {
+    member: MemberSpec,
+    dir: DataDir,
+    supervisor: Box<dyn Supervisor>,
+    lock: Option<DirLock>,
+}
+
+impl Agent {
+    pub(super) fn new(member: MemberSpec) -> Self {
+        Self { dir: member.dir(), supervisor: supervisor::of(&member), member, lock: None }
+    }
+
+    pub(super) fn handle(&mut self, request: Request, payload: &mut dyn Read) -> Result<Reply> {
+        match request {
+            Request::Lock => reply(self.lock()?),
+            Request::Report => reply(self.report()?),
+            Request::ReadJournal => reply(self.read(JOURNAL)?),
+            Request::WriteJournal(text) => reply(self.write(JOURNAL, &text)?),
+            Request::CheckRelease(release) => reply(self.check_release(&release)?),
+            Request::FindV2Remains => reply(self.dir.find_v2_remains()?),
+            Request::Stop => reply(self.stop()?),
+            Request::Start(launch) => reply(self.start(&launch)?),
+            Request::ExpectRunning => reply(
+                self.supervisor.is_running()?.then_some(()).ok_or_else(|| self.supervisor.not_running())?,
+            ),
+            Request::Stage { founding, member_id, len } => {
+                reply(self.stage(&founding, member_id, payload, len)?)
+            }
+            Request::Install { tag } => reply(self.while_stopped()?.install(&tag)?),
+            Request::SetAside { tag } => reply(self.while_stopped()?.set_aside(&tag)?),
+            Request::PutBack { tag, rebuilt } => reply(self.dir.put_back(&tag, rebuilt)?),
+            Request::RemoveAside(path) => reply(self.dir.remove_aside(&path)?),
+            Request::Salvage { binary, patience } => {
+                let file = salvage::apply_log(
+                    self.while_stopped()?,
+                    &self.member.name,
+                    binary.as_deref(),
+                    patience,
+                )?;
+                Ok(Reply {
+                    file_len: file.metadata().cannot("examine", "the copy")?.len(),
+                    file: Some(file),
+                    ..reply(())?
+                })
+            }
+        }
+    }
+
+    fn lock(&mut self) -> Result<()> {
+        let take = || match self.dir.lock() {
+            Err(error) if error.kind == ErrorKind::Refused => Ok(Err(error)),
+            other => other.map(Ok),
+        };
+        if self.lock.is_none() {
+            let patience = if self.member.ssh.is_some() { REMOTE_LOCK_PATIENCE } else { Duration::ZERO };
+            self.lock = Some(wait::until("the lock", patience, take).or_else(|_| self.dir.lock())?);
+        }
+        Ok(())
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.dir.work_dir().join(name)
+    }
+
+    fn read(&self, name: &str) -> Result<Option<String>> {
+        let bytes = files::if_exists(std::fs::read(self.path(name))).cannot("read", self.path(name))?;
+        Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    fn write(&self, name: &str, text: &str) -> Result<()> {
+        self.dir.create_dirs(&self.dir.work_dir())?;
+        files::write(&self.path(name), text.as_bytes())
+    }
+
+    fn while_stopped(&self) -> Result<&DataDir> {
+        match self.supervisor.is_running()? {
+            true => Err(Error::failed("it is running again, though it was stopped")),
+            false => Ok(&self.dir),
+        }
+    }
+
+    fn release(&self) -> Result<Option<Release>> {
+        let remembered = self.read(RELEASE)?.and_then(|text| serde_json::from_str(&text).ok());
+        Ok(self.supervisor.release()?.or(remembered))
+    }
+
+    fn remember(&self, release: &Release) -> Result<()> {
+        self.write(RELEASE, &serde_json::to_string(release).map_err(Error::failed)?)
+    }
+
+    fn report(&self) -> Result<Report> {
+        let settings = self.supervisor.settings()?;
+        let running = self.supervisor.is_running()?;
+        // A running member can change its files under the reader.
+        let is_settled = |disk: &Result<Option<Disk>>| {
+            !running || matches!(disk, Ok(None | Some(Disk { database: Ok(_), log: Ok(_) })))
+        };
+        let disk = (0..3).map(|_| self.dir.read()).find(is_settled).unwrap_or_else(|| self.dir.read())?;
+        Ok(Report {
+            running,
+            release: self.release()?,
+            disk,
+            is_staged: self.dir.staged().member().is_dir(),
+            device: files::nearest_existing(&self.dir.path)
+                .metadata()
+                .cannot("examine", &self.dir.path)?
+                .dev(),
+            free_bytes: files::free_space(&self.dir.path)?,
+            quota: settings
+                .get("quota-backend-bytes")
+                .and_then(|text| text.parse().ok())
+                .filter(|&quota| quota > 0),
+            asides: self.dir.asides()?,
+        })
+    }
+
+    fn check_release(&self, release: &Release) -> Result<ReleaseCheck> {
+        let translation = release::translate(&self.supervisor.settings()?, release.version);
+        let check = self.supervisor.check_release(release, &translation.settings)?;
+        Ok(ReleaseCheck { changed_settings: translation.changes, lost_settings: translation.lost, ..check })
+    }
+
+    fn stop(&self) -> Result<()> {
+        // A full disk must not keep a member from being stopped.
+        if let Some(release) = self.supervisor.release()? {
+            let _ = self.remember(&release);
+        }
+        self.supervisor.stop()
+    }
+
+    fn start(&self, launch: &Launch) -> Result<()> {
+        if self.supervisor.is_running()? {
+            return Ok(());
+        }
+        if !launch.joining && self.dir.read()?.is_none_or(|disk| disk.log.is_err()) {
+            return Err(Error::failed(format!(
+                "{} holds no member with a sound WAL, so it was not started",
+                self.dir.path.display()
+            ))
+            .next(format!("run `etcdctl-plus member replace {}`", self.member.name)));
+        }
+        self.remember(&launch.release)?;
+        self.dir.unblock()?;
+        self.supervisor.start(launch)
+    }
+
+    fn stage(&self, founding: &Founding, member_id: Id, payload: &mut dyn Read, len: u64) -> Result<()> {
+        let stage = self.dir.begin_stage()?;
+        protocol::copy_exactly(payload, &mut &stage.database, len)
+            .cannot("write the database in", &self.dir.path)?;
+        Database::of_file(&stage.database)
+            .and_then(|database| database.check())
+            .map_err(|error| error.about("the staged database"))?;
+        stage.seal(founding, member_id)
+    }
+}
+
+fn reply(value: impl Serialize) -> Result<Reply> {
+    Ok(Reply { value: serde_json::to_value(value).map_err(Error::failed)?, file_len: 0, file: None })
+}

@@ -1,0 +1,91 @@
+//! Running other programs.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use tempfile::NamedTempFile;
+
+use crate::error::IoContext;
+use crate::release::Version;
+use crate::{Error, Result, wait};
+
+pub(super) const QUICK: Duration = Duration::from_secs(60);
+
+/// Our own variables can hold a password, and etcd's would change what an etcd does.
+pub(super) fn without_secrets(command: &mut Command) -> &mut Command {
+    let is_withheld = |name: &OsStr| {
+        ["ETCD_", "ETCDCTL_", "ETCDPLUS_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix))
+    };
+    let set_by_caller: Vec<std::ffi::OsString> =
+        command.get_envs().map(|(name, _)| name.to_owned()).collect();
+    for (name, _) in
+        std::env::vars_os().filter(|(name, _)| is_withheld(name) && !set_by_caller.contains(name))
+    {
+        command.env_remove(name);
+    }
+    command
+}
+
+/// The exit status and all output. That goes to a file: a daemon left behind would hold a pipe open for good.
+pub(super) fn run(command: &mut Command, limit: Duration) -> Result<(ExitStatus, String)> {
+    let name = command.get_program().to_owned();
+    let log = NamedTempFile::new().cannot("create a file in", std::env::temp_dir())?;
+    let stream = || log.as_file().try_clone().cannot("open", log.path());
+    let mut child = without_secrets(command)
+        .stdin(Stdio::null())
+        .stdout(stream()?)
+        .stderr(stream()?)
+        .spawn()
+        .cannot("run", &name)?;
+    let ended = wait::until(&format!("{} to end", name.display()), limit, || {
+        Ok(child.try_wait().cannot("wait for", &name)?.ok_or_else(|| Error::failed("it is still running")))
+    });
+    let status = ended.inspect_err(|_| drop(child.kill().and_then(|()| child.wait())))?;
+    Ok((status, String::from_utf8_lossy(&std::fs::read(log.path()).cannot("read", log.path())?).into_owned()))
+}
+
+/// The output of a program that must succeed.
+pub(super) fn output(command: &mut Command, what: &str, limit: Duration) -> Result<String> {
+    match run(command, limit)? {
+        (status, text) if status.success() => Ok(text),
+        (status, text) => Err(Error::failed(format!("{what} failed ({status}): {}", tail(&text, 5)))),
+    }
+}
+
+pub(super) fn etcd_version(binary: impl AsRef<OsStr>) -> Result<Version> {
+    let what = format!("`{} --version`", binary.as_ref().display());
+    let text = output(Command::new(&binary).arg("--version"), &what, QUICK)?;
+    let version = text.lines().find_map(|line| line.strip_prefix("etcd Version:")?.parse().ok());
+    version.ok_or_else(|| Error::failed(format!("{what} does not answer as etcd does")))
+}
+
+pub(super) fn last_lines(path: &Path, count: usize) -> String {
+    const ENOUGH: u64 = 16 << 10;
+    let mut bytes: Vec<u8> = Vec::new();
+    let _ = File::open(path).and_then(|mut file| {
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(ENOUGH)))?;
+        file.read_to_end(&mut bytes)
+    });
+    tail(&String::from_utf8_lossy(&bytes), count)
+}
+
+/// Ends at the line that gives the cause, if there is one: a Go stack trace or a usage text follows that.
+fn tail(text: &str, count: usize) -> String {
+    const CAUSES: [&str; 5] =
+        ["panic: ", "\"level\":\"fatal\"", "\"level\":\"panic\"", " C | ", "flag provided but not defined"];
+    const MAX_LINE_LEN: usize = 400;
+    let lines: Vec<&str> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    let shown = match lines.iter().rposition(|line| CAUSES.iter().any(|cause| line.contains(cause))) {
+        Some(cause) => &lines[cause..=cause],
+        None => &lines[lines.len().saturating_sub(count)..],
+    };
+    shown
+        .iter()
+        .map(|line| line.chars().take(MAX_LINE_LEN).collect::<String>())
+        .collect::<Vec<String>>()
+        .join(" | ")
+}

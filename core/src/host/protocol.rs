@@ -1,0 +1,218 @@
+//! What a host can be asked, and how that travels: a line of JSON each way, and raw bytes after it for a database.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::thread;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Cargo;
+use super::agent::Agent;
+use crate::cluster_file::MemberSpec;
+use crate::database::Founding;
+use crate::datadir::{Aside, Disk};
+use crate::release::Version;
+use crate::{Error, Id, Result};
+
+/// The agent's first line. Both ends must be the same version, since the messages are not a stored format.
+pub(super) const GREETING: &str = concat!("etcdctl-plus agent ", env!("CARGO_PKG_VERSION"));
+const COPY_BUFFER_LEN: usize = 1 << 20;
+
+/// Each answers `()` unless it says otherwise, and is safe to repeat.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum Request {
+    Lock,
+    /// Answers `Report`.
+    Report,
+    /// Answers `Option<String>`.
+    ReadJournal,
+    WriteJournal(String),
+    /// Answers `ReleaseCheck`.
+    CheckRelease(Release),
+    /// Answers `V2Remains`.
+    FindV2Remains,
+    Stop,
+    Start(Launch),
+    /// Fails, with the end of its log, if the member does not run.
+    ExpectRunning,
+    /// `len` bytes of database follow.
+    Stage {
+        founding: Founding,
+        member_id: Id,
+        len: u64,
+    },
+    /// Answers `Option<PathBuf>`: where the old member went.
+    Install {
+        tag: String,
+    },
+    /// Answers like `Install`.
+    SetAside {
+        tag: String,
+    },
+    /// Undoes `Stage` and `Install`, deleting the member of the cluster `rebuilt`.
+    PutBack {
+        tag: String,
+        rebuilt: Id,
+    },
+    RemoveAside(PathBuf),
+    /// Has a real etcd apply the whole log to a copy of the database. That copy comes back with the reply.
+    Salvage {
+        binary: Option<String>,
+        patience: Duration,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Release {
+    pub(crate) version: Version,
+    /// A binary or an image. Only the `command` supervisor can do without one.
+    pub(crate) location: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Launch {
+    pub(crate) release: Release,
+    pub(crate) initial_cluster: String,
+    /// It has no data, and is to fetch it from the cluster. Any other start needs a member's data.
+    pub(crate) joining: bool,
+    pub(crate) patience: Duration,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Report {
+    pub(crate) running: bool,
+    /// What it runs, or ran last.
+    pub(crate) release: Option<Release>,
+    pub(crate) disk: Option<Disk>,
+    /// A whole member waits to be installed.
+    pub(crate) is_staged: bool,
+    pub(crate) free_bytes: u64,
+    /// Tells which members of one host share that space.
+    pub(crate) device: u64,
+    pub(crate) quota: Option<u64>,
+    pub(crate) asides: Vec<Aside>,
+}
+
+/// That there is one at all means that the release is present and is that version, unless `unverified`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct ReleaseCheck {
+    pub(crate) unverified: Option<String>,
+    /// As in `Translation`.
+    pub(crate) changed_settings: Vec<String>,
+    pub(crate) lost_settings: Vec<String>,
+    /// The user's start command has to make the changes.
+    pub(crate) is_manual: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Reply {
+    pub value: Value,
+    pub file_len: u64,
+    #[serde(skip)]
+    pub file: Option<File>,
+}
+
+/// Reads a file from its start without moving its cursor, so that all hosts can be sent the same one at once.
+pub(super) struct Outgoing<'a> {
+    cargo: Option<&'a Cargo<'a>>,
+    offset: u64,
+}
+
+impl<'a> Outgoing<'a> {
+    pub(super) fn of(cargo: Option<&'a Cargo<'a>>) -> Self {
+        Self { cargo, offset: 0 }
+    }
+}
+
+impl Read for Outgoing<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Some(cargo) = self.cargo else { return Ok(0) };
+        let read = cargo.file.read_at(buffer, self.offset)?;
+        self.offset += read as u64;
+        cargo.meter.advance(read as u64);
+        Ok(read)
+    }
+}
+
+impl Request {
+    pub(super) fn payload_len(&self) -> u64 {
+        if let Self::Stage { len, .. } = self { *len } else { 0 }
+    }
+}
+
+pub(super) fn copy_exactly(from: &mut dyn Read, to: &mut dyn Write, len: u64) -> io::Result<()> {
+    match io::copy(&mut BufReader::with_capacity(COPY_BUFFER_LEN, from.take(len)), to)? {
+        copied if copied == len => to.flush(),
+        _ => Err(io::ErrorKind::UnexpectedEof.into()),
+    }
+}
+
+pub(super) fn receive(from: &mut dyn Read, len: u64, cargo: Option<&Cargo<'_>>) -> Result<()> {
+    let Some(&Cargo { mut file, meter }) = cargo else { return Ok(()) };
+    copy_exactly(from, &mut file, len)
+        .map_err(|error| Error::failed(format!("cannot fetch the database: {error}")))?;
+    meter.advance(len);
+    Ok(())
+}
+
+pub(super) fn write_line(to: &mut dyn Write, message: &impl Serialize) -> io::Result<()> {
+    to.write_all(format!("{}\n", serde_json::to_string(message)?).as_bytes())?;
+    to.flush()
+}
+
+pub(super) fn read_line<T: DeserializeOwned>(from: &mut dyn BufRead) -> io::Result<T> {
+    let mut line = String::new();
+    match from.read_line(&mut line)? {
+        0 => Err(io::ErrorKind::UnexpectedEof.into()),
+        _ => Ok(serde_json::from_str(&line)?),
+    }
+}
+
+/// The far end of an ssh connection: serves one member on standard input and output.
+pub fn serve() -> Result<()> {
+    match converse() {
+        Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
+            Err(Error::failed(format!("the connection failed: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn converse() -> io::Result<()> {
+    let (mut input, mut output) = (BufReader::new(input_that_ends_the_process()?), io::stdout().lock());
+    // The blank line parts it from whatever a login script printed.
+    writeln!(output, "\n{GREETING}")?;
+    let mut agent = Agent::new(read_line::<MemberSpec>(&mut input)?);
+    loop {
+        let request: Request = read_line(&mut input)?;
+        let mut payload = input.by_ref().take(request.payload_len());
+        let reply = agent.handle(request, &mut payload);
+        io::copy(&mut payload, &mut io::sink())?;
+        write_line(&mut output, &reply)?;
+        if let Ok(Reply { file: Some(mut file), file_len, .. }) = reply {
+            copy_exactly(&mut file, &mut output, file_len)?;
+        }
+    }
+}
+
+/// When the caller dies, so must its lock, even in the middle of a request.
+fn input_that_ends_the_process() -> io::Result<io::PipeReader> {
+    const TIME_TO_TIDY_UP: Duration = Duration::from_millis(300);
+    let (reader, mut writer) = io::pipe()?;
+    thread::spawn(move || {
+        // Not `io::copy`: its splice would hold the pipe locked while it waits for input.
+        let mut buffer = vec![0; COPY_BUFFER_LEN];
+        while let Ok(read @ 1..) = io::stdin().read(&mut buffer)
+            && writer.write_all(&buffer[..read]).is_ok()
+        {}
+        drop(writer);
+        thread::sleep(TIME_TO_TIDY_UP);
+        std::process::exit(1);
+    });
+    Ok(reader)
+}

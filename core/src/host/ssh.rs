@@ -1,0 +1,133 @@
+//! Reaches a host through the user's own `ssh`, with their config and their agent.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::time::Duration;
+
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+use super::protocol::{self, GREETING, Reply};
+use super::{Cargo, Request, program};
+use crate::cluster_file::{MemberSpec, SshSpec};
+use crate::error::IoContext;
+use crate::{Error, Result, wait};
+
+/// ssh takes the first value that it is given, so `ssh-options` can override these.
+const OPTIONS: [&str; 4] =
+    ["BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=10", "ServerAliveCountMax=6"];
+const PROGRAM: &str = "etcdctl-plus";
+/// Prefers the path that this program has here, since sudo's and sshd's `PATH` are short.
+const FIND_AND_RUN: &str = r#"if [ -x "$0" ]; then exec "$0" agent; else exec "$1" agent; fi"#;
+
+pub(super) struct Session {
+    destination: String,
+    child: Child,
+    input: Option<ChildStdin>,
+    output: BufReader<ChildStdout>,
+    /// A file, so that ssh never blocks on it.
+    complaints: NamedTempFile,
+}
+
+impl Session {
+    pub(super) fn open(ssh: &SshSpec, member: &MemberSpec) -> Result<Self> {
+        let complaints = NamedTempFile::new().cannot("create a file in", std::env::temp_dir())?;
+        let mut command = Command::new("ssh");
+        command.args(&ssh.options).args(OPTIONS.iter().flat_map(|option| ["-o", option]));
+        command.args(["-T", "-e", "none", "--", &ssh.destination, &remote_command(ssh)?]);
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(complaints.reopen().cannot("open", complaints.path())?);
+        let mut child = program::without_secrets(&mut command).spawn().cannot("run", "ssh")?;
+        let (input, output) =
+            (child.stdin.take(), child.stdout.take().ok_or_else(|| Error::failed("ssh has no output"))?);
+        let mut session = Self {
+            destination: ssh.destination.clone(),
+            child,
+            input,
+            output: BufReader::new(output),
+            complaints,
+        };
+        let is_greeting = |line: &Vec<u8>| line.starts_with(format!("{PROGRAM} agent ").as_bytes());
+        let greeting = session.output.by_ref().split(b'\n').map_while(io::Result::ok).find(is_greeting);
+        match greeting.as_deref().map(String::from_utf8_lossy) {
+            None => Err(session.broken("cannot start etcdctl-plus on").next(format!(
+                "check that `ssh {} {PROGRAM} --version` works with no prompt, or set `tool` for this member",
+                ssh.destination
+            ))),
+            Some(theirs) if theirs != GREETING => {
+                Err(Error::failed(format!("{} runs {theirs}, not {GREETING}", ssh.destination))
+                    .next("install the same version on every host"))
+            }
+            Some(_) => {
+                session.send(member).map_err(|_| session.broken("lost the connection to")).map(|()| session)
+            }
+        }
+    }
+
+    fn send(&mut self, message: &impl serde::Serialize) -> io::Result<()> {
+        protocol::write_line(self.input.as_mut().ok_or(io::ErrorKind::BrokenPipe)?, message)
+    }
+
+    pub(super) fn exchange(
+        &mut self,
+        request: &Request,
+        payload: &mut dyn Read,
+        cargo: Option<&Cargo<'_>>,
+    ) -> Result<Value> {
+        let mut converse = || {
+            self.send(request)?;
+            protocol::copy_exactly(
+                payload,
+                self.input.as_mut().ok_or(io::ErrorKind::BrokenPipe)?,
+                request.payload_len(),
+            )?;
+            protocol::read_line::<Result<Reply>>(&mut self.output)
+        };
+        let reply = converse().map_err(|_| self.broken("lost the connection to"))??;
+        if reply.file_len > 0 {
+            // What is left of the file would be taken for the next reply.
+            protocol::receive(&mut self.output, reply.file_len, cargo).inspect_err(|_| self.close())?;
+        }
+        Ok(reply.value)
+    }
+
+    fn broken(&mut self, what: &str) -> Error {
+        self.close();
+        Error::failed(format!(
+            "{what} {}: {}",
+            self.destination,
+            program::last_lines(self.complaints.path(), 3)
+        ))
+    }
+
+    /// Waits for the agent to end, so that its lock is free for the next command.
+    fn close(&mut self) {
+        self.input = None;
+        if wait::until_true("ssh to end", Duration::from_secs(5), || {
+            Ok(!matches!(self.child.try_wait(), Ok(None)))
+        })
+        .is_err()
+        {
+            let _ = self.child.kill().and_then(|()| self.child.wait());
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+/// The only text that a remote shell sees. Everything else travels as JSON.
+fn remote_command(ssh: &SshSpec) -> Result<String> {
+    let here = std::env::current_exe().map_or(PROGRAM.to_owned(), |path| path.display().to_string());
+    let mut words: Vec<&str> = if ssh.sudo { vec!["sudo", "-n", "--"] } else { Vec::new() };
+    match &ssh.tool {
+        Some(tool) => words.extend([tool.as_str(), "agent"]),
+        None => words.extend(["sh", "-c", FIND_AND_RUN, &here, PROGRAM]),
+    }
+    shlex::try_join(words).map_err(|error| Error::usage(format!("`tool` cannot be quoted: {error}")))
+}

@@ -1,0 +1,178 @@
+//! What keeps etcd running on a host. Each call returns only when what it promises is true.
+
+mod command;
+mod pod_edit;
+mod process;
+mod static_pod;
+mod systemd;
+mod unit;
+
+use std::process::Command;
+
+use super::processes::{self, EtcdProcess};
+use super::{Launch, Release, ReleaseCheck, program};
+use crate::cluster_file::{MemberSpec, SupervisorSpec};
+use crate::datadir::DataDir;
+use crate::release::{self, Origin, Settings};
+use crate::{Error, Result, wait};
+
+pub(super) trait Supervisor: Send {
+    fn dir(&self) -> &DataDir;
+
+    /// What etcd is started with. Fails if that is not the member that the cluster file describes.
+    fn settings(&self) -> Result<Settings>;
+
+    /// What it runs or would start, if that can be seen.
+    fn release(&self) -> Result<Option<Release>> {
+        Ok(EtcdProcess::on(self.dir()).and_then(|process| process.release()))
+    }
+
+    fn is_running(&self) -> Result<bool> {
+        Ok(processes::is_running(self.dir()))
+    }
+
+    /// Fails unless the release is here, is that version, and takes `translated`.
+    fn check_release(&self, release: &Release, translated: &Settings) -> Result<ReleaseCheck> {
+        check_binary(release, translated).map(|()| ReleaseCheck::default())
+    }
+
+    /// Stops it so that it stays stopped, across a reboot too.
+    fn stop(&self) -> Result<()>;
+
+    /// Starts a stopped member on the launch's release, which it keeps across a reboot.
+    fn start(&self, launch: &Launch) -> Result<()>;
+
+    /// Says that it does not run, and where to look for the reason.
+    fn not_running(&self) -> Error;
+}
+
+pub(super) fn of(member: &MemberSpec) -> Box<dyn Supervisor> {
+    let (member, dir) = (member.clone(), member.dir());
+    match member.supervisor.clone() {
+        SupervisorSpec::Process { flags, directory } => {
+            Box::new(process::Process { member, dir, flags, directory })
+        }
+        SupervisorSpec::Systemd { unit, unit_dir } => {
+            Box::new(systemd::Systemd { member, dir, unit, unit_dir })
+        }
+        SupervisorSpec::StaticPod { manifest, delay } => {
+            Box::new(static_pod::StaticPod { member, dir, manifest, delay })
+        }
+        SupervisorSpec::Command { start, stop, status, directory } => {
+            Box::new(command::Commands { member, dir, start, stop, status, directory })
+        }
+    }
+}
+
+impl Release {
+    fn require_location(&self) -> Result<&str> {
+        self.location
+            .as_deref()
+            .ok_or_else(|| Error::usage(format!("[releases] does not say where etcd {} is", self.version)))
+    }
+}
+
+impl Launch {
+    /// `settings` as the release takes them, with nothing that could start a cluster of its own.
+    ///
+    /// etcd ignores the bootstrap settings once it has a WAL, so they are set only where they are needed, or
+    /// with `always_existing`. That keeps a member whose disk is lost from starting empty.
+    fn settings_from(&self, settings: &Settings, new_origin: Origin, always_existing: bool) -> Settings {
+        let mut settings = release::translate(settings, self.release.version).settings;
+        if settings.get("force-new-cluster").is_some_and(|value| value != "false") {
+            settings.remove("force-new-cluster");
+        }
+        if self.joining {
+            ["discovery", "discovery-srv", "discovery-token", "discovery-endpoints"]
+                .iter()
+                .for_each(|name| settings.remove(name));
+            settings.set("initial-cluster", &self.initial_cluster, new_origin);
+        }
+        if self.joining || always_existing {
+            settings.set("initial-cluster-state", "existing", new_origin);
+        }
+        settings
+    }
+}
+
+/// etcd parses its flags before it looks at `--version`, so this also tries the flags, and changes nothing.
+fn check_binary(release: &Release, translated: &Settings) -> Result<()> {
+    let binary = release.require_location()?;
+    let version = program::etcd_version(binary)?;
+    if !release.version.covers(version) {
+        return Err(Error::failed(format!("{binary} is etcd {version}, not {}", release.version)));
+    }
+    match program::run(Command::new(binary).args(translated.flags()).arg("--version"), program::QUICK)? {
+        (status, _) if status.success() => Ok(()),
+        (_, text) => Err(Error::failed(format!(
+            "etcd {version} rejects its flags: {}",
+            text.lines().next().unwrap_or_default()
+        ))),
+    }
+}
+
+/// Acting on one directory while etcd uses another would restore nothing, and report success.
+fn require_same(source: &str, what: &str, theirs: Option<&str>, ours: Option<&str>) -> Result<()> {
+    let plain =
+        |text: Option<&str>| text.map_or("nothing".to_owned(), |text| text.trim_end_matches('/').to_owned());
+    let same_file = || {
+        theirs.zip(ours).is_some_and(|(a, b)| {
+            std::fs::canonicalize(a).is_ok_and(|a| std::fs::canonicalize(b).is_ok_and(|b| a == b))
+        })
+    };
+    if plain(theirs) == plain(ours) || same_file() {
+        return Ok(());
+    }
+    Err(Error::usage(format!(
+        "{source} gives its {what} as {}, but the cluster file gives {}",
+        plain(theirs),
+        plain(ours)
+    ))
+    .next("make the two agree"))
+}
+
+/// Checks the settings of a supervisor that has its own against the cluster file. Paths are the host's.
+fn require_same_member(
+    source: &str,
+    member: &MemberSpec,
+    settings: &Settings,
+    data_dir: Option<&str>,
+    wal_dir: Option<&str>,
+) -> Result<()> {
+    require_same(source, "data directory", data_dir, member.data_dir.to_str())?;
+    require_same(
+        source,
+        "WAL directory",
+        wal_dir.filter(|dir| !dir.is_empty()),
+        member.wal_dir.as_deref().and_then(|dir| dir.to_str()),
+    )?;
+    // A name with a placeholder, such as systemd's %H, is only known once it runs.
+    let is_literal = |value: &&str| !value.contains(['%', '$']);
+    for (flag, ours) in [("name", &member.name), ("initial-advertise-peer-urls", &member.peer_url)] {
+        if let Some(theirs) = settings.get(flag).filter(is_literal) {
+            require_same(source, flag, Some(theirs), Some(ours))?;
+        }
+    }
+    Ok(())
+}
+
+/// Waits until the member has opened its database. Until it has been seen, `may_yet_start` says whether to go on.
+fn wait_until_started(
+    supervisor: &dyn Supervisor,
+    launch: &Launch,
+    mut may_yet_start: impl FnMut() -> Result<bool>,
+) -> Result<()> {
+    let mut was_seen = false;
+    wait::until("etcd to start", launch.patience, || {
+        let may_start = !was_seen && may_yet_start()?;
+        was_seen = supervisor.is_running()?;
+        match was_seen {
+            true if supervisor.dir().is_in_use() => Ok(Ok(())),
+            true => {
+                Ok(Err(Error::failed(format!("it has not opened {}", supervisor.dir().database().display()))))
+            }
+            false if may_start => Ok(Err(supervisor.not_running())),
+            false => Err(supervisor.not_running()),
+        }
+    })
+}

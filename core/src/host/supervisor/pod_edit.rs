@@ -1,0 +1,135 @@
+//! Changes a static pod manifest's image, flags, variables and probes, and nothing else.
+
+use yaml_serde::{Mapping, Value};
+
+use crate::client::kubeadm::Manifest;
+use crate::host::Release;
+use crate::release::{self, Origin, Settings};
+use crate::{Error, Result};
+
+const PROBES: [&str; 3] = ["livenessProbe", "readinessProbe", "startupProbe"];
+
+/// `text` is what `manifest` was read from. Comments and layout stay where the change can be made line by line.
+pub(super) fn edit(
+    text: &str,
+    manifest: &Manifest,
+    settings: &Settings,
+    release: &Release,
+) -> Result<String> {
+    let mut pod = manifest.pod.clone();
+    let container = &mut pod["spec"]["containers"][manifest.container_index];
+    container["image"] = release.require_location()?.into();
+    let before = manifest.settings();
+    if before.flags() != settings.flags() {
+        set_flags(container, settings);
+    }
+    if !before.from(Origin::Variable).eq(settings.from(Origin::Variable)) {
+        set_variables(container, &before, settings);
+    }
+    for probe in PROBES {
+        if let Some(path) = container[probe]["httpGet"]["path"]
+            .as_str()
+            .and_then(|path| release::translate_probe(path, release.version))
+        {
+            container[probe]["httpGet"]["path"] = path.into();
+        }
+    }
+    let render = |pod: &Value| yaml_serde::to_string(pod).map_err(Error::failed);
+    let (old, new) = (render(&manifest.pod)?, render(&pod)?);
+    let is_right = |edited: &String| yaml_serde::from_str::<Value>(edited).is_ok_and(|parsed| parsed == pod);
+    Ok(carry_over(text, &old, &new).filter(is_right).unwrap_or(new))
+}
+
+/// The flags go where the old ones were: in `args` if there are any, else after the program in `command`.
+fn set_flags(container: &mut Value, settings: &Settings) {
+    let flags = settings.flags().into_iter().map(Value::from);
+    let program = container["command"].get(0).cloned();
+    if program.is_none() || container["args"].as_sequence().is_some_and(|args| !args.is_empty()) {
+        container["args"] = flags.collect();
+        if let Some(program) = program {
+            container["command"] = Value::Sequence(vec![program]);
+        }
+    } else {
+        container["command"] = program.into_iter().chain(flags).collect();
+    }
+}
+
+fn set_variables(container: &mut Value, before: &Settings, after: &Settings) {
+    let was_ours = |entry: &Value| {
+        before.from(Origin::Variable).any(|setting| entry["name"] == setting.variable_name().as_str())
+    };
+    let others =
+        container["env"].as_sequence().into_iter().flatten().filter(|entry| !was_ours(entry)).cloned();
+    let entry = |name: String, value: &str| {
+        Value::Mapping(Mapping::from_iter([("name".into(), name.into()), ("value".into(), value.into())]))
+    };
+    let ours = after.from(Origin::Variable).map(|setting| entry(setting.variable_name(), setting.value()));
+    container["env"] = others.chain(ours).collect::<Vec<Value>>().into();
+}
+
+/// Makes in `text` the changes that lead from `old` to `new`, which are two renderings of it. Lines are matched
+/// without their indentation. The caller checks the result.
+fn carry_over(text: &str, old: &str, new: &str) -> Option<String> {
+    let (old, new): (Vec<&str>, Vec<&str>) =
+        (old.lines().map(str::trim).collect(), new.lines().map(str::trim).collect());
+    let mut rest = text.lines();
+    let (mut edited, mut indent): (Vec<String>, &str) = (Vec::new(), "");
+    for change in diff::slice(&old, &new) {
+        let (diff::Result::Left(wanted) | diff::Result::Both(wanted, _) | diff::Result::Right(wanted)) =
+            change;
+        if matches!(change, diff::Result::Right(_)) {
+            edited.push(format!("{indent}{wanted}"));
+            continue;
+        }
+        let is_remark = |line: &str| line.trim().is_empty() || line.trim().starts_with('#') || line == "---";
+        let line = rest
+            .by_ref()
+            .inspect(|line| edited.extend(is_remark(line).then(|| (*line).to_owned())))
+            .find(|line| !is_remark(line))?;
+        indent = &line[..line.len() - line.trim_start().len()];
+        edited.extend(matches!(change, diff::Result::Both(..)).then(|| line.to_owned()));
+    }
+    edited.extend(rest.map(str::to_owned));
+    Some(edited.join("\n") + "\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const POD: &str = r#"# Managed by hand.
+spec:
+  containers:
+    - name: etcd
+      command:
+        - etcd
+        # Found a bad disk once.
+        - --feature-gates=InitialCorruptCheck=true
+        - "--name=cp1"
+      env:
+        - name: GOGC
+          value: "50"
+        - name: ETCD_COMPACTION_BATCH_LIMIT
+          value: "9"
+      image: etcd:3.6.5-0
+      livenessProbe:
+        httpGet:
+          path: /livez
+"#;
+
+    #[test]
+    fn image_flags_variables_and_probes_change_and_comments_stay() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, POD).unwrap();
+        let manifest = Manifest::read(file.path()).unwrap();
+        let release =
+            Release { version: "3.4.23".parse().unwrap(), location: Some("etcd:3.4.23-0".to_owned()) };
+        let settings = release::translate(&manifest.settings(), release.version).settings;
+        let expected = POD
+            .replace("feature-gates=InitialCorruptCheck", "experimental-initial-corrupt-check")
+            .replace("ETCD_", "ETCD_EXPERIMENTAL_")
+            .replace("3.6.5", "3.4.23")
+            .replace("/livez", "/health?exclude=NOSPACE&serializable=true");
+        assert_eq!(edit(POD, &manifest, &settings, &release).unwrap(), expected);
+    }
+}

@@ -1,0 +1,107 @@
+//! etcd as a detached process, which nothing restarts.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use super::Supervisor;
+use crate::cluster_file::MemberSpec;
+use crate::datadir::{DataDir, listen_urls};
+use crate::error::IoContext;
+use crate::host::{Launch, processes, program};
+use crate::release::{Origin, Settings};
+use crate::{Error, Result, files};
+
+pub(super) struct Process {
+    pub member: MemberSpec,
+    pub dir: DataDir,
+    pub flags: Vec<String>,
+    pub directory: PathBuf,
+}
+
+impl Process {
+    fn log(&self) -> PathBuf {
+        self.dir.work_dir().join("etcd.log")
+    }
+
+    /// Keeps the log of the run before, and no more.
+    fn open_log(&self) -> Result<File> {
+        files::if_exists(fs::rename(self.log(), self.log().with_extension("log.1")))
+            .cannot("rename", self.log())?;
+        File::options().create(true).append(true).mode(0o600).open(self.log()).cannot("create", self.log())
+    }
+
+    /// 3.4 does not start over the socket of a member that was killed.
+    fn remove_stale_sockets(&self, settings: &Settings) {
+        let urls = ["listen-client-urls", "listen-peer-urls"]
+            .into_iter()
+            .filter_map(|name| settings.get(name))
+            .flat_map(|urls| urls.split(','));
+        for path in urls
+            .filter_map(|url| url.strip_prefix("unix://").or(url.strip_prefix("unixs://")))
+            .map(|path| self.directory.join(path))
+        {
+            let is_socket = fs::metadata(&path).is_ok_and(|metadata| metadata.file_type().is_socket());
+            if is_socket && std::os::unix::net::UnixStream::connect(&path).is_err() {
+                let _ = fs::remove_file(path);
+            }
+        }
+    }
+}
+
+impl Supervisor for Process {
+    fn dir(&self) -> &DataDir {
+        &self.dir
+    }
+
+    fn settings(&self) -> Result<Settings> {
+        let member = &self.member;
+        let mut own =
+            vec![("name", member.name.clone()), ("data-dir", member.data_dir.display().to_string())];
+        own.extend(member.wal_dir.as_ref().map(|dir| ("wal-dir", dir.display().to_string())));
+        own.extend([
+            ("advertise-client-urls", member.client_url.clone()),
+            ("listen-client-urls", listen_urls(std::slice::from_ref(&member.client_url))),
+            ("initial-advertise-peer-urls", member.peer_url.clone()),
+            ("listen-peer-urls", listen_urls(std::slice::from_ref(&member.peer_url))),
+        ]);
+        let extra = Settings::parse(&self.flags, []);
+        let own = own
+            .iter()
+            .filter(|(name, _)| extra.get(name).is_none())
+            .map(|(name, value)| format!("--{name}={value}"));
+        Ok(Settings::parse(&own.chain(extra.flags()).collect::<Vec<String>>(), []))
+    }
+
+    fn stop(&self) -> Result<()> {
+        processes::terminate(&self.dir)
+    }
+
+    fn start(&self, launch: &Launch) -> Result<()> {
+        let binary = launch.release.require_location()?;
+        let mut settings = launch.settings_from(&self.settings()?, Origin::Flag, true);
+        settings.set("initial-cluster", &launch.initial_cluster, Origin::Flag);
+        self.remove_stale_sockets(&settings);
+        let log = self.open_log()?;
+        let mut command = Command::new(binary);
+        // Its own process group keeps Ctrl-C and a hang-up away from it. Its name is how it is found again.
+        command.arg0("etcd").args(settings.flags()).current_dir(&self.directory).process_group(0);
+        command.stdin(Stdio::null()).stdout(log.try_clone().cannot("open", self.log())?).stderr(log);
+        let mut child = program::without_secrets(&mut command).spawn().cannot("run", binary)?;
+        let started = super::wait_until_started(self, launch, || {
+            Ok(child.try_wait().cannot("wait for", binary)?.is_none())
+        });
+        std::thread::spawn(move || child.wait());
+        started
+    }
+
+    fn not_running(&self) -> Error {
+        Error::failed(format!(
+            "etcd is not running; {} ends with: {}",
+            self.log().display(),
+            program::last_lines(&self.log(), 2)
+        ))
+    }
+}

@@ -1,0 +1,147 @@
+//! etcd as a static pod. The kubelet runs whatever lies in its manifest directory, copies included, so a
+//! stopped member's manifest is parked outside it.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use super::{Supervisor, pod_edit};
+use crate::client::kubeadm::Manifest;
+use crate::cluster_file::MemberSpec;
+use crate::datadir::DataDir;
+use crate::host::{Launch, Release, ReleaseCheck, processes, program};
+use crate::release::{Origin, Settings};
+use crate::{Error, Result, files};
+
+/// A pod's default grace period is 30 s.
+const TERMINATION: Duration = Duration::from_secs(90);
+
+pub(super) struct StaticPod {
+    pub member: MemberSpec,
+    pub dir: DataDir,
+    pub manifest: PathBuf,
+    pub delay: Duration,
+}
+
+impl StaticPod {
+    /// Beside the manifest directory, as in `/etc/kubernetes/etcdctl-plus/etcd.yaml`.
+    fn parked(&self) -> PathBuf {
+        files::parent_of(files::parent_of(&self.manifest))
+            .join("etcdctl-plus")
+            .join(self.manifest.file_name().unwrap_or_default())
+    }
+
+    fn current_path(&self) -> PathBuf {
+        if self.manifest.exists() || !self.parked().exists() { self.manifest.clone() } else { self.parked() }
+    }
+
+    fn read(&self) -> Result<Manifest> {
+        Manifest::read(&self.current_path()).map_err(|error| {
+            error.next("put etcd's manifest there; on a new host, `kubeadm init phase etcd local` writes it")
+        })
+    }
+
+    /// A forgotten `etcd.yaml.bak` would keep the pod alive, or bring it back with old flags.
+    fn refuse_copies(&self) -> Result<()> {
+        let counts = |path: &&PathBuf| {
+            **path != self.manifest
+                && !path.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b".")
+        };
+        let is_copy = |path: &&PathBuf| {
+            Manifest::read(path).is_ok_and(|other| other.data_dir().as_ref() == Some(&self.member.data_dir))
+        };
+        match files::list(files::parent_of(&self.manifest))?.iter().filter(counts).find(is_copy) {
+            Some(copy) => Err(Error::usage(format!(
+                "{} is a second manifest for this member, and the kubelet runs it too",
+                copy.display()
+            ))
+            .next("move it out of that directory")),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Supervisor for StaticPod {
+    fn dir(&self) -> &DataDir {
+        &self.dir
+    }
+
+    fn settings(&self) -> Result<Settings> {
+        self.refuse_copies()?;
+        let manifest = self.read()?;
+        let settings = manifest.settings();
+        let text = |path: Option<PathBuf>| path.map(|path| path.display().to_string());
+        let wal_dir = text(settings.get("wal-dir").and_then(|inside| manifest.host_path(inside)));
+        let source = format!("{}, by its hostPath volumes,", self.manifest.display());
+        super::require_same_member(
+            &source,
+            &self.member,
+            &settings,
+            text(manifest.data_dir()).as_deref(),
+            wal_dir.as_deref(),
+        )?;
+        Ok(settings)
+    }
+
+    fn release(&self) -> Result<Option<Release>> {
+        let manifest = self.read()?;
+        let Some(image) = manifest.image() else { return Ok(None) };
+        let listed =
+            self.member.releases.iter().find(|(_, location)| *location == image).map(|(version, _)| *version);
+        Ok(listed
+            .or_else(|| Manifest::version_of(image))
+            .map(|version| Release { version, location: Some(image.to_owned()) }))
+    }
+
+    /// A pull would happen while the member is down, and the registry may well depend on this cluster.
+    fn check_release(&self, release: &Release, _: &Settings) -> Result<ReleaseCheck> {
+        let image = release.require_location()?;
+        if let Some(tagged) = Manifest::version_of(image).filter(|&tagged| !release.version.covers(tagged)) {
+            return Err(Error::failed(format!(
+                "the image {image} is tagged as etcd {tagged}, not {}",
+                release.version
+            )));
+        }
+        let unverified =
+            match program::run(Command::new("crictl").args(["inspecti", "--quiet", image]), program::QUICK) {
+                Ok((status, _)) if status.success() => None,
+                Ok((_, text)) if text.contains("no such image") => {
+                    return Err(Error::failed(format!(
+                        "the image {image} is not on this host; fetch it with `crictl pull`"
+                    )));
+                }
+                _ => Some(format!("crictl cannot say whether the image {image} is on this host")),
+            };
+        Ok(ReleaseCheck { unverified, ..ReleaseCheck::default() })
+    }
+
+    fn stop(&self) -> Result<()> {
+        let was_running = self.is_running()?;
+        if self.manifest.exists() {
+            files::create_dirs(files::parent_of(&self.parked()))?;
+            files::move_file(&self.manifest, &self.parked())?;
+            // A pod that is between two crashes shows nothing, and can start again until the kubelet has looked.
+            if !was_running {
+                std::thread::sleep(self.delay);
+            }
+        }
+        processes::wait_until_gone(&self.dir, self.delay + TERMINATION)
+            .map_err(|error| error.next("check that the kubelet runs"))
+    }
+
+    /// The parked copy stays, as the manifest from before this start.
+    fn start(&self, launch: &Launch) -> Result<()> {
+        let (source, settings) =
+            (self.current_path(), launch.settings_from(&self.settings()?, Origin::Flag, true));
+        let text = pod_edit::edit(&files::read_text(&source)?, &self.read()?, &settings, &launch.release)?;
+        // The draft is a dot file, which the kubelet passes over.
+        files::write_like(&self.manifest, text.as_bytes(), &source)?;
+        super::wait_until_started(self, launch, || Ok(true))
+    }
+
+    fn not_running(&self) -> Error {
+        Error::failed(
+            "etcd's pod is not running; look at `crictl ps -a`, `crictl logs` and the kubelet's log",
+        )
+    }
+}

@@ -1,0 +1,247 @@
+//! etcd as a systemd service. The user's files are never edited: a drop-in holds what must differ from them.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use yaml_serde::{Mapping, Value};
+
+use super::Supervisor;
+use super::unit::{self, Invocation, Unit};
+use crate::cluster_file::MemberSpec;
+use crate::datadir::DataDir;
+use crate::host::processes::{self, EtcdProcess};
+use crate::host::{Launch, Release, ReleaseCheck, program};
+use crate::release::{Origin, Settings};
+use crate::{Error, Result, files};
+
+const HEADER: &str = "# Written by etcdctl-plus at each start. Changes made here are lost.\n";
+/// Above systemd's own limit, after which it kills the service.
+const STOP_LIMIT: Duration = Duration::from_secs(200);
+
+pub(super) struct Systemd {
+    pub member: MemberSpec,
+    pub dir: DataDir,
+    pub unit: String,
+    pub unit_dir: PathBuf,
+}
+
+/// What the user's own files say.
+struct Base {
+    unit: Unit,
+    invocation: Invocation,
+    /// With a config file, etcd ignores every flag and variable.
+    config: Option<(PathBuf, Mapping)>,
+    settings: Settings,
+}
+
+impl Systemd {
+    fn own_file(&self, name: &str) -> PathBuf {
+        self.unit_dir.join(format!("{}.d", self.unit)).join(name)
+    }
+
+    /// Drop-ins apply in the order of their names, and this one must come after `override.conf`.
+    fn drop_in(&self) -> PathBuf {
+        self.own_file("zz-etcdctl-plus.conf")
+    }
+
+    fn hold(&self) -> PathBuf {
+        self.own_file("zz-etcdctl-plus-stopped.conf")
+    }
+
+    fn systemctl(&self, arguments: &[&str], limit: Duration) -> Result<String> {
+        program::output(
+            Command::new("systemctl").args(arguments),
+            &format!("`systemctl {}`", arguments.join(" ")),
+            limit,
+        )
+    }
+
+    fn read_unit(&self, skipped: Option<&Path>) -> Result<Unit> {
+        Unit::parse(&self.unit, &self.systemctl(&["cat", &self.unit], program::QUICK)?, skipped)
+    }
+
+    fn base(&self) -> Result<Base> {
+        let unit = self.read_unit(Some(&self.drop_in()))?;
+        let invocation = unit.invocation(&self.unit)?;
+        let settings = Settings::parse(&invocation.arguments, unit.environment.clone());
+        let Some(path) = settings.get("config-file").map(PathBuf::from) else {
+            return Ok(Base { unit, invocation, config: None, settings });
+        };
+        let config: Mapping = yaml_serde::from_str(&files::read_text(&path)?).map_err(|error| {
+            Error::usage(format!("{} is not etcd's config file: {error}", path.display()))
+        })?;
+        Ok(Base { unit, invocation, settings: Settings::of_config(&config), config: Some((path, config)) })
+    }
+
+    /// The lines of the drop-in, and the variables that it sets, which lead from `base` to `wanted` on `binary`.
+    fn overrides(&self, base: &Base, wanted: &Settings, binary: &str) -> Result<(Vec<String>, String)> {
+        let given = Settings::parse(&base.invocation.arguments, base.unit.environment.clone());
+        let mut wanted = wanted.clone();
+        if let Some((path, _)) = &base.config {
+            let needs_copy = wanted != base.settings;
+            wanted = given.clone();
+            if needs_copy {
+                wanted.set("config-file", &config_copy(path).display().to_string(), Origin::Flag);
+            }
+        }
+        let mut lines: Vec<String> = Vec::new();
+        if given.flags() != wanted.flags() && base.invocation.is_wrapped {
+            return Err(Error::failed(format!(
+                "{} passes flags that must change through a shell line",
+                self.unit
+            ))
+            .next("move those flags to its environment file"));
+        } else if given.flags() != wanted.flags() {
+            let words: Vec<String> = std::iter::once(binary.to_owned())
+                .chain(wanted.flags())
+                .map(|word| unit::quote(&word))
+                .collect();
+            lines.extend(["ExecStart=".to_owned(), format!("ExecStart={}", words.join(" "))]);
+        } else if binary != base.invocation.binary {
+            // The rest stays as written, so that later edits of the environment file still count.
+            let quoted = if base.invocation.is_wrapped { format!("'{binary}'") } else { unit::quote(binary) };
+            let (old, command) = (&base.invocation.binary, &base.unit.exec_start);
+            let spelling =
+                [format!("\"{old}\""), old.clone()].into_iter().find(|spelling| command.contains(spelling));
+            let spelling = spelling.ok_or_else(|| {
+                Error::failed(format!("the binary in the ExecStart of {} cannot be replaced", self.unit))
+            })?;
+            lines.extend([
+                "ExecStart=".to_owned(),
+                format!("ExecStart={}", command.replacen(&spelling, &quoted, 1)),
+            ]);
+        }
+        let dropped = given
+            .from(Origin::Variable)
+            .filter(|old| !wanted.from(Origin::Variable).any(|new| new.name == old.name));
+        lines.extend(dropped.map(|setting| format!("UnsetEnvironment={}", setting.variable_name())));
+        let changed = wanted.from(Origin::Variable).filter(|new| !given.0.contains(new));
+        let escape = |value: &str| value.replace('\\', "\\\\").replace('"', "\\\"");
+        let variables: String = changed
+            .map(|setting| format!("{}=\"{}\"\n", setting.variable_name(), escape(setting.value())))
+            .collect();
+        // Only a later environment file wins over the user's own.
+        if !variables.is_empty() {
+            lines.push(format!("EnvironmentFile={}", self.own_file("etcdctl-plus.env").display()));
+        }
+        Ok((lines, variables))
+    }
+
+    fn write_or_remove(&self, path: &Path, content: &str) -> Result<()> {
+        if content.is_empty() {
+            return files::remove(path);
+        }
+        files::create_dirs(files::parent_of(path))?;
+        files::write(path, format!("{HEADER}{content}").as_bytes())
+    }
+
+    fn is_starting_or_active(&self) -> Result<bool> {
+        let state =
+            self.systemctl(&["show", "--property=ActiveState,SubState,Job", &self.unit], program::QUICK)?;
+        let has_job = state
+            .lines()
+            .any(|line| line.strip_prefix("Job=").is_some_and(|job| !job.is_empty() && job != "0"));
+        Ok(!state.contains("SubState=auto-restart") && (has_job || state.contains("ActiveState=activ")))
+    }
+}
+
+impl Supervisor for Systemd {
+    fn dir(&self) -> &DataDir {
+        &self.dir
+    }
+
+    fn settings(&self) -> Result<Settings> {
+        let Base { unit, settings, .. } = self.base()?;
+        let absolute = |path: &str| {
+            Path::new(unit.working_directory.as_deref().unwrap_or("/")).join(path).display().to_string()
+        };
+        let default = format!("{}.etcd", settings.get("name").unwrap_or("default"));
+        let data_dir = absolute(settings.get("data-dir").filter(|dir| !dir.is_empty()).unwrap_or(&default));
+        let wal_dir = settings.get("wal-dir").filter(|dir| !dir.is_empty()).map(absolute);
+        super::require_same_member(&self.unit, &self.member, &settings, Some(&data_dir), wal_dir.as_deref())?;
+        Ok(settings)
+    }
+
+    fn release(&self) -> Result<Option<Release>> {
+        let binary = self.read_unit(None)?.invocation(&self.unit)?.binary;
+        let running =
+            EtcdProcess::on(&self.dir).and_then(|process| process.release()).map(|release| release.version);
+        Ok(running
+            .or_else(|| program::etcd_version(&binary).ok())
+            .map(|version| Release { version, location: Some(binary) }))
+    }
+
+    fn check_release(&self, release: &Release, translated: &Settings) -> Result<ReleaseCheck> {
+        super::check_binary(release, translated)?;
+        self.overrides(&self.base()?, translated, release.require_location()?)
+            .map(|_| ReleaseCheck::default())
+    }
+
+    fn stop(&self) -> Result<()> {
+        // The root directory always exists, so this condition never holds.
+        self.write_or_remove(
+            &self.hold(),
+            "# `etcdctl-plus cluster start` removes it.\n[Unit]\nConditionPathExists=!/\n",
+        )?;
+        self.systemctl(&["daemon-reload"], program::QUICK)?;
+        self.systemctl(&["stop", &self.unit], STOP_LIMIT)?;
+        processes::wait_until_gone(&self.dir, Duration::from_secs(10))
+            .map_err(|error| error.next(format!("stop it yourself: {} did not start it", self.unit)))
+    }
+
+    fn start(&self, launch: &Launch) -> Result<()> {
+        let base = self.base()?;
+        let origin = if base.config.is_some() { Origin::ConfigFile } else { Origin::Variable };
+        let wanted = launch.settings_from(
+            &base.settings,
+            origin,
+            base.config.is_none() && !base.invocation.is_wrapped,
+        );
+        if let Some((path, config)) = &base.config {
+            write_config_copy(path, config, &base.settings, &wanted)?;
+        }
+        let (lines, variables) = self.overrides(&base, &wanted, launch.release.require_location()?)?;
+        self.write_or_remove(&self.own_file("etcdctl-plus.env"), &variables)?;
+        self.write_or_remove(
+            &self.drop_in(),
+            &if lines.is_empty() { String::new() } else { format!("[Service]\n{}\n", lines.join("\n")) },
+        )?;
+        files::remove(&self.hold())?;
+        self.systemctl(&["daemon-reload"], program::QUICK)?;
+        // It fails on a unit that is not loaded, which is as good.
+        let _ = self.systemctl(&["reset-failed", &self.unit], program::QUICK);
+        // A service of Type=notify counts as started only once it has a quorum.
+        self.systemctl(&["start", "--no-block", &self.unit], program::QUICK)?;
+        super::wait_until_started(self, launch, || self.is_starting_or_active())
+    }
+
+    fn not_running(&self) -> Error {
+        Error::failed(format!("etcd is not running; look at `journalctl -u {}`", self.unit))
+    }
+}
+
+fn config_copy(original: &Path) -> PathBuf {
+    original.with_added_extension("etcdctl-plus")
+}
+
+/// Lies beside the original, with its owner and mode, so that the service's user can read it.
+fn write_config_copy(original: &Path, config: &Mapping, before: &Settings, wanted: &Settings) -> Result<()> {
+    let copy = config_copy(original);
+    if before == wanted {
+        return files::remove(&copy);
+    }
+    let mut config = config.clone();
+    for gone in before.0.iter().filter(|old| wanted.get(&old.name).is_none()) {
+        config.shift_remove(gone.name.as_str());
+    }
+    for setting in wanted.0.iter().filter(|new| !before.0.contains(new)) {
+        // etcd wants numbers and booleans unquoted.
+        let typed = yaml_serde::from_str::<Value>(setting.value())
+            .ok()
+            .filter(|value| value.is_bool() || value.is_number());
+        config.insert(setting.name.as_str().into(), typed.unwrap_or_else(|| setting.value().into()));
+    }
+    let text = format!("{HEADER}{}", yaml_serde::to_string(&config).map_err(Error::failed)?);
+    files::write_like(&copy, text.as_bytes(), original)
+}

@@ -1,0 +1,36 @@
+//! Waiting for something outside this process.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::{Error, Result};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
+/// The inner error means "not yet", and says why.
+pub(crate) type Attempt<T> = Result<Result<T>>;
+
+/// Tries until `attempt` succeeds, fails for good, or `limit` has passed.
+pub(crate) fn until<T>(what: &str, limit: Duration, mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
+    let (start, mut pause) = (Instant::now(), FIRST_PAUSE);
+    loop {
+        match attempt()? {
+            Ok(value) => return Ok(value),
+            Err(reason) if start.elapsed() >= limit => {
+                return Err(reason.about(format!("waited {} for {what}", humantime::format_duration(limit))));
+            }
+            Err(_) => thread::sleep(pause),
+        }
+        pause = LONGEST_PAUSE.min(2 * pause);
+    }
+}
+
+/// For a condition that needs no reason of its own.
+pub(crate) fn until_true(
+    what: &str,
+    limit: Duration,
+    mut condition: impl FnMut() -> Result<bool>,
+) -> Result<()> {
+    until(what, limit, || Ok(condition()?.then_some(()).ok_or_else(|| Error::failed("it did not happen"))))
+}
