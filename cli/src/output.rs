@@ -123,6 +123,11 @@ pub(crate) fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, Option<Strin
     table(&[], fields.into_iter().filter_map(|(name, value)| Some(vec![format!("{name}:"), value?])))
 }
 
+/// `None` if there is nothing to join.
+pub(crate) fn joined(parts: impl Iterator<Item = String>, separator: &str) -> Option<String> {
+    Some(parts.collect::<Vec<String>>().join(separator)).filter(|text| !text.is_empty())
+}
+
 pub(crate) fn or_dash(value: Option<impl Display>) -> String {
     value.map_or("-".to_owned(), |value| value.to_string())
 }

@@ -1,10 +1,12 @@
 //! What the general options amount to. Each part is built only when a command asks for it.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use etcdplus_core::backup::{Identities, Repository, Source};
+use etcdplus_core::backup::{Identities, Recipients, Repository, Source};
 use etcdplus_core::client::Connector;
+use etcdplus_core::cluster_file::ClusterFile;
+use etcdplus_core::operation::Site;
 use etcdplus_core::{Context, Error, Plan, Result, Stop};
 
 use crate::args::{Options, variable};
@@ -16,6 +18,7 @@ pub(crate) struct Session {
     pub(crate) options: Options,
     pub(crate) output: Output,
     terminal: Arc<Terminal>,
+    cluster_file: OnceLock<Result<Option<ClusterFile>>>,
 }
 
 impl Session {
@@ -24,6 +27,7 @@ impl Session {
             output: Output::new(options.write_out),
             terminal: Terminal::start(options.quiet, options.log_format),
             options,
+            cluster_file: OnceLock::new(),
         }
     }
 
@@ -38,11 +42,40 @@ impl Session {
     }
 
     pub(crate) fn connector(&self) -> Result<Connector> {
-        Connector::new(self.options.connection.options()?)
+        Connector::new(self.options.connection.options(self.cluster_file()?)?)
+    }
+
+    pub(crate) fn cluster_file(&self) -> Result<Option<&ClusterFile>> {
+        let read = || self.options.cluster.as_deref().map(ClusterFile::read).transpose();
+        self.cluster_file.get_or_init(read).as_ref().map(Option::as_ref).map_err(Clone::clone)
+    }
+
+    pub(crate) fn site(&self) -> Result<Site> {
+        let file = self.cluster_file()?.ok_or_else(|| {
+            Error::usage("no cluster file is given")
+                .next("give --cluster or ETCDPLUS_CLUSTER; `etcdctl-plus cluster discover` writes one")
+        })?;
+        let from_variable = variable("ETCDPLUS_RECIPIENT")
+            .map(|keys| keys.split(',').map(str::to_owned).collect::<Vec<String>>());
+        Ok(Site {
+            context: self.context()?,
+            file: file.clone(),
+            connector: self.connector()?,
+            repository: self.optional_repository()?,
+            recipients: self.recipients(&from_variable.unwrap_or_default())?,
+            patience: self.options.wait,
+        })
+    }
+
+    /// Those given, or else the cluster file's.
+    pub(crate) fn recipients(&self, given: &[String]) -> Result<Recipients> {
+        Recipients::parse(
+            self.cluster_file()?.filter(|_| given.is_empty()).map_or(given, |file| &file.recipients),
+        )
     }
 
     pub(crate) fn optional_repository(&self) -> Result<Option<Repository>> {
-        self.store().map(|_| self.repository()).transpose()
+        self.store()?.map(|_| self.repository()).transpose()
     }
 
     pub(crate) fn repository(&self) -> Result<Repository> {
@@ -51,15 +84,16 @@ impl Session {
 
     /// There is no default, so that no job succeeds into a container's disposable disk.
     pub(crate) fn repository_with(&self, settings: &etcdplus_storage::Options) -> Result<Repository> {
-        let location = self.store().ok_or_else(|| {
+        let location = self.store()?.ok_or_else(|| {
             Error::usage("no store is given")
                 .next("give --store or ETCDPLUS_STORE: a directory, or an s3://, gs:// or az:// URL")
         })?;
         Repository::open(location, settings, self.options.cluster_id)
     }
 
-    fn store(&self) -> Option<&str> {
-        self.options.store.as_deref().filter(|location| !location.is_empty())
+    fn store(&self) -> Result<Option<&str>> {
+        let given = self.options.store.as_deref().filter(|location| !location.is_empty());
+        Ok(given.or(self.cluster_file()?.and_then(|file| file.store.as_deref())))
     }
 
     pub(crate) fn source(&self, reference: &str, skip_hash_check: bool) -> Result<Source> {

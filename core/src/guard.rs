@@ -34,6 +34,14 @@ guards! {
     MissingWal = "missing-wal",
     DiskSpace = "disk-space",
     Quota = "quota",
+    Release = "release",
+    Flags = "flags",
+    Login = "login",
+    SafetyBackup = "safety-backup",
+    LeftOutQuorum = "left-out-quorum",
+    MixedClusters = "mixed-clusters",
+    MissingWrites = "missing-writes",
+    Health = "health",
     TerminatingNamespace = "terminating-namespace",
 }
 

@@ -6,12 +6,11 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use clap::Args;
-use etcdplus_core::client::{ConnectOptions, Login};
+use etcdplus_core::client::{ConnectOptions, Login, kubeadm};
+use etcdplus_core::cluster_file::ClusterFile;
 use etcdplus_core::{Error, Result};
 
 use super::variable;
-
-const KUBEADM_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
 
 /// The variables are read here, not by clap, since `--kubeadm` ranks between them and the flags.
 #[derive(Args)]
@@ -37,7 +36,7 @@ pub(crate) struct ConnectionArgs {
     password: Option<String>,
     /// A file whose first line is the password
     #[arg(long, global = true, env = "ETCDPLUS_PASSWORD_FILE", value_name = "FILE")]
-    password_file: Option<PathBuf>,
+    pub(crate) password_file: Option<PathBuf>,
     /// Do not check the servers' certificates
     #[arg(long, global = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     insecure_skip_tls_verify: Option<String>,
@@ -48,7 +47,7 @@ pub(crate) struct ConnectionArgs {
     #[arg(long, global = true, value_name = "DURATION")]
     command_timeout: Option<String>,
     /// Take the endpoint and the certificates from etcd's static pod manifest
-    #[arg(long, global = true, num_args = 0..=1, require_equals = true, default_missing_value = KUBEADM_MANIFEST,
+    #[arg(long, global = true, num_args = 0..=1, require_equals = true, default_missing_value = kubeadm::MANIFEST,
         env = "ETCDPLUS_KUBEADM", value_name = "MANIFEST")]
     pub(crate) kubeadm: Option<PathBuf>,
 
@@ -80,8 +79,8 @@ struct IgnoredArgs {
 }
 
 impl ConnectionArgs {
-    /// A flag beats `--kubeadm`, which beats a variable.
-    pub(crate) fn options(&self) -> Result<ConnectOptions> {
+    /// A flag beats `--kubeadm`, which beats a variable, which beats the cluster file.
+    pub(crate) fn options(&self, file: Option<&ClusterFile>) -> Result<ConnectOptions> {
         let path = |text: &Option<String>| text.clone().filter(|text| !text.is_empty()).map(PathBuf::from);
         let flags = ConnectOptions {
             endpoints: self.endpoints.clone(),
@@ -91,7 +90,7 @@ impl ConnectionArgs {
             skip_tls_verify: setting(&self.insecure_skip_tls_verify, "insecure-skip-tls-verify", parse_bool)?
                 == Some(true),
             require_tls: setting(&self.insecure_transport, "insecure-transport", parse_bool)? == Some(false),
-            login: self.login()?,
+            login: self.login(file)?,
             dial_timeout: setting(&self.dial_timeout, "dial-timeout", parse_timeout)?,
             command_timeout: setting(&self.command_timeout, "command-timeout", parse_timeout)?,
         };
@@ -107,22 +106,34 @@ impl ConnectionArgs {
             ..ConnectOptions::default()
         };
         let manifest = self.kubeadm.as_deref().map(ConnectOptions::from_kubeadm).transpose()?;
-        Ok(flags.or(manifest.unwrap_or_default()).or(variables))
+        Ok(flags
+            .or(manifest.unwrap_or_default())
+            .or(variables)
+            .or(file.map(|file| file.connect.clone()).unwrap_or_default()))
     }
 
-    fn login(&self) -> Result<Option<Login>> {
-        let Some(user) =
-            self.user.clone().or_else(|| variable("ETCDCTL_USER")).filter(|user| !user.is_empty())
+    fn login(&self, file: Option<&ClusterFile>) -> Result<Option<Login>> {
+        let Some(user) = self
+            .user
+            .clone()
+            .or_else(|| variable("ETCDCTL_USER"))
+            .or_else(|| file?.user.clone())
+            .filter(|user| !user.is_empty())
         else {
             let token = self.auth_jwt_token.clone().or_else(|| variable("ETCDCTL_AUTH_JWT_TOKEN"));
             return Ok(token.map(|token| Login::Token(token.into())));
         };
         let (name, inline) =
             user.split_once(':').map_or((user.as_str(), None), |(name, password)| (name, Some(password)));
-        let password = match (self.password.clone().or(inline.map(str::to_owned)), &self.password_file) {
+        let from_variable = variable("ETCDCTL_PASSWORD");
+        let from_file = file.and_then(|file| file.password_file.as_ref()).filter(|_| from_variable.is_none());
+        let password = match (
+            self.password.clone().or(inline.map(str::to_owned)),
+            self.password_file.as_ref().or(from_file),
+        ) {
             (Some(password), _) => password,
             (None, Some(file)) => return Login::from_password_file(name.to_owned(), file).map(Some),
-            (None, None) => variable("ETCDCTL_PASSWORD").map_or_else(|| ask_password(name), Ok)?,
+            (None, None) => from_variable.map_or_else(|| ask_password(name), Ok)?,
         };
         Ok(Some(Login::Password { user: name.to_owned(), password: password.into() }))
     }

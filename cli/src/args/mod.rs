@@ -42,6 +42,12 @@ pub(crate) struct Options {
     /// Where backups are kept: a directory, or a file://, s3://, gs:// or az:// URL
     #[arg(long, global = true, env = "ETCDPLUS_STORE", value_name = "STORE")]
     pub(crate) store: Option<String>,
+    /// The cluster file: the members, their hosts and releases, and defaults for the store and the connection
+    #[arg(long, global = true, env = "ETCDPLUS_CLUSTER", value_name = "FILE")]
+    pub(crate) cluster: Option<PathBuf>,
+    /// How long a member may take to start, or to catch up
+    #[arg(long, global = true, env = "ETCDPLUS_WAIT", value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
+    pub(crate) wait: std::time::Duration,
     /// In a store that holds several clusters' backups, look at this cluster's only
     #[arg(long, global = true, env = "ETCDPLUS_CLUSTER_ID", value_name = "HEX")]
     pub(crate) cluster_id: Option<Id>,

@@ -2,11 +2,11 @@ use std::path::PathBuf;
 
 use chrono::{DateTime, Utc};
 use clap::{Args, Subcommand};
-use etcdplus_core::backup::{self, Backup, CreateOptions, Imported, Label, Point, Recipients};
+use etcdplus_core::backup::{self, Backup, CreateOptions, Imported, Label, Point};
 use etcdplus_core::{Error, Result};
 
 use super::{copy, job, prune, verify};
-use crate::output::{self, or_dash};
+use crate::output::{self, joined, or_dash};
 use crate::session::Session;
 
 #[derive(Subcommand)]
@@ -77,13 +77,25 @@ pub(crate) struct SourceArgs {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(1..))]
     to_revision: Option<i64>,
     /// Stop at the last change seen by this time: RFC 3339 with a zone, or as in "10m ago"
-    #[arg(long, value_name = "TIME", value_parser = Point::parse_time, conflicts_with = "to_revision")]
-    to_time: Option<DateTime<Utc>>,
+    #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with = "to_revision")]
+    to_time: Option<(String, DateTime<Utc>)>,
+}
+
+/// Keeps the text, which stays the same when "10m ago" does not.
+fn parse_time(text: &str) -> Result<(String, DateTime<Utc>), String> {
+    Point::parse_time(text).map(|time| (text.to_owned(), time))
 }
 
 impl SourceArgs {
+    /// The REF and the point, as a shell takes them.
+    pub(crate) fn as_typed(&self) -> String {
+        let revision = self.to_revision.map(|revision| format!(" --to-revision {revision}"));
+        let time = self.to_time.as_ref().map(|(text, _)| format!(" --to-time '{text}'"));
+        format!("{}{}", self.reference, revision.or(time).unwrap_or_default())
+    }
+
     pub(crate) fn point(&self) -> Option<Point> {
-        self.to_revision.map(Point::Revision).or(self.to_time.map(Point::Time))
+        self.to_revision.map(Point::Revision).or(self.to_time.as_ref().map(|(_, time)| Point::Time(*time)))
     }
 }
 
@@ -113,14 +125,14 @@ pub(crate) struct RecipientArgs {
 }
 
 impl NewBackupArgs {
-    pub(crate) fn options(self) -> Result<CreateOptions> {
-        Ok(CreateOptions { label: self.label, pin: self.pin, ..self.recipients.options()? })
+    pub(crate) fn options(self, session: &Session) -> Result<CreateOptions> {
+        Ok(CreateOptions { label: self.label, pin: self.pin, ..self.recipients.options(session)? })
     }
 }
 
 impl RecipientArgs {
-    pub(crate) fn options(&self) -> Result<CreateOptions> {
-        Ok(CreateOptions { recipients: Recipients::parse(&self.recipient)?, ..CreateOptions::default() })
+    pub(crate) fn options(&self, session: &Session) -> Result<CreateOptions> {
+        Ok(CreateOptions { recipients: session.recipients(&self.recipient)?, ..CreateOptions::default() })
     }
 }
 
@@ -187,7 +199,7 @@ fn list(session: &Session) -> Result<()> {
 /// A file that fails does not keep the others out.
 fn import(files: &[PathBuf], new: NewBackupArgs, skip_hash_check: bool, session: &Session) -> Result<()> {
     session.reject_dry_run()?;
-    let (repository, context, options) = (session.repository()?, session.context()?, new.options()?);
+    let (repository, context, options) = (session.repository()?, session.context()?, new.options(session)?);
     if files.len() > 1 && options.label.is_some() {
         return Err(
             Error::usage("one label cannot stand for several files").next("import them one at a time")
@@ -258,10 +270,6 @@ fn marks(backup: &Backup) -> Option<String> {
         (backup.proof.as_ref().is_some_and(|proof| !proof.passed), "drill-failed"),
     ];
     joined(all.iter().filter(|(applies, _)| *applies).map(|(_, mark)| (*mark).to_owned()), ",")
-}
-
-fn joined(parts: impl Iterator<Item = String>, separator: &str) -> Option<String> {
-    Some(parts.collect::<Vec<String>>().join(separator)).filter(|text| !text.is_empty())
 }
 
 fn details(backup: &Backup) -> String {

@@ -77,7 +77,12 @@ pub(crate) fn create(args: CreateArgs, session: &Session) -> Result<()> {
     let monitor = Monitor::new(args.routine.metrics_file.clone());
     let take = || {
         let (repository, context) = (session.repository()?, args.routine.context(session)?);
-        args.routine.routine(args.new.options()?)?.run(&context, &session.connector()?, &repository, &monitor)
+        args.routine.routine(args.new.options(session)?)?.run(
+            &context,
+            &session.connector()?,
+            &repository,
+            &monitor,
+        )
     };
     session.output.result(
         &take().inspect_err(|error| monitor.failed(error))?,
@@ -90,7 +95,7 @@ pub(crate) fn create(args: CreateArgs, session: &Session) -> Result<()> {
 
 pub(crate) fn run(args: RunArgs, session: &Session) -> Result<()> {
     session.reject_dry_run()?;
-    let routine = args.routine.routine(args.recipients.options()?)?;
+    let routine = args.routine.routine(args.recipients.options(session)?)?;
     let schedule = |text: &str| Schedule::parse(text, routine.retention.timezone);
     let drills = match args.drill_schedule.zip(args.boot) {
         Some((text, etcd)) => Some(Drills { schedule: schedule(&text)?, etcd: Etcd::at(&etcd)? }),

@@ -1,10 +1,14 @@
 //! One module for each command: its own options, and how its result reads.
 
 mod backup;
+mod cluster;
 mod copy;
 mod job;
 mod keys;
+mod member;
+mod operation;
 mod prune;
+mod recover;
 mod restore;
 mod snapshot;
 mod status;
@@ -27,14 +31,28 @@ pub(crate) enum Command {
     /// Take, list, check and delete backups
     #[command(subcommand)]
     Backup(backup::Command),
-    /// Restore a backup or a snapshot file
+    /// Restore a backup or a file: on every member with --cluster, or into one directory with --data-dir
     Restore(restore::RestoreArgs),
+    /// Rebuild a lost quorum from the best surviving disk, or the newest backup if that is newer
+    Recover(recover::RecoverArgs),
+    /// Describe, create, start, stop, defragment and tidy up a cluster
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    /// Add, remove and replace members, never at the cost of the quorum
+    #[command(subcommand)]
+    Member(member::Command),
+    /// An unfinished operation, and the ways out of it
+    #[command(subcommand)]
+    Operation(operation::Command),
     /// Read the keys in a backup without etcd, or put some of them back into a live cluster
     #[command(subcommand)]
     Keys(keys::Command),
     /// Drop-in for `etcdctl snapshot` and `etcdutl snapshot`, with their flags and defaults
     #[command(subcommand)]
     Snapshot(snapshot::Command),
+    /// The far end of an ssh connection
+    #[command(hide = true)]
+    Agent,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     #[command(name = etcdplus_core::backup::KEEPER_COMMAND, hide = true)]
@@ -46,6 +64,11 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
         Command::Status => status::run(session),
         Command::Backup(command) => backup::run(command, session),
         Command::Restore(args) => restore::run(args, session),
+        Command::Recover(args) => recover::run(args, session),
+        Command::Cluster(command) => cluster::run(command, session),
+        Command::Member(command) => member::run(command, session),
+        Command::Operation(command) => operation::run(command, session),
+        Command::Agent => etcdplus_core::host::serve(),
         Command::Keys(command) => keys::run(command, session),
         Command::Snapshot(command) => snapshot::run(command, session),
         Command::KeepSandbox => etcdplus_core::backup::keep_sandbox(),

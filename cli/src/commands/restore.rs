@@ -1,14 +1,17 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use etcdplus_core::Result;
 use etcdplus_core::datadir::{DataDir, Owner};
-use etcdplus_core::operation::{self, MemberRestore, Restored, Style};
+use etcdplus_core::operation::{self, ClusterRestore, MemberRestore, Restored, Style};
 use etcdplus_core::release::Version;
+use etcdplus_core::{Error, Result};
 
 use super::backup::SourceArgs;
+use super::operation::{WithoutArgs, carry_out};
 use crate::output;
 use crate::session::Session;
+
+const DEFAULT_NAME: &str = "default";
 
 #[derive(Args)]
 pub(crate) struct RestoreArgs {
@@ -19,6 +22,8 @@ pub(crate) struct RestoreArgs {
     /// Raise the revision by this much and mark it compacted; 0 keeps it [default: 1000000000]
     #[arg(long, value_name = "N")]
     bump_revision: Option<u64>,
+    #[command(flatten)]
+    left_out: WithoutArgs,
     /// Implied by a bump; accepted as in etcdutl
     #[arg(long, hide = true)]
     mark_compacted: bool,
@@ -34,7 +39,7 @@ pub(crate) struct MemberArgs {
     #[arg(long, value_name = "DIR")]
     wal_dir: Option<String>,
     /// This member's name
-    #[arg(long, default_value = "default")]
+    #[arg(long, default_value = DEFAULT_NAME)]
     name: String,
     /// Every member, as NAME=PEER_URL,...; the same on each host [default: this member alone]
     #[arg(long, value_name = "MEMBERS")]
@@ -82,6 +87,12 @@ impl MemberArgs {
 }
 
 pub(crate) fn run(args: RestoreArgs, session: &Session) -> Result<()> {
+    if session.options.cluster.is_some() && args.member.data_dir.is_none() {
+        return restore_cluster(args, session);
+    }
+    if !args.left_out.without.is_empty() {
+        return Err(Error::usage("--without goes with --cluster, and not with --data-dir"));
+    }
     let source = session.source_at(&args.source)?;
     let request = args.member.request(Style::Guarded, args.bump_revision, session);
     let restored = operation::restore_member(
@@ -94,6 +105,30 @@ pub(crate) fn run(args: RestoreArgs, session: &Session) -> Result<()> {
         true => session.output.plan(&restored.plan),
         false => session.output.result(&restored, text),
     }
+}
+
+fn restore_cluster(args: RestoreArgs, session: &Session) -> Result<()> {
+    let MemberArgs {
+        wal_dir,
+        name,
+        initial_cluster,
+        initial_advertise_peer_urls,
+        initial_cluster_token,
+        owner,
+        ..
+    } = &args.member;
+    let names_a_member = name != DEFAULT_NAME || !initial_advertise_peer_urls.is_empty() || owner.is_some();
+    if names_a_member || [wal_dir, initial_cluster, initial_cluster_token].iter().any(|flag| flag.is_some()) {
+        return Err(Error::usage("with --cluster, the members come from the cluster file")
+            .next("leave out the flags that describe a member, or add --data-dir to restore one directory"));
+    }
+    let request = ClusterRestore {
+        reference: args.source.as_typed(),
+        etcd_version: args.member.etcd_version,
+        bump: args.bump_revision,
+        without: args.left_out.without,
+    };
+    carry_out(session, |site| operation::restore_cluster(site, &request, || session.source_at(&args.source)))
 }
 
 pub(crate) fn text(restored: &Restored) -> String {

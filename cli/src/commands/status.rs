@@ -1,14 +1,27 @@
 use etcdplus_core::Result;
 use etcdplus_core::client::Agreement;
-use etcdplus_core::operation::{self, ClusterStatus, MemberReport};
+use etcdplus_core::operation::{self, ClusterStatus, HostsStatus, MemberReport};
 
 use crate::output::{self, or_dash};
 use crate::session::Session;
 
+#[derive(serde::Serialize)]
+struct Report<'a> {
+    #[serde(flatten)]
+    status: &'a ClusterStatus,
+    /// With a cluster file.
+    #[serde(flatten)]
+    hosts: Option<&'a HostsStatus>,
+}
+
 pub(crate) fn run(session: &Session) -> Result<()> {
     let repository = session.optional_repository()?;
     let status = operation::status(&session.connector()?, repository.as_ref());
-    session.output.result(&status, |status| text(status, repository.is_some()))?;
+    let hosts = session.cluster_file()?.map(|_| operation::hosts_status(&session.site()?)).transpose()?;
+    session.output.result(&Report { status: &status, hosts: hosts.as_ref() }, |_| {
+        let hosts = hosts.as_ref().map(|hosts| format!("\n\n{}", super::operation::hosts_text(hosts)));
+        text(&status, repository.is_some()) + &hosts.unwrap_or_default()
+    })?;
     status.failure.map_or(Ok(()), Err)
 }
 

@@ -33,4 +33,5 @@ pub use retention::{Policy, Verdict};
 pub(crate) use source::Unpacked;
 pub use source::{Source, SourceName};
 pub use transfer::{Exported, Imported, Saved, export, import, save_snapshot};
+pub(crate) use verify::verify_into;
 pub use verify::{Verification, snapshot_status, verify, verify_checksum};

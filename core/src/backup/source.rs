@@ -319,6 +319,15 @@ impl Unpacked {
     }
 }
 
+impl Display for SourceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stored { id, revision, .. } => write!(f, "backup {id} at revision {revision}"),
+            Self::File { path, .. } => path.display().fmt(f),
+        }
+    }
+}
+
 impl Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

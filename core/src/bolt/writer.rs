@@ -20,7 +20,6 @@ pub(crate) struct Writer<'f> {
 }
 
 impl<'f> Writer<'f> {
-    #[cfg(test)]
     pub(crate) fn create(file: &'f File, page_size: usize) -> Self {
         Self {
             pages: Pages { file, page_size, first_buffered: 2, buffer: Vec::new() },

@@ -21,8 +21,11 @@ pub(crate) use retarget::{Founding, retarget};
 use serde::Serialize;
 pub(crate) use summary::Summary;
 
-use crate::bolt::{ReadAt, Reader};
+use crate::bolt::{ReadAt, Reader, Writer};
 use crate::{Error, Result};
+
+/// Of a database that is written from nothing. etcd takes any, whatever its host's own is.
+const PAGE_SIZE: usize = 4096;
 
 pub(crate) mod bucket {
     pub(crate) const ALARM: &[u8] = b"alarm";
@@ -88,6 +91,14 @@ impl Database {
             records::decode("a lease", bytes).map(|lease: records::Lease| (lease.id, lease.ttl))
         };
         summary::entries(&self.bolt, bucket::LEASE)?.values().map(ttl).collect()
+    }
+
+    /// Writes a database with no keys into the empty `file`. etcd adds the other buckets when it starts.
+    pub(crate) fn create_empty(file: &File) -> Result<Self> {
+        let mut writer = Writer::create(file, PAGE_SIZE);
+        [bucket::KEY, bucket::META].iter().try_for_each(|name| writer.write_bucket(name, |_| Ok(())))?;
+        writer.commit()?;
+        Self::of_file(file)
     }
 
     /// Walks every page and decodes every record, in constant memory.

@@ -1,6 +1,5 @@
 //! Restores one member's directory, with no etcd running and no other host in sight.
 
-use std::net::IpAddr;
 use std::path::PathBuf;
 
 use serde::Serialize;
@@ -9,7 +8,7 @@ use super::checks;
 use super::revision::{self, DEFAULT_BUMP, HighWater};
 use crate::backup::{BackupId, Repository, Source, Unpacked};
 use crate::database::{self, Founding, Summary};
-use crate::datadir::{DataDir, InitialCluster};
+use crate::datadir::{DataDir, InitialCluster, listen_urls};
 use crate::release::{self, DEFAULT_QUOTA, Traits, Version};
 use crate::{Context, Error, Finding, Guard, Id, Plan, Result, files};
 
@@ -289,20 +288,4 @@ impl Job<'_> {
             .iter()
             .fold("etcd".to_owned(), |command, (flag, value)| format!("{command} --{flag} {}", quoted(value)))
     }
-}
-
-/// etcd listens only on addresses and on `localhost`, so any other name becomes all addresses.
-pub(crate) fn listen_urls(advertised: &[String]) -> String {
-    let listen = |url: &String| match url
-        .split_once("://")
-        .and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once(':')?)))
-    {
-        Some((scheme @ ("http" | "https"), (host, port)))
-            if host != "localhost" && host.trim_matches(['[', ']']).parse::<IpAddr>().is_err() =>
-        {
-            format!("{scheme}://0.0.0.0:{port}")
-        }
-        _ => url.clone(),
-    };
-    advertised.iter().map(listen).collect::<Vec<String>>().join(",")
 }

@@ -1,0 +1,43 @@
+use std::time::Duration;
+
+use clap::Subcommand;
+use etcdplus_core::{Result, operation};
+
+use super::operation::carry_out;
+use crate::session::Session;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Add a member of the cluster file as a learner, and promote it once it has caught up
+    Add {
+        name: String,
+        /// If its directory holds old data, keep that aside instead of refusing
+        #[arg(long)]
+        move_aside: bool,
+    },
+    /// Remove a member, stop it and move its data aside
+    Remove {
+        /// Its name, or its ID in hex
+        name: String,
+    },
+    /// Remove a member and add it again with no data, here or on the host that the cluster file now gives
+    Replace { name: String },
+    /// For a timer: replace the one member that stays unhealthy, while the rest hold a quorum
+    Heal {
+        /// How long the member is watched before it is replaced, such as 10s or 5m
+        #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+        after: Duration,
+        /// Refuse to replace the same member again within this time
+        #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, default_value = "24h")]
+        cooldown: Duration,
+    },
+}
+
+pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
+    carry_out(session, |site| match command {
+        Command::Add { name, move_aside } => operation::add_member(site, &name, move_aside),
+        Command::Remove { name } => operation::remove_member(site, &name),
+        Command::Replace { name } => operation::replace_member(site, &name),
+        Command::Heal { after, cooldown } => operation::heal(site, after, cooldown),
+    })
+}

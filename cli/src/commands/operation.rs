@@ -1,0 +1,117 @@
+//! The `operation` commands, and what all commands that change a cluster share.
+
+use clap::{Args, Subcommand};
+use etcdplus_core::Result;
+use etcdplus_core::operation::{self, HostsStatus, MovedAside, Outcome, Prepared, Site};
+
+use crate::output::{self, or_dash};
+use crate::session::Session;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Show the unfinished operation, what each host runs, and the ways out
+    Status,
+    /// Give up the unfinished operation; an unfinished rebuild is undone if it cannot have taken a write
+    Abandon,
+}
+
+#[derive(Args)]
+pub(crate) struct WithoutArgs {
+    /// Leave out a member whose host is out of reach; you assert that it is powered off (repeatable)
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub(crate) without: Vec<String>,
+}
+
+pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
+    match command {
+        Command::Status => session.output.result(&operation::hosts_status(&session.site()?)?, hosts_text),
+        Command::Abandon => carry_out(session, operation::abandon),
+    }
+}
+
+/// Plans, shows the plan, asks if it must, and runs. The cluster is held from the first look to the last step.
+pub(crate) fn carry_out(
+    session: &Session,
+    prepare: impl for<'a> FnOnce(&'a Site) -> Result<Prepared<'a>>,
+) -> Result<()> {
+    let site = session.site()?;
+    let prepared = prepare(&site)?;
+    if prepared.needs_confirmation || session.options.dry_run {
+        if !session.confirm(&prepared.plan)? {
+            return Ok(());
+        }
+    } else if !prepared.plan.steps.is_empty() {
+        tracing::info!("{}\n", output::plan_text(&prepared.plan));
+    }
+    session.output.result(&prepared.run()?, outcome_text)
+}
+
+fn outcome_text(outcome: &Outcome) -> String {
+    let members = outcome.members.iter().map(|member| {
+        format!(
+            "{} ({}), {}",
+            member.name,
+            member.id,
+            member.version.map_or("NOT HEALTHY".to_owned(), |version| format!("etcd {version}"))
+        )
+    });
+    let from = outcome.source_revision.filter(|source| outcome.revision.is_some_and(|now| now > *source));
+    let from = from.map_or(String::new(), |source| format!(" (from data at revision {source})"));
+    let facts = output::fields([
+        ("Cluster", outcome.cluster_id.map(|id| id.to_string())),
+        ("Revision", outcome.revision.map(|revision| format!("{revision}{from}"))),
+        ("Members", output::joined(members, "\n")),
+        ("Safety backup", outcome.safety_backup_id.as_ref().map(ToString::to_string)),
+        ("Checkpoints", output::joined(outcome.checkpoint_ids.iter().map(ToString::to_string), "\n")),
+        ("New backup", outcome.backup_id.as_ref().map(ToString::to_string)),
+        ("Old data", asides_text(&outcome.moved_aside)),
+    ]);
+    format!("{}\n{facts}", outcome.summary).trim_end().to_owned()
+}
+
+fn asides_text(asides: &[MovedAside]) -> Option<String> {
+    let lines = asides
+        .iter()
+        .map(|aside| format!("{}: {} ({})", aside.member, aside.path.display(), output::size(aside.size)));
+    output::joined(lines, "\n").map(|lines| lines + "\n`etcdctl-plus cluster clean` deletes it")
+}
+
+pub(crate) fn hosts_text(status: &HostsStatus) -> String {
+    let operation = status.operation.as_ref().map_or("none is unfinished".to_owned(), |operation| {
+        format!(
+            "UNFINISHED: {}\nstarted at {} on {}",
+            operation.summary,
+            output::time(operation.started_at),
+            operation.started_on
+        )
+    });
+    let facts = output::fields([
+        ("Operation", Some(operation)),
+        (
+            "Ways out",
+            output::joined(
+                status.ways_out.iter().map(|way| format!("{}\n    {}", way.command, way.effect)),
+                "\n",
+            ),
+        ),
+        ("Old data", asides_text(&status.moved_aside)),
+    ]);
+    let rows = status.hosts.iter().map(|host| {
+        let state = host.running.map_or("unknown", |running| if running { "running" } else { "stopped" });
+        let free = host.free_bytes.map(output::size);
+        vec![
+            host.member.clone(),
+            state.to_owned(),
+            or_dash(host.release),
+            or_dash(host.cluster_id),
+            or_dash(host.revision),
+            or_dash(free),
+        ]
+    });
+    let problems: String =
+        status.hosts.iter().filter_map(|host| Some(format!("\n  {}", host.error.as_ref()?))).collect();
+    format!(
+        "{facts}\n\n{}{problems}",
+        output::table(&["HOST OF", "ETCD", "RELEASE", "DISK'S CLUSTER", "DISK'S REVISION", "FREE"], rows)
+    )
+}

@@ -1,0 +1,167 @@
+//! The hosts of a cluster, held by one operation.
+
+use std::time::Duration;
+
+use super::journal::{Journal, Operation};
+use super::live::Live;
+use crate::backup::{self, Backup, CreateOptions, Recipients, Repository};
+use crate::client::Connector;
+use crate::cluster_file::{ClusterFile, MemberSpec};
+use crate::host::{Host, Launch, Release, Report, Request};
+use crate::{Context, Error, ErrorKind, Result, parallel};
+
+/// Everything that a command knows about a cluster before it has looked.
+pub struct Site {
+    pub context: Context,
+    pub file: ClusterFile,
+    pub connector: Connector,
+    pub repository: Option<Repository>,
+    pub recipients: Recipients,
+    /// How long a member may take to start, or to catch up.
+    pub patience: Duration,
+}
+
+pub(super) struct Node<'a> {
+    pub spec: &'a MemberSpec,
+    host: Result<Host>,
+}
+
+pub(super) struct Cluster<'a> {
+    pub site: &'a Site,
+    pub nodes: Vec<Node<'a>>,
+    pub journal: Journal,
+}
+
+impl Node<'_> {
+    pub(super) fn host(&self) -> Result<&Host> {
+        self.host.as_ref().map_err(Clone::clone)
+    }
+
+    pub(super) fn report(&self) -> Result<Report> {
+        self.host()?.ask(Request::Report)
+    }
+
+    pub(super) fn run(&self, request: Request) -> Result<()> {
+        self.host()?.run(request)
+    }
+}
+
+impl<'a> Cluster<'a> {
+    /// Reaches every host that can be reached, and takes no lock.
+    pub(super) fn visit(site: &'a Site) -> Result<Self> {
+        Self::reach(site).with_journal()
+    }
+
+    /// As `visit`, and holds those hosts until it is dropped.
+    pub(super) fn lock(site: &'a Site) -> Result<Self> {
+        let mut cluster = Self::reach(site);
+        // One after the other, so that of two contenders exactly one wins.
+        for node in &mut cluster.nodes {
+            match node.run(Request::Lock) {
+                Err(error) if error.kind == ErrorKind::Refused => return Err(error),
+                Err(error) => node.host = Err(error),
+                Ok(()) => {}
+            }
+        }
+        cluster.with_journal()
+    }
+
+    fn reach(site: &'a Site) -> Self {
+        let nodes = parallel::map(&site.file.members, |spec| Node { spec, host: Host::connect(spec) });
+        Self { site, nodes, journal: Journal::default() }
+    }
+
+    fn with_journal(mut self) -> Result<Self> {
+        let read = |node: &Node<'_>| {
+            Some((
+                node.spec.name.clone(),
+                node.host().ok()?.ask::<Option<String>>(Request::ReadJournal).ok()??,
+            ))
+        };
+        self.journal = Journal::newest(parallel::map(&self.nodes, read).into_iter().flatten())?;
+        Ok(self)
+    }
+
+    /// One copy is enough to go on with: a member whose disk is full or dead must not block its own repair.
+    pub(super) fn save_journal(&mut self) -> Result<()> {
+        let text = self.journal.next_version()?;
+        let written = parallel::map(&self.nodes, |node| node.run(Request::WriteJournal(text.clone())));
+        written
+            .into_iter()
+            .reduce(Result::or)
+            .unwrap_or(Ok(()))
+            .map_err(|error| error.about("the journal cannot be written on any host"))
+    }
+
+    /// The unfinished operation, if `command` started it. Any other stands in the way.
+    pub(super) fn unfinished(&self, command: &str) -> Result<Option<Operation>> {
+        match &self.journal.operation {
+            Some(operation) if operation.command != command => Err(operation.in_the_way()),
+            operation => Ok(operation.clone()),
+        }
+    }
+
+    pub(super) fn node(&self, name: &str) -> Result<&Node<'a>> {
+        let spec = self.site.file.member(name)?;
+        self.nodes
+            .iter()
+            .find(|node| node.spec.name == spec.name)
+            .ok_or_else(|| Error::failed(format!("{name} has no host")))
+    }
+
+    /// In the order of the nodes.
+    pub(super) fn reports(&self) -> Vec<Result<Report>> {
+        parallel::map(&self.nodes, Node::report)
+    }
+
+    /// Does something for each of the named members at once. All are tried, and the first error is returned.
+    pub(super) fn on_each<T: Send>(
+        &self,
+        names: &[&str],
+        work: impl Fn(&Node<'a>) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        parallel::map(names, |name| work(self.node(name)?)).into_iter().collect()
+    }
+
+    pub(super) fn live(&self) -> Live<'a> {
+        Live::take(self.site, self.journal.cluster_id)
+    }
+
+    /// Followers first: a leader that stops among live followers spends seconds handing over.
+    pub(super) fn stop_all(&self, names: &[&str]) -> Result<()> {
+        let leader = self.live().leader_name();
+        let (last, first): (Vec<&str>, Vec<&str>) = names.iter().partition(|name| Some(**name) == leader);
+        self.on_each(&first, |node| node.run(Request::Stop))?;
+        self.on_each(&last, |node| node.run(Request::Stop)).map(drop)
+    }
+
+    /// Starts a member that has data. etcd then ignores the member list that it is given.
+    pub(super) fn start(&self, name: &str, release: &Release) -> Result<()> {
+        let members: Vec<String> =
+            self.nodes.iter().map(|node| format!("{}={}", node.spec.name, node.spec.peer_url)).collect();
+        let launch = Launch {
+            release: release.clone(),
+            initial_cluster: members.join(","),
+            joining: false,
+            patience: self.site.patience,
+        };
+        self.node(name)?.run(Request::Start(launch))
+    }
+
+    /// Takes a backup from the healthy members.
+    pub(super) fn back_up(&self, options: CreateOptions) -> Result<Backup> {
+        let site = self.site;
+        let repository = site
+            .repository
+            .as_ref()
+            .ok_or_else(|| Error::usage("there is no store").next("set `store` in the cluster file"))?;
+        let live = self.live();
+        live.require_quorum()?;
+        let connector = site
+            .connector
+            .with_endpoints(live.healthy().iter().map(|member| member.endpoint.clone()).collect());
+        let recipients =
+            if options.recipients.is_empty() { site.recipients.clone() } else { options.recipients.clone() };
+        backup::create(&site.context, &connector, repository, &CreateOptions { recipients, ..options })
+    }
+}

@@ -1,0 +1,93 @@
+//! What the hosts remember: the unfinished operation, and a few facts about past ones.
+//!
+//! It holds intent, not progress: each step looks at the real state. docs/operations.md specifies the format.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use super::defrag::Defrag;
+use super::membership::Change;
+use super::rebuild::Rebuild;
+use crate::backup::BackupId;
+use crate::{Error, Guard, Id, Result};
+
+const FORMAT: u32 = 1;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(super) struct Journal {
+    format: u32,
+    /// Of the copies on the hosts, the one with the highest counts.
+    sequence: i64,
+    pub operation: Option<Operation>,
+    /// The cluster that the last rebuild made. A disk of any other is a leftover.
+    pub cluster_id: Option<Id>,
+    /// When `member heal` last replaced each member.
+    #[serde(default)]
+    pub healed: BTreeMap<String, DateTime<Utc>>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Operation {
+    /// Also names the directories that it moves aside.
+    pub id: BackupId,
+    /// The words after `etcdctl-plus` that finish it, without `--cluster`.
+    pub command: String,
+    pub summary: String,
+    pub started_on: String,
+    pub allowed: Vec<Guard>,
+    pub intent: Intent,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub(super) enum Intent {
+    Rebuild(Box<Rebuild>),
+    Membership(Change),
+    Defrag(Defrag),
+}
+
+impl Journal {
+    /// Takes each host's name and copy. A damaged copy is passed over, since the others can stand in.
+    pub(super) fn newest(copies: impl Iterator<Item = (String, String)>) -> Result<Self> {
+        let mut newest = Self::default();
+        for (host, text) in copies {
+            let value: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
+            if value["format"].as_u64().is_some_and(|format| format > FORMAT.into()) {
+                return Err(Error::refused(format!(
+                    "the journal on {host} was written by a newer etcdctl-plus"
+                ))
+                .next("use that version"));
+            }
+            match Self::deserialize(value) {
+                Ok(journal) if journal.sequence > newest.sequence => newest = journal,
+                Ok(_) => {}
+                Err(error) => tracing::warn!("the journal on {host} is damaged, and is passed over: {error}"),
+            }
+        }
+        Ok(newest)
+    }
+
+    /// The sequence also follows the clock, so that a host which comes back with an old copy loses even to
+    /// a journal that was started afresh.
+    pub(super) fn next_version(&mut self) -> Result<String> {
+        self.format = FORMAT;
+        self.sequence = Utc::now().timestamp_millis().max(self.sequence.saturating_add(1));
+        serde_json::to_string_pretty(self).map_err(Error::failed)
+    }
+}
+
+impl Operation {
+    pub(super) fn new(command: String, summary: String, allowed: &[Guard], intent: Intent) -> Self {
+        let started_on = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        Self { id: BackupId::at(Utc::now()), command, summary, started_on, allowed: allowed.to_vec(), intent }
+    }
+
+    pub(super) fn in_the_way(&self) -> Error {
+        Error::refused(format!("an operation is unfinished: {}", self.summary)).next(format!(
+            "finish it with `etcdctl-plus {}`, see the ways out with `operation status`, or drop it with `operation abandon`",
+            self.command
+        ))
+    }
+}

@@ -1,0 +1,219 @@
+//! The running cluster, matched with the members of the cluster file.
+
+use super::Site;
+use super::cluster::Cluster;
+use crate::client::{self, Connection, MemberStatus, Probe, Survey};
+use crate::cluster_file::MemberSpec;
+use crate::database::Member;
+use crate::host::Request;
+use crate::{Error, ErrorKind, Id, Result, wait};
+
+pub(super) struct Live<'a> {
+    specs: &'a [MemberSpec],
+    /// One probe for each member of the file, in its order, and then those of members that the file lacks.
+    pub survey: Survey,
+    /// The members that etcd lists. Empty if none answers.
+    pub roster: Vec<Member>,
+}
+
+pub(super) fn quorum_of(voters: usize) -> usize {
+    voters / 2 + 1
+}
+
+impl<'a> Live<'a> {
+    /// `expected` settles which cluster is meant, if the members are split between several.
+    pub(super) fn take(site: &'a Site, expected: Option<Id>) -> Self {
+        let urls: Vec<String> = site.file.members.iter().map(|spec| spec.client_url.clone()).collect();
+        Self::at(&site.connector, &urls, &site.file.members, expected)
+    }
+
+    pub(super) fn at(
+        connector: &client::Connector,
+        urls: &[String],
+        specs: &'a [MemberSpec],
+        expected: Option<Id>,
+    ) -> Self {
+        let mut live = Self { specs, survey: Survey::take(connector, urls), roster: Vec::new() };
+        let healthy = live.survey.healthy();
+        let weight = |status: &MemberStatus| {
+            let allies = healthy
+                .iter()
+                .filter(|(_, other)| (other.cluster_id, other.leader) == (status.cluster_id, status.leader));
+            (Some(status.cluster_id) == expected, allies.count(), status.revision, status.is_leader())
+        };
+        let witness = healthy
+            .iter()
+            .copied()
+            .max_by_key(|(_, status)| weight(status))
+            .or_else(|| live.survey.witness());
+        let Some((roster, witness)) =
+            witness.map(|(member, status)| (member.members().unwrap_or_default(), status.clone()))
+        else {
+            return live;
+        };
+        let is_unmet = |member: &&Member| {
+            !specs.iter().any(|spec| describes(spec, member))
+                && !live.survey.probes.iter().any(|probe| probe.member_id() == Some(member.id))
+        };
+        let others: Vec<String> =
+            roster.iter().filter(is_unmet).filter_map(|member| member.client_urls.first().cloned()).collect();
+        live.survey.probes.extend(Survey::take(connector, &others).probes);
+        live.survey.probes.iter_mut().for_each(|probe| disown_if_foreign(probe, &witness, &roster));
+        Self { roster, ..live }
+    }
+
+    pub(super) fn probe(&self, name: &str) -> Option<&Probe> {
+        self.specs.iter().zip(&self.survey.probes).find(|(spec, _)| spec.name == name).map(|(_, probe)| probe)
+    }
+
+    /// By its peer URL, or by its name, which also finds a member that is to move to another address.
+    pub(super) fn member(&self, spec: &MemberSpec) -> Option<&Member> {
+        let by_url = self.roster.iter().find(|member| member.peer_urls.contains(&spec.peer_url));
+        by_url.or_else(|| self.roster.iter().find(|member| describes(spec, member)))
+    }
+
+    pub(super) fn spec_of(&self, member: &Member) -> Option<&'a MemberSpec> {
+        self.specs.iter().find(|spec| self.member(spec).is_some_and(|found| found.id == member.id))
+    }
+
+    /// A member that has never started has no name of its own.
+    pub(super) fn name_of(&self, member: &Member) -> String {
+        let own = Some(member.name.clone()).filter(|name| !name.is_empty());
+        self.spec_of(member).map(|spec| spec.name.clone()).or(own).unwrap_or_else(|| member.id.to_string())
+    }
+
+    pub(super) fn voters(&self) -> impl Iterator<Item = &Member> {
+        self.roster.iter().filter(|member| !member.is_learner)
+    }
+
+    pub(super) fn healthy(&self) -> Vec<&Connection> {
+        self.survey.healthy().into_iter().map(|(member, _)| member).collect()
+    }
+
+    pub(super) fn healthy_member(&self, id: Id) -> Option<(&Connection, &MemberStatus)> {
+        self.survey.probes.iter().filter_map(Probe::healthy).find(|(_, status)| status.member_id == id)
+    }
+
+    /// Why a member is not healthy, if it is not.
+    pub(super) fn trouble(&self, member: &Member) -> Option<String> {
+        let probe = self.spec_of(member).and_then(|spec| self.probe(&spec.name));
+        let reason = match probe.map(|probe| &probe.health) {
+            _ if self.healthy_member(member.id).is_some() => return None,
+            Some(Err(error)) => error.message.clone(),
+            Some(Ok(_)) => "its client-url leads to another member".to_owned(),
+            None => "it is not healthy at the URL that it advertises".to_owned(),
+        };
+        Some(format!("{} is not healthy: {reason}", self.name_of(member)))
+    }
+
+    pub(super) fn require_quorum(&self) -> Result<&MemberStatus> {
+        match self.survey.healthy().first() {
+            Some((_, status)) if !self.roster.is_empty() => Ok(status),
+            _ => Err(self.survey.failure().about("no quorum can be seen")),
+        }
+    }
+
+    /// For a guard: without a quorum, nothing is tried.
+    pub(super) fn refuse_without_quorum(&self) -> Result<&MemberStatus> {
+        self.require_quorum().map_err(|error| {
+            let next = "start the members with `etcdctl-plus cluster start`; if too many are lost, run `etcdctl-plus recover`";
+            let is_about_quorum = error.next.as_ref().is_none_or(|next| next.contains("quorum") || next.contains("listens"));
+            let error = error.with_kind(ErrorKind::Refused).state("nothing was changed");
+            if is_about_quorum { error.next(next) } else { error }
+        })
+    }
+
+    pub(super) fn leader(&self) -> Result<(&Connection, &MemberStatus)> {
+        self.require_quorum()?;
+        self.survey
+            .healthy()
+            .into_iter()
+            .find(|(_, status)| status.is_leader())
+            .ok_or_else(|| Error::failed("the leader does not answer"))
+    }
+
+    pub(super) fn leader_name(&self) -> Option<&'a str> {
+        let is_leader = |probe: &Probe| probe.status.as_ref().is_some_and(MemberStatus::is_leader);
+        self.specs
+            .iter()
+            .zip(&self.survey.probes)
+            .find(|(_, probe)| is_leader(probe))
+            .map(|(spec, _)| spec.name.as_str())
+    }
+}
+
+fn describes(spec: &MemberSpec, member: &Member) -> bool {
+    member.peer_urls.contains(&spec.peer_url) || member.name == spec.name
+}
+
+/// A member that lost its disk can come back as a healthy cluster of its own, even under the same cluster ID.
+fn disown_if_foreign(probe: &mut Probe, witness: &MemberStatus, roster: &[Member]) {
+    let ids = |members: &[Member]| {
+        members.iter().map(|member| member.id).collect::<std::collections::BTreeSet<Id>>()
+    };
+    let is_foreign = probe.healthy().is_some_and(|(member, status)| {
+        status.cluster_id != witness.cluster_id
+            || (status.leader != witness.leader
+                && member.members().is_ok_and(|theirs| ids(&theirs) != ids(roster)))
+    });
+    if is_foreign {
+        probe.health = Err(Error::failed("it belongs to another cluster").about(&probe.endpoint));
+    }
+}
+
+impl<'a> Cluster<'a> {
+    /// Waits until `ready` accepts the live cluster. It fails at once if one of `running` has ended.
+    pub(super) fn wait_for<T>(
+        &self,
+        what: &str,
+        running: &[&str],
+        mut ready: impl FnMut(Live<'a>) -> Result<T>,
+    ) -> Result<T> {
+        wait::until(what, self.site.patience, || {
+            self.on_each(running, |node| node.run(Request::ExpectRunning))?;
+            match ready(self.live()) {
+                // Members that disagree do not come to agree by waiting.
+                Err(error) if error.kind == ErrorKind::Damaged => Err(error),
+                outcome => Ok(outcome),
+            }
+        })
+    }
+
+    /// Waits until the named members are healthy voters under one leader, and all healthy members agree on HashKV.
+    pub(super) fn wait_until_sound(&self, names: &[&str]) -> Result<Live<'a>> {
+        self.wait_for(&format!("{} to be healthy", names.join(", ")), names, |live| {
+            for name in names {
+                live.probe(name)
+                    .map_or(Ok(0), |probe| probe.health.clone())
+                    .map_err(|error| error.about(name))?;
+                let member = live
+                    .member(self.site.file.member(name)?)
+                    .ok_or_else(|| Error::failed(format!("{name} is not listed as a member")))?;
+                live.trouble(member).map_or(Ok(()), |trouble| Err(Error::failed(trouble)))?;
+            }
+            let leader = live.leader()?.1.member_id;
+            if live.survey.healthy().iter().any(|(_, status)| status.leader != Some(leader)) {
+                return Err(Error::failed("the members do not follow one leader"));
+            }
+            client::compare_hashes(&live.healthy()).require()?;
+            Ok(live)
+        })
+    }
+
+    /// Moves the leadership away from a member, to one of `preferred` if one is healthy. A lone voter keeps it.
+    pub(super) fn hand_over(&self, from: Id, preferred: impl Fn(&MemberStatus) -> bool) -> Result<()> {
+        self.wait_for("the leadership to move", &[], |live| {
+            let (leader, status) = live.leader()?;
+            let others = live
+                .survey
+                .healthy()
+                .into_iter()
+                .map(|(_, status)| status)
+                .filter(|status| status.member_id != from);
+            match others.max_by_key(|status| (preferred(status), status.raft_applied_index)) {
+                Some(successor) if status.member_id == from => leader.move_leader(successor.member_id),
+                _ => Ok(()),
+            }
+        })
+    }
+}

@@ -1,0 +1,35 @@
+//! `cluster create`: a rebuild from an empty database. So etcd's own bootstrap is never used, and no member is
+//! ever started in a way that could make an empty cluster.
+
+use super::Origin;
+use super::groundwork::{Goal, Groundwork};
+use crate::operation::cluster::Cluster;
+use crate::operation::{Prepared, Site};
+use crate::release::Version;
+use crate::{Error, Plan, Result};
+
+pub fn create(site: &Site, version: Version) -> Result<Prepared<'_>> {
+    version.minor.traits()?;
+    let (cluster, command) = (Cluster::lock(site)?, format!("cluster create --etcd-version {version}"));
+    if let Some(operation) = cluster.unfinished(&command)? {
+        return Ok(Prepared::resume(cluster, operation));
+    }
+    let ground = Groundwork::lay(&cluster, None)?;
+    if let Some((node, _)) = ground.seated().find(|(_, report)| report.running || report.disk.is_some()) {
+        return Err(Error::refused(format!("{} already runs, or holds a member's data", node.spec.name))
+            .next("use `etcdctl-plus cluster start`, `recover` or `restore --cluster`"));
+    }
+    let (rebuild, mut plan) =
+        ground.design(Goal { origin: Origin::Empty, target: version, hint: None, bump: 0, summary: None })?;
+    if ground.highest_seen_revision().is_some() {
+        plan.notes.push(
+            "The store holds backups. To bring their data back, use `restore latest --cluster` instead."
+                .to_owned(),
+        );
+    }
+    let summary = format!("Create an empty cluster of {} on etcd {version}", rebuild.names().join(", "));
+    let plan = Plan { summary, findings: site.context.enforce(plan.findings)?, ..plan };
+    let mut prepared = Prepared::new(cluster, command, plan, rebuild, None);
+    prepared.needs_confirmation = false;
+    Ok(prepared)
+}

@@ -1,0 +1,97 @@
+//! Putting the old data and release back. That is safe only while no rebuilt member can have acknowledged a write.
+
+use super::Rebuild;
+use crate::host::{Report, Request};
+use crate::operation::live::quorum_of;
+use crate::operation::runner::Run;
+use crate::{Error, ErrorKind, Result};
+
+const SERVING: &str =
+    "a quorum of rebuilt members has started and may have taken writes, so the old data was not put back";
+
+impl Rebuild {
+    pub(super) fn go_back_if_safe(&mut self, error: Error, run: &mut Run<'_>) -> Error {
+        if !self.has_stopped {
+            // A host that is lost keeps its staged copy, which the next operation there replaces.
+            let _ = run.cluster.on_each(&self.names(), |node| node.run(self.put_back(run)));
+            return match run.close() {
+                Ok(()) => error.state("no member was stopped, and nothing was changed"),
+                Err(_) => run.incomplete(error, "no member was stopped, and no data was changed"),
+            };
+        }
+        match self.may_have_served(run) {
+            Ok(true) => return run.incomplete(error, SERVING),
+            Ok(false) => tracing::warn!("{error}; putting the old data back"),
+            Err(lost) => {
+                return run.incomplete(
+                    error,
+                    format!(
+                        "no data was lost, but members may be stopped, and a host cannot be asked: {lost}"
+                    ),
+                );
+            }
+        }
+        match self.retreat(run).and_then(|()| run.close()) {
+            Ok(()) => {
+                let kind = if error.kind == ErrorKind::Damaged { error.kind } else { ErrorKind::Failed };
+                error
+                    .with_kind(kind)
+                    .state("every member has its old data back, and those that ran before were started again")
+            }
+            Err(second) => {
+                run.incomplete(error, format!("no data was lost, but going back failed too: {second}"))
+            }
+        }
+    }
+
+    pub(in crate::operation) fn may_have_served(&self, run: &Run<'_>) -> Result<bool> {
+        let reports = self.reports(run)?;
+        let running = reports.iter().filter(|report| self.is_installed(report) && report.running).count();
+        Ok(running >= quorum_of(self.seats.len())
+            || reports.iter().any(|report| self.has_log_entries(report)))
+    }
+
+    /// A leader's first act is to add an entry, so a log without any never had one.
+    fn has_log_entries(&self, report: &Report) -> bool {
+        let log = report.disk.as_ref().and_then(|disk| disk.log.as_ref().ok());
+        log.is_some_and(|log| {
+            log.cluster_id == self.founding.cluster_id && log.last_index > self.founding.raft_index
+        })
+    }
+
+    fn put_back(&self, run: &Run<'_>) -> Request {
+        Request::PutBack { tag: run.tag(), rebuilt: self.founding.cluster_id }
+    }
+
+    pub(in crate::operation) fn retreat(&mut self, run: &mut Run<'_>) -> Result<()> {
+        let reports = self.reports(run)?;
+        let rebuilt = self.names().into_iter().zip(&reports).filter(|(_, report)| self.is_installed(report));
+        run.cluster
+            .on_each(&rebuilt.map(|(name, _)| name).collect::<Vec<&str>>(), |node| node.run(Request::Stop))?;
+        if self.may_have_served(run)? {
+            return Err(Error::failed(SERVING));
+        }
+        self.is_retreating = true;
+        run.record(self)?;
+        run.cluster.on_each(&self.names(), |node| node.run(self.put_back(run)))?;
+
+        let reports = self.reports(run)?;
+        let mut restarted: Vec<&str> = Vec::new();
+        for (seat, report) in self.seats.iter().zip(reports) {
+            // One that ran on a directory that was deleted under it has nothing to start from.
+            if let Some(release) =
+                seat.running_before.as_ref().filter(|_| report.disk.is_some_and(|disk| disk.log.is_ok()))
+            {
+                run.cluster.start(&seat.name, release)?;
+                restarted.push(&seat.name);
+            }
+        }
+        if self.had_quorum && restarted.len() >= quorum_of(self.seats.len()) {
+            run.cluster.wait_for("the old cluster to have a quorum again", &restarted, |live| {
+                live.require_quorum().map(drop)
+            })?;
+        }
+        (self.is_retreating, self.has_stopped, self.built, self.safety_backup) = (false, false, None, None);
+        run.record(self)
+    }
+}

@@ -1,0 +1,153 @@
+//! `operation status` and `operation abandon`.
+
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+
+use super::cluster::Cluster;
+use super::journal::{Intent, Operation};
+use super::runner::{MovedAside, Outcome, Run};
+use super::{Prepared, Site};
+use crate::backup::BackupId;
+use crate::release::Version;
+use crate::{Guard, Id, Plan, Result};
+
+/// What the hosts say, which `status` also shows.
+#[derive(Debug, Serialize)]
+pub struct HostsStatus {
+    pub operation: Option<OperationStatus>,
+    pub ways_out: Vec<WayOut>,
+    pub hosts: Vec<HostStatus>,
+    pub moved_aside: Vec<MovedAside>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct OperationStatus {
+    pub id: BackupId,
+    pub command: String,
+    pub summary: String,
+    pub started_at: DateTime<Utc>,
+    pub started_on: String,
+    pub allowed: Vec<Guard>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct WayOut {
+    pub command: String,
+    pub effect: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct HostStatus {
+    pub member: String,
+    pub running: Option<bool>,
+    pub release: Option<Version>,
+    /// Of the data on its disk.
+    pub cluster_id: Option<Id>,
+    pub revision: Option<i64>,
+    pub free_bytes: Option<u64>,
+    pub error: Option<String>,
+}
+
+impl WayOut {
+    pub(super) fn new(command: &str, effect: impl Into<String>) -> Self {
+        Self { command: format!("etcdctl-plus {command}"), effect: effect.into() }
+    }
+}
+
+/// Takes no lock, so it also works while an operation runs.
+pub fn hosts_status(site: &Site) -> Result<HostsStatus> {
+    let cluster = Cluster::visit(site)?;
+    let host = |(node, report): (&super::cluster::Node<'_>, Result<crate::host::Report>)| {
+        let (error, report) = (report.as_ref().err().map(|error| error.message.clone()), report.ok());
+        let disk = report.as_ref().and_then(|report| report.disk.as_ref());
+        HostStatus {
+            member: node.spec.name.clone(),
+            running: report.as_ref().map(|report| report.running),
+            release: report.as_ref().and_then(|report| Some(report.release.as_ref()?.version)),
+            cluster_id: disk.and_then(|disk| disk.cluster_id()),
+            revision: disk.and_then(|disk| disk.revision()),
+            free_bytes: report.as_ref().map(|report| report.free_bytes),
+            error,
+        }
+    };
+    let mut status = HostsStatus {
+        operation: None,
+        ways_out: Vec::new(),
+        hosts: cluster.nodes.iter().zip(cluster.reports()).map(host).collect(),
+        moved_aside: cluster.moved_aside(),
+    };
+    if let Some(operation) = cluster.journal.operation.clone() {
+        let Operation { id, command, summary, started_on, allowed, .. } = operation.clone();
+        status.ways_out.push(WayOut::new(&command, "finishes it, unless it is still running"));
+        status
+            .ways_out
+            .push(WayOut::new("operation abandon", Abandonment::of(&Run::new(cluster, operation)).effect()));
+        status.operation =
+            Some(OperationStatus { started_at: id.time, id, command, summary, started_on, allowed });
+    }
+    Ok(status)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Abandonment {
+    PutBack,
+    /// Of a rebuild that cannot be undone.
+    KeepRebuilt,
+    Forget,
+}
+
+impl Abandonment {
+    fn of(run: &Run<'_>) -> Self {
+        match &run.operation.intent {
+            Intent::Rebuild(rebuild) if rebuild.may_have_served(run).is_ok_and(|served| !served) => {
+                Self::PutBack
+            }
+            Intent::Rebuild(_) => Self::KeepRebuilt,
+            _ => Self::Forget,
+        }
+    }
+
+    fn effect(self) -> &'static str {
+        match self {
+            Self::PutBack => {
+                "puts the old data back, starts the members that ran before, and forgets the operation"
+            }
+            Self::KeepRebuilt => {
+                "forgets the operation; rebuilt members may have taken writes, so all data stays where it is"
+            }
+            Self::Forget => "forgets the operation, and leaves every member as it is",
+        }
+    }
+}
+
+/// Never fails for want of a host or a quorum: it is what clears the way for a recovery.
+pub fn abandon(site: &Site) -> Result<Prepared<'_>> {
+    let cluster = Cluster::lock(site)?;
+    let Some(operation) = cluster.journal.operation.clone() else {
+        return Ok(Prepared::nothing_to_do(cluster, "No operation is unfinished".to_owned()));
+    };
+    let mut run = Run::new(cluster, operation.clone());
+    let abandonment = Abandonment::of(&run);
+    let plan = Plan {
+        summary: format!("Abandon: {}", operation.summary),
+        notes: vec![format!("This {}.", abandonment.effect())],
+        ..Plan::default()
+    };
+    Ok(Prepared::plain(plan, true, move || {
+        let mut warnings: Vec<String> = Vec::new();
+        if let (Intent::Rebuild(mut rebuild), Abandonment::PutBack) = (operation.intent, abandonment) {
+            warnings.extend(
+                rebuild.retreat(&mut run).err().map(|error| format!("going back did not finish: {error}")),
+            );
+            warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        }
+        run.close()?;
+        let outcome = Outcome {
+            summary: format!("Abandoned: {}", operation.summary),
+            changed: true,
+            warnings,
+            ..Outcome::default()
+        };
+        Ok(Outcome { moved_aside: run.cluster.moved_aside(), ..outcome }.with_state_of(&run.cluster))
+    }))
+}
