@@ -1,7 +1,6 @@
 //! Azurite, Microsoft's emulator of Azure Blob Storage.
 
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, Weak};
 
 use base64::Engine;
@@ -10,8 +9,9 @@ use hmac::{Hmac, KeyInit, Mac};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use sha2::Sha256;
 
+use super::message::put;
 use super::{Server, TestStore, new_bucket_name, shared};
-use crate::{Command, Port, Process, tools};
+use crate::{Command, Port, Process, tools, wait_until};
 
 pub struct Azurite {
     _process: Process,
@@ -35,7 +35,7 @@ impl Azurite {
             .words("--inMemoryPersistence --skipApiVersionCheck --silent")
             .env("AZURITE_ACCOUNTS", format!("{}:{}", Self::ACCOUNT, Self::KEY))
             .spawn();
-        crate::wait_until("Azurite listens", || {
+        wait_until("Azurite listens", || {
             process.assert_running();
             process.stdout().contains("successfully listens")
         });
@@ -46,11 +46,7 @@ impl Azurite {
     pub fn store(self: Arc<Self>) -> TestStore {
         let container = new_bucket_name();
         let target = format!("/{}/{container}?restype=container&{}", Self::ACCOUNT, Self::sas_token("rwc"));
-        let mut stream = TcpStream::connect(self.address()).unwrap();
-        write!(stream, "PUT {target} HTTP/1.0\r\nHost: 127.0.0.1\r\nContent-Length: 0\r\n\r\n").unwrap();
-        let mut reply = String::new();
-        stream.read_to_string(&mut reply).unwrap();
-        assert!(reply.starts_with("HTTP/1.1 201"), "cannot create a container: {reply}");
+        put(self.address(), &target, "").unwrap();
         let credentials = [("AZURE_STORAGE_ACCOUNT", Self::ACCOUNT), ("AZURE_STORAGE_KEY", Self::KEY)];
         TestStore::new(Server::Azure(self), container, &credentials)
     }

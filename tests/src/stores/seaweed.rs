@@ -11,6 +11,7 @@ use aws_sdk_s3::{Client, Config};
 use serde_json::json;
 use tempfile::TempDir;
 
+use super::message::put;
 use super::{Server, TestStore, new_bucket_name, shared};
 use crate::client::RUNTIME;
 use crate::{Command, Port, Process, tools, wait_until};
@@ -25,6 +26,8 @@ const PORT_FLAGS: [&str; 8] = [
     "-filer.port",
     "-filer.port.grpc",
 ];
+const S3: usize = 0;
+const FILER: usize = 6;
 
 pub struct Seaweed {
     _process: Process,
@@ -52,29 +55,35 @@ impl Seaweed {
         fs::write(&users, Self::users().to_string()).unwrap();
         let mut process = Command::new(tools::path("seaweedfs", "weed"))
             .words("server -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -filer -s3")
-            .words("-master.volumeSizeLimitMB=256 -volume.max=1000 -volume.minFreeSpace=0 -s3.port.iceberg=0")
+            .words("-master.volumeSizeLimitMB=256 -volume.max=100 -volume.minFreeSpace=0 -s3.port.iceberg=0")
+            // So that the settings below need no volume.
+            .arg("-filer.saveToFilerLimit=200")
             .args(PORT_FLAGS.iter().zip(&ports).map(|(flag, port)| format!("{flag}={port}")))
             .flag("-dir", directory.path())
             .flag("-filer.localSocket", directory.path().join("f.sock"))
             .flag("-s3.localSocket", directory.path().join("s.sock"))
             .flag("-s3.config", users)
-            // Each bucket would otherwise start with seven volumes.
-            .env("WEED_MASTER_VOLUME_GROWTH_COPY_1", "1")
             .spawn();
         let config = Config::builder()
             .behavior_version(BehaviorVersion::latest())
             .credentials_provider(Credentials::new(Self::ADMIN, Self::SECRET, None, None, "tests"))
             .region(Region::from_static("us-east-1"))
-            .endpoint_url(format!("http://{}", ports[0].address()))
+            .endpoint_url(format!("http://{}", ports[S3].address()))
             .force_path_style(true)
             .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
             .retry_config(RetryConfig::disabled());
         let client = Client::from_conf(config.build());
+        // For its first 15 s the master makes only one set of volumes, so all buckets have to share that.
+        let rules = json!({"locations": [{"locationPrefix": "/buckets/", "collection": "all"}]}).to_string();
+        wait_until("SeaweedFS takes its settings", || {
+            process.assert_running();
+            put(ports[FILER].address(), "/etc/seaweedfs/filer.conf", &rules)
+        });
         wait_until("SeaweedFS stores an object", || {
             process.assert_running();
             let _ = RUNTIME.block_on(client.create_bucket().bucket("probe").send());
-            let put = client.put_object().bucket("probe").key("probe").body(vec![0; 4096].into());
-            RUNTIME.block_on(put.send()).map_err(|error| DisplayErrorContext(error).to_string())
+            let probe = client.put_object().bucket("probe").key("probe").body(vec![0; 4096].into());
+            RUNTIME.block_on(probe.send()).map_err(|error| DisplayErrorContext(error).to_string())
         });
         Self { _process: process, ports, _directory: directory, client }
     }
@@ -134,7 +143,7 @@ impl Seaweed {
     }
 
     pub(super) fn address(&self) -> SocketAddr {
-        self.ports[0].address()
+        self.ports[S3].address()
     }
 }
 
