@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 /// How long anything may take. It only ends tests that are already lost, so it allows for a crowded machine.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
+const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
+
 /// What a condition returns: `bool`, `Option`, or a `Result` whose last error explains a timeout.
 pub trait Attempt {
     type Value;
@@ -46,8 +48,20 @@ pub fn wait_until<A: Attempt>(description: &str, condition: impl FnMut() -> A) -
 
 /// [`wait_until`], for work that may need more than [`PATIENCE`].
 #[track_caller]
-pub fn wait_within<A: Attempt>(
+pub fn wait_within<A: Attempt>(limit: Duration, description: &str, condition: impl FnMut() -> A) -> A::Value {
+    poll(limit, Duration::from_millis(100), description, condition)
+}
+
+/// [`wait_until`], for a cheap condition that must be noticed at once.
+#[track_caller]
+pub(crate) fn wait_eagerly<A: Attempt>(description: &str, condition: impl FnMut() -> A) -> A::Value {
+    poll(PATIENCE, SHORTEST_PAUSE, description, condition)
+}
+
+#[track_caller]
+fn poll<A: Attempt>(
     limit: Duration,
+    longest_pause: Duration,
     description: &str,
     mut condition: impl FnMut() -> A,
 ) -> A::Value {
@@ -58,9 +72,7 @@ pub fn wait_within<A: Attempt>(
             Err(last) if start.elapsed() > limit => {
                 panic!("gave up after {limit:?} of waiting until {description}; last seen: {last}")
             }
-            Err(_) => {
-                sleep((start.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(100)))
-            }
+            Err(_) => sleep((start.elapsed() / 10).clamp(SHORTEST_PAUSE, longest_pause)),
         }
     }
 }
