@@ -50,8 +50,8 @@ fn tls_against_a_plain_server_and_the_peer_port_are_named() {
         let over_tls = Access { ca: Some(pki.ca()), ..Access::default() };
         let access = over_tls.at(member.client_url.replace("http://", "https://"));
         store.create(&access).run().exits(1).mentions("does not speak TLS");
-        // 3.4 serves clients there, too.
-        if etcd > Etcd::V3_4 {
+        // Older minors serve clients there, too.
+        if etcd >= Etcd::V3_6 {
             store.create(&Access::default().at(&member.peer_url)).run().exits(1).mentions("client port");
         }
     }
