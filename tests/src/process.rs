@@ -1,7 +1,8 @@
 //! A running child, which cannot outlive its test.
 
 use std::fs::{self, File};
-use std::process::{Child, Command};
+use std::path::PathBuf;
+use std::process::{Child, ChildStdin, Command, Stdio};
 use std::time::Duration;
 
 pub use rustix::process::Signal;
@@ -108,6 +109,25 @@ impl Process {
         let stdout_bytes = self.read("stdout");
         let stdout = String::from_utf8_lossy(&stdout_bytes).into_owned();
         Outcome { command: self.command.clone(), status, stdout, stdout_bytes, stderr: self.stderr() }
+    }
+
+    /// For a server that lives in a static, which is never dropped. A shell kills it, and removes `files`, when
+    /// the returned pipe closes: at the latest when the test binary ends, in whatever way.
+    pub(crate) fn keep_until_exit(self, files: &[PathBuf]) -> ChildStdin {
+        let janitor = Command::new("sh")
+            .args([
+                "-c",
+                r#"trap '' INT TERM; read -r _; kill -9 "$0"; rm -rf "$@""#,
+                &self.pid().to_string(),
+            ])
+            .args(files)
+            .arg(self.scratch.path())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn();
+        std::mem::forget(self);
+        janitor.unwrap().stdin.unwrap()
     }
 
     fn read(&self, stream: &str) -> Vec<u8> {

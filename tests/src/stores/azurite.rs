@@ -1,7 +1,9 @@
 //! Azurite, Microsoft's emulator of Azure Blob Storage.
 
-use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, Weak};
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::process::ChildStdin;
+use std::sync::{Arc, LazyLock};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -9,12 +11,11 @@ use hmac::{Hmac, KeyInit, Mac};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use sha2::Sha256;
 
-use super::message::put;
-use super::{Server, TestStore, new_bucket_name, shared};
-use crate::{Command, Port, Process, tools, wait_until};
+use super::{Server, TestStore, new_bucket_name};
+use crate::{Command, Port, tools, wait_until};
 
 pub struct Azurite {
-    _process: Process,
+    _janitor: ChildStdin,
     port: Port,
 }
 
@@ -23,8 +24,8 @@ impl Azurite {
     pub const KEY: &str = "YXp1cmUta2V5LW9mLXRoZS10ZXN0cw==";
 
     pub fn shared() -> Arc<Self> {
-        static RUNNING: Mutex<Weak<Azurite>> = Mutex::new(Weak::new());
-        shared(&RUNNING, Self::start)
+        static RUNNING: LazyLock<Arc<Azurite>> = LazyLock::new(|| Arc::new(Azurite::start()));
+        RUNNING.clone()
     }
 
     fn start() -> Self {
@@ -39,14 +40,18 @@ impl Azurite {
             process.assert_running();
             process.stdout().contains("successfully listens")
         });
-        Self { _process: process, port }
+        Self { _janitor: process.keep_until_exit(&[]), port }
     }
 
     /// An empty store in a new container.
     pub fn store(self: Arc<Self>) -> TestStore {
         let container = new_bucket_name();
         let target = format!("/{}/{container}?restype=container&{}", Self::ACCOUNT, Self::sas_token("rwc"));
-        put(self.address(), &target, "").unwrap();
+        let mut stream = TcpStream::connect(self.address()).unwrap();
+        write!(stream, "PUT {target} HTTP/1.0\r\nHost: 127.0.0.1\r\nContent-Length: 0\r\n\r\n").unwrap();
+        let mut reply = String::new();
+        stream.read_to_string(&mut reply).unwrap();
+        assert!(reply.starts_with("HTTP/1.1 201"), "cannot create a container: {reply}");
         let credentials = [("AZURE_STORAGE_ACCOUNT", Self::ACCOUNT), ("AZURE_STORAGE_KEY", Self::KEY)];
         TestStore::new(Server::Azure(self), container, &credentials)
     }

@@ -1,7 +1,6 @@
 //! As much of HTTP/1.1 as storage clients use, with one request to a connection.
 
-use std::io::{self, BufRead, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::io::{self, BufRead, Write};
 
 use percent_encoding::percent_decode_str;
 
@@ -134,19 +133,6 @@ impl Response {
         }
         stream.flush()
     }
-}
-
-/// Sets something up on a server. Any answer but "201 Created" is an error.
-pub(super) fn put(server: SocketAddr, target: &str, body: &str) -> io::Result<()> {
-    let mut stream = TcpStream::connect(server)?;
-    write!(
-        stream,
-        "PUT {target} HTTP/1.0\r\nHost: {server}\r\nContent-Length: {}\r\n\r\n{body}",
-        body.len()
-    )?;
-    let mut reply = String::new();
-    stream.read_to_string(&mut reply)?;
-    if reply.split(' ').nth(1) == Some("201") { Ok(()) } else { Err(io::Error::other(reply)) }
 }
 
 /// Up to and with the empty line.

@@ -11,8 +11,8 @@ mod seaweed;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use etcdplus_storage::{Environment, Options, Store};
 use tempfile::TempDir;
@@ -40,7 +40,7 @@ pub enum Backend {
 impl Backend {
     pub const ALL: [Self; 4] = [Self::Directory, Self::S3, Self::Azure, Self::Gcs];
 
-    /// An empty store in a new bucket. Tests that run at the same time share a server.
+    /// An empty store in a new bucket. The tests of one binary share SeaweedFS and Azurite.
     pub fn store(self) -> TestStore {
         match self {
             Self::Directory => {
@@ -63,7 +63,7 @@ enum Server {
     Gcs(Arc<GcsFake>),
 }
 
-/// A store and one way to reach it. Its server lives as long as any clone does.
+/// A store and one way to reach it. It lasts as long as any clone does.
 #[derive(Clone)]
 pub struct TestStore {
     server: Server,
@@ -123,7 +123,7 @@ impl TestStore {
         Options { environment, part_size: PART_SIZE as u64, ..Options::default() }
     }
 
-    /// The result must not outlive `self`, which keeps the server running.
+    /// The result must not outlive `self`.
     pub fn open(&self) -> Arc<dyn Store> {
         self.open_with(|_| {})
     }
@@ -185,14 +185,6 @@ impl TestStore {
             Server::Gcs(server) => Some(server.address()),
         }
     }
-}
-
-/// The server that other tests are using, or a new one. A static that owned it would never stop it.
-fn shared<S>(slot: &Mutex<Weak<S>>, start: impl FnOnce() -> S) -> Arc<S> {
-    let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
-    let server = slot.upgrade().unwrap_or_else(|| Arc::new(start()));
-    *slot = Arc::downgrade(&server);
-    server
 }
 
 fn new_bucket_name() -> String {

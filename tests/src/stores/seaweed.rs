@@ -2,19 +2,19 @@
 
 use std::fs;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, Weak};
+use std::process::ChildStdin;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use aws_sdk_s3::config::retry::RetryConfig;
 use aws_sdk_s3::config::{BehaviorVersion, Credentials, Region, RequestChecksumCalculation};
 use aws_sdk_s3::error::DisplayErrorContext;
 use aws_sdk_s3::{Client, Config};
 use serde_json::json;
-use tempfile::TempDir;
 
-use super::message::put;
-use super::{Server, TestStore, new_bucket_name, shared};
+use super::{Server, TestStore, new_bucket_name};
 use crate::client::RUNTIME;
-use crate::{Command, Port, Process, tools, wait_until};
+use crate::{Command, Port, tools, wait_until};
 
 const PORT_FLAGS: [&str; 8] = [
     "-s3.port",
@@ -26,13 +26,10 @@ const PORT_FLAGS: [&str; 8] = [
     "-filer.port",
     "-filer.port.grpc",
 ];
-const S3: usize = 0;
-const FILER: usize = 6;
 
 pub struct Seaweed {
-    _process: Process,
+    _janitor: ChildStdin,
     ports: [Port; PORT_FLAGS.len()],
-    _directory: TempDir,
     client: Client,
 }
 
@@ -44,8 +41,8 @@ impl Seaweed {
     pub const SECRET: &str = "s3-secret-of-the-tests";
 
     pub fn shared() -> Arc<Self> {
-        static RUNNING: Mutex<Weak<Seaweed>> = Mutex::new(Weak::new());
-        shared(&RUNNING, Self::start)
+        static RUNNING: LazyLock<Arc<Seaweed>> = LazyLock::new(|| Arc::new(Seaweed::start()));
+        RUNNING.clone()
     }
 
     fn start() -> Self {
@@ -55,52 +52,59 @@ impl Seaweed {
         fs::write(&users, Self::users().to_string()).unwrap();
         let mut process = Command::new(tools::path("seaweedfs", "weed"))
             .words("server -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -filer -s3")
-            .words("-master.volumeSizeLimitMB=256 -volume.max=100 -volume.minFreeSpace=0 -s3.port.iceberg=0")
-            // So that the settings below need no volume.
-            .arg("-filer.saveToFilerLimit=200")
+            .words("-master.volumeSizeLimitMB=256 -volume.max=1000 -volume.minFreeSpace=0 -s3.port.iceberg=0")
             .args(PORT_FLAGS.iter().zip(&ports).map(|(flag, port)| format!("{flag}={port}")))
             .flag("-dir", directory.path())
             .flag("-filer.localSocket", directory.path().join("f.sock"))
             .flag("-s3.localSocket", directory.path().join("s.sock"))
             .flag("-s3.config", users)
+            // Each bucket would otherwise start with seven volumes.
+            .env("WEED_MASTER_VOLUME_GROWTH_COPY_1", "1")
             .spawn();
         let config = Config::builder()
             .behavior_version(BehaviorVersion::latest())
             .credentials_provider(Credentials::new(Self::ADMIN, Self::SECRET, None, None, "tests"))
             .region(Region::from_static("us-east-1"))
-            .endpoint_url(format!("http://{}", ports[S3].address()))
+            .endpoint_url(format!("http://{}", ports[0].address()))
             .force_path_style(true)
             .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
             .retry_config(RetryConfig::disabled());
         let client = Client::from_conf(config.build());
-        // For its first 15 s the master makes only one set of volumes, so all buckets have to share that.
-        let rules = json!({"locations": [{"locationPrefix": "/buckets/", "collection": "all"}]}).to_string();
-        wait_until("SeaweedFS takes its settings", || {
-            process.assert_running();
-            put(ports[FILER].address(), "/etc/seaweedfs/filer.conf", &rules)
-        });
-        wait_until("SeaweedFS stores an object", || {
-            process.assert_running();
-            let _ = RUNTIME.block_on(client.create_bucket().bucket("probe").send());
-            let probe = client.put_object().bucket("probe").key("probe").body(vec![0; 4096].into());
-            RUNTIME.block_on(probe.send()).map_err(|error| DisplayErrorContext(error).to_string())
-        });
-        Self { _process: process, ports, _directory: directory, client }
+        // After the first write, the master holds all others back until it is 15 s old.
+        for _ in 0..2 {
+            wait_until("SeaweedFS stores an object", || {
+                process.assert_running();
+                let probe = async {
+                    let _ = client.create_bucket().bucket("probe").send().await;
+                    client.put_object().bucket("probe").key("probe").body(vec![0].into()).send().await.is_ok()
+                };
+                RUNTIME
+                    .block_on(async { tokio::time::timeout(Duration::from_secs(1), probe).await == Ok(true) })
+            });
+        }
+        // The server puts a socket into /tmp for each gRPC port.
+        let grpc = ["s3", "master", "volume", "filer"].iter().zip(ports.iter().skip(1).step_by(2));
+        let sockets = grpc.map(|(part, port)| format!("/tmp/seaweedfs-{part}-grpc-{port}.sock").into());
+        let files = Vec::from_iter(sockets.chain([directory.keep()]));
+        Self { _janitor: process.keep_until_exit(&files), ports, client }
     }
 
     fn users() -> serde_json::Value {
         let keys = |name: &str| json!([{"accessKey": name, "secretKey": Self::SECRET}]);
-        let policy = json!({"Version": "2012-10-17", "Statement": [
-            {"Effect": "Allow", "Action": "s3:*", "Resource": "*"},
-            {"Effect": "Deny", "Action": ["s3:DeleteObject", "s3:AbortMultipartUpload"], "Resource": "*"},
-        ]});
-        json!({
-            "policies": [{"name": "no-delete", "content": policy.to_string()}],
-            "identities": [
-                {"name": Self::ADMIN, "credentials": keys(Self::ADMIN), "actions": ["Admin", "Read", "Write", "List"]},
-                {"name": Self::APPEND_ONLY, "credentials": keys(Self::APPEND_ONLY), "policyNames": ["no-delete"]},
-            ],
-        })
+        json!({"identities": [
+            {"name": Self::ADMIN, "credentials": keys(Self::ADMIN), "actions": ["Admin"]},
+            {"name": Self::APPEND_ONLY, "credentials": keys(Self::APPEND_ONLY), "actions": ["Read", "Write", "List"]},
+        ]})
+    }
+
+    /// SeaweedFS ignores policies in its file of users, and takes a principal only as a bare string.
+    fn bucket_policy(bucket: &str) -> serde_json::Value {
+        json!({"Version": "2012-10-17", "Statement": [{
+            "Effect": "Deny",
+            "Principal": format!("arn:aws:iam::*:user/{}", Self::APPEND_ONLY),
+            "Action": ["s3:DeleteObject", "s3:AbortMultipartUpload"],
+            "Resource": format!("arn:aws:s3:::{bucket}/*"),
+        }]})
     }
 
     /// An empty store in a new bucket.
@@ -111,6 +115,9 @@ impl Seaweed {
                 .bucket(&bucket)
                 .set_object_lock_enabled_for_bucket(object_lock.then_some(true))
                 .send()
+        });
+        self.call(|s3| {
+            s3.put_bucket_policy().bucket(&bucket).policy(Self::bucket_policy(&bucket).to_string()).send()
         });
         let credentials = [("AWS_ACCESS_KEY_ID", Self::ADMIN), ("AWS_SECRET_ACCESS_KEY", Self::SECRET)];
         TestStore::new(Server::S3(self), bucket, &credentials)
@@ -143,17 +150,6 @@ impl Seaweed {
     }
 
     pub(super) fn address(&self) -> SocketAddr {
-        self.ports[S3].address()
-    }
-}
-
-impl Drop for Seaweed {
-    /// The server puts a socket into `/tmp` for each gRPC port, and a killed one leaves them there.
-    fn drop(&mut self) {
-        for (part, port) in
-            ["s3", "master", "volume", "filer"].iter().zip(self.ports.iter().skip(1).step_by(2))
-        {
-            let _ = fs::remove_file(format!("/tmp/seaweedfs-{part}-grpc-{port}.sock"));
-        }
+        self.ports[0].address()
     }
 }
