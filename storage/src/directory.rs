@@ -29,7 +29,7 @@ impl Directory {
         let file = create_synced_dirs(parent)
             .and_then(|()| tempfile::Builder::new().prefix(PARTIAL_PREFIX).tempfile_in(parent))
             .map_err(|error| failure("write", &target, &error))?;
-        Ok(PartialFile { file, target })
+        Ok(PartialFile { file, target, has_gap: false })
     }
 }
 
@@ -54,7 +54,10 @@ impl Store for Directory {
             ErrorKind::NotFound => Error::NotFound(path.display().to_string()),
             _ => failure("read", &path, &error),
         })?;
-        file.seek(SeekFrom::Start(offset)).map_err(|error| failure("read", &path, &error))?;
+        // File systems refuse to seek far past the end.
+        (file.metadata())
+            .and_then(|metadata| file.seek(SeekFrom::Start(offset.min(metadata.len()))))
+            .map_err(|error| failure("read", &path, &error))?;
         Ok(Box::new(file.take(length.unwrap_or(u64::MAX))))
     }
 
@@ -100,11 +103,16 @@ impl Store for Directory {
 struct PartialFile {
     file: NamedTempFile,
     target: PathBuf,
+    /// A write has failed, so the file must never get its name.
+    has_gap: bool,
 }
 
 impl Write for PartialFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.as_file_mut().write(bytes)
+        self.file
+            .as_file_mut()
+            .write(bytes)
+            .inspect_err(|error| self.has_gap |= error.kind() != ErrorKind::Interrupted)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -114,7 +122,10 @@ impl Write for PartialFile {
 
 impl Upload for PartialFile {
     fn commit(self: Box<Self>) -> Result<()> {
-        let Self { file, target } = *self;
+        let Self { file, target, has_gap } = *self;
+        if has_gap {
+            return Err(failure("write", &target, &io::Error::other("a part of it was not written")));
+        }
         file.as_file()
             .sync_all()
             .and_then(|()| file.persist_noclobber(&target).map_err(|failure| failure.error))
@@ -173,4 +184,20 @@ fn name_starts_with(path: &Path, prefix: &str) -> bool {
 
 fn failure(action: &'static str, path: &Path, error: &io::Error) -> Error {
     Error::Failed { action, location: path.display().to_string(), reason: error.to_string() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_upload_with_a_failed_write_cannot_be_committed() {
+        let root = tempfile::tempdir().unwrap();
+        let mut upload = Box::new(Directory::new(root.path().into()).begin("x").unwrap());
+        upload.write_all(b"half").unwrap();
+        *upload.file.as_file_mut() = File::open(upload.file.path()).unwrap();
+        upload.write_all(b"not writable").unwrap_err();
+        upload.commit().unwrap_err();
+        assert_eq!(fs::read_dir(root.path()).unwrap().count(), 0);
+    }
 }

@@ -48,6 +48,7 @@ pub trait Store: Send + Sync {
 }
 
 /// An object being written. Nothing is visible before `commit`; dropping it discards the bytes.
+/// After a failed write it cannot be committed.
 pub trait Upload: Write + Send {
     /// Makes the whole object durable and visible.
     fn commit(self: Box<Self>) -> Result<()>;

@@ -30,6 +30,11 @@ fn open_by_scheme(
     }
     Ok(match scheme {
         "" if location.is_empty() => return Err("the location is empty".to_owned()),
+        "" if is_mistyped_url(location) => {
+            return Err(
+                "write a URL with ://, as in s3://bucket, or put ./ before a directory's name".to_owned()
+            );
+        }
         "" => Arc::new(Directory::new(location.into())),
         "file" => Arc::new(Directory::new(file_path(location)?)),
         "s3" => Remote::open(address()?, options, runtime, S3::new)?,
@@ -41,6 +46,15 @@ fn open_by_scheme(
             ));
         }
     })
+}
+
+/// Taken for a directory, `s3:/bucket` would send backups to a local disk, and report success.
+fn is_mistyped_url(location: &str) -> bool {
+    let location = location.trim_start().to_ascii_lowercase();
+    ["s3", "gs", "az", "file"]
+        .iter()
+        .filter_map(|scheme| location.strip_prefix(scheme))
+        .any(|rest| rest.starts_with(':') || rest.starts_with("//"))
 }
 
 fn file_path(location: &str) -> std::result::Result<PathBuf, &'static str> {

@@ -73,9 +73,18 @@ pub enum LockMode {
 pub struct Environment(pub BTreeMap<String, String>);
 
 impl Environment {
-    /// An empty variable counts as unset.
+    /// An empty variable counts as unset. A secret that came from a file loses its final newline.
     pub(crate) fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
+        self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+    }
+
+    /// For variables that end up in a header: object_store panics on one that no header can hold.
+    pub(crate) fn require_single_lines(&self, applies: impl Fn(&str) -> bool) -> Result<(), String> {
+        let is_broken = |name: &str| self.get(name).is_some_and(|value| value.contains(char::is_control));
+        match self.0.keys().find(|name| applies(name) && is_broken(name)) {
+            Some(name) => Err(format!("{name} holds a line break or another control character; remove it")),
+            None => Ok(()),
+        }
     }
 }
 

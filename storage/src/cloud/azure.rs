@@ -1,8 +1,9 @@
 //! Azure Blob Storage, configured from `AZURE_` variables.
 
 use object_store::azure::{AzureConfigKey, MicrosoftAzure, MicrosoftAzureBuilder};
+use object_store::client::{HttpConnector, ReqwestConnector};
 
-use super::{Cloud, client_options, no_retries, require_static_credentials, settings};
+use super::{BlobDeleter, Cloud, client_options, no_retries, require_static_credentials, settings};
 use crate::remote::{checked_endpoint, describe};
 use crate::{Environment, Options};
 
@@ -12,26 +13,42 @@ const SAS: &str = "AZURE_STORAGE_SAS_TOKEN";
 const ENDPOINT: &str = "AZURE_STORAGE_ENDPOINT";
 
 pub(crate) fn open(container: &str, options: &Options) -> Result<Cloud<MicrosoftAzure>, String> {
-    let variables = with_cli_names(options.variables());
+    let variables = options.variables();
+    variables.require_single_lines(|name| name.starts_with("AZURE_STORAGE_"))?;
+    let variables = with_cli_names(variables);
     require_static_credentials(options, &variables, &[KEY, SAS])?;
-    if variables.get(ACCOUNT).is_none() {
-        return Err("set AZURE_STORAGE_ACCOUNT to the storage account that has the container".to_owned());
-    }
     let endpoint = options.endpoint.as_deref().or(variables.get(ENDPOINT));
-    let endpoint = endpoint.map(checked_endpoint).transpose()?;
-    let mut builder = MicrosoftAzureBuilder::new()
-        .with_client_options(client_options(options, endpoint.as_deref())?)
-        .with_retry(no_retries());
+    let (account, endpoint) = match (variables.get(ACCOUNT), endpoint) {
+        (Some(account), Some(endpoint)) => (account, checked_endpoint(endpoint)?),
+        (Some(account), None) => {
+            (account, checked_endpoint(&format!("https://{account}.blob.core.windows.net"))?)
+        }
+        // Only a key signs with the account's name.
+        (None, Some(endpoint)) if variables.get(KEY).is_none() => ("", checked_endpoint(endpoint)?),
+        (None, _) => {
+            return Err("set AZURE_STORAGE_ACCOUNT to the storage account that has the container".to_owned());
+        }
+    };
+    let client = client_options(options, Some(&endpoint))?;
+    let mut builder =
+        MicrosoftAzureBuilder::new().with_client_options(client.clone()).with_retry(no_retries());
     for (key, value) in settings(&variables, "AZURE_") {
         builder = builder.with_config(key, value);
     }
     if let Some(identity_endpoint) = variables.get("IDENTITY_ENDPOINT") {
         builder = builder.with_config(AzureConfigKey::MsiEndpoint, identity_endpoint);
     }
-    if let Some(endpoint) = endpoint {
-        builder = builder.with_endpoint(endpoint);
-    }
-    builder.with_container_name(container).build().map(Cloud).map_err(|error| describe(&error))
+    let url = format!("{endpoint}/{container}").parse().map_err(|error| describe(&error))?;
+    // The crate's emulator mode would ignore the endpoint.
+    let builder = builder.with_use_emulator(false).with_endpoint(endpoint).with_account(account);
+    let store = builder.with_container_name(container).build().map_err(|error| describe(&error))?;
+    let deleter = BlobDeleter {
+        http: ReqwestConnector::default().connect(&client).map_err(|error| describe(&error))?,
+        credentials: store.credentials().clone(),
+        account: account.to_owned(),
+        url,
+    };
+    Ok(Cloud { store, deleter: Some(deleter) })
 }
 
 /// Adds, under the crate's names, what is set under those of the `az` program.

@@ -2,6 +2,7 @@
 
 use object_store::gcp::{GoogleCloudStorage, GoogleCloudStorageBuilder};
 
+use super::google_listing::CheckingConnector;
 use super::{Cloud, client_options, no_retries, require_static_credentials, settings};
 use crate::Options;
 use crate::remote::{checked_endpoint, describe};
@@ -12,11 +13,12 @@ const KEY_FILE_VARIABLES: [&str; 3] =
 pub(crate) fn open(bucket: &str, options: &Options) -> Result<Cloud<GoogleCloudStorage>, String> {
     let variables = options.variables();
     require_static_credentials(options, &variables, &["GOOGLE_BEARER_TOKEN", "GOOGLE_SERVICE_ACCOUNT_KEY"])?;
-    // The crate would print the key as the name of a file that it cannot open.
+    variables.require_single_lines(|name| name == "GOOGLE_BEARER_TOKEN")?;
+    // The crate would print a misplaced key as the name of a file that it cannot open.
     for name in KEY_FILE_VARIABLES {
-        if variables.get(name).is_some_and(|value| value.trim_start().starts_with('{')) {
+        if let Some(Err(error)) = variables.get(name).map(std::fs::metadata) {
             return Err(format!(
-                "{name} must name a file; the key itself goes in GOOGLE_SERVICE_ACCOUNT_KEY"
+                "{name} must name a file: {error}; the key itself goes in GOOGLE_SERVICE_ACCOUNT_KEY"
             ));
         }
     }
@@ -24,6 +26,7 @@ pub(crate) fn open(bucket: &str, options: &Options) -> Result<Cloud<GoogleCloudS
     let endpoint = endpoint.map(checked_endpoint).transpose()?;
     let mut builder = GoogleCloudStorageBuilder::new()
         .with_client_options(client_options(options, endpoint.as_deref())?)
+        .with_http_connector(CheckingConnector)
         .with_retry(no_retries());
     for (key, value) in settings(&variables, "GOOGLE_") {
         builder = builder.with_config(key, value);
@@ -31,5 +34,12 @@ pub(crate) fn open(bucket: &str, options: &Options) -> Result<Cloud<GoogleCloudS
     if let Some(endpoint) = &endpoint {
         builder = builder.with_base_url(endpoint);
     }
-    builder.with_bucket_name(bucket).build().map(Cloud).map_err(|error| describe(&error))
+    match builder.with_bucket_name(bucket).build().map_err(|error| describe(&error)) {
+        Ok(store) => Ok(Cloud { store, deleter: None }),
+        // The JSON parser's message quotes what it did not expect.
+        Err(reason) if reason.contains("Unable to decode") => {
+            Err("the credentials are not the JSON of a service account's key or of a user's login".to_owned())
+        }
+        Err(reason) => Err(reason),
+    }
 }

@@ -1,7 +1,10 @@
 //! `gs://` and `az://`, through the object_store crate.
 
 pub(crate) mod azure;
+mod azure_delete;
+mod failure;
 pub(crate) mod google;
+mod google_listing;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
@@ -12,33 +15,40 @@ use object_store::{
     Certificate, ClientOptions, GetOptions, GetRange, ObjectStore, ObjectStoreExt, PutMode, RetryConfig,
 };
 
+use self::azure_delete::BlobDeleter;
 use crate::remote::{Body, Failure, Page, Reply, Role, Service, describe, read_authorities};
 use crate::{Environment, Object, Options};
 
-pub(crate) struct Cloud<S>(S);
+/// What S3 and Google send at most. Azure's 5,000 could take longer than a request may.
+const PAGE_SIZE: usize = 1000;
+
+pub(crate) struct Cloud<S> {
+    store: S,
+    deleter: Option<BlobDeleter>,
+}
 
 impl<S: ObjectStore + MultipartStore + PaginatedListStore> Service for Cloud<S> {
     async fn put_new(&self, name: &str, content: Bytes, _role: Role) -> Reply<()> {
-        self.0.put_opts(&path(name)?, content.into(), PutMode::Create.into()).await?;
+        self.store.put_opts(&path(name)?, content.into(), PutMode::Create.into()).await?;
         Ok(())
     }
 
     async fn begin(&self, name: &str) -> Reply<String> {
-        Ok(self.0.create_multipart(&path(name)?).await?)
+        Ok(self.store.create_multipart(&path(name)?).await?)
     }
 
     async fn put_part(&self, name: &str, upload: &str, index: usize, content: Bytes) -> Reply<String> {
-        Ok(self.0.put_part(&path(name)?, &upload.to_owned(), index, content.into()).await?.content_id)
+        Ok(self.store.put_part(&path(name)?, &upload.to_owned(), index, content.into()).await?.content_id)
     }
 
     async fn complete(&self, name: &str, upload: &str, receipts: &[String]) -> Reply<()> {
         let parts = receipts.iter().map(|receipt| PartId { content_id: receipt.clone() }).collect();
-        self.0.complete_multipart(&path(name)?, &upload.to_owned(), parts).await?;
+        self.store.complete_multipart(&path(name)?, &upload.to_owned(), parts).await?;
         Ok(())
     }
 
     async fn abort(&self, name: &str, upload: &str) -> Reply<()> {
-        Ok(self.0.abort_multipart(&path(name)?, &upload.to_owned()).await?)
+        Ok(self.store.abort_multipart(&path(name)?, &upload.to_owned()).await?)
     }
 
     async fn get(&self, name: &str, start: u64, end: Option<u64>) -> Reply<Body> {
@@ -46,7 +56,7 @@ impl<S: ObjectStore + MultipartStore + PaginatedListStore> Service for Cloud<S> 
             Some(end) => Some(GetRange::Bounded(start..end)),
             None => (start > 0).then_some(GetRange::Offset(start)),
         };
-        let reply = self.0.get_opts(&path(name)?, GetOptions { range, ..GetOptions::default() }).await?;
+        let reply = self.store.get_opts(&path(name)?, GetOptions { range, ..GetOptions::default() }).await?;
         Ok(Body {
             start: reply.range.start,
             length: reply.range.end.saturating_sub(reply.range.start),
@@ -56,12 +66,17 @@ impl<S: ObjectStore + MultipartStore + PaginatedListStore> Service for Cloud<S> 
     }
 
     async fn size(&self, name: &str) -> Reply<u64> {
-        Ok(self.0.head(&path(name)?).await?.size)
+        Ok(self.store.head(&path(name)?).await?.size)
     }
 
     async fn list_page(&self, prefix: &str, token: Option<String>) -> Reply<Page<Object>> {
-        let options = PaginatedListOptions { page_token: token, ..PaginatedListOptions::default() };
-        let page = self.0.list_paginated(Some(prefix).filter(|prefix| !prefix.is_empty()), options).await?;
+        let options = PaginatedListOptions {
+            page_token: token,
+            max_keys: Some(PAGE_SIZE),
+            ..PaginatedListOptions::default()
+        };
+        let page =
+            self.store.list_paginated(Some(prefix).filter(|prefix| !prefix.is_empty()), options).await?;
         let objects = page.result.objects.into_iter();
         Ok(Page {
             items: objects.map(|object| Object { key: object.location.into(), size: object.size }).collect(),
@@ -70,36 +85,16 @@ impl<S: ObjectStore + MultipartStore + PaginatedListStore> Service for Cloud<S> 
     }
 
     async fn delete(&self, name: &str) -> Reply<()> {
-        Ok(self.0.delete(&path(name)?).await?)
+        match &self.deleter {
+            Some(deleter) => deleter.delete(name).await,
+            None => Ok(self.store.delete(&path(name)?).await?),
+        }
     }
 }
 
 /// Unlike `Path::from`, this escapes nothing, so an object has the same name in every store.
 fn path(name: &str) -> Reply<Path> {
     Path::parse(name).map_err(|error| Failure::permanent(error.to_string()))
-}
-
-impl From<object_store::Error> for Failure {
-    /// The crate keeps the type that has the status and body private, so they are taken from its text.
-    fn from(error: object_store::Error) -> Self {
-        use object_store::Error::{AlreadyExists, NotFound, Precondition};
-        let text = error.to_string();
-        let status = text.split_once("status code: ").and_then(|(_, rest)| rest.get(..3)?.parse().ok());
-        let element = |name: &str| {
-            let content = text.split_once(&format!("<{name}>")).and_then(|(_, rest)| rest.split_once('<'));
-            content.map_or("", |(content, _)| content)
-        };
-        match (status, &error) {
-            // Token services answer in JSON. Their 404 says nothing about the object.
-            (Some(400..408), _) if text.contains("oken request") => {
-                Self::permanent(format!("{}; check the credentials", describe(&error)))
-            }
-            (Some(status), _) => Self::from_reply(status, element("Code"), element("Message")),
-            (None, NotFound { .. }) => Self::from_reply(404, "", ""),
-            (None, AlreadyExists { .. } | Precondition { .. }) => Self::from_reply(412, "", ""),
-            (None, _) => Self::from_transport(&error),
-        }
-    }
 }
 
 /// `remote` does the retries, and has to know of every repeated request.
@@ -123,9 +118,9 @@ fn client_options(options: &Options, endpoint: Option<&str>) -> Result<ClientOpt
 
 /// The variables that start with `prefix` and name one of the crate's settings.
 fn settings<K: std::str::FromStr>(variables: &Environment, prefix: &str) -> Vec<(K, String)> {
-    (variables.0.iter())
-        .filter(|(name, value)| name.starts_with(prefix) && !value.is_empty())
-        .filter_map(|(name, value)| Some((name.to_ascii_lowercase().parse().ok()?, value.clone())))
+    (variables.0.keys())
+        .filter(|name| name.starts_with(prefix))
+        .filter_map(|name| Some((name.to_ascii_lowercase().parse().ok()?, variables.get(name)?.to_owned())))
         .collect()
 }
 

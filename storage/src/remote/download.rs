@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 
-use super::{Bucket, Failure, Kind, Reply, Service};
+use super::{Body, Bucket, Failure, Kind, Reply, Service};
 
 pub(super) struct Download<S> {
     bucket: Arc<Bucket<S>>,
@@ -32,15 +32,7 @@ impl<S: Service> Download<S> {
             bucket.size(&name).await?;
             None
         } else {
-            match bucket.patience.retry(&name, || bucket.service.get(&name, start, end)).await {
-                Ok(body) if body.start == start => Some(body),
-                Err(failure) if failure.kind == Kind::NotFound => return Err(failure),
-                // Servers differ in how they answer a range that starts at or past the end.
-                reply => match bucket.patience.once(bucket.service.size(&name)).await {
-                    Ok(size) if start >= size => None,
-                    _ => return Err(reply.err().unwrap_or_else(range_ignored)),
-                },
-            }
+            bucket.patience.retry(&name, || first_request(&bucket.service, &name, start, end)).await?
         };
         let length = body.as_ref().map_or(0, |body| body.length);
         let end = start.saturating_add(length).min(end.unwrap_or(u64::MAX));
@@ -108,6 +100,25 @@ impl<S: Service> Read for Download<S> {
         let taken = self.unread.split_to(buffer.len().min(self.unread.len()));
         buffer[..taken.len()].copy_from_slice(&taken);
         Ok(taken.len())
+    }
+}
+
+/// Gives no body for a range that starts at or past the end. Servers differ in how they answer that.
+async fn first_request(
+    service: &impl Service,
+    name: &str,
+    start: u64,
+    end: Option<u64>,
+) -> Reply<Option<Body>> {
+    let failure = match service.get(name, start, end).await {
+        Ok(body) if body.start == start => return Ok(Some(body)),
+        Ok(_) => range_ignored(),
+        Err(failure) if failure.kind == Kind::NotFound || (start, end) == (0, None) => return Err(failure),
+        Err(failure) => failure,
+    };
+    match service.size(name).await {
+        Ok(size) if start >= size => Ok(None),
+        _ => Err(failure),
     }
 }
 

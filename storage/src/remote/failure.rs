@@ -41,7 +41,7 @@ impl Failure {
             (_, "RequestTimeTooSkewed") => (Permanent, "check this host's clock"),
             (301 | 307, _) | (_, "AuthorizationHeaderMalformed") => (Permanent, "check the region"),
             (401 | 403, _) => (Permanent, "check the credentials, and that they have this right"),
-            (501, _) => (Permanent, "check that the service supports conditional writes and each setting"),
+            (501, _) => (Permanent, "the service may lack a setting, or need --s3-conditional-writes=false"),
             (408 | 429 | 500.., _) => (Transient, ""),
             // S3 reports a failure late in a long request with status 200.
             (200..=299, _) => (Transient, ""),
@@ -66,7 +66,7 @@ impl Failure {
         let reason = describe(error);
         if reason.contains("invalid peer certificate") {
             Self::permanent(format!(
-                "{reason}; check the endpoint's name, and give the CA file of a private CA"
+                "{reason}; check the endpoint's name, and give a private CA with --store-cacert"
             ))
         } else if reason.contains("corrupt message") {
             Self::permanent(format!("{reason}; check whether the endpoint is http:// and not https://"))

@@ -48,7 +48,9 @@ impl<S: Service> PartedUpload<S> {
         let (bucket, name) = (self.bucket.clone(), self.name.clone());
         let index = self.receipts.len() + self.in_flight.len();
         if index == MOST_PARTS {
-            return Err(Failure::permanent(format!("it needs over {MOST_PARTS} parts; raise the part size")));
+            return Err(Failure::permanent(format!(
+                "it needs over {MOST_PARTS} parts; raise --store-part-size"
+            )));
         }
         let id = match self.id.clone() {
             Some(id) => id,
@@ -116,8 +118,8 @@ impl<S: Service> PartedUpload<S> {
 
 impl<S: Service> Write for PartedUpload<S> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let (bucket, name) = (self.bucket.clone(), self.name.clone());
-        bucket.wait("write", &name, self.append(bytes)).map_err(io::Error::other)
+        let runtime = self.bucket.runtime.clone();
+        runtime.block_on(self.append(bytes)).map_err(|failure| io::Error::other(failure.reason))
     }
 
     fn flush(&mut self) -> io::Result<()> {

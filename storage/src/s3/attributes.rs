@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use aws_sdk_s3::primitives::DateTime;
 use aws_sdk_s3::types::{ObjectLockMode, ServerSideEncryption, StorageClass};
 
-use crate::remote::Role;
+use crate::remote::{Failure, Reply, Role};
 use crate::{LockMode, ObjectLock, Options};
 
 /// S3's own limit.
@@ -34,6 +34,16 @@ impl Attributes {
 
     pub(super) fn encryption(&self) -> Option<ServerSideEncryption> {
         self.kms_key.as_ref().map(|_| ServerSideEncryption::AwsKms)
+    }
+
+    /// A compatible service may ignore the key. One that uses it says so in its reply.
+    pub(super) fn require_encryption(&self, confirmed: Option<&ServerSideEncryption>) -> Reply<()> {
+        if self.kms_key.is_some() && confirmed != Some(&ServerSideEncryption::AwsKms) {
+            return Err(Failure::permanent(
+                "the server did not confirm encryption with the KMS key; if it has no KMS, use --recipient",
+            ));
+        }
+        Ok(())
     }
 
     pub(super) fn class(&self, role: Role) -> Option<StorageClass> {

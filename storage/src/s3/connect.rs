@@ -21,14 +21,17 @@ use crate::remote::{Failure, Reply, checked_endpoint, read_authorities};
 
 /// What compatible services expect when they have no regions.
 const FALLBACK_REGION: Region = Region::from_static("us-east-1");
+const CREDENTIAL_VARIABLES: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
 
 pub(super) struct Connection {
     endpoint: Option<String>,
     region: Option<Region>,
     path_style: Option<bool>,
     http: SharedHttpClient,
-    /// From an explicit environment. They replace the SDK's whole search for settings.
+    /// From the variables, which come first in the SDK's chain too, but are not trimmed there.
     credentials: Option<Credentials>,
+    /// False with an explicit environment, which replaces the SDK's whole search for settings.
+    searches: bool,
 }
 
 impl Connection {
@@ -40,32 +43,35 @@ impl Connection {
         let region = options.s3_region.as_deref().or(first_of(["AWS_REGION", "AWS_DEFAULT_REGION"]));
         let ca_file = options.ca_file.clone().or(variables.get("AWS_CA_BUNDLE").map(PathBuf::from));
         let authorities = ca_file.as_deref().map(read_authorities).transpose()?;
-        let credentials = match (variables.get("AWS_ACCESS_KEY_ID"), variables.get("AWS_SECRET_ACCESS_KEY")) {
-            _ if options.environment.is_none() => None,
-            (Some(id), Some(secret)) => {
-                let token = variables.get("AWS_SESSION_TOKEN").map(str::to_owned);
-                Some(Credentials::new(id, secret, token, None, "explicit environment"))
+        let searches = options.environment.is_none();
+        variables.require_single_lines(|name| CREDENTIAL_VARIABLES.contains(&name))?;
+        let credentials = match CREDENTIAL_VARIABLES.map(|name| variables.get(name)) {
+            [Some(id), Some(secret), token] => {
+                Some(Credentials::new(id, secret, token.map(str::to_owned), None, "environment"))
             }
+            _ if searches => None,
             _ => return Err("the given environment has no static credentials".to_owned()),
         };
         Ok(Self {
             endpoint,
             region: region.map(|region| Region::new(region.to_owned())),
             path_style: options.s3_path_style,
-            http: http_client(authorities, options.environment.is_none())?,
+            http: http_client(authorities, searches)?,
             credentials,
+            searches,
         })
     }
 
     pub(super) async fn client(&self) -> Reply<Client> {
-        let (mut builder, endpoint, region) = match &self.credentials {
-            Some(credentials) => {
-                let builder =
-                    Builder::new().behavior_version(behavior()).credentials_provider(credentials.clone());
-                (builder, self.endpoint.clone(), self.region.clone())
+        let (mut builder, endpoint, region) = match self.searches {
+            true => self.search_standard_sources().await,
+            false => {
+                (Builder::new().behavior_version(behavior()), self.endpoint.clone(), self.region.clone())
             }
-            None => self.search_standard_sources().await,
         };
+        if let Some(credentials) = &self.credentials {
+            builder = builder.credentials_provider(credentials.clone());
+        }
         let region = region.or(endpoint.as_ref().map(|_| FALLBACK_REGION)).ok_or_else(|| {
             Failure::permanent(
                 "no region is set; set AWS_REGION, or AWS_ENDPOINT_URL if the service is not AWS",

@@ -64,7 +64,7 @@ impl Service for S3 {
                 Err(failure) => return Err(failure),
             }
         }
-        (self.client().await?.put_object().bucket(&self.bucket).key(name))
+        let reply = (self.client().await?.put_object().bucket(&self.bucket).key(name))
             .set_if_none_match(self.conditional_writes.then(|| "*".to_owned()))
             .set_server_side_encryption(self.attributes.encryption())
             .set_ssekms_key_id(self.attributes.kms_key.clone())
@@ -75,7 +75,8 @@ impl Service for S3 {
             .body(content.into())
             .send()
             .await?;
-        Ok(())
+        reply.e_tag().ok_or_else(|| lacks("the object's ETag"))?;
+        self.attributes.require_encryption(reply.server_side_encryption())
     }
 
     async fn begin(&self, name: &str) -> Reply<String> {
@@ -87,6 +88,7 @@ impl Service for S3 {
             .set_object_lock_retain_until_date(self.attributes.locked_until())
             .send()
             .await?;
+        self.attributes.require_encryption(reply.server_side_encryption())?;
         reply.upload_id.ok_or_else(|| lacks("an upload ID"))
     }
 
@@ -103,11 +105,13 @@ impl Service for S3 {
     async fn complete(&self, name: &str, upload: &str, receipts: &[String]) -> Reply<()> {
         let parts = (receipts.iter().zip(1..))
             .map(|(etag, number)| CompletedPart::builder().e_tag(etag).part_number(number).build());
-        (self.client().await?.complete_multipart_upload().bucket(&self.bucket).key(name).upload_id(upload))
+        let request = self.client().await?.complete_multipart_upload().bucket(&self.bucket).key(name);
+        let reply = (request.upload_id(upload))
             .multipart_upload(CompletedMultipartUpload::builder().set_parts(Some(parts.collect())).build())
             .send()
             .await?;
-        Ok(())
+        // The status is sent before the parts are joined, and the SDK takes a 200 with no body for success.
+        reply.e_tag.map(drop).ok_or_else(|| Failure::transient("the server did not confirm the upload"))
     }
 
     async fn abort(&self, name: &str, upload: &str) -> Reply<()> {
