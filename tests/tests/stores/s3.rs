@@ -61,12 +61,15 @@ fn sweep_aborts_only_old_uploads_of_its_own() {
 fn sweep_follows_pages_and_does_not_trust_the_server_to_filter_them() {
     let fixture = Backend::S3.store();
     let (proxy, proxied) = fixture.proxied();
-    abandon(&fixture, "killed");
     let first_page = "<ListMultipartUploadsResult>
         <IsTruncated>true</IsTruncated><NextKeyMarker>site/etcd/a</NextKeyMarker>
         <Upload><Key>other/x</Key><UploadId>1</UploadId><Initiated>2020-01-01T00:00:00Z</Initiated></Upload>
         </ListMultipartUploadsResult>";
+    let last_page = "<ListMultipartUploadsResult><IsTruncated>false</IsTruncated>
+        <Upload><Key>site/etcd/killed</Key><UploadId>2</UploadId><Initiated>2020-01-01T00:00:00Z</Initiated></Upload>
+        </ListMultipartUploadsResult>";
     proxy.fail(Step::ListUploads, 1, Answer(first_page));
+    proxy.fail(Step::ListUploads, 1, Answer(last_page));
 
     assert_eq!(proxied.open().sweep(Duration::ZERO, &|_| true).unwrap(), 1);
     assert_eq!(proxy.requests(Step::ListUploads)[1].query("key-marker").unwrap(), "site/etcd/a");
