@@ -202,7 +202,8 @@ impl Change {
             match self.newcomer(live, run) {
                 // It publishes its name through the log, which shows that it runs and applies entries.
                 Some(member) if member.name.is_empty() => {
-                    Err(Error::failed("it has not published its name yet"))
+                    // After a snapshot it proposes nothing until it has applied one more entry. Listing alarms makes one.
+                    live.leader()?.0.alarms().and(Err(Error::failed("it has not published its name yet")))
                 }
                 Some(member) if member.is_learner => live.leader()?.0.promote(member.id),
                 Some(_) => Ok(()),
