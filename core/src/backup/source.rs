@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::catalog::{LATEST, refuse_interleaved};
 use super::changes::Chain;
-use super::codec::{self, Digests, StoredReader};
+use super::codec::{self, Content, Digests, StoredReader};
 use super::repository::Entry;
 use super::{BackupId, Changes, Manifest, Moment, Point, Repository};
 use crate::database::Database;
@@ -269,12 +269,12 @@ impl Source {
     pub(super) fn copy(&self, context: &Context, into: &File, keep: bool) -> Result<Digests> {
         let meter = context.progress.start("reading", self.manifest().map(|manifest| manifest.size));
         let copy = |input: &mut dyn Read| {
-            codec::copy_snapshot(
-                &mut context.stop.interrupting(codec::unwrap_layers(input, &context.identities)?),
-                into,
-                keep,
-                meter.as_ref(),
-            )
+            let (content, plain) = codec::unwrap_layers(input, &context.identities)?;
+            let mut plain = context.stop.interrupting(plain);
+            match content {
+                Content::Database => codec::copy_snapshot(&mut plain, into, keep, meter.as_ref()),
+                Content::Dump => codec::load_dump(&mut plain, into),
+            }
         };
         match self {
             Self::File { path, .. } => codec::read_file(path, copy),

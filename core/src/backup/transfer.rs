@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use super::repository::{Entry, data_key};
 use super::verify::verify_into;
 use super::{Backup, BackupId, CreateOptions, Manifest, Repository, Source, Unpacked, codec, pick};
-use crate::client::{Connector, Survey};
+use crate::client::{Connection, Connector, Survey};
 use crate::database::Database;
 use crate::error::IoContext;
 use crate::files::Draft;
@@ -26,16 +26,21 @@ pub struct Exported {
 
 /// Writes the very file that `etcdctl snapshot save` would have. It appears only once it is verified.
 pub fn export(context: &Context, source: &Source, path: &Path, overwrite: bool) -> Result<Exported> {
-    require_replaceable(path)?;
-    if !overwrite && path.symlink_metadata().is_ok() {
-        return Err(Error::refused(format!("{} already exists", path.display()))
-            .next("choose another name, or add --overwrite"));
-    }
+    refuse_to_replace(path, overwrite)?;
     let draft = Draft::beside(path)?;
     let (unpacked, verification) = verify_into(context, source, draft.file())?;
     let size = append_trailer(draft.file(), &unpacked).cannot("write", path)?;
     draft.publish(overwrite)?;
     Ok(Exported { path: path.to_owned(), revision: verification.revision, size })
+}
+
+pub(super) fn refuse_to_replace(path: &Path, overwrite: bool) -> Result<()> {
+    require_replaceable(path)?;
+    if !overwrite && path.symlink_metadata().is_ok() {
+        return Err(Error::refused(format!("{} already exists", path.display()))
+            .next("choose another name, or add --overwrite"));
+    }
+    Ok(())
 }
 
 /// The file is renamed into place, which would put it where a pipe, a device or the link to one was.
@@ -157,15 +162,27 @@ pub fn save_snapshot(context: &Context, connector: &Connector, path: &Path) -> R
     let survey = Survey::take(connector, connector.endpoints());
     pick::first_that_serves(&pick::candidates(context, &survey)?, |source| {
         let draft = Draft::beside(path)?;
-        let mut stream = source.connection.snapshot()?;
-        let meter = context.progress.start("saving", Some(stream.size));
-        let digests = codec::copy_snapshot(&mut stream, draft.file(), true, meter.as_ref())?;
-        let database = digests.require_matching_trailer().and_then(|()| Database::of_file(draft.file()));
-        let revision =
-            database.map_err(|error| source.blame_damage(error.about("the snapshot")))?.summary.revision;
+        let (database, version) = download(context, source.connection, draft.file(), true)
+            .map_err(|error| source.blame_damage(error))?;
+        let (revision, size) =
+            (database.summary.revision, draft.file().metadata().cannot("examine", path)?.len());
         source.require_current(revision)?;
         draft.publish(true)?;
-        Ok(Saved { path: path.to_owned(), revision, size: digests.size, version: stream.storage_version })
+        Ok(Saved { path: path.to_owned(), revision, size, version })
     })
     .map_err(|error| error.state(format!("{} was not touched", path.display())))
+}
+
+/// Copies a member's snapshot, trailer and all, into the empty `file`. Also returns the storage version that it sent.
+pub(crate) fn download(
+    context: &Context,
+    member: &Connection,
+    file: &File,
+    keep: bool,
+) -> Result<(Database, String)> {
+    let mut stream = member.snapshot()?;
+    let meter = context.progress.start("saving", Some(stream.size));
+    let digests = codec::copy_snapshot(&mut stream, file, keep, meter.as_ref())?;
+    let database = digests.require_matching_trailer().and_then(|()| Database::of_file(file));
+    Ok((database.map_err(|error| error.about("the snapshot"))?, stream.storage_version))
 }

@@ -1,11 +1,13 @@
 //! etcd's buckets on top of bbolt: revisions, leases, auth, membership and hashes.
 
+pub(crate) mod dump;
 mod hash;
 mod inspection;
 mod keyspace;
 mod records;
 mod replay;
 mod retarget;
+mod rewrite;
 mod summary;
 
 use std::collections::BTreeMap;

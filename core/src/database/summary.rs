@@ -14,6 +14,7 @@ pub(super) const TERM: &[u8] = b"term";
 pub(super) const CONF_STATE: &[u8] = b"confState";
 pub(super) const STORAGE_VERSION: &[u8] = b"storageVersion";
 pub(super) const CLUSTER_VERSION: &[u8] = b"clusterVersion";
+const DOWNGRADE: &[u8] = b"downgrade";
 pub(super) const AUTH_ENABLED: &[u8] = b"authEnabled";
 const AUTH_REVISION: &[u8] = b"authRevision";
 
@@ -29,6 +30,8 @@ pub(crate) struct Summary {
     pub(crate) raft_index: u64,
     pub(crate) cluster_version: Option<Version>,
     pub(crate) storage_version: Option<Version>,
+    /// Set while etcd's own downgrade is under way.
+    pub(crate) downgrade_target: Option<Version>,
     has_raft_state: bool,
     pub(crate) members: Vec<Member>,
     pub(crate) removed_members: Vec<Id>,
@@ -53,12 +56,16 @@ impl Summary {
             Some(Err(_)) => return Err(Error::damaged("its consistent index is malformed")),
         };
         let auth = entries(bolt, bucket::AUTH)?;
+        let cluster = entries(bolt, bucket::CLUSTER)?;
+        let downgrade =
+            parsed::<serde_json::Value>(cluster.get(DOWNGRADE)).filter(|state| state["enabled"] == true);
         let removed = entries(bolt, bucket::MEMBERS_REMOVED)?;
         Ok(Self {
             revision: main_of(bolt.last_key(bucket::KEY)?.as_ref())?.max(compact_revision).max(1),
             compact_revision,
             raft_index,
-            cluster_version: parsed(entries(bolt, bucket::CLUSTER)?.get(CLUSTER_VERSION)),
+            cluster_version: parsed(cluster.get(CLUSTER_VERSION)),
+            downgrade_target: downgrade.and_then(|state| state["target-version"].as_str()?.parse().ok()),
             storage_version: parsed(meta.get(STORAGE_VERSION)),
             has_raft_state: meta.contains_key(TERM) || meta.contains_key(CONF_STATE),
             members: entries(bolt, bucket::MEMBERS)?

@@ -1,7 +1,7 @@
 //! Takes the wrapping off a file, judging by its content alone, and copies the snapshot inside.
 
 use std::fs::File;
-use std::io::{self, BufReader, Cursor, Read, Write};
+use std::io::{self, BufReader, Cursor, Read, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -14,6 +14,7 @@ use sha2::{Digest, Sha256};
 use super::digest::{Digester, Digests};
 use super::{CHUNK_LEN, Identities, read_chunk, read_failure};
 use crate::backup::manifest::StoredData;
+use crate::database::dump;
 use crate::error::IoContext;
 use crate::{Error, Meter, Result, bolt, parallel};
 
@@ -114,11 +115,17 @@ pub(crate) fn read_file<T>(path: &Path, consume: impl FnOnce(&mut dyn Read) -> R
     }
 }
 
-/// Returns a reader of the database inside any layers of age, zstd and gzip.
+#[derive(PartialEq)]
+pub(crate) enum Content {
+    Database,
+    Dump,
+}
+
+/// Returns a reader of the database or the dump inside any layers of age, zstd and gzip.
 pub(crate) fn unwrap_layers<'a>(
     input: &'a mut dyn Read,
     identities: &Identities,
-) -> Result<Box<dyn Read + 'a>> {
+) -> Result<(Content, Box<dyn Read + 'a>)> {
     let mut layer: Box<dyn Read + 'a> = Box::new(input);
     for _ in 0..=MAX_LAYERS {
         let mut head: Vec<u8> = Vec::new();
@@ -132,7 +139,8 @@ pub(crate) fn unwrap_layers<'a>(
             [0x1F, 0x8B, ..] => Box::new(flate2::read::MultiGzDecoder::new(whole)),
             head if head.starts_with(b"age-encryption.org/") => Box::new(identities.decrypt(whole)?),
             // It comes last, since zstd can leave bbolt's magic number as it is, and just where it was.
-            head if bolt::looks_like_bolt(head) => return Ok(Box::new(whole)),
+            head if bolt::looks_like_bolt(head) => return Ok((Content::Database, Box::new(whole))),
+            head if dump::looks_like_dump(head) => return Ok((Content::Dump, Box::new(whole))),
             head => return Err(not_a_snapshot(head)),
         };
     }
@@ -208,4 +216,18 @@ pub(crate) fn copy_snapshot(
         parallel::join(writer).and(parallel::join(syncer)).cannot("write", "the database")?;
         Ok(parallel::join(hasher))
     })
+}
+
+/// Writes the database that a dump describes into `output`. Its digests are those of a snapshot of that database.
+pub(crate) fn load_dump(input: &mut dyn Read, mut output: &File) -> Result<Digests> {
+    dump::load(&mut BufReader::with_capacity(CHUNK_LEN, input), read_failure, output)?;
+    output.rewind().cannot("read", "the database")?;
+    let (mut digester, mut database) =
+        (Digester::default(), Bottom { input: output, name: "the database".to_owned() });
+    while let chunk = read_chunk(&mut database)?
+        && !chunk.is_empty()
+    {
+        digester.update(&chunk);
+    }
+    Ok(digester.finish_as_snapshot())
 }

@@ -37,6 +37,12 @@ impl Digester {
         self.held_back.extend(tail);
     }
 
+    /// As if the database seen so far were followed by its digest.
+    pub(super) fn finish_as_snapshot(mut self) -> Digests {
+        self.update(&self.sha.clone().chain_update(&self.held_back).finalize());
+        self.finish()
+    }
+
     pub(super) fn finish(self) -> Digests {
         let file_sha256: [u8; DIGEST_LEN] = self.sha.clone().chain_update(&self.held_back).finalize().into();
         // A database is a whole number of pages, so its length alone tells.

@@ -98,10 +98,13 @@ impl Recipients {
         self.classic.is_empty() && self.post_quantum.is_empty()
     }
 
-    /// Also encrypts to a new key that lives only in the returned value, so that a job which holds
-    /// no private key can read back what it wrote.
-    pub(crate) fn encryptor(&self) -> Result<(Encryptor, Identities)> {
+    /// Adds a new key that lives only in the returned value, so that a job which holds no private key can
+    /// read back what it wrote. No recipients stay none.
+    pub(crate) fn with_own_key(&self) -> (Self, Identities) {
         let mut all = self.clone();
+        if all.is_empty() {
+            return (all, Identities::default());
+        }
         let own: Identity = if self.post_quantum.is_empty() {
             let key = x25519::Identity::generate();
             all.classic.push(key.to_public());
@@ -111,10 +114,16 @@ impl Recipients {
             all.post_quantum.push(key.to_public());
             Arc::new(key)
         };
+        (all, Identities(vec![own]))
+    }
+
+    /// Also encrypts to a key of its own.
+    pub(crate) fn encryptor(&self) -> Result<(Encryptor, Identities)> {
+        let (all, own) = self.with_own_key();
         let classic = all.classic.iter().map(|key| key as &dyn age::Recipient);
         let recipients = classic.chain(all.post_quantum.iter().map(|key| key as &dyn age::Recipient));
         let encryptor = Encryptor::with_recipients(recipients)
             .map_err(|error| Error::failed(format!("cannot encrypt: {error}")))?;
-        Ok((encryptor, Identities(vec![own])))
+        Ok((encryptor, own))
     }
 }

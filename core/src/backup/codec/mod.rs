@@ -8,7 +8,7 @@ mod read_back;
 
 use std::io::{self, Read};
 
-pub(super) use decode::{StoredReader, copy_snapshot, read_file, unwrap_layers};
+pub(super) use decode::{Content, StoredReader, copy_snapshot, load_dump, read_file, unwrap_layers};
 pub(super) use digest::{DIGEST_LEN, Digests};
 pub(super) use encode::{Encoded, encode};
 pub use keys::{Identities, Recipients};

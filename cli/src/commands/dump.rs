@@ -1,0 +1,50 @@
+use std::path::PathBuf;
+
+use clap::Args;
+use etcdplus_core::backup::{self, DumpOf};
+use etcdplus_core::{Error, Result};
+
+use super::SourceArgs;
+use crate::session::Session;
+
+#[derive(Args)]
+#[command(mut_arg("reference", |reference| {
+    reference.required(false).default_value(LIVE).hide_default_value(true).help("A backup or a file [default: the live cluster]")
+}))]
+pub(crate) struct DumpArgs {
+    #[command(flatten)]
+    source: SourceArgs,
+    /// The file to write. It holds every secret in the clear
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    /// Replace FILE if it exists
+    #[arg(long)]
+    overwrite: bool,
+}
+
+/// No argument can hold this, so an empty REF from an unset variable is not taken for the live cluster.
+const LIVE: &str = "\0";
+
+pub(crate) fn run(args: &DumpArgs, session: &Session) -> Result<()> {
+    session.reject_dry_run()?;
+    let dump = |origin: DumpOf<'_>| backup::dump(&session.context()?, &origin, &args.out, args.overwrite);
+    let dumped = match args.source.reference.as_str() {
+        LIVE if args.source.point().is_some() => {
+            return Err(Error::usage("--to-revision and --to-time need a REF").next("add `latest`"));
+        }
+        LIVE => dump(DumpOf::Live(&session.connector()?))?,
+        _ => dump(DumpOf::Source(&session.source_at(&args.source)?))?,
+    };
+    session.output.result(&dumped, |dumped| {
+        let counts = &dumped.counts;
+        format!(
+            "Dumped revision {} to {}: {} records, {} leases, {} users, {} roles",
+            dumped.revision,
+            dumped.path.display(),
+            counts.records,
+            counts.leases,
+            counts.users,
+            counts.roles
+        )
+    })
+}

@@ -1,0 +1,58 @@
+//! `dump`: a backup or a live cluster as JSON Lines.
+
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::transfer::{download, refuse_to_replace};
+use super::{Source, pick, verify_into};
+use crate::client::{Connector, Survey};
+use crate::database::{Counts, Database};
+use crate::error::IoContext;
+use crate::files::Draft;
+use crate::release::Version;
+use crate::{Context, Result};
+
+pub enum DumpOf<'a> {
+    Source(&'a Source),
+    Live(&'a Connector),
+}
+
+#[derive(Debug, Serialize)]
+pub struct Dumped {
+    pub path: PathBuf,
+    pub revision: i64,
+    pub etcd_version: Version,
+    #[serde(flatten)]
+    pub counts: Counts,
+}
+
+/// The file appears only when it is whole.
+pub fn dump(context: &Context, origin: &DumpOf<'_>, path: &Path, overwrite: bool) -> Result<Dumped> {
+    refuse_to_replace(path, overwrite)?;
+    let draft = Draft::beside(path)?;
+    let database: Database = match origin {
+        DumpOf::Source(source) => verify_into(context, source, &context.scratch_file()?)?.0.database,
+        DumpOf::Live(connector) => {
+            let survey = Survey::take(connector, connector.endpoints());
+            pick::first_that_serves(&pick::candidates(context, &survey)?, |member| {
+                let database = download(context, member.connection, &context.scratch_file()?, false)
+                    .map_err(|error| member.blame_damage(error))?
+                    .0;
+                member.require_current(database.summary.revision).map(|()| database)
+            })?
+        }
+    };
+    let mut output = BufWriter::with_capacity(1 << 20, draft.file());
+    let counts = database.write_dump(&mut output)?;
+    output.flush().cannot("write", path)?;
+    drop(output);
+    draft.publish(overwrite)?;
+    Ok(Dumped {
+        path: path.to_owned(),
+        revision: database.summary.revision,
+        etcd_version: database.summary.minor().into(),
+        counts,
+    })
+}

@@ -1,0 +1,50 @@
+//! A fresh copy of a database, page by page anew, and the proof that it holds the same.
+
+use std::fs::File;
+
+use crc32c::crc32c_append;
+
+use super::{Database, PAGE_SIZE, bucket};
+use crate::bolt::Writer;
+use crate::{Error, Result};
+
+/// What no rebuild may change.
+const DATA_BUCKETS: [&[u8]; 5] =
+    [bucket::KEY, bucket::LEASE, bucket::AUTH, bucket::AUTH_USERS, bucket::AUTH_ROLES];
+
+impl Database {
+    /// Copies every bucket into the empty `file`. No free page comes along.
+    pub(crate) fn rewrite(&self, file: &File) -> Result<Self> {
+        let mut writer = Writer::create(file, PAGE_SIZE);
+        for name in self.bolt.bucket_names() {
+            writer.write_bucket(name, |tree| self.bolt.for_each(name, |key, value| tree.push(key, value)))?;
+        }
+        writer.commit()?;
+        Self::of_file(file)
+    }
+
+    /// Fails unless the records, leases, users and roles of both are the same bytes, at the same revision.
+    pub(crate) fn require_same_data(&self, source: &Self) -> Result<()> {
+        let revisions = |database: &Self| (database.summary.revision, database.summary.compact_revision);
+        let differs = |what: &dyn std::fmt::Display| {
+            Error::damaged(format!("the rewritten database differs from its source in {what}"))
+        };
+        for name in DATA_BUCKETS {
+            if self.fingerprint(name)? != source.fingerprint(name)? {
+                return Err(differs(&format_args!("the bucket {}", name.escape_ascii())));
+            }
+        }
+        if revisions(self) == revisions(source) { Ok(()) } else { Err(differs(&"its revision")) }
+    }
+
+    /// The number of entries, their length, and their CRC.
+    fn fingerprint(&self, name: &[u8]) -> Result<(u64, u64, u32)> {
+        let (mut count, mut len, mut crc): (u64, u64, u32) = (0, 0, 0);
+        self.bolt.for_each(name, |key, value| {
+            (count, len, crc) =
+                (count + 1, len + value.len() as u64, crc32c_append(crc32c_append(crc, key), value));
+            Ok(())
+        })?;
+        Ok((count, len, crc))
+    }
+}
