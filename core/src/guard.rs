@@ -42,6 +42,18 @@ guards! {
     MixedClusters = "mixed-clusters",
     MissingWrites = "missing-writes",
     Health = "health",
+    Alarms = "alarms",
+    Learners = "learners",
+    HashAgreement = "hash-agreement",
+    Downtime = "downtime",
+    Hosts = "hosts",
+    KnownBadRelease = "known-bad-release",
+    PatchFloor = "patch-floor",
+    Auth = "auth",
+    GhostMembers = "ghost-members",
+    V2Data = "v2-data",
+    Checkpoint = "checkpoint",
+    Downgrade = "downgrade",
     TerminatingNamespace = "terminating-namespace",
 }
 

@@ -3,6 +3,7 @@
 mod backup;
 mod cluster;
 mod copy;
+mod dump;
 mod job;
 mod keys;
 mod member;
@@ -12,6 +13,7 @@ mod recover;
 mod restore;
 mod snapshot;
 mod status;
+mod upgrade;
 mod verify;
 
 use clap::{CommandFactory, Subcommand};
@@ -41,6 +43,13 @@ pub(crate) enum Command {
     /// Add, remove and replace members, never at the cost of the quorum
     #[command(subcommand)]
     Member(member::Command),
+    /// Check, run and roll back an upgrade
+    #[command(subcommand)]
+    Upgrade(upgrade::Command),
+    /// Move to an older minor, keeping every write, revision, lease, user and role
+    Downgrade(upgrade::DowngradeArgs),
+    /// Write a backup or the live cluster as version-neutral JSON Lines, which is itself a REF
+    Dump(dump::DumpArgs),
     /// An unfinished operation, and the ways out of it
     #[command(subcommand)]
     Operation(operation::Command),
@@ -67,6 +76,9 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
         Command::Recover(args) => recover::run(args, session),
         Command::Cluster(command) => cluster::run(command, session),
         Command::Member(command) => member::run(command, session),
+        Command::Upgrade(command) => upgrade::run(command, session),
+        Command::Downgrade(args) => upgrade::downgrade(&args, session),
+        Command::Dump(args) => dump::run(&args, session),
         Command::Operation(command) => operation::run(command, session),
         Command::Agent => etcdplus_core::host::serve(),
         Command::Keys(command) => keys::run(command, session),

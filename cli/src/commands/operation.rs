@@ -88,6 +88,18 @@ pub(crate) fn hosts_text(status: &HostsStatus) -> String {
     let facts = output::fields([
         ("Operation", Some(operation)),
         (
+            "Last upgrade",
+            status.upgrade.as_ref().map(|upgrade| {
+                let point = if upgrade.past_point_of_no_return { "past" } else { "not past" };
+                format!(
+                    "etcd {} to {}, begun at {}; {point} the point of no return",
+                    upgrade.from,
+                    upgrade.to,
+                    output::time(upgrade.started_at)
+                )
+            }),
+        ),
+        (
             "Ways out",
             output::joined(
                 status.ways_out.iter().map(|way| format!("{}\n    {}", way.command, way.effect)),

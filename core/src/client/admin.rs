@@ -1,12 +1,47 @@
 //! The calls that change a cluster.
 
-use etcd_client::{AlarmAction, AlarmOptions, AlarmType, CompactionOptions, MemberAddOptions};
+use etcd_client::{
+    AlarmAction, AlarmOptions, AlarmType, CompactionOptions, DowngradeOptions, MemberAddOptions,
+};
 
 use super::Connection;
 use super::connection::SCAN_TIMEOUT;
+use crate::release::Minor;
 use crate::{Id, Result};
 
+#[derive(Clone, Copy)]
+pub(crate) enum DowngradeAction {
+    Validate(Minor),
+    Enable(Minor),
+    Cancel,
+}
+
 impl Connection {
+    /// The caller must know that this member has an online descent: an older one does not survive the call.
+    pub(crate) fn downgrade(&self, action: DowngradeAction) -> Result<()> {
+        let downgrade = |client: etcd_client::Client| async move {
+            let options = match action {
+                DowngradeAction::Validate(target) => DowngradeOptions::Validate(target.stored_form()),
+                DowngradeAction::Enable(target) => DowngradeOptions::Enable(target.stored_form()),
+                DowngradeAction::Cancel => DowngradeOptions::Cancel,
+            };
+            client.maintenance_client().downgrade(options).await
+        };
+        self.call("Downgrade", downgrade).map(drop)
+    }
+
+    /// Tries a login that cannot succeed, and goes by the refusal. AuthStatus would crash every 3.4 member.
+    pub(crate) fn has_auth_enabled(&self) -> Result<bool> {
+        let try_login = |mut client: etcd_client::Client| async move {
+            client.update_user(Some((String::new(), String::new()))).await
+        };
+        match self.call("asking whether auth is on", try_login) {
+            Err(error) if error.message.contains("not enabled") => Ok(false),
+            Err(error) if !error.message.contains("authentication failed") => Err(error),
+            _ => Ok(true),
+        }
+    }
+
     pub(crate) fn add_learner(&self, peer_url: &str) -> Result<()> {
         let add = |mut client: etcd_client::Client| async move {
             client.member_add([peer_url.to_owned()], Some(MemberAddOptions::new().with_is_learner())).await

@@ -16,6 +16,7 @@ mod tls;
 mod transport;
 mod watch;
 
+pub(crate) use admin::DowngradeAction;
 pub use agreement::Agreement;
 pub(crate) use agreement::compare_hashes;
 pub(crate) use connection::Connection;

@@ -17,4 +17,5 @@ pub use directory::DataDir;
 pub(crate) use directory::{DirLock, Disk};
 pub(crate) use ids::{InitialCluster, listen_urls};
 pub use owner::Owner;
+pub(crate) use v2::V2Remains;
 pub(crate) use wal::LogState;

@@ -64,7 +64,10 @@ pub(super) fn how_far_back(source: &Source, revision: i64, highest_seen: Option<
     });
     let lost = match highest_seen.filter(|&seen| seen > revision) {
         Some(seen) => {
-            format!("The cluster had reached revision {seen}: the writes in between are not restored.")
+            format!(
+                "The cluster had reached revision {seen}: this discards {} revisions.",
+                seen.abs_diff(revision)
+            )
         }
         None => "Whatever was written later is not restored.".to_owned(),
     };

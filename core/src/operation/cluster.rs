@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::journal::{Journal, Operation};
 use super::live::Live;
+use super::releases;
 use crate::backup::{self, Backup, CreateOptions, Recipients, Repository};
 use crate::client::Connector;
 use crate::cluster_file::{ClusterFile, MemberSpec};
@@ -136,11 +137,12 @@ impl<'a> Cluster<'a> {
     }
 
     /// Starts a member that has data. etcd then ignores the member list that it is given.
+    /// The cluster file has the last word on where the release is, so a wrong path can be mended between two runs.
     pub(super) fn start(&self, name: &str, release: &Release) -> Result<()> {
         let members: Vec<String> =
             self.nodes.iter().map(|node| format!("{}={}", node.spec.name, node.spec.peer_url)).collect();
         let launch = Launch {
-            release: release.clone(),
+            release: releases::choose(self.node(name)?.spec, Some(release), release.version, &[]),
             initial_cluster: members.join(","),
             joining: false,
             patience: self.site.patience,

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::defrag::Defrag;
 use super::membership::Change;
 use super::rebuild::Rebuild;
+use super::version::{Roll, UpgradeRecord};
 use crate::backup::BackupId;
 use crate::{Error, Guard, Id, Result};
 
@@ -23,6 +24,7 @@ pub(super) struct Journal {
     pub operation: Option<Operation>,
     /// The cluster that the last rebuild made. A disk of any other is a leftover.
     pub cluster_id: Option<Id>,
+    pub upgrade: Option<UpgradeRecord>,
     /// When `member heal` last replaced each member.
     #[serde(default)]
     pub healed: BTreeMap<String, DateTime<Utc>>,
@@ -46,6 +48,7 @@ pub(super) enum Intent {
     Rebuild(Box<Rebuild>),
     Membership(Change),
     Defrag(Defrag),
+    Roll(Roll),
 }
 
 impl Journal {

@@ -16,6 +16,7 @@ mod revision;
 mod runner;
 mod status;
 mod unfinished;
+mod version;
 
 pub use clean::clean;
 pub use cluster::Site;
@@ -28,6 +29,10 @@ pub use rebuild::{ClusterRestore, Recovery, create, recover, restore_cluster};
 pub use runner::{MovedAside, Outcome, Prepared};
 pub use status::{ClusterStatus, MemberReport, status};
 pub use unfinished::{HostsStatus, abandon, hosts_status};
+pub use version::{
+    CheckReport, DowngradeMethod, UpgradeMethod, UpgradeStanding, cancel_downgrade, check_endpoints,
+    check_upgrade, downgrade, rollback, upgrade,
+};
 
 /// A flag as part of the command that a journal records, or nothing if it was not given.
 fn flag(name: &str, value: &Option<impl std::fmt::Display>) -> String {

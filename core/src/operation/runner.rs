@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::cluster::Cluster;
 use super::journal::{Intent, Journal, Operation};
+use super::rebuild::FinalState;
 use crate::backup::BackupId;
 use crate::database::Database;
 use crate::release::Version;
@@ -85,6 +86,8 @@ pub(super) struct Run<'a> {
     pub operation: Operation,
     /// What planning has already unpacked and verified.
     pub image: Option<Image>,
+    /// What the stop has taken from the leader.
+    pub final_state: Option<FinalState>,
     warnings: Vec<String>,
 }
 
@@ -125,7 +128,7 @@ impl<'a> Prepared<'a> {
             &cluster.site.context.allowed,
             procedure.clone().intent(),
         );
-        Self::of(Run { cluster, operation, image, warnings: Vec::new() }, plan, procedure)
+        Self::of(Run { image, ..Run::new(cluster, operation) }, plan, procedure)
     }
 
     pub(super) fn resume(cluster: Cluster<'a>, mut operation: Operation) -> Self {
@@ -153,6 +156,7 @@ impl<'a> Prepared<'a> {
         match intent {
             Intent::Rebuild(procedure) => Self::of(run, plan, *procedure),
             Intent::Membership(procedure) => Self::of(run, plan, procedure),
+            Intent::Roll(procedure) => Self::of(run, plan, procedure),
             Intent::Defrag(procedure) => Self::of(run, plan, procedure),
         }
     }
@@ -166,7 +170,7 @@ impl<'a> Prepared<'a> {
 
 impl<'a> Run<'a> {
     pub(super) fn new(cluster: Cluster<'a>, operation: Operation) -> Self {
-        Self { cluster, operation, image: None, warnings: Vec::new() }
+        Self { cluster, operation, image: None, final_state: None, warnings: Vec::new() }
     }
 
     fn execute<P: Procedure>(mut self, mut procedure: P, steps: &[P::Step]) -> Result<Outcome> {

@@ -6,15 +6,17 @@ use serde::Serialize;
 use super::cluster::Cluster;
 use super::journal::{Intent, Operation};
 use super::runner::{MovedAside, Outcome, Run};
+use super::version::{self, UpgradeStanding};
 use super::{Prepared, Site};
 use crate::backup::BackupId;
 use crate::release::Version;
-use crate::{Guard, Id, Plan, Result};
+use crate::{Error, Guard, Id, Plan, Result};
 
 /// What the hosts say, which `status` also shows.
 #[derive(Debug, Serialize)]
 pub struct HostsStatus {
     pub operation: Option<OperationStatus>,
+    pub upgrade: Option<UpgradeStanding>,
     pub ways_out: Vec<WayOut>,
     pub hosts: Vec<HostStatus>,
     pub moved_aside: Vec<MovedAside>,
@@ -70,15 +72,17 @@ pub fn hosts_status(site: &Site) -> Result<HostsStatus> {
             error,
         }
     };
+    let (upgrade, ways_out) = version::standing(&cluster);
     let mut status = HostsStatus {
         operation: None,
-        ways_out: Vec::new(),
+        upgrade,
+        ways_out,
         hosts: cluster.nodes.iter().zip(cluster.reports()).map(host).collect(),
         moved_aside: cluster.moved_aside(),
     };
     if let Some(operation) = cluster.journal.operation.clone() {
         let Operation { id, command, summary, started_on, allowed, .. } = operation.clone();
-        status.ways_out.push(WayOut::new(&command, "finishes it, unless it is still running"));
+        status.ways_out.insert(0, WayOut::new(&command, "finishes it, unless it is still running"));
         status
             .ways_out
             .push(WayOut::new("operation abandon", Abandonment::of(&Run::new(cluster, operation)).effect()));
@@ -149,5 +153,37 @@ pub fn abandon(site: &Site) -> Result<Prepared<'_>> {
             ..Outcome::default()
         };
         Ok(Outcome { moved_aside: run.cluster.moved_aside(), ..outcome }.with_state_of(&run.cluster))
+    }))
+}
+
+/// Undoes an unfinished rebuild, and fails unless the old cluster is back.
+pub(super) fn put_back(cluster: Cluster<'_>) -> Result<Prepared<'_>> {
+    let Some(operation @ Operation { intent: Intent::Rebuild(rebuild), .. }) =
+        &cluster.journal.operation.clone()
+    else {
+        return Err(Error::failed("no rebuild is unfinished"));
+    };
+    let (mut run, mut rebuild) = (Run::new(cluster, operation.clone()), rebuild.clone());
+    if rebuild.may_have_served(&run)? {
+        return Err(Error::refused("the rebuilt members have started, and may have taken writes").next(
+            format!(
+                "finish with `etcdctl-plus {}`; going back is then a new change of version",
+                operation.command
+            ),
+        ));
+    }
+    let summary = format!("Undo: {}", operation.summary);
+    let steps = vec!["put the old data back, and start the members on their old release".to_owned()];
+    Ok(Prepared::plain(Plan { summary, steps, ..Plan::default() }, true, move || {
+        rebuild
+            .retreat(&mut run)
+            .and_then(|()| run.close())
+            .map_err(|error| run.incomplete(error, "no data was lost, but members may be stopped"))?;
+        Ok(Outcome {
+            summary: "Went back to the old data and release".to_owned(),
+            changed: true,
+            ..Outcome::default()
+        }
+        .with_state_of(&run.cluster))
     }))
 }

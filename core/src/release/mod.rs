@@ -2,6 +2,7 @@
 
 mod flags;
 mod minors;
+mod paths;
 mod settings;
 mod version;
 

@@ -4,6 +4,7 @@
 use super::Origin;
 use super::groundwork::{Goal, Groundwork};
 use crate::operation::cluster::Cluster;
+use crate::operation::version::Releases;
 use crate::operation::{Prepared, Site};
 use crate::release::Version;
 use crate::{Error, Plan, Result};
@@ -19,8 +20,14 @@ pub fn create(site: &Site, version: Version) -> Result<Prepared<'_>> {
         return Err(Error::refused(format!("{} already runs, or holds a member's data", node.spec.name))
             .next("use `etcdctl-plus cluster start`, `recover` or `restore --cluster`"));
     }
-    let (rebuild, mut plan) =
-        ground.design(Goal { origin: Origin::Empty, target: version, hint: None, bump: 0, summary: None })?;
+    let (rebuild, mut plan) = ground.design(Goal {
+        origin: Origin::Empty,
+        target: version,
+        hint: None,
+        known: &Releases::new(),
+        bump: 0,
+        summary: None,
+    })?;
     if ground.highest_seen_revision().is_some() {
         plan.notes.push(
             "The store holds backups. To bring their data back, use `restore latest --cluster` instead."

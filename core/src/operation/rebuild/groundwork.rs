@@ -9,6 +9,7 @@ use crate::datadir::{Disk, InitialCluster};
 use crate::host::Report;
 use crate::operation::cluster::{Cluster, Node};
 use crate::operation::live::{Live, quorum_of};
+use crate::operation::version::Releases;
 use crate::operation::{checks, releases};
 use crate::release::{DEFAULT_QUOTA, Version};
 use crate::{Error, ErrorKind, Finding, Guard, Id, Plan, Result, parallel};
@@ -27,6 +28,8 @@ pub(super) struct Goal<'s> {
     pub target: Version,
     /// The release to prefer on a member that is not on the target's line yet.
     pub hint: Option<Version>,
+    /// Releases that are settled already, and need no entry in `[releases]`.
+    pub known: &'s Releases,
     pub bump: u64,
     /// Of the source, or of one like it.
     pub summary: Option<&'s Summary>,
@@ -124,7 +127,10 @@ impl<'c, 'a> Groundwork<'c, 'a> {
     pub(super) fn design(&self, goal: Goal<'_>) -> Result<(Rebuild, Plan)> {
         let seat = |(node, report): (&Node<'_>, &Report)| Seat {
             name: node.spec.name.clone(),
-            release: releases::keep_or_choose(node.spec, report.release.as_ref(), goal.target, goal.hint),
+            release: match goal.known.get(&node.spec.name) {
+                Some(known) => releases::choose(node.spec, Some(known), known.version, &[]),
+                None => releases::keep_or_choose(node.spec, report.release.as_ref(), goal.target, goal.hint),
+            },
             running_before: report.running.then(|| report.release.clone()).flatten(),
             old_log: None,
         };

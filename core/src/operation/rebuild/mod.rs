@@ -1,6 +1,7 @@
 //! The rebuild: one database becomes a new cluster on every member. Creating, restoring, recovering and
 //! changing version by dump differ only in where that database comes from.
 
+mod convert;
 mod create;
 mod groundwork;
 mod recover;
@@ -12,15 +13,18 @@ mod survivors;
 use std::fmt::{self, Display};
 use std::path::PathBuf;
 
+pub(super) use convert::{Conversion, FinalState, convert};
 pub use create::create;
 pub use recover::{Recovery, recover};
+pub(super) use restore::plan as plan_restore;
 pub use restore::{ClusterRestore, restore_cluster};
 use serde::{Deserialize, Serialize};
 
 use super::journal::{Intent, Journal};
 use super::runner::{Outcome, Procedure, Run};
+use super::version::{self, Purpose};
 use crate::backup::{BackupId, CreateOptions, SourceName};
-use crate::database::Founding;
+use crate::database::{Founding, KvHash};
 use crate::datadir::LogState;
 use crate::host::{Release, Report, Request};
 use crate::release::Version;
@@ -65,6 +69,11 @@ enum Origin {
         etcd_binary: Option<String>,
         backup: Option<SourceName>,
     },
+    /// The running cluster as it is when it has stopped.
+    FinalState {
+        cluster_id: Id,
+        purpose: Purpose,
+    },
 }
 
 /// A member of the new cluster.
@@ -83,12 +92,15 @@ struct Built {
     from: String,
     source_revision: i64,
     revision: i64,
+    /// Of the source, where the new cluster can be asked for the same.
+    hash: Option<KvHash>,
 }
 
 pub(super) enum Step {
     FinishRetreat,
     Stage(&'static str),
     SafetyBackup,
+    Checkpoint(Purpose),
     Stop,
     Install(String),
     Start(String, Version),
@@ -102,6 +114,7 @@ impl Display for Step {
             Self::FinishRetreat => f.write_str("finish putting the old data back"),
             Self::Stage(what) => write!(f, "stage {what} on every member"),
             Self::SafetyBackup => f.write_str("take a pinned safety backup of the running cluster"),
+            Self::Checkpoint(_) => f.write_str("take a pinned checkpoint, and verify it"),
             Self::Stop => f.write_str("stop every member"),
             Self::Install(name) => write!(f, "move any old data of {name} aside, and install the new"),
             Self::Start(name, version) => write!(f, "start {name} on etcd {version}"),
@@ -128,6 +141,13 @@ impl Procedure for Rebuild {
             Origin::Backup { .. } => {
                 steps.extend([Step::Stage("the backup")].into_iter().chain(safety_backup).chain([Step::Stop]))
             }
+            Origin::FinalState { purpose, .. } => {
+                steps.extend(self.wants_safety_backup.then_some(Step::Checkpoint(purpose)));
+                steps.extend([
+                    Step::Stop,
+                    Step::Stage("the final state, rewritten and compared with the source,"),
+                ]);
+            }
             Origin::Survivors { .. } => {
                 steps.extend([Step::Stop, Step::Stage("the newest state, worked out on a copy,")])
             }
@@ -144,6 +164,11 @@ impl Procedure for Rebuild {
             Step::FinishRetreat => self.retreat(run),
             Step::Stage(_) => self.stage(run),
             Step::SafetyBackup => self.take_safety_backup(run),
+            Step::Checkpoint(_) if self.safety_backup.is_some() || self.has_stopped => Ok(()),
+            Step::Checkpoint(purpose) => {
+                self.safety_backup = version::take_checkpoint(run, *purpose, self.target)?;
+                run.record(self)
+            }
             Step::Stop => self.stop(run),
             Step::Install(name) => self.install(name, run),
             Step::Start(name, _) => run.cluster.start(name, &self.seat(name)?.release),
@@ -163,18 +188,34 @@ impl Procedure for Rebuild {
             Origin::Empty => "Created the cluster".to_owned(),
             Origin::Backup { .. } => format!("Restored {from}"),
             Origin::Survivors { .. } => format!("Recovered the cluster from {from}"),
+            Origin::FinalState { .. } => {
+                format!("Moved the cluster to etcd {}, with every write", self.target)
+            }
+        };
+        if self.purpose() == Some(Purpose::Downgrade) {
+            journal.upgrade = None;
+        }
+        let (checkpoint, safety_backup) = match self.purpose() {
+            Some(_) => (self.safety_backup.clone(), None),
+            None => (None, self.safety_backup.clone()),
         };
         Outcome {
             summary,
             source_revision: self.built.as_ref().map(|built| built.source_revision),
             backup_id: self.backup.clone(),
-            safety_backup_id: self.safety_backup.clone(),
+            safety_backup_id: safety_backup,
+            checkpoint_ids: checkpoint.into_iter().collect(),
             ..Outcome::default()
         }
     }
 }
 
 impl Rebuild {
+    /// Of a change of version.
+    pub(super) fn purpose(&self) -> Option<Purpose> {
+        if let Origin::FinalState { purpose, .. } = self.origin { Some(purpose) } else { None }
+    }
+
     fn names(&self) -> Vec<&str> {
         self.seats.iter().map(|seat| seat.name.as_str()).collect()
     }
@@ -224,6 +265,9 @@ impl Rebuild {
         let reports = self.reports(run)?;
         self.has_stopped = true;
         run.record(self)?;
+        if self.purpose().is_some() && !reports.iter().any(|report| self.is_touched(report, &run.tag())) {
+            run.final_state = self.take_final_state(run)?;
+        }
         let old = self.names().into_iter().zip(&reports).filter(|(_, report)| !self.is_installed(report));
         run.cluster.stop_all(&old.map(|(name, _)| name).collect::<Vec<&str>>())
     }
@@ -289,7 +333,17 @@ impl Rebuild {
             return Err(Error::failed(format!("{} {problem}", seat.name))
                 .next("check its client-url and its supervisor's configuration"));
         }
-        Ok(())
+        // A client may have compacted that revision away by now. The staged file was proven in any case.
+        let expected = self.built.as_ref().and_then(|built| built.hash);
+        match expected.and_then(|ours| Some((ours, live.leader().ok()?.0.hash_at(ours.revision).ok()?))) {
+            Some((ours, theirs)) if ours.is_comparable_with(&theirs) && ours != theirs => {
+                Err(Error::damaged(format!(
+                    "the new cluster's HashKV at revision {} is not the source's",
+                    ours.revision
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The cluster is back, so a store that refuses is only worth a warning.

@@ -7,6 +7,7 @@ use crate::backup::Source;
 use crate::operation::cluster::Cluster;
 use crate::operation::live::quorum_of;
 use crate::operation::revision::DEFAULT_BUMP;
+use crate::operation::version::Releases;
 use crate::operation::{Prepared, Site, checks, flag};
 use crate::release::{self, Version};
 use crate::{Error, Finding, Guard, Id, Plan, Result, files};
@@ -56,6 +57,7 @@ pub fn recover<'a>(site: &'a Site, request: &Recovery) -> Result<Prepared<'a>> {
         },
         target: etcd_version.unwrap_or(minor.into()),
         hint: best.release.map(|release| release.version),
+        known: &Releases::new(),
         bump: DEFAULT_BUMP,
         summary: Some(best.database),
     })?;

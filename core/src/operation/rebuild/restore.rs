@@ -6,6 +6,7 @@ use crate::backup::Source;
 use crate::operation::cluster::Cluster;
 use crate::operation::revision::{self, DEFAULT_BUMP};
 use crate::operation::runner::Image;
+use crate::operation::version::Releases;
 use crate::operation::{Prepared, Site, checks, flag};
 use crate::release::{self, Version};
 use crate::{Finding, Guard, Plan, Result};
@@ -35,7 +36,7 @@ pub fn restore_cluster<'a>(
     let cluster = Cluster::lock(site)?;
     match cluster.unfinished(&command)? {
         Some(operation) => Ok(Prepared::resume(cluster, operation)),
-        None => plan(cluster, command, request, &resolve()?),
+        None => plan(cluster, command, request, &resolve()?, &Releases::new()),
     }
 }
 
@@ -44,6 +45,7 @@ pub(in crate::operation) fn plan<'a>(
     command: String,
     request: &ClusterRestore,
     source: &Source,
+    known: &Releases,
 ) -> Result<Prepared<'a>> {
     let site = cluster.site;
     let ground = Groundwork::lay(&cluster, Some(&request.without))?;
@@ -55,6 +57,7 @@ pub(in crate::operation) fn plan<'a>(
         origin: Origin::Backup { source: source.name() },
         target: request.etcd_version.unwrap_or(minor.into()),
         hint: source.manifest().map(|manifest| manifest.etcd_version),
+        known,
         bump,
         summary: Some(summary),
     })?;

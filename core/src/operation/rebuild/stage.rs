@@ -3,8 +3,10 @@
 use super::{Built, Origin, Rebuild, survivors};
 use crate::backup::{self, Source, SourceName};
 use crate::database::{self, Database};
+use crate::datadir::Disk;
 use crate::host::{Cargo, Report, Request};
 use crate::operation::Site;
+use crate::operation::live::quorum_of;
 use crate::operation::revision;
 use crate::operation::runner::{Image, Run};
 use crate::{Error, Id, Result};
@@ -15,6 +17,13 @@ impl Image {
         let file = site.context.scratch_file()?;
         let database = backup::verify_into(&site.context, source, &file)?.0.database;
         Ok(Self { file, database })
+    }
+
+    /// Becomes a fresh copy of itself, and returns the database that it was.
+    fn rewrite(&mut self, site: &Site) -> Result<Database> {
+        let file = site.context.scratch_file()?;
+        let database = self.database.rewrite(&file)?;
+        Ok(std::mem::replace(self, Self { file, database }).database)
     }
 
     fn of_named_source(site: &Site, name: &SourceName) -> Result<(Self, String)> {
@@ -44,12 +53,22 @@ impl Rebuild {
         self.built = None;
         run.record(self)?;
 
-        let (image, from) = self.obtain(run, &reports)?;
+        let (mut image, from) = self.obtain(run, &reports)?;
+        // A change of version gets a fresh file, with no page that the other minor wrote.
+        let source = self.purpose().map(|_| image.rewrite(run.cluster.site)).transpose()?;
         let summary = &image.database.summary;
         let floor =
             if self.bump == 0 { summary.revision } else { summary.revision.max(self.highest_revision) };
-        let built =
-            Built { from, source_revision: summary.revision, revision: revision::bumped(floor, self.bump)? };
+        let hash = source
+            .as_ref()
+            .map(|source| source.check_and_hash(summary.revision, summary.compact_revision))
+            .transpose()?;
+        let built = Built {
+            hash: hash.and_then(|(_, hash)| hash),
+            from,
+            source_revision: summary.revision,
+            revision: revision::bumped(floor, self.bump)?,
+        };
         self.founding.raft_index =
             revision::founding_raft_index(summary, built.revision, self.highest_raft_index);
         let rewritten = database::retarget(
@@ -59,6 +78,7 @@ impl Rebuild {
             self.target.minor.traits()?,
             built.revision,
         )?;
+        source.map_or(Ok(()), |source| rewritten.require_same_data(&source))?;
         self.send(run, &Image { file: image.file, database: rewritten })?;
         self.built = Some(built);
         run.record(self)
@@ -81,6 +101,25 @@ impl Rebuild {
                 Some(image) => Ok((image, source.to_string())),
                 None => Image::of_named_source(site, source),
             },
+            Origin::FinalState { cluster_id, .. } => {
+                match run.final_state.take().filter(|state| state.is_proven_by(reports)) {
+                    Some(state) => Ok((state.image, "the leader's final state".to_owned())),
+                    None => {
+                        let is_sound =
+                            |disk: &&Disk| disk.database.is_ok() && disk.cluster_id() == Some(*cluster_id);
+                        if reports.iter().filter_map(|report| report.disk.as_ref()).filter(is_sound).count()
+                            < quorum_of(reports.len())
+                        {
+                            return Err(Error::failed(
+                                "fewer than a majority of the disks can be read, so writes could be lost",
+                            )
+                            .next("run `etcdctl-plus recover`"));
+                        }
+                        salvage(run, *cluster_id, None, None)
+                            .map_err(|error| error.next("run the command again while the cluster is up"))
+                    }
+                }
+            }
             Origin::Survivors { cluster_id, from, etcd_binary, backup } => {
                 let (image, from) = salvage(run, *cluster_id, from.as_deref(), etcd_binary.as_deref())?;
                 match backup {
@@ -125,7 +164,7 @@ impl Rebuild {
 
 impl Origin {
     fn is_the_old_cluster(&self) -> bool {
-        matches!(self, Self::Survivors { .. })
+        matches!(self, Self::Survivors { .. } | Self::FinalState { .. })
     }
 }
 

@@ -1,0 +1,128 @@
+use clap::{Args, Subcommand, ValueEnum};
+use etcdplus_core::Result;
+use etcdplus_core::operation::{self, CheckReport, DowngradeMethod, UpgradeMethod};
+use etcdplus_core::release::Version;
+
+use super::operation::carry_out;
+use crate::output;
+use crate::session::Session;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// List all that stands in the way of an upgrade, and change nothing; exits 3 if anything blocks
+    Check(Target),
+    /// Check, take a checkpoint, and upgrade one member and one minor at a time
+    Run {
+        #[command(flatten)]
+        target: Target,
+        /// Stop (exit 5) while the old binaries still lead back; run again to go on
+        #[arg(long)]
+        pause_before_last: bool,
+    },
+    /// Return to the release before the last upgrade, keeping every write
+    Rollback {
+        /// Restore the upgrade's checkpoint instead, discarding every write since
+        #[arg(long)]
+        to_checkpoint: bool,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Target {
+    /// A release from [releases], or a minor for the newest one listed
+    #[arg(long, value_name = "VERSION")]
+    to: Version,
+    #[arg(long, default_value = "rolling")]
+    method: UpMethod,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum UpMethod {
+    /// One member at a time, with no downtime
+    Rolling,
+    /// Stop every member and rewrite the database, for where upstream has no rolling path
+    Dump,
+}
+
+#[derive(Args)]
+pub(crate) struct DowngradeArgs {
+    /// A release from [releases], or a minor for the newest one listed
+    #[arg(long, value_name = "VERSION", required_unless_present = "cancel")]
+    to: Option<Version>,
+    #[arg(long, default_value = "auto")]
+    method: DownMethod,
+    /// Call an unfinished downgrade off, and return to the newer release
+    #[arg(long, conflicts_with_all = ["to", "method"])]
+    cancel: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum DownMethod {
+    /// Online where etcd can, and else by dump
+    Auto,
+    /// By etcd's own protocol, with no downtime: 3.7 to 3.6, and 3.6 to 3.5
+    Online,
+    /// Stop every member and rewrite the database, for any older minor
+    Dump,
+}
+
+impl Target {
+    fn method(&self) -> UpgradeMethod {
+        match self.method {
+            UpMethod::Rolling => UpgradeMethod::Rolling,
+            UpMethod::Dump => UpgradeMethod::Dump,
+        }
+    }
+}
+
+pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
+    match command {
+        Command::Check(target) => {
+            let report = match session.cluster_file()? {
+                Some(_) => operation::check_upgrade(&session.site()?, target.to, target.method())?,
+                None => operation::check_endpoints(
+                    &session.context()?,
+                    &session.connector()?,
+                    target.to,
+                    target.method(),
+                )?,
+            };
+            session.output.result(&report, report_text)?;
+            report.verdict()
+        }
+        Command::Run { target, pause_before_last } => {
+            carry_out(session, |site| operation::upgrade(site, target.to, target.method(), pause_before_last))
+        }
+        Command::Rollback { to_checkpoint } => {
+            carry_out(session, |site| operation::rollback(site, to_checkpoint))
+        }
+    }
+}
+
+pub(crate) fn downgrade(args: &DowngradeArgs, session: &Session) -> Result<()> {
+    let method = match args.method {
+        DownMethod::Auto => DowngradeMethod::Auto,
+        DownMethod::Online => DowngradeMethod::Online,
+        DownMethod::Dump => DowngradeMethod::Dump,
+    };
+    carry_out(session, |site| match args.to {
+        Some(to) => operation::downgrade(site, to, method),
+        None => operation::cancel_downgrade(site),
+    })
+}
+
+fn report_text(report: &CheckReport) -> String {
+    let path: Vec<String> =
+        std::iter::once(&report.from).chain(&report.hops).map(ToString::to_string).collect();
+    let not_checked = output::joined(report.not_checked.iter().map(ToString::to_string), ", ");
+    let verdict = match (report.ok, not_checked.is_some()) {
+        (false, _) => "BLOCKED",
+        (true, true) => "no blocker among the checks that ran",
+        (true, false) => "ready",
+    };
+    let not_checked =
+        not_checked.map(|names| format!("Not checked, for want of --cluster: {names}")).unwrap_or_default();
+    format!("etcd {}: {verdict}\n{}{not_checked}", path.join(" to "), output::findings_text(&report.findings))
+        .trim_end()
+        .to_owned()
+}

@@ -1,0 +1,261 @@
+//! The ways back: `upgrade rollback` and `downgrade --cancel`. Both take over an unfinished roll.
+
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+
+use super::checks::Way;
+use super::facts::Facts;
+use super::plan::{self, DowngradeMethod, Order, Route};
+use super::roll::{Hop, HopKind, Purpose, Roll};
+use super::shift::recorded_minor;
+use super::{Releases, UpgradeRecord};
+use crate::backup::{BackupId, Source};
+use crate::operation::cluster::Cluster;
+use crate::operation::journal::{Intent, Operation};
+use crate::operation::rebuild::{self, ClusterRestore};
+use crate::operation::unfinished::{self, WayOut};
+use crate::operation::{Prepared, Site, releases};
+use crate::release::{Minor, Version};
+use crate::{Error, Finding, Guard, Plan, Result, Severity};
+
+const ROLLBACK: &str = "upgrade rollback";
+const TO_CHECKPOINT: &str = "upgrade rollback --to-checkpoint";
+const CANCEL: &str = "downgrade --cancel";
+
+/// Where the last upgrade stands.
+#[derive(Debug, Serialize)]
+pub struct UpgradeStanding {
+    pub from: Version,
+    pub to: Version,
+    pub started_at: DateTime<Utc>,
+    pub checkpoint_id: Option<BackupId>,
+    pub cluster_version: Option<Version>,
+    /// The cluster version has moved, so the old binaries alone no longer lead back.
+    pub past_point_of_no_return: bool,
+}
+
+impl UpgradeRecord {
+    fn oldest(&self) -> Version {
+        self.from.values().map(|release| release.version).min().unwrap_or(self.to)
+    }
+}
+
+/// The purpose of a version change, by either way.
+fn purpose_of(operation: &Operation) -> Option<Purpose> {
+    match &operation.intent {
+        Intent::Roll(roll) => Some(roll.purpose),
+        Intent::Rebuild(rebuild) => rebuild.purpose(),
+        _ => None,
+    }
+}
+
+/// For `operation status`: the last upgrade, and the ways back that are open.
+pub(in crate::operation) fn standing(cluster: &Cluster<'_>) -> (Option<UpgradeStanding>, Vec<WayOut>) {
+    let operation = cluster.journal.operation.as_ref();
+    let is_rolling = |purpose: Purpose| {
+        operation.is_some_and(
+            |operation| matches!(&operation.intent, Intent::Roll(roll) if roll.purpose == purpose),
+        )
+    };
+    let mut ways: Vec<WayOut> = Vec::new();
+    ways.extend(
+        is_rolling(Purpose::Downgrade)
+            .then(|| WayOut::new(CANCEL, "calls the downgrade off, and loses nothing")),
+    );
+    let Some(record) = &cluster.journal.upgrade else { return (None, ways) };
+    let (from, minor) = (record.oldest(), recorded_minor(cluster, None));
+    let is_past = minor.is_some_and(|minor| minor > from.minor);
+    if operation.is_none() || is_rolling(Purpose::Upgrade) {
+        let how = match minor.filter(|_| is_past) {
+            None => "by swapping binaries",
+            Some(minor) if minor.descends_online_to(from.minor) => "by etcd's online downgrade",
+            Some(_) => "by dump, with every member stopped meanwhile",
+        };
+        ways.push(WayOut::new(ROLLBACK, format!("returns to etcd {from} {how}, and loses nothing")));
+        ways.extend(record.checkpoint.as_ref().map(|id| {
+            WayOut::new(TO_CHECKPOINT, format!("restores backup {id}, and discards every write since"))
+        }));
+    }
+    let standing = UpgradeStanding {
+        from,
+        to: record.to,
+        started_at: record.started_at,
+        checkpoint_id: record.checkpoint.clone(),
+        cluster_version: minor.map(Version::from),
+        past_point_of_no_return: is_past,
+    };
+    (Some(standing), ways)
+}
+
+/// What an unfinished operation means for a command that undoes operations of one purpose.
+enum Takeover {
+    Resume(Operation),
+    /// A change by dump, which is undone by putting the old data back.
+    PutBack,
+    Fresh(Option<Roll>),
+}
+
+fn take_over(cluster: &Cluster<'_>, command: &str, undoes: Purpose) -> Result<Takeover> {
+    let Some(operation) = cluster.journal.operation.clone() else { return Ok(Takeover::Fresh(None)) };
+    match (&operation.intent, purpose_of(&operation)) {
+        _ if operation.command == command => Ok(Takeover::Resume(operation)),
+        // A rollback that is stuck must not stand in the way of the last resort.
+        (Intent::Roll(roll), Some(purpose)) if purpose == undoes || command == TO_CHECKPOINT => {
+            Ok(Takeover::Fresh(Some(roll.clone())))
+        }
+        (Intent::Rebuild(_), Some(purpose)) if purpose == undoes => Ok(Takeover::PutBack),
+        _ => Err(operation.in_the_way()),
+    }
+}
+
+pub fn rollback(site: &Site, to_checkpoint: bool) -> Result<Prepared<'_>> {
+    let (cluster, command) = (Cluster::lock(site)?, if to_checkpoint { TO_CHECKPOINT } else { ROLLBACK });
+    let unfinished = match take_over(&cluster, command, Purpose::Upgrade)? {
+        Takeover::Resume(operation) => return Ok(Prepared::resume(cluster, operation)),
+        Takeover::PutBack => return unfinished::put_back(cluster),
+        Takeover::Fresh(unfinished) => unfinished,
+    };
+    let record = cluster.journal.upgrade.clone();
+    if to_checkpoint {
+        return restore_checkpoint(cluster, record);
+    }
+    let live = cluster.live();
+    // In a cluster of one or two, the member that was in flight takes the quorum with it.
+    let stranded =
+        unfinished.as_ref().filter(|roll| roll.in_flight.is_some() && live.require_quorum().is_err());
+    if let Some((roll, record)) = stranded
+        .zip(record.as_ref())
+        .filter(|(_, record)| recorded_minor(&cluster, None) <= Some(record.oldest().minor))
+    {
+        return swap_back(
+            cluster,
+            roll,
+            ROLLBACK,
+            Hop::new(record.oldest(), HopKind::Level, record.from.clone()),
+        );
+    }
+    let facts = Facts::gather(&live, Some(&cluster))?;
+    let is_half_upgraded =
+        facts.versions().any(|version| version.minor > facts.cluster_minor) && facts.downgrading_to.is_none();
+    let known: Releases = match record
+        .filter(|record| unfinished.is_some() || !is_half_upgraded || record.to.minor > facts.cluster_minor)
+    {
+        Some(record) => record.from,
+        None if is_half_upgraded => plan::releases_before(site, &facts),
+        None => {
+            return Err(Error::refused("no upgrade is on record for this cluster")
+                .next("name the release with `etcdctl-plus downgrade --to VERSION`"));
+        }
+    };
+    let to = known.values().map(|release| release.version).min().unwrap_or(facts.cluster_minor.into());
+    if to.minor > facts.cluster_minor {
+        return Err(Error::refused(format!(
+            "the last upgrade began on etcd {to}, and the cluster is older than that by now"
+        )));
+    }
+    let route = plan::descent(site, &facts, to, DowngradeMethod::Auto, &known)?;
+    if unfinished.is_none() && route.is_reached(&facts) {
+        return Ok(Prepared::nothing_to_do(cluster, format!("Every member runs etcd {to} already")));
+    }
+    let findings = lenient(route.findings(&cluster, &facts), route.way);
+    route.prepare(
+        cluster,
+        &facts,
+        Order { purpose: Purpose::Return, command: ROLLBACK.to_owned(), pauses: false },
+        findings,
+    )
+}
+
+/// A way back is taken because something is wrong, and returns to what ran before.
+fn lenient(mut findings: Vec<Finding>, way: Way) -> Vec<Finding> {
+    let is_expected = |check: Guard| {
+        check == Guard::KnownBadRelease
+            || check == Guard::Health
+            || (check == Guard::Alarms && way == Way::Rolling)
+    };
+    findings
+        .iter_mut()
+        .filter(|finding| is_expected(finding.check))
+        .for_each(|finding| finding.severity = Severity::Warning);
+    findings
+}
+
+/// Takes an unfinished roll back by one hop, starting with the member that it had in flight.
+fn swap_back<'a>(cluster: Cluster<'a>, unfinished: &Roll, command: &str, hop: Hop) -> Result<Prepared<'a>> {
+    let route = Route { way: Way::Rolling, hops: vec![hop] };
+    let plan = Plan {
+        summary: format!("Go back to etcd {}, one member at a time", route.hops[0].to),
+        notes: vec!["No acknowledged write is lost.".to_owned()],
+        findings: cluster.site.context.enforce(route.release_findings(&cluster))?,
+        steps: Vec::new(),
+    };
+    let roll = Roll {
+        purpose: Purpose::Return,
+        hops: route.hops,
+        pauses: false,
+        takes_checkpoints: false,
+        ..unfinished.clone()
+    };
+    Ok(Prepared::new(cluster, command.to_owned(), plan, roll, None))
+}
+
+fn restore_checkpoint(cluster: Cluster<'_>, record: Option<UpgradeRecord>) -> Result<Prepared<'_>> {
+    let Some((id, record)) = record.and_then(|record| Some((record.checkpoint.clone()?, record))) else {
+        return Err(Error::refused("no checkpoint of an upgrade is on record")
+            .next("pick a backup with `etcdctl-plus backup list`, and restore it"));
+    };
+    let source = Source::resolve(&id.to_string(), cluster.site.repository.as_ref(), false)?;
+    let request =
+        ClusterRestore { etcd_version: Some(record.oldest().minor.into()), ..ClusterRestore::default() };
+    rebuild::plan_restore(cluster, TO_CHECKPOINT.to_owned(), &request, &source, &record.from)
+}
+
+/// Also calls off a downgrade that somebody enabled with etcdctl.
+pub fn cancel_downgrade(site: &Site) -> Result<Prepared<'_>> {
+    let cluster = Cluster::lock(site)?;
+    let unfinished = match take_over(&cluster, CANCEL, Purpose::Downgrade)? {
+        Takeover::Resume(operation) => return Ok(Prepared::resume(cluster, operation)),
+        Takeover::PutBack => return unfinished::put_back(cluster),
+        Takeover::Fresh(unfinished) => unfinished,
+    };
+    let live = cluster.live();
+    let facts = Facts::gather(&live, Some(&cluster))?;
+    if unfinished.is_none() && facts.downgrading_to.is_none() {
+        return Ok(Prepared::nothing_to_do(cluster, "No downgrade is under way".to_owned()));
+    }
+    let newest = facts
+        .members
+        .iter()
+        .filter_map(|member| member.release())
+        .max_by_key(|release| release.version)
+        .cloned();
+    let lowered_to: Option<Minor> =
+        unfinished.iter().flat_map(|roll| &roll.hops).find(|hop| !hop.is_done).map(|hop| hop.to.minor);
+    // With no member left on the newer minor, etcd ends the downgrade by itself.
+    let Some(newest) = newest
+        .filter(|newest| lowered_to.or(facts.downgrading_to.map(|to| to.minor)) < Some(newest.version.minor))
+    else {
+        return Err(Error::refused("every member has moved, so the downgrade can no longer be called off")
+            .next("run the downgrade again to finish it, and then upgrade"));
+    };
+    let release = |member: &super::facts::MemberFacts| {
+        let own = member.release().filter(|own| own.version.minor == newest.version.minor).unwrap_or(&newest);
+        Ok((
+            member.name.clone(),
+            releases::choose(site.file.member(&member.name)?, Some(own), own.version, &[]),
+        ))
+    };
+    let hop =
+        Hop::new(newest.version, HopKind::Cancel, facts.members.iter().map(release).collect::<Result<_>>()?);
+    let cluster_id = live.require_quorum()?.cluster_id;
+    let roll = Roll {
+        purpose: Purpose::Return,
+        cluster_id,
+        hops: Vec::new(),
+        pauses: false,
+        takes_checkpoints: false,
+        in_flight: None,
+        has_begun: true,
+    };
+    swap_back(cluster, &roll, CANCEL, hop)
+}

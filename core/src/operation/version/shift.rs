@@ -1,0 +1,291 @@
+//! The steps of a roll that touch members or wait for them.
+
+use std::time::Duration;
+
+use super::roll::{Hop, HopKind, Purpose, Roll};
+use crate::client::{Connection, DowngradeAction, MemberStatus};
+use crate::database::Summary;
+use crate::host::{Release, Request};
+use crate::operation::cluster::Cluster;
+use crate::operation::live::{Live, quorum_of};
+use crate::operation::runner::Run;
+use crate::release::{Minor, Version};
+use crate::{Error, ErrorKind, Guard, Result, wait};
+
+/// Long enough for an election, and short enough to report a second failure soon.
+const HEALTH_GRACE: Duration = Duration::from_secs(15);
+
+fn healthy<'l>(live: &'l Live<'_>, name: &str) -> Option<(&'l Connection, &'l MemberStatus)> {
+    live.probe(name)?.healthy()
+}
+
+impl Roll {
+    /// The members that are not yet healthy on the hop's release: those that are down first, the leader last.
+    pub(super) fn pending<'h>(&self, hop: &'h Hop, live: &Live<'_>) -> Vec<&'h str> {
+        let has_arrived = |name: &str, release: &Release| {
+            healthy(live, name).is_some_and(|(_, status)| release.version.covers(status.version))
+        };
+        let mut names: Vec<&str> = hop
+            .releases
+            .iter()
+            .filter(|(name, release)| !has_arrived(name, release))
+            .map(|(name, _)| name.as_str())
+            .collect();
+        names.sort_by_key(|name| healthy(live, name).map(|(_, status)| status.is_leader()));
+        names
+    }
+
+    /// Sees to it that at least `count` members are on the hop's release.
+    pub(super) fn shift(&mut self, hop: &Hop, count: usize, run: &mut Run<'_>) -> Result<()> {
+        if let Some((name, before)) =
+            self.in_flight.clone().filter(|(name, _)| hop.releases.contains_key(name))
+        {
+            self.restart(hop, &name, &before, run)?;
+        }
+        loop {
+            let live = self.look(hop, run)?;
+            let pending = self.pending(hop, &live);
+            let Some(&name) = pending.first().filter(|_| hop.releases.len() - pending.len() < count) else {
+                return Ok(());
+            };
+            let seen =
+                healthy(&live, name).map(|(_, status)| Release { version: status.version, location: None });
+            let before = run
+                .cluster
+                .node(name)?
+                .report()?
+                .release
+                .or(seen)
+                .unwrap_or_else(|| hop.releases[name].clone());
+            (self.in_flight, self.has_begun) = (Some((name.to_owned(), before.clone())), true);
+            run.record(self)?;
+            self.restart(hop, name, &before, run)?;
+        }
+    }
+
+    /// The live cluster, once it is fit to go on. Only a way back, or `--allow health`, goes on with a member down.
+    fn look<'a>(&self, hop: &Hop, run: &Run<'a>) -> Result<Live<'a>> {
+        let needs_all = self.purpose != Purpose::Return && !run.allows(Guard::Health);
+        let look = || {
+            let live = run.cluster.live();
+            let id = live.require_quorum()?.cluster_id;
+            if id != self.cluster_id {
+                return Err(Error::damaged(format!(
+                    "this was planned for cluster {}, but cluster {id} answers",
+                    self.cluster_id
+                )));
+            }
+            if let Some(stranger) =
+                live.roster.iter().find(|member| !hop.releases.contains_key(&live.name_of(member)))
+            {
+                return Err(Error::failed(format!(
+                    "{} has joined since this was planned",
+                    live.name_of(stranger)
+                ))
+                .next("run `etcdctl-plus operation abandon`"));
+            }
+            let trouble = live.voters().find_map(|voter| live.trouble(voter)).filter(|_| needs_all);
+            trouble.map_or(Ok(live), |trouble| {
+                Err(Error::failed(trouble)
+                    .next("bring it back, with `etcdctl-plus cluster start` if it is stopped"))
+            })
+        };
+        wait::until(
+            "every member to be healthy before the next one stops",
+            HEALTH_GRACE.min(run.cluster.site.patience),
+            || Ok(look()),
+        )
+    }
+
+    fn restart(&mut self, hop: &Hop, name: &str, before: &Release, run: &mut Run<'_>) -> Result<()> {
+        let (release, node) = (&hop.releases[name], run.cluster.node(name)?);
+        let (report, live) = (node.report()?, run.cluster.live());
+        let floor = live.survey.healthy().iter().map(|(_, status)| status.revision).max().unwrap_or(0);
+        let runs_target = match healthy(&live, name) {
+            Some((_, status)) => release.version.covers(status.version),
+            // After a kill it may still be starting. One that is being mended is stuck, and is restarted.
+            None => {
+                report.running
+                    && before != release
+                    && report.release.is_some_and(|own| release.version.covers(own.version))
+            }
+        };
+        if !runs_target {
+            if healthy(&live, name).is_some() {
+                self.clear_for_stop(hop, name, run).inspect_err(|_| {
+                    self.in_flight = None;
+                    let _ = run.record(self);
+                })?;
+            }
+            tracing::info!("restarting {name}: etcd {} to {}", before.version, release.version);
+            run.cluster.node(name)?.run(Request::Stop)?;
+        }
+        let arrive = || run.cluster.start(name, release).and_then(|()| self.prove(name, release, floor, run));
+        let outcome = arrive().map_err(|error| put_back(error, name, before, release, &run.cluster));
+        if outcome.is_ok() || healthy(&run.cluster.live(), name).is_some() {
+            self.in_flight = None;
+        }
+        run.record(self).and(outcome)
+    }
+
+    /// Looks again just before the stop, and moves the leadership away, to a member that will not be stopped again.
+    fn clear_for_stop(&self, hop: &Hop, name: &str, run: &Run<'_>) -> Result<()> {
+        if hop.kind == HopKind::Up {
+            // Somebody else's upgrade into the minor before may have ended only seconds ago.
+            let is_ready =
+                || Ok(recorded_minor(&run.cluster, Some(self.cluster_id)) >= hop.to.minor.previous());
+            wait::until_true(
+                "the cluster version to reach the minor before",
+                run.cluster.site.patience,
+                is_ready,
+            )?;
+        }
+        let live = self.look(hop, run)?;
+        let Some((_, status)) = healthy(&live, name) else { return Ok(()) };
+        let (voters, up) = (live.voters().count(), live.healthy().len());
+        if up - 1 < quorum_of(voters) && up < voters {
+            return Err(Error::failed(format!("stopping {name} would cost the quorum"))
+                .next("bring the unhealthy members back"));
+        }
+        if status.storage_version.is_some_and(|storage| storage.minor > hop.to.minor) {
+            return Err(Error::failed(format!("the storage of {name} is too new for etcd {}", hop.to))
+                .next("run `etcdctl-plus operation abandon`, and downgrade"));
+        }
+        run.cluster.hand_over(status.member_id, |other| hop.to.covers(other.version))
+    }
+
+    /// It is the same member of the same cluster, on the release, caught up, and it agrees with the others.
+    fn prove(&self, name: &str, release: &Release, floor: i64, run: &Run<'_>) -> Result<()> {
+        let live = match run.cluster.wait_until_sound(&[name]) {
+            Err(error) if error.kind == ErrorKind::Damaged && run.allows(Guard::HashAgreement) => {
+                run.cluster.live()
+            }
+            other => other?,
+        };
+        let problem =
+            match (healthy(&live, name), live.probe(name).and_then(|probe| probe.health.clone().ok())) {
+                (Some((_, status)), _) if status.cluster_id != self.cluster_id => {
+                    format!("it came up in cluster {}", status.cluster_id)
+                }
+                (Some((_, status)), _) if !release.version.covers(status.version) => {
+                    format!("it came up on etcd {}", status.version)
+                }
+                (_, Some(revision)) if revision < floor => {
+                    format!("it came up at revision {revision}, below {floor}")
+                }
+                (_, None) => "it is not healthy".to_owned(),
+                _ => return Ok(()),
+            };
+        Err(Error::failed(problem).about(name))
+    }
+
+    /// Only to members that all run the minor above the hop's, so never to one that would choke on it.
+    pub(super) fn announce(&mut self, hop: &Hop, run: &mut Run<'_>) -> Result<()> {
+        if self.in_flight.is_some() {
+            return Ok(());
+        }
+        self.look(hop, run)?;
+        self.has_begun = true;
+        run.record(self)?;
+        let target = hop.to.minor;
+        run.cluster.wait_for(&format!("every member's storage version to be {target}"), &[], |live| {
+            let members = live.survey.healthy();
+            let is_announced = members
+                .iter()
+                .any(|(_, status)| status.downgrade_target.is_some() || status.version.minor <= target);
+            if !is_announced {
+                let leader = live.leader()?.0;
+                leader.downgrade(DowngradeAction::Validate(target))?;
+                leader.downgrade(DowngradeAction::Enable(target))?;
+            }
+            let is_migrated = |status: &MemberStatus| {
+                status.version.minor <= target
+                    || status.storage_version.is_some_and(|storage| storage.minor == target)
+            };
+            match members.iter().find(|(_, status)| !is_migrated(status)) {
+                Some((member, _)) => Err(Error::failed(format!("{} has not migrated yet", member.endpoint))),
+                None => live.require_quorum().map(drop),
+            }
+        })
+    }
+
+    /// Only a member that still runs the newer minor reports the downgrade, and only such a one is asked.
+    pub(super) fn cancel(&mut self, run: &mut Run<'_>) -> Result<()> {
+        run.cluster.wait_for("etcd to call its downgrade off", &[], |live| {
+            live.require_quorum()?;
+            match live.survey.healthy().into_iter().find(|(_, status)| status.downgrade_target.is_some()) {
+                Some((member, _)) => {
+                    member.downgrade(DowngradeAction::Cancel).and(Err(Error::failed("it is still enabled")))
+                }
+                None => Ok(()),
+            }
+        })
+    }
+
+    /// By each member's own database, which is what its next start goes by.
+    pub(super) fn settle(&self, hop: &Hop, run: &Run<'_>) -> Result<()> {
+        let (names, minor) = (hop.names(), hop.to.minor);
+        let storage = minor.traits()?.stores_storage_version.then_some(minor);
+        let is_settled = |database: &Summary| {
+            database.minor() == minor
+                && (database.downgrade_target.is_none()
+                    || hop.kind == HopKind::Level && self.purpose == Purpose::Upgrade)
+                && (storage.is_none() || database.storage_version.map(|version| version.minor) == storage)
+        };
+        run.cluster.wait_for(&format!("the cluster version to be {minor}"), &names, |live| {
+            if let Some(name) = self.pending(hop, &live).first() {
+                return Err(Error::failed(format!("{name} is not healthy on etcd {}", hop.to)));
+            }
+            match names
+                .iter()
+                .zip(databases(&run.cluster, &names)?)
+                .find(|(_, database)| !database.as_ref().is_some_and(is_settled))
+            {
+                Some((name, _)) => Err(Error::failed(format!("{name} has not recorded it yet"))),
+                None => Ok(()),
+            }
+        })
+    }
+}
+
+fn databases(cluster: &Cluster<'_>, names: &[&str]) -> Result<Vec<Option<Summary>>> {
+    cluster.on_each(names, |node| Ok(node.report()?.disk.and_then(|disk| disk.database.ok())))
+}
+
+/// The highest cluster version that any member's database records. Below it, no binary may be started.
+pub(super) fn recorded_minor(cluster: &Cluster<'_>, cluster_id: Option<crate::Id>) -> Option<Minor> {
+    let disks = cluster.reports().into_iter().filter_map(|report| report.ok()?.disk);
+    disks
+        .filter(|disk| cluster_id.is_none() || disk.cluster_id() == cluster_id)
+        .filter_map(|disk| Some(disk.database.ok()?.minor()))
+        .max()
+}
+
+/// Starts a member that failed on `tried` on its old release again, if the cluster version still allows that.
+fn put_back(error: Error, name: &str, before: &Release, tried: &Release, cluster: &Cluster<'_>) -> Error {
+    let old: Version = before.version;
+    if old == tried.version {
+        return error;
+    }
+    let go_back = || {
+        let node = cluster.node(name)?;
+        node.run(Request::Stop)?;
+        match recorded_minor(cluster, node.report()?.disk.and_then(|disk| disk.cluster_id())) {
+            Some(minor) if minor > old.minor => {
+                // It stays on the only release that can run it.
+                let _ = cluster.start(name, tried);
+                Err(Error::failed(format!("the cluster version is {minor} already")))
+            }
+            _ => cluster.start(name, before).and_then(|()| {
+                cluster.wait_for(&format!("{name} to be healthy"), &[name], |live| {
+                    live.probe(name).map_or(Ok(0), |probe| probe.health.clone())
+                })
+            }),
+        }
+    };
+    let outcome = match go_back() {
+        Ok(_) => format!("{name} is back on etcd {old}"),
+        Err(second) => format!("{name} could not go back to etcd {old}: {second}"),
+    };
+    Error { message: format!("{name} failed on etcd {}: {error}; {outcome}", tried.version), ..error }
+}
