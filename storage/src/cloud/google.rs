@@ -12,7 +12,9 @@ const KEY_FILE_VARIABLES: [&str; 3] =
 
 pub(crate) fn open(bucket: &str, options: &Options) -> Result<Cloud<GoogleCloudStorage>, String> {
     let variables = options.variables();
-    require_static_credentials(options, &variables, &["GOOGLE_BEARER_TOKEN", "GOOGLE_SERVICE_ACCOUNT_KEY"])?;
+    let credentials =
+        [&KEY_FILE_VARIABLES[..], &["GOOGLE_BEARER_TOKEN", "GOOGLE_SERVICE_ACCOUNT_KEY"]].concat();
+    require_static_credentials(options, &variables, &credentials)?;
     variables.require_single_lines(|name| name == "GOOGLE_BEARER_TOKEN")?;
     // The crate would print a misplaced key as the name of a file that it cannot open.
     for name in KEY_FILE_VARIABLES {

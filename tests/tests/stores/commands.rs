@@ -11,15 +11,15 @@ use crate::faults::BUSY;
 use crate::{NOTHING, noise};
 
 const ETCD: Etcd = Etcd::V3_6;
+/// The default deadlines are too short for a crowded machine.
+pub(crate) const CREATE: &str = "backup create -w json --dial-timeout 60s --command-timeout 60s";
 
 pub(crate) fn command(store: &TestStore, words: &str) -> Command {
     product().envs(store.variables()).words(words)
 }
 
 pub(crate) fn create(store: &TestStore, cluster: &Cluster) -> Command {
-    // The default deadlines are too short for a crowded machine.
-    command(store, "backup create -w json --dial-timeout 60s --command-timeout 60s")
-        .args(cluster.access().flags())
+    command(store, CREATE).args(cluster.access().flags())
 }
 
 #[track_caller]

@@ -6,9 +6,10 @@ use std::path::Path;
 use std::time::Duration;
 use std::{fs, mem};
 
-use etcdplus_tests::product;
 use etcdplus_tests::stores::Backend;
+use etcdplus_tests::{Command, product, product_path, tools};
 
+use crate::commands::{CREATE, command, create, id_from, large_cluster, listed};
 use crate::{assert_fails, assert_holds, keys};
 
 crate::conformance_suite!(Directory);
@@ -42,6 +43,24 @@ fn an_upload_that_was_swept_or_overtaken_cannot_be_committed() {
     assert_fails(swept.commit(), &["cannot write"]);
     assert_eq!(keys(store, ""), ["x"]);
     assert_holds(store, "x", b"first");
+}
+
+#[test]
+fn a_backup_that_runs_out_of_space_is_not_listed_and_leaves_nothing() {
+    let (store, cluster) = (Backend::Directory.store(), large_cluster());
+    let earlier = [id_from(create(&store, &cluster))];
+    let limited = Command::new("sh").args(["-c", r#"trap '' XFSZ; ulimit -f 2000; exec "$0" "$@""#]);
+    // NFS and thin volumes report it only at the sync.
+    let late = Command::new(tools::path("strace", "strace"))
+        .words("-o /dev/null -e trace=fsync --inject=fsync:error=ENOSPC");
+
+    for (wrapper, cause) in [(limited, "File too large"), (late, "No space left")] {
+        let backup = wrapper.arg(product_path()).words(CREATE).args(cluster.access().flags());
+        backup.envs(store.variables()).run().exits(1).mentions(cause).mentions(&store.url());
+        assert_eq!(listed(&store), earlier);
+        assert_eq!(fs::read_dir(Path::new(&store.url()).join("data")).unwrap().count(), 1);
+    }
+    command(&store, "backup verify --all").run().ok();
 }
 
 #[test]
