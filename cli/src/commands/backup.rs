@@ -2,10 +2,11 @@ use std::path::PathBuf;
 
 use chrono::{DateTime, Utc};
 use clap::{Args, Subcommand};
-use etcdplus_core::backup::{self, Backup, CreateOptions, Imported, Label, Point};
+use etcdplus_core::backup::{self, Backup, ChainSummary, CreateOptions, Imported, Label, Point};
 use etcdplus_core::{Error, Result};
+use serde::Serialize;
 
-use super::{copy, job, prune, verify};
+use super::{copy, job, prune, ranges, verify};
 use crate::output::{self, joined, or_dash};
 use crate::session::Session;
 
@@ -18,8 +19,12 @@ pub(crate) enum Command {
     /// It catches up a missed run, and retries a failed one. Several copies may run on one store: one of them
     /// takes each backup.
     Run(Box<job::RunArgs>),
-    /// List the backups in the store, oldest first
-    List,
+    /// List the backups in the store, oldest first, and the points that their changes reach
+    List {
+        /// Print only the ranges of revisions and times that can be restored, and the gaps
+        #[arg(long)]
+        ranges: bool,
+    },
     /// Show all that is recorded about a backup
     Show(Reference),
     /// Check checksums, every page and record, and the source's HashKV
@@ -54,7 +59,7 @@ pub(crate) enum Command {
     /// The newest good backup, pinned ones and those of other clusters always stay. --dry-run gives the reason
     /// for each backup.
     Prune(prune::RetentionArgs),
-    /// Copy backups, with their pins and proofs, to a second store; needs no key
+    /// Copy backups, with their changes, pins and proofs, to a second store; needs no key
     Copy(copy::CopyArgs),
 }
 
@@ -140,9 +145,16 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
     match command {
         Command::Create(args) => job::create(args, session),
         Command::Run(args) => job::run(*args, session),
-        Command::List => list(session),
+        Command::List { ranges: false } => list(session),
+        Command::List { ranges: true } => {
+            session.output.result(&session.repository()?.timeline()?.ranges(), |all| ranges::text(all))
+        }
         Command::Show(Reference { reference }) => {
-            session.output.result(&session.repository()?.show(&reference)?, details)
+            let repository = session.repository()?;
+            let backup = repository.show(&reference)?;
+            session
+                .output
+                .result(&Listed { changes: repository.changes_of(&backup.manifest)?, backup }, details)
         }
         Command::Verify(args) => verify::run(&args, session),
         Command::Export { source, file, overwrite } => {
@@ -169,10 +181,24 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
     }
 }
 
+#[derive(Serialize)]
+struct Listed {
+    #[serde(flatten)]
+    backup: Backup,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    changes: Option<ChainSummary>,
+}
+
 fn list(session: &Session) -> Result<()> {
     let repository = session.repository()?;
-    let listing = repository.list()?;
-    let row = |backup: &Backup| {
+    let (listing, timeline) = (repository.list()?, repository.timeline()?);
+    let listed = |backup: Backup| Listed { changes: timeline.changes_of(&backup.manifest.id), backup };
+    let backups: Vec<Listed> = listing.backups.into_iter().map(listed).collect();
+    let points = match timeline.has_changes() {
+        true => format!("\n\nRestorable points:\n{}", ranges::text(&timeline.ranges())),
+        false => String::new(),
+    };
+    let row = |Listed { backup, .. }: &Listed| {
         let manifest = &backup.manifest;
         vec![
             manifest.id.to_string(),
@@ -186,14 +212,18 @@ fn list(session: &Session) -> Result<()> {
             marks(backup).unwrap_or_default(),
         ]
     };
-    session.output.result(&listing.backups, |backups| match backups.is_empty() {
+    session.output.result(&backups, |backups| match backups.is_empty() {
         true => format!("No backups in {}", repository.location()),
-        false => output::table(
-            &["ID", "AGE", "REVISION", "ETCD", "CLUSTER", "SIZE", "STORED", "LABEL", "MARKS"],
-            backups.iter().map(row),
-        ),
+        false => {
+            output::table(
+                &["ID", "AGE", "REVISION", "ETCD", "CLUSTER", "SIZE", "STORED", "LABEL", "MARKS"],
+                backups.iter().map(row),
+            ) + &points
+        }
     })?;
-    super::fail_with_last(listing.unreadable.into_iter().map(|(_, error)| error).collect())
+    super::fail_with_last(
+        listing.unreadable.into_iter().map(|(_, error)| error).chain(timeline.damage()).collect(),
+    )
 }
 
 /// A file that fails does not keep the others out.
@@ -272,7 +302,7 @@ fn marks(backup: &Backup) -> Option<String> {
     joined(all.iter().filter(|(applies, _)| *applies).map(|(_, mark)| (*mark).to_owned()), ",")
 }
 
-fn details(backup: &Backup) -> String {
+fn details(Listed { backup, changes }: &Listed) -> String {
     let manifest = &backup.manifest;
     let members = manifest.members.iter().map(|member| {
         let source = if Some(member.id) == manifest.source_member_id { " (source)" } else { "" };
@@ -307,6 +337,13 @@ fn details(backup: &Backup) -> String {
         ("HashKV", manifest.hash_kv.map(|hash| format!("{} at revision {}", hash.hash, hash.revision))),
         ("Snapshot", Some(format!("{}, SHA-256 {}", output::size(manifest.size), manifest.sha256))),
         ("Stored", Some(format!("{} in {}", output::size(manifest.data.size), manifest.data.key))),
+        ("Changes", changes.as_ref().map(changes_text)),
         ("Warnings", joined(manifest.warnings.iter().cloned(), "\n")),
     ])
+}
+
+fn changes_text(ChainSummary { revision, time, segments, size, broken }: &ChainSummary) -> String {
+    let broken = if *broken { "; the next segment is missing" } else { "" };
+    let (time, size) = (output::exact_time(*time), output::size(*size));
+    format!("up to revision {revision} ({time}), {size} in {segments} segments{broken}")
 }

@@ -41,8 +41,12 @@ pub(crate) fn run(args: &CopyArgs, session: &Session) -> Result<()> {
     }
     let copied = copying.run(&session.context()?)?;
     session.output.result(&copied, |copied| {
+        let segments = match copied.segments {
+            0 => String::new(),
+            count => format!("; segments of changes copied: {count}"),
+        };
         format!(
-            "Backups copied to {}: {}; already there: {}",
+            "Backups copied to {}: {}; already there: {}{segments}",
             to.location(),
             copied.copied.len(),
             copied.already_there

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use clap::Args;
+use clap::builder::BoolishValueParser;
 use etcdplus_core::backup::{CreateOptions, Drills, Etcd, Job, Monitor, Ping, Routine, Schedule, Taken};
 use etcdplus_core::{Context, Guard, Result};
 
@@ -24,8 +25,14 @@ pub(crate) struct CreateArgs {
 #[derive(Args)]
 pub(crate) struct RunArgs {
     /// When to back up: five cron fields, @hourly, @daily, @weekly, or '@every 30m'
-    #[arg(long, env = "ETCDPLUS_SCHEDULE", value_name = "CRON")]
-    schedule: String,
+    #[arg(long, env = "ETCDPLUS_SCHEDULE", value_name = "CRON", required_unless_present = "continuous")]
+    schedule: Option<String>,
+    /// Also store every change, so that any revision or moment can be restored [default schedule: @hourly]
+    #[arg(long, env = "ETCDPLUS_CONTINUOUS", value_parser = BoolishValueParser::new())]
+    continuous: bool,
+    /// How far the stored changes may be behind the cluster
+    #[arg(long, env = "ETCDPLUS_FLUSH_INTERVAL", default_value = "5s", value_name = "DURATION", value_parser = parse_flush_interval, requires = "continuous")]
+    flush_interval: Duration,
     /// Serve /healthz and Prometheus /metrics here, as in 127.0.0.1:9743
     #[arg(long, env = "ETCDPLUS_LISTEN", value_name = "ADDR")]
     listen: Option<String>,
@@ -57,6 +64,12 @@ struct RoutineArgs {
     ping_url: Option<String>,
     #[command(flatten)]
     retention: RetentionArgs,
+}
+
+fn parse_flush_interval(text: &str) -> Result<Duration, String> {
+    let range = Duration::from_millis(100)..=Duration::from_secs(24 * 3600);
+    let span = humantime::parse_duration(text).ok().filter(|span| range.contains(span));
+    span.ok_or_else(|| "it should be a duration from 100ms to 24h, such as 5s".to_owned())
 }
 
 impl RoutineArgs {
@@ -102,7 +115,8 @@ pub(crate) fn run(args: RunArgs, session: &Session) -> Result<()> {
         None => None,
     };
     let job = Job {
-        schedule: schedule(&args.schedule)?,
+        schedule: schedule(args.schedule.as_deref().unwrap_or("@hourly"))?,
+        continuous: args.continuous.then_some(args.flush_interval),
         context: &args.routine.context(session)?,
         connect: &|| session.connector(),
         repository: &session.repository()?,
@@ -114,6 +128,11 @@ pub(crate) fn run(args: RunArgs, session: &Session) -> Result<()> {
         backing_up: Mutex::default(),
     };
     let stopped = || session.output.result(&serde_json::json!({ "stopped": true }), |_| "Stopped".to_owned());
-    job.run(|| std::process::exit(stopped().is_err().into()))?;
+    job.run(|outcome| {
+        let outcome = outcome
+            .and_then(|()| stopped())
+            .inspect_err(|error| session.output.error(error, session.options.log_format));
+        std::process::exit(outcome.is_err().into())
+    })?;
     stopped()
 }

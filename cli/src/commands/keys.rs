@@ -14,6 +14,7 @@ use etcdplus_core::{Error, Result};
 use serde::Serialize;
 
 use super::SourceArgs;
+use crate::args::parse_bool;
 use crate::output::{self, Format, or_dash};
 use crate::session::Session;
 
@@ -35,6 +36,8 @@ pub(crate) enum Command {
     Get {
         #[command(flatten)]
         source: SourceArgs,
+        /// The whole key
+        #[arg(id = "KEY", index = 2)]
         key: OsString,
         #[command(flatten)]
         spelling: Spelling,
@@ -44,6 +47,8 @@ pub(crate) enum Command {
     History {
         #[command(flatten)]
         source: SourceArgs,
+        /// The whole key
+        #[arg(id = "KEY", index = 2)]
         key: OsString,
         /// Show every key that starts with KEY
         #[arg(long)]
@@ -69,7 +74,7 @@ pub(crate) enum Command {
 }
 
 fn latest_by_default(reference: Arg) -> Arg {
-    reference.required(false).default_value("latest")
+    reference.required(false).default_value("latest").index(1)
 }
 
 #[derive(Args)]
@@ -110,14 +115,19 @@ pub(crate) struct SelectionArgs {
 #[derive(Args, Clone, Copy)]
 pub(crate) struct Spelling {
     /// Keys and prefixes are given and printed in hex
-    #[arg(long)]
-    hex: bool,
+    // It takes the place of etcdctl's general flag, so it must have the same type.
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = parse_bool, value_name = "BOOL", hide_possible_values = true)]
+    hex: Option<bool>,
 }
 
 impl Spelling {
+    fn is_hex(self) -> bool {
+        self.hex == Some(true)
+    }
+
     fn parse(self, text: OsString) -> Result<Key> {
         let bytes = text.into_vec();
-        match self.hex {
+        match self.is_hex() {
             true => {
                 hex::decode(&bytes).map(Key).map_err(|_| Error::usage(format!("{} is not hex", Key(bytes))))
             }
@@ -126,7 +136,7 @@ impl Spelling {
     }
 
     fn show(self, key: &Key) -> String {
-        if self.hex { hex::encode(&key.0) } else { key.to_string() }
+        if self.is_hex() { hex::encode(&key.0) } else { key.to_string() }
     }
 }
 
@@ -190,7 +200,7 @@ fn list(source: &SourceArgs, selection: SelectionArgs, long: bool, session: &Ses
     let (selection, spelling) = selection.parse()?;
     let keys = open(source, session)?.list(&selection)?;
     if session.output.format != Format::Json && !long {
-        let is_exact = !spelling.hex && !io::stdout().is_terminal();
+        let is_exact = !spelling.is_hex() && !io::stdout().is_terminal();
         let mut lines: Vec<u8> = Vec::new();
         for key in keys.into_keys() {
             lines.extend(if is_exact { key.0 } else { spelling.show(&key).into_bytes() });

@@ -9,6 +9,7 @@ mod keys;
 mod member;
 mod operation;
 mod prune;
+mod ranges;
 mod recover;
 mod restore;
 mod snapshot;

@@ -6,16 +6,18 @@ use std::io::{self, Write};
 use etcdplus_storage::Error as StoreError;
 use serde::Serialize;
 
-use super::catalog::refuse_interleaved;
+use super::catalog::{LATEST, refuse_interleaved};
 use super::codec::{StoredReader, read_chunk};
 use super::repository::{Entry, data_key};
-use super::{BackupId, Manifest, Repository};
+use super::{BackupId, Manifest, Repository, Source};
 use crate::{Context, Error, ErrorKind, Plan, Result};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Copied {
     pub copied: Vec<BackupId>,
     pub already_there: usize,
+    /// Of changes.
+    pub segments: usize,
     /// A damaged backup is left out, and keeps no other from being copied.
     pub errors: Vec<Error>,
 }
@@ -37,6 +39,10 @@ impl<'a> Copying<'a> {
             [] => from.entries()?,
             _ => references.iter().map(|reference| from.resolve(reference)).collect::<Result<_>>()?,
         };
+        // The newest changes can belong to an earlier backup.
+        if references.iter().any(|reference| reference == LATEST) {
+            wanted.extend(Source::latest(from)?.as_ref().and_then(Source::manifest).map(Entry::of));
+        }
         if wanted.is_empty() {
             return Err(
                 Error::failed(format!("{} holds no backup to copy", from.location())).next("check --store")
@@ -104,6 +110,7 @@ impl<'a> Copying<'a> {
         for id in pins.difference(&self.to.pins()?).filter(|id| there.contains(id)) {
             self.to.set_pinned(id, true)?;
         }
+        outcome.segments = self.from.copy_changes(self.to, &there, &mut outcome.errors)?;
         let proofs_there = self.to.proofs()?;
         let proofs = self.from.proofs()?;
         let mut lacking =

@@ -48,6 +48,7 @@ impl Repository {
     /// Unnamed data is given up only if it is older than `newest_good`, in case its manifest was lost.
     pub(super) fn leftovers(&self, newest_good: Option<&BackupId>) -> Result<Vec<String>> {
         // Listed against the order of writing, so that a writer at work shows in one of the later lists.
+        let changes = self.change_objects()?;
         let (proofs, data) = (self.proofs()?, self.data_sizes()?);
         let (pending, pins) = (self.store.list(PENDING)?, self.pins()?);
         // A manifest's name counts even if the rest of it is in a form that this version does not know.
@@ -69,6 +70,9 @@ impl Repository {
                 !alive.contains(&id) && is_old(&id) && newest_good.is_some_and(|newest| id < *newest)
             })
         }));
+        let is_given_up =
+            |id: &BackupId| !alive.contains(id) && newest_good.is_some_and(|newest| id < newest);
+        leftovers.extend(changes.into_iter().filter(|(id, _)| is_given_up(id)).map(|(_, key)| key));
         // The last drills outlive their backups, since schedules and metrics are told by them.
         let last_drills = [proofs.last(), proofs.iter().rfind(|proof| proof.passed)];
         let spent = proofs

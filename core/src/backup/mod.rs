@@ -20,7 +20,7 @@ mod source;
 mod transfer;
 mod verify;
 
-pub use changes::{ChainSummary, Changes, Follower, Lag, Moment, Point, Range, Timeline};
+pub use changes::{ChainSummary, Changes, Moment, Point, Range, Timeline};
 pub use codec::{Identities, Recipients};
 pub use copy::{Copied, Copying};
 pub use create::{CreateOptions, create};

@@ -58,7 +58,7 @@ impl Repository {
         let damaged = facts.iter().filter(|backup| backup.grade == Grade::Damaged);
         notes.extend(damaged.map(|backup| format!("backup {} is damaged, and fills no rule", backup.id)));
 
-        let backups = retention::decide(policy, &facts, &self.needed(&listing)?, Utc::now());
+        let backups = retention::decide(policy, &facts, &self.needed(&listing, policy)?, Utc::now());
         let doomed = listing.backups.iter().zip(&backups).filter(|(_, verdict)| !verdict.keep);
         let doomed: Vec<Entry> = doomed.map(|(backup, _)| Entry::of(&backup.manifest)).collect();
         let leftovers = self.leftovers(newest_good.as_ref())?;
@@ -74,9 +74,12 @@ impl Repository {
     }
 
     /// The backups that must stay whatever the rules say, each with the reason.
-    fn needed(&self, listing: &Listing) -> Result<Vec<(BackupId, String)>> {
+    fn needed(&self, listing: &Listing, policy: &Policy) -> Result<Vec<(BackupId, String)>> {
         let pinned = listing.backups.iter().filter(|backup| backup.pinned);
-        Ok(pinned.map(|backup| (backup.manifest.id.clone(), "pinned".to_owned())).collect())
+        Ok(pinned
+            .map(|backup| (backup.manifest.id.clone(), "pinned".to_owned()))
+            .chain(self.needed_by_changes(policy.within)?)
+            .collect())
     }
 
     fn facts(&self, backups: &[Backup]) -> Result<Vec<Facts>> {

@@ -166,6 +166,8 @@ impl Repository {
             [.., newest] if *newest == entry => Some("It is the newest backup in this store."),
             _ => None,
         };
+        let chain = self.chain(&entry)?;
+        let changes = chain.summary().map(|_| format!("delete its changes up to {}", chain.furthest()));
         let plan = Plan {
             summary: format!(
                 "Delete backup {} (revision {}) from {}",
@@ -175,7 +177,11 @@ impl Repository {
             ),
             notes: note.into_iter().map(str::to_owned).collect(),
             findings: Vec::new(),
-            steps: vec!["delete its manifest".to_owned(), "delete its data".to_owned()],
+            steps: ["delete its manifest", "delete its data"]
+                .map(str::to_owned)
+                .into_iter()
+                .chain(changes)
+                .collect(),
         };
         Ok((entry.id, plan))
     }
@@ -188,11 +194,11 @@ impl Repository {
     pub(super) fn remove(&self, entry: &Entry) -> Result<()> {
         let id = &entry.id;
         self.store.delete(&entry.key())?;
-        [false, true].iter().try_for_each(|&encrypted| self.store.delete(&data_key(id, encrypted))).map_err(
-            |error| {
-                Error::from(error).state("the backup is no longer listed, but its data still takes up space")
-            },
-        )
+        let data =
+            [false, true].iter().try_for_each(|&encrypted| self.store.delete(&data_key(id, encrypted)));
+        data.map_err(Error::from)
+            .and_then(|()| self.remove_changes(entry))
+            .map_err(|error| error.state("the backup is no longer listed, but its data still takes up space"))
     }
 
     fn refuse_if_pinned(&self, id: &BackupId) -> Result<()> {

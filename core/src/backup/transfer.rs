@@ -29,6 +29,12 @@ pub fn export(context: &Context, source: &Source, path: &Path, overwrite: bool) 
     refuse_to_replace(path, overwrite)?;
     let draft = Draft::beside(path)?;
     let (unpacked, verification) = verify_into(context, source, draft.file())?;
+    let minor = unpacked.database.summary.minor();
+    if unpacked.is_replayed && minor.is_unknown() {
+        minor.traits().map_err(|error| {
+            error.next("export the full backup alone, by its id, or install a newer etcdctl-plus")
+        })?;
+    }
     let size = append_trailer(draft.file(), &unpacked).cannot("write", path)?;
     draft.publish(overwrite)?;
     Ok(Exported { path: path.to_owned(), revision: verification.revision, size })

@@ -103,6 +103,33 @@ proptest! {
     }
 
     #[test]
+    fn extending_a_bucket_keeps_its_leaves_and_gives_every_branch_two_children(
+        entries in bucket(),
+        cut in any::<prop::sample::Index>(),
+        page_size in page_size(),
+    ) {
+        let old_count = cut.index(entries.len() + 1);
+        let model = |count: usize| Model::from([(b"b".to_vec(), entries.clone().into_iter().take(count).collect())]);
+        let file = file_of(&model(old_count), page_size);
+        let (old_len, existing) = (bytes_of(&file).len(), open(&file).unwrap());
+        let mut writer = Writer::append(&file, &existing);
+        let mut added = entries.iter().skip(old_count);
+        writer.extend_bucket(&existing, b"b", |tree| added.try_for_each(|(key, value)| tree.push(key, value))).unwrap();
+        writer.commit().unwrap();
+        prop_assert_eq!(read(&file).unwrap(), model(entries.len()));
+
+        let nodes = nodes(&bytes_of(&file), page_size);
+        prop_assert!(nodes.iter().all(|(_, header)| header.flags != BRANCH || header.count >= 2));
+        let leaves = |is_new: bool| {
+            let leaves = nodes.iter().filter(move |(offset, header)| header.flags != BRANCH && (*offset >= old_len) == is_new);
+            leaves.map(|(_, header)| usize::from(header.count))
+        };
+        // The last leaf of either part is the list of buckets.
+        let rewritten = leaves(false).nth_back(1).unwrap();
+        prop_assert_eq!(leaves(true).sum::<usize>() - 1, rewritten + entries.len() - old_count);
+    }
+
+    #[test]
     fn branches_have_two_children_and_name_each_by_its_first_key(model in model(), page_size in page_size()) {
         let bytes = bytes_of(&file_of(&model, page_size));
         let key = |node: &[u8], index| {

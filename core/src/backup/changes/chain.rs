@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::name::{MARKERS, Marker, SEGMENTS, SegmentName};
 use super::segment::{MAX_STORED_LEN, Segment};
 use crate::backup::repository::Entry;
-use crate::backup::{BackupId, Repository};
+use crate::backup::{BackupId, Manifest, Repository};
 use crate::{Error, Result, parallel};
 
 /// Jobs move on to each new backup, so only the newest few chains can be growing.
@@ -167,6 +167,10 @@ impl Repository {
         };
         // A listing that runs beside a job can miss one new segment and show the next.
         list().and_then(|chain: Chain| if chain.is_broken() { list() } else { Ok(chain) })
+    }
+
+    pub fn changes_of(&self, backup: &Manifest) -> Result<Option<ChainSummary>> {
+        Ok(self.chain(&Entry::of(backup))?.summary())
     }
 
     /// The newest chains of these backups that jobs have followed, oldest first.

@@ -10,10 +10,13 @@ mod name;
 mod point;
 mod read;
 mod segment;
+#[cfg(test)]
+mod tests;
 mod timeline;
+mod upkeep;
 
 pub(crate) use chain::Chain;
 pub use chain::{ChainSummary, Changes, Moment};
-pub use follow::{Follower, Lag};
+pub(crate) use follow::{Follower, Lag};
 pub use point::Point;
 pub use timeline::{Range, Timeline};

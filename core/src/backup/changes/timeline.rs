@@ -5,8 +5,8 @@ use serde::Serialize;
 
 use super::name::{SEGMENTS, SegmentName};
 use super::{Chain, ChainSummary, Moment};
-use crate::Result;
 use crate::backup::{BackupId, Repository};
+use crate::{Error, Result};
 
 /// A chain for each backup, oldest first.
 pub struct Timeline {
@@ -45,6 +45,11 @@ impl Repository {
 impl Timeline {
     pub fn changes_of(&self, id: &BackupId) -> Option<ChainSummary> {
         self.chains.get(self.chains.binary_search_by(|chain| chain.base.id.cmp(id)).ok()?)?.summary()
+    }
+
+    /// An error for each chain that lacks a segment.
+    pub fn damage(&self) -> Vec<Error> {
+        self.chains.iter().filter_map(|chain| chain.require_whole().err()).collect()
     }
 
     pub fn has_changes(&self) -> bool {

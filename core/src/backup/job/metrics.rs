@@ -74,6 +74,11 @@ impl Metrics {
         }
     }
 
+    /// For a part that not every job has.
+    pub(super) fn add<M: Metric + Clone + Default>(&self, name: &str, help: &str) -> M {
+        register(&self.registry, name, help)
+    }
+
     pub(super) fn note_good_backup(&self, manifest: &Manifest) {
         self.last_success.set(seconds(manifest.created_at));
         self.last_revision.set(manifest.revision as f64);

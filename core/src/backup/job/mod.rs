@@ -1,9 +1,10 @@
-//! The long-running job: backups and drills, each on a schedule and a thread of its own.
+//! The long-running job: backups and drills, each on a schedule and a thread of its own, and changes.
 
 mod backups;
 mod claim;
 mod drills;
 mod endpoint;
+mod following;
 mod metrics;
 mod ping;
 mod routine;
@@ -22,6 +23,7 @@ pub use schedule::Schedule;
 
 use self::claim::Claims;
 use super::Repository;
+use super::changes::Lag;
 use crate::client::Connector;
 use crate::{Context, Error, Result, parallel};
 
@@ -41,6 +43,8 @@ pub struct Job<'a> {
     pub monitor: &'a Monitor,
     pub schedule: Schedule,
     pub drills: Option<Drills>,
+    /// With a flush interval, changes are followed too.
+    pub continuous: Option<Duration>,
     pub listen: Option<String>,
     /// How long another copy of the job may be silent before its run is taken over.
     pub takeover_after: Duration,
@@ -63,7 +67,7 @@ trait Task {
 impl Job<'_> {
     /// Fails at once on a wrong configuration, and otherwise runs until it is stopped.
     /// `abandon` must end the process: it is called when a run does not heed the stop, as when the store hangs.
-    pub fn run(&self, abandon: impl FnOnce()) -> Result<()> {
+    pub fn run(&self, abandon: impl FnOnce(Result<()>)) -> Result<()> {
         (self.connect)()?;
         self.drills.as_ref().map(|drills| drills.check(self)).transpose()?;
         self.context.stop.on_signals()?;
@@ -72,11 +76,16 @@ impl Job<'_> {
             let bound = endpoint::serve(address, self.monitor.metrics.clone(), self.schedule.clone())?;
             tracing::info!("serving /healthz and /metrics on {bound}");
         }
+        let lag: Mutex<Lag> = Mutex::default();
         thread::scope(|scope| {
             let mut loops: Vec<ScopedJoinHandle<'_, Result<()>>> =
                 vec![scope.spawn(|| self.repeat(&self.schedule, backups::Backups(self)))];
             if let Some(drills) = &self.drills {
                 loops.push(scope.spawn(|| self.repeat(&drills.schedule, drills.task(self))));
+            }
+            if let Some(flush_interval) = self.continuous {
+                let lag = &lag;
+                loops.push(scope.spawn(move || self.follow(flush_interval, lag)));
             }
             while !self.context.stop.wait(CLOCK_CHECK) {}
 
@@ -84,7 +93,7 @@ impl Job<'_> {
             while !loops.iter().all(ScopedJoinHandle::is_finished) {
                 if Instant::now() > deadline {
                     tracing::warn!("abandoning the run that is under way; no listed backup is harmed");
-                    abandon();
+                    abandon(metrics::locked(&lag).require_all_stored());
                     break;
                 }
                 thread::sleep(Duration::from_millis(10));

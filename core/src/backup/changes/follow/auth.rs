@@ -39,7 +39,7 @@ impl Follower<'_> {
     pub(super) fn watch_auth(&self, member: &Mutex<Option<Connection>>) {
         // Each state leads to one backup at most, even if members disagree on it.
         let mut dealt_with: Option<AuthState> = None;
-        while !(self.is_stopping)() {
+        while !self.stop.is_requested() {
             let member = lock(member).clone();
             let mut rest = POLL;
             if let Some(state) =
@@ -60,15 +60,16 @@ impl Follower<'_> {
                     }
                 }
             }
-            self.pause(rest);
+            self.stop.wait(rest);
         }
     }
 
     fn back_up_if_changed(&self, state: AuthState) -> Result<bool> {
-        if !self.repository.latest()?.is_some_and(|newest| state.differs_from(&newest)) {
+        let newest = self.repository.latest()?.filter(|newest| state.differs_from(newest));
+        let Some((id, cluster_id)) = newest.and_then(|newest| Some((newest.id, newest.cluster_id?))) else {
             return Ok(false);
-        }
+        };
         tracing::info!("taking a full backup, since users, roles or the use of auth have changed");
-        (self.back_up)().map(|_| true)
+        (self.backup_after)(cluster_id, Some(&id)).map(|_| true)
     }
 }

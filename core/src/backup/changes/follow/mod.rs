@@ -16,39 +16,61 @@ use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
 
+use self::session::Ended;
 use self::start::{Start, Starter};
 use self::witness::Witness;
-use crate::backup::{Backup, Recipients, Repository};
+use crate::backup::{BackupId, Manifest, Recipients, Repository};
 use crate::client::{Connection, Connector};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Id, Result, Stop};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LAST_RETRY: Duration = Duration::from_secs(10);
-/// After a full backup that could not be followed, since another is likely to fare no better.
-const BACKUP_RETRY: Duration = Duration::from_secs(60);
+/// Histories that break one after another must not fill the store with full backups.
+const FIRST_REST: Duration = Duration::from_secs(1);
+const LONGEST_REST: Duration = Duration::from_secs(15 * 60);
 
 /// How far the store is behind the cluster.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Lag {
-    pub is_following: bool,
-    pub cluster_revision: i64,
-    pub stored_revision: i64,
+pub(crate) struct Lag {
+    pub(crate) is_following: bool,
+    pub(crate) cluster_revision: i64,
+    pub(crate) stored_revision: i64,
     /// Every change that was written before this time is in the store.
-    pub stored_until: Option<DateTime<Utc>>,
-    pub histories_started: u64,
-    pub failures: u64,
+    pub(crate) stored_until: Option<DateTime<Utc>>,
+    pub(crate) histories_started: u64,
+    pub(crate) failures: u64,
 }
 
-pub struct Follower<'a> {
-    pub repository: &'a Repository,
-    pub recipients: &'a Recipients,
-    pub flush_interval: Duration,
+impl Lag {
+    pub(crate) fn require_all_stored(&self) -> Result<()> {
+        match self.cluster_revision > self.stored_revision {
+            true => Err(unstored(
+                Error::failed("the store did not take the last changes in time"),
+                self.stored_revision + 1,
+            )),
+            false => Ok(()),
+        }
+    }
+}
+
+fn unstored(error: Error, first: i64) -> Error {
+    error
+        .state(format!("the changes from revision {first} on are not stored"))
+        .next("mend the store and start the job again, before the cluster is compacted past that revision")
+}
+
+/// Returns a full backup of the cluster with this ID that is newer than the one named, taking one if it must.
+type BackupAfter<'a> = dyn Fn(Id, Option<&BackupId>) -> Result<Manifest> + Sync + 'a;
+
+pub(crate) struct Follower<'a> {
+    pub(crate) repository: &'a Repository,
+    pub(crate) recipients: &'a Recipients,
+    pub(crate) flush_interval: Duration,
     /// Called for each session, so that renewed certificates are picked up.
-    pub connector: &'a (dyn Fn() -> Result<Connector> + Sync),
-    /// Takes a full backup into the same store.
-    pub back_up: &'a (dyn Fn() -> Result<Backup> + Sync),
-    pub is_stopping: &'a (dyn Fn() -> bool + Sync),
-    pub lag: &'a Mutex<Lag>,
+    pub(crate) connect: &'a (dyn Fn() -> Result<Connector> + Sync),
+    pub(crate) backup_after: &'a BackupAfter<'a>,
+    pub(crate) stop: &'a Stop,
+    pub(crate) lag: &'a Mutex<Lag>,
 }
 
 /// What one session leaves to the next.
@@ -57,18 +79,20 @@ struct Memory {
     failed_endpoint: Option<String>,
     /// Why the history that was being followed must not be continued.
     broken_by: Option<String>,
-    /// Until then, no further backup is taken to start from.
-    no_backup_before: Option<Instant>,
+    /// When a backup was last taken to start from, and how long the next must wait after it.
+    last_backup: Option<Instant>,
+    rest: Duration,
 }
 
 impl Follower<'_> {
     /// Returns once it is asked to stop, and fails only if it then holds changes that it cannot store.
-    pub fn run(&self) -> Result<()> {
+    pub(crate) fn run(&self) -> Result<()> {
         let member: Mutex<Option<Connection>> = Mutex::default();
         thread::scope(|scope| {
             scope.spawn(|| self.watch_auth(&member));
+            let _stop_all = self.stop.when_dropped();
             let (mut memory, mut backoff) = (Memory::default(), Backoff::default());
-            while !(self.is_stopping)() {
+            while !self.stop.is_requested() {
                 let stored_until = self.lag().stored_until;
                 let outcome = self.connect_and_follow(&mut memory, &member);
                 *lock(&member) = None;
@@ -78,12 +102,13 @@ impl Follower<'_> {
                     Err(error) if error.kind == ErrorKind::Incomplete => {
                         return Err(error.with_kind(ErrorKind::Failed));
                     }
+                    Err(error) if self.stop.is_requested() => tracing::warn!("{error}"),
                     Err(error) => {
                         if self.lag().stored_until > stored_until {
                             backoff = Backoff::default();
                         }
                         self.note_failure("changes are not being followed", &error);
-                        self.pause(backoff.next());
+                        self.stop.wait(backoff.next());
                     }
                 }
             }
@@ -92,13 +117,15 @@ impl Follower<'_> {
     }
 
     fn connect_and_follow(&self, memory: &mut Memory, member: &Mutex<Option<Connection>>) -> Result<()> {
-        let mut witness = Witness::connect(&(self.connector)()?, memory.failed_endpoint.as_deref())?;
+        let mut witness = Witness::connect(&(self.connect)()?, memory.failed_endpoint.as_deref())?;
         memory.failed_endpoint = Some(witness.member.endpoint.clone());
         let start = self.start(&mut witness, memory)?;
         *lock(member) = Some(witness.member.clone());
-        self.follow(&witness, start).inspect_err(|error| {
-            memory.broken_by = (error.kind == ErrorKind::Damaged).then(|| error.message.clone());
-        })
+        let Ended { stored, watched } = self.follow(&witness, start)?;
+        // A chain that the store has lost shows in the next listing. Events that the watch has lost do not.
+        let lost = watched.as_ref().err().filter(|error| error.kind == ErrorKind::Damaged);
+        memory.broken_by = lost.map(|error| error.message.clone());
+        stored.and(watched)
     }
 
     fn start(&self, witness: &mut Witness, memory: &mut Memory) -> Result<Start> {
@@ -110,20 +137,18 @@ impl Follower<'_> {
                 Ok(start) => return Ok(start),
                 Err(reason) => reason,
             };
-        if memory.no_backup_before.is_some_and(|time| Instant::now() < time) {
-            return Err(Error::failed(reason));
+        if memory.last_backup.is_some_and(|taken| taken.elapsed() < memory.rest) {
+            return Err(Error::failed(format!(
+                "{reason}; the next full backup is put off, since the last did not help"
+            )));
         }
         tracing::info!("starting a new history with a full backup: {reason}");
-        let backup = (self.back_up)()?.manifest;
-        memory.broken_by = None;
-        // A compaction just after the backup is bad luck, and worth another try soon.
-        let started = starter
-            .begin(&backup)
-            .inspect_err(|_| memory.no_backup_before = Some(Instant::now() + LAST_RETRY / 5))?;
-        started.inspect(|_| self.lag().histories_started += 1).map_err(|reason| {
-            memory.no_backup_before = Some(Instant::now() + BACKUP_RETRY);
-            Error::failed(reason)
-        })
+        let backup = (self.backup_after)(witness.cluster_id, witness.newest_before.as_ref())?;
+        let is_soon = memory.last_backup.is_some_and(|taken| taken.elapsed() < memory.rest + LONGEST_REST);
+        memory.rest =
+            if is_soon { (2 * memory.rest).clamp(FIRST_REST, LONGEST_REST) } else { Duration::ZERO };
+        (memory.broken_by, memory.last_backup) = (None, Some(Instant::now()));
+        starter.begin(&backup)?.inspect(|_| self.lag().histories_started += 1).map_err(Error::failed)
     }
 
     fn lag(&self) -> MutexGuard<'_, Lag> {
@@ -134,14 +159,6 @@ impl Follower<'_> {
         self.lag().failures += 1;
         let next = error.next.as_ref().map_or(String::new(), |next| format!(" ({next})"));
         tracing::warn!("{what}: {error}{next}");
-    }
-
-    /// Ends early on a request to stop.
-    fn pause(&self, span: Duration) {
-        let began = Instant::now();
-        while began.elapsed() < span && !(self.is_stopping)() {
-            thread::sleep(stream::TICK);
-        }
     }
 }
 

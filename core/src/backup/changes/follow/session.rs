@@ -13,7 +13,7 @@ use super::ship::Shipper;
 use super::start::Start;
 use super::stream::{Batch, Stream, TICK};
 use super::witness::Witness;
-use super::{Backoff, Follower};
+use super::{Backoff, Follower, unstored};
 use crate::backup::changes::name::SegmentName;
 use crate::backup::changes::segment::Segment;
 use crate::{Error, ErrorKind, Result, parallel};
@@ -23,8 +23,8 @@ const SEGMENT_LEN: usize = 4 << 20;
 const QUEUE_LEN: usize = 4;
 /// How often an idle job looks for a newer full backup.
 const IDLE_CHECK: Duration = Duration::from_secs(30);
-/// How long a job that is asked to stop goes on catching up.
-const FAREWELL: Duration = Duration::from_secs(10);
+/// How long a job that is asked to stop goes on catching up. It then needs time to store what it has.
+const FAREWELL: Duration = Duration::from_secs(5);
 
 /// A segment, and the time before which nothing was written that is not in it or in earlier ones.
 type Parcel = (Segment, DateTime<Utc>);
@@ -35,9 +35,14 @@ struct Queue {
     is_abandoned: AtomicBool,
 }
 
+pub(super) struct Ended {
+    /// An error of the kind `Incomplete` ends the job.
+    pub stored: Result<()>,
+    pub watched: Result<()>,
+}
+
 impl Follower<'_> {
-    /// An error of the kind `Damaged` ends the history, and one of the kind `Incomplete` ends the job.
-    pub(super) fn follow(&self, witness: &Witness, Start { base, at, keyspace }: Start) -> Result<()> {
+    pub(super) fn follow(&self, witness: &Witness, Start { base, at, keyspace }: Start) -> Result<Ended> {
         let stream = Stream::open(&witness.member, at, keyspace)?;
         let mut lag = self.lag();
         (lag.is_following, lag.stored_revision) = (true, at.revision);
@@ -58,7 +63,7 @@ impl Follower<'_> {
             });
             let watched = Packer { follower: self, stream, sender, queue, open: None }.run();
             self.lag().is_following = false;
-            parallel::join(storing).and(watched)
+            Ok(Ended { stored: parallel::join(storing), watched })
         })
     }
 
@@ -84,19 +89,18 @@ impl Follower<'_> {
     fn store(&self, shipper: &mut Shipper<'_>, segment: &Segment) -> Result<()> {
         let mut backoff = Backoff::default();
         loop {
-            let is_last_try = (self.is_stopping)();
+            let is_last_try = self.stop.is_requested();
             match shipper.ship(Some(segment)) {
                 Ok(()) => return Ok(()),
-                Err(error) if is_last_try || (error.kind == ErrorKind::Damaged && (self.is_stopping)()) => {
-                    return Err(error
-                        .with_kind(ErrorKind::Incomplete)
-                        .state(format!("the changes from revision {} on are not stored", segment.name.first))
-                        .next("mend the store and start the job again, before the cluster is compacted past that revision"));
+                Err(error)
+                    if is_last_try || (error.kind == ErrorKind::Damaged && self.stop.is_requested()) =>
+                {
+                    return Err(unstored(error, segment.name.first).with_kind(ErrorKind::Incomplete));
                 }
                 Err(error) if error.kind == ErrorKind::Damaged => return Err(error),
                 Err(error) => self.note_failure("changes cannot be stored", &error),
             }
-            self.pause(backoff.next());
+            self.stop.wait(backoff.next());
         }
     }
 }
@@ -118,7 +122,7 @@ impl Packer<'_> {
     }
 
     fn watch(&mut self) -> Result<()> {
-        while !(self.follower.is_stopping)() {
+        while !self.follower.stop.is_requested() {
             self.step()?;
         }
         let (target, began) = (self.stream.ask_for_revision()?, Instant::now());

@@ -1,6 +1,6 @@
 //! Stores segments in order, and moves on to each new full backup that lies on the same history.
 
-use super::witness::{Verdict, Witness, can_be_followed};
+use super::witness::{Verdict, Witness};
 use crate::backup::changes::name::Marker;
 use crate::backup::changes::segment::Segment;
 use crate::backup::repository::Entry;
@@ -46,7 +46,7 @@ impl<'a> Shipper<'a> {
         };
         let Some(entry) = entries.iter().rfind(is_candidate) else { return Ok(None) };
         let verdict = match self.repository.manifest(entry) {
-            Ok(backup) if can_be_followed(&backup) => self.witness.judge(&backup).ok(),
+            Ok(backup) if backup.is_good() => self.witness.judge(&backup).ok(),
             Err(error) if error.kind != ErrorKind::Damaged => None,
             _ => Some(Verdict::Unknown),
         };

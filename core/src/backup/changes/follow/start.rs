@@ -1,6 +1,6 @@
 //! Where a new stream starts: at the end of a chain, if the cluster is proven to have been there, or at a new backup.
 
-use super::witness::{Verdict, Witness, can_be_followed};
+use super::witness::{Verdict, Witness};
 use crate::backup::changes::name::Marker;
 use crate::backup::changes::{Chain, Moment};
 use crate::backup::repository::Entry;
@@ -120,7 +120,7 @@ impl Starter<'_> {
     /// Starts the chain of a backup that has no segments yet.
     pub(super) fn begin(&self, backup: &Manifest) -> Attempt {
         let (id, base) = (&backup.id, Entry::of(backup));
-        if !can_be_followed(backup) {
+        if !backup.is_good() {
             return Ok(Err(format!("backup {id} is marked stale or suspect")));
         }
         match self.witness.judge(backup)? {

@@ -55,8 +55,3 @@ impl Witness {
         })
     }
 }
-
-/// Changes never follow on from a backup that is itself in doubt, or that ends a cluster.
-pub(super) fn can_be_followed(backup: &Manifest) -> bool {
-    !(backup.safety || backup.stale || backup.suspect)
-}
