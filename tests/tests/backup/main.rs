@@ -5,6 +5,7 @@ mod connecting;
 mod crashes;
 mod damage;
 mod drop_in;
+mod dumps;
 mod files;
 mod logins;
 mod restoring;
