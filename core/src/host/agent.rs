@@ -71,6 +71,10 @@ impl Agent {
     }
 
     fn lock(&mut self) -> Result<()> {
+        // A data directory that is gone cannot tell whose it was.
+        if rustix::process::geteuid().is_root() {
+            self.dir.owner = self.supervisor.owner();
+        }
         let take = || match self.dir.lock() {
             Err(error) if error.kind == ErrorKind::Refused => Ok(Err(error)),
             other => other.map(Ok),

@@ -1,6 +1,7 @@
 //! What keeps etcd running on a host. Each call returns only when what it promises is true.
 
 mod command;
+mod exec_start;
 mod pod_edit;
 mod process;
 mod static_pod;
@@ -12,7 +13,7 @@ use std::process::Command;
 use super::processes::{self, EtcdProcess};
 use super::{Launch, Release, ReleaseCheck, program};
 use crate::cluster_file::{MemberSpec, SupervisorSpec};
-use crate::datadir::DataDir;
+use crate::datadir::{DataDir, Owner};
 use crate::release::{self, Origin, Settings};
 use crate::{Error, Result, wait};
 
@@ -25,6 +26,11 @@ pub(super) trait Supervisor: Send {
     /// What it runs or would start, if that can be seen.
     fn release(&self) -> Result<Option<Release>> {
         Ok(EtcdProcess::on(self.dir()).and_then(|process| process.release()))
+    }
+
+    /// Who etcd runs as, if the supervisor says so.
+    fn owner(&self) -> Option<Owner> {
+        None
     }
 
     fn is_running(&self) -> Result<bool> {
@@ -76,7 +82,8 @@ impl Launch {
     /// `settings` as the release takes them, with nothing that could start a cluster of its own.
     ///
     /// etcd ignores the bootstrap settings once it has a WAL, so they are set only where they are needed, or
-    /// with `always_existing`. That keeps a member whose disk is lost from starting empty.
+    /// with `always_existing`. That keeps a member whose disk is lost from starting empty. It is then told of no
+    /// peers either: it would rejoin under its old ID, and vote as if it had never acknowledged a write.
     fn settings_from(&self, settings: &Settings, new_origin: Origin, always_existing: bool) -> Settings {
         let mut settings = release::translate(settings, self.release.version).settings;
         if settings.get("force-new-cluster").is_some_and(|value| value != "false") {
@@ -87,12 +94,21 @@ impl Launch {
                 .iter()
                 .for_each(|name| settings.remove(name));
             settings.set("initial-cluster", &self.initial_cluster, new_origin);
+        } else if let Some(own) = own_entries(&settings).filter(|_| always_existing) {
+            settings.set("initial-cluster", &own, new_origin);
         }
         if self.joining || always_existing {
             settings.set("initial-cluster-state", "existing", new_origin);
         }
         settings
     }
+}
+
+/// The part of `--initial-cluster` that is about the member itself.
+fn own_entries(settings: &Settings) -> Option<String> {
+    let start = format!("{}=", settings.get("name").unwrap_or("default"));
+    let entries = settings.get("initial-cluster")?.split(',').filter(|entry| entry.starts_with(&start));
+    Some(entries.collect::<Vec<&str>>().join(",")).filter(|own| !own.is_empty())
 }
 
 /// etcd parses its flags before it looks at `--version`, so this also tries the flags, and changes nothing.

@@ -7,15 +7,17 @@ use std::time::Duration;
 use yaml_serde::{Mapping, Value};
 
 use super::Supervisor;
-use super::unit::{self, Invocation, Unit};
+use super::exec_start::Invocation;
+use super::unit::Unit;
 use crate::cluster_file::MemberSpec;
-use crate::datadir::DataDir;
+use crate::datadir::{DataDir, Owner};
 use crate::host::processes::{self, EtcdProcess};
 use crate::host::{Launch, Release, ReleaseCheck, program};
 use crate::release::{Origin, Settings};
 use crate::{Error, Result, files};
 
 const HEADER: &str = "# Written by etcdctl-plus at each start. Changes made here are lost.\n";
+const VARIABLES: &str = "etcdctl-plus.env";
 /// Above systemd's own limit, after which it kills the service.
 const STOP_LIMIT: Duration = Duration::from_secs(200);
 
@@ -57,15 +59,23 @@ impl Systemd {
         )
     }
 
+    fn reload(&self) -> Result<()> {
+        self.systemctl(&["daemon-reload"], program::QUICK).map(drop)
+    }
+
     fn read_unit(&self, skipped: Option<&Path>) -> Result<Unit> {
-        Unit::parse(&self.unit, &self.systemctl(&["cat", &self.unit], program::QUICK)?, skipped)
+        let cat = || self.systemctl(&["cat", &self.unit], program::QUICK);
+        // It fails on a drop-in that was removed since the last reload, as by a run that was killed.
+        let listing = cat().or_else(|error| self.reload().map_err(|_| error).and_then(|()| cat()));
+        let listing = listing.map_err(|error| error.next("install etcd's unit there, or correct `unit`"))?;
+        Unit::parse(&self.unit, &listing, skipped)
     }
 
     fn base(&self) -> Result<Base> {
         let unit = self.read_unit(Some(&self.drop_in()))?;
-        let invocation = unit.invocation(&self.unit)?;
+        let invocation = Invocation::of(&unit)?;
         let settings = Settings::parse(&invocation.arguments, unit.environment.clone());
-        let Some(path) = settings.get("config-file").map(PathBuf::from) else {
+        let Some(path) = settings.get("config-file").map(|path| unit.absolute(path)) else {
             return Ok(Base { unit, invocation, config: None, settings });
         };
         let config: Mapping = yaml_serde::from_str(&files::read_text(&path)?).map_err(|error| {
@@ -86,31 +96,21 @@ impl Systemd {
             }
         }
         let mut lines: Vec<String> = Vec::new();
-        if given.flags() != wanted.flags() && base.invocation.is_wrapped {
-            return Err(Error::failed(format!(
-                "{} passes flags that must change through a shell line",
-                self.unit
-            ))
-            .next("move those flags to its environment file"));
-        } else if given.flags() != wanted.flags() {
-            let words: Vec<String> = std::iter::once(binary.to_owned())
-                .chain(wanted.flags())
-                .map(|word| unit::quote(&word))
-                .collect();
-            lines.extend(["ExecStart=".to_owned(), format!("ExecStart={}", words.join(" "))]);
-        } else if binary != base.invocation.binary {
-            // The rest stays as written, so that later edits of the environment file still count.
-            let quoted = if base.invocation.is_wrapped { format!("'{binary}'") } else { unit::quote(binary) };
-            let (old, command) = (&base.invocation.binary, &base.unit.exec_start);
-            let spelling =
-                [format!("\"{old}\""), old.clone()].into_iter().find(|spelling| command.contains(spelling));
-            let spelling = spelling.ok_or_else(|| {
-                Error::failed(format!("the binary in the ExecStart of {} cannot be replaced", self.unit))
-            })?;
-            lines.extend([
-                "ExecStart=".to_owned(),
-                format!("ExecStart={}", command.replacen(&spelling, &quoted, 1)),
-            ]);
+        if given.flags() != wanted.flags() || binary != base.invocation.binary {
+            let later = base.unit.exec_start_drop_in.as_ref();
+            if let Some(later) = later.filter(|path| path.file_name() > self.drop_in().file_name()) {
+                return Err(Error::usage(format!(
+                    "{} would override this tool's ExecStart",
+                    later.display()
+                ))
+                .next("give it a name that sorts before zz-etcdctl-plus.conf"));
+            }
+            // Where it can, the line stays as written, so that later edits of the environment file still count.
+            let keeps_old = given.from(Origin::Flag).all(|old| wanted.get(&old.name).is_some());
+            let flags = wanted.from(Origin::Flag).filter(|new| !keeps_old || !given.0.contains(new));
+            let flags: Vec<String> = flags.map(|setting| setting.as_flag()).collect();
+            let command = base.invocation.rewrite(binary, keeps_old, &flags);
+            lines.extend(["ExecStart=".to_owned(), format!("ExecStart={command}")]);
         }
         let dropped = given
             .from(Origin::Variable)
@@ -123,7 +123,8 @@ impl Systemd {
             .collect();
         // Only a later environment file wins over the user's own.
         if !variables.is_empty() {
-            lines.push(format!("EnvironmentFile={}", self.own_file("etcdctl-plus.env").display()));
+            let path = self.own_file(VARIABLES).display().to_string();
+            lines.push(format!("EnvironmentFile={}", path.replace('%', "%%")));
         }
         Ok((lines, variables))
     }
@@ -153,9 +154,7 @@ impl Supervisor for Systemd {
 
     fn settings(&self) -> Result<Settings> {
         let Base { unit, settings, .. } = self.base()?;
-        let absolute = |path: &str| {
-            Path::new(unit.working_directory.as_deref().unwrap_or("/")).join(path).display().to_string()
-        };
+        let absolute = |path: &str| unit.absolute(path).display().to_string();
         let default = format!("{}.etcd", settings.get("name").unwrap_or("default"));
         let data_dir = absolute(settings.get("data-dir").filter(|dir| !dir.is_empty()).unwrap_or(&default));
         let wal_dir = settings.get("wal-dir").filter(|dir| !dir.is_empty()).map(absolute);
@@ -164,12 +163,16 @@ impl Supervisor for Systemd {
     }
 
     fn release(&self) -> Result<Option<Release>> {
-        let binary = self.read_unit(None)?.invocation(&self.unit)?.binary;
+        let binary = Invocation::of(&self.read_unit(None)?)?.binary;
         let running =
             EtcdProcess::on(&self.dir).and_then(|process| process.release()).map(|release| release.version);
         Ok(running
             .or_else(|| program::etcd_version(&binary).ok())
             .map(|version| Release { version, location: Some(binary) }))
+    }
+
+    fn owner(&self) -> Option<Owner> {
+        self.read_unit(None).ok()?.user?.parse().ok()
     }
 
     fn check_release(&self, release: &Release, translated: &Settings) -> Result<ReleaseCheck> {
@@ -184,31 +187,46 @@ impl Supervisor for Systemd {
             &self.hold(),
             "# `etcdctl-plus cluster start` removes it.\n[Unit]\nConditionPathExists=!/\n",
         )?;
-        self.systemctl(&["daemon-reload"], program::QUICK)?;
+        self.reload()?;
+        let is_hold = |path: &PathBuf| path.file_name() == self.hold().file_name();
+        if !self.read_unit(None)?.files.iter().any(is_hold) {
+            files::remove(&self.hold())?;
+            return Err(Error::usage(format!(
+                "systemd does not read drop-ins from {}",
+                self.unit_dir.display()
+            ))
+            .next("correct `unit-dir` in the cluster file"));
+        }
         self.systemctl(&["stop", &self.unit], STOP_LIMIT)?;
         processes::wait_until_gone(&self.dir, Duration::from_secs(10))
             .map_err(|error| error.next(format!("stop it yourself: {} did not start it", self.unit)))
     }
 
     fn start(&self, launch: &Launch) -> Result<()> {
+        // systemd ignores a start while it waits to restart a unit that crashed. The reload in this also brings
+        // in edits that nobody has loaded yet, which must be checked like the rest.
+        self.stop()?;
+        self.settings()?;
         let base = self.base()?;
         let origin = if base.config.is_some() { Origin::ConfigFile } else { Origin::Variable };
-        let wanted = launch.settings_from(
-            &base.settings,
-            origin,
-            base.config.is_none() && !base.invocation.is_wrapped,
-        );
+        let wanted = launch.settings_from(&base.settings, origin, base.config.is_none());
         if let Some((path, config)) = &base.config {
             write_config_copy(path, config, &base.settings, &wanted)?;
         }
         let (lines, variables) = self.overrides(&base, &wanted, launch.release.require_location()?)?;
-        self.write_or_remove(&self.own_file("etcdctl-plus.env"), &variables)?;
+        // In this order, the drop-in never names a file that is missing.
+        if !variables.is_empty() {
+            self.write_or_remove(&self.own_file(VARIABLES), &variables)?;
+        }
         self.write_or_remove(
             &self.drop_in(),
             &if lines.is_empty() { String::new() } else { format!("[Service]\n{}\n", lines.join("\n")) },
         )?;
+        if variables.is_empty() {
+            files::remove(&self.own_file(VARIABLES))?;
+        }
         files::remove(&self.hold())?;
-        self.systemctl(&["daemon-reload"], program::QUICK)?;
+        self.reload()?;
         // It fails on a unit that is not loaded, which is as good.
         let _ = self.systemctl(&["reset-failed", &self.unit], program::QUICK);
         // A service of Type=notify counts as started only once it has a quorum.

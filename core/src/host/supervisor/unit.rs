@@ -1,51 +1,65 @@
-//! What a systemd service starts etcd with, worked out from the text of its unit files.
+//! What a systemd service is started with, worked out from the text of its unit files.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use crate::{Error, Result, files};
+use super::exec_start;
+use crate::{Result, files};
 
 #[derive(Debug, Default)]
 pub(super) struct Unit {
+    pub name: String,
+    /// The unit file, and then its drop-ins.
+    pub files: Vec<PathBuf>,
     /// As written, with its variables unexpanded.
     pub exec_start: String,
+    /// The drop-in that sets it, if the unit file does not.
+    pub exec_start_drop_in: Option<PathBuf>,
     pub environment: BTreeMap<String, String>,
-    pub working_directory: Option<String>,
-}
-
-/// `ExecStart`, taken apart.
-pub(super) struct Invocation {
-    pub binary: String,
-    pub arguments: Vec<String>,
-    /// etcd is started from inside `sh -c "..."`, whose flags cannot be rewritten.
-    pub is_wrapped: bool,
+    pub user: Option<String>,
+    working_directory: Option<String>,
 }
 
 impl Unit {
     /// `listing` is what `systemctl cat` prints. The file `skipped` is left out of it.
     pub(super) fn parse(name: &str, listing: &str, skipped: Option<&Path>) -> Result<Self> {
-        let (mut unit, mut environment_files): (Self, Vec<String>) = (Self::default(), Vec::new());
-        let (mut unset, mut is_skipping): (Vec<String>, bool) = (Vec::new(), false);
-        for line in listing.replace("\\\n", " ").lines().map(str::trim) {
-            if let Some(path) =
-                line.strip_prefix("# ").filter(|path| path.starts_with('/') && Path::new(path).is_file())
+        let mut unit = Self { name: name.to_owned(), ..Self::default() };
+        let (mut environment_files, mut unset): (Vec<String>, Vec<String>) = (Vec::new(), Vec::new());
+        let (mut line, mut follows_a_gap) = (String::new(), true);
+        for text in listing.lines().map(str::trim) {
+            let heading = text.strip_prefix("# ").map(Path::new).filter(|_| follows_a_gap);
+            follows_a_gap = text.is_empty() || (follows_a_gap && text.starts_with('#'));
+            unit.files.extend(heading.filter(|path| is_unit_file(path)).map(Path::to_owned));
+            // A comment may stand in the middle of a continued line, and never continues itself.
+            if text.starts_with(['#', ';']) || unit.files.last().is_some_and(|file| Some(&**file) == skipped)
             {
-                is_skipping = Some(Path::new(path)) == skipped;
+                continue;
             }
-            let Some((key, value)) = line.split_once('=').filter(|_| !is_skipping) else { continue };
-            let words = || shlex::split(&expand_specifiers(name, value)).unwrap_or_default();
+            if let Some(start) = text.strip_suffix('\\') {
+                line.extend([start, " "]);
+                continue;
+            }
+            let whole = std::mem::take(&mut line) + text;
+            let Some((key, value)) = whole.split_once('=') else { continue };
+            let expanded = unit.expand_specifiers(value.trim());
             match (key.trim(), value.trim()) {
-                ("ExecStart", command) => unit.exec_start = command.to_owned(),
-                ("WorkingDirectory", path) => {
-                    unit.working_directory = Some(expand_specifiers(name, path.trim_start_matches('-')))
+                ("ExecStart", command) => {
+                    unit.exec_start = command.to_owned();
+                    unit.exec_start_drop_in = unit.files.iter().skip(1).next_back().cloned();
                 }
+                ("User", _) => unit.user = Some(expanded).filter(|user| !user.is_empty()),
+                ("WorkingDirectory", _) => unit.working_directory = Some(expanded),
                 ("Environment", "") => unit.environment.clear(),
-                ("Environment", _) => {
-                    unit.environment.extend(words().iter().filter_map(|word| assignment(word)))
-                }
+                ("Environment", _) => unit.environment.extend(
+                    exec_start::words(&expanded)
+                        .iter()
+                        .filter_map(|word| word.split_once('='))
+                        .map(|(name, value)| (name.to_owned(), value.to_owned())),
+                ),
                 ("EnvironmentFile", "") => environment_files.clear(),
-                ("EnvironmentFile", path) => environment_files.push(expand_specifiers(name, path)),
-                ("UnsetEnvironment", _) => unset.extend(words()),
+                ("EnvironmentFile", _) => environment_files.push(expanded),
+                ("UnsetEnvironment", "") => unset.clear(),
+                ("UnsetEnvironment", _) => unset.extend(exec_start::words(&expanded)),
                 _ => {}
             }
         }
@@ -60,98 +74,76 @@ impl Unit {
         Ok(unit)
     }
 
-    pub(super) fn invocation(&self, name: &str) -> Result<Invocation> {
-        let command = expand_specifiers(name, self.exec_start.trim_start_matches(['-', '+', '!']));
-        let words = shlex::split(&command).unwrap_or_default();
-        let is_etcd = |word: &String| {
-            Path::new(word).file_name().is_some_and(|file| file.as_encoded_bytes().starts_with(b"etcd"))
-        };
-        let is_wrapped = words.get(1).is_some_and(|option| option == "-c");
-        let words = if is_wrapped {
-            words.get(2).and_then(|script| shlex::split(script)).unwrap_or_default()
-        } else {
-            words
-        };
-        match words.iter().position(is_etcd).filter(|&position| position == 0 || is_wrapped) {
-            Some(position) => Ok(Invocation {
-                binary: words[position].clone(),
-                arguments: words[position + 1..]
-                    .iter()
-                    .flat_map(|word| self.expand_variables(word))
-                    .collect(),
-                is_wrapped,
-            }),
-            None => Err(Error::usage(format!("the ExecStart of {name} does not run an etcd binary itself"))
-                .next("use the supervisor \"command\" for this member")),
-        }
+    /// A path as the service means it.
+    pub(super) fn absolute(&self, path: &str) -> PathBuf {
+        Path::new("/")
+            .join(self.working_directory.as_deref().unwrap_or("").trim_start_matches('-'))
+            .join(path)
     }
 
-    /// A word that is `$NAME` becomes that variable's words. `${NAME}` is replaced wherever it stands.
-    fn expand_variables(&self, word: &str) -> Vec<String> {
-        let value = |name: &str| self.environment.get(name).cloned().unwrap_or_default();
-        if let Some(name) =
-            word.strip_prefix('$').filter(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'))
-        {
-            return shlex::split(&value(name)).unwrap_or_default();
-        }
-        let mut parts = word.split("${");
-        let first = parts.next().unwrap_or_default().replace("$$", "$");
-        vec![parts.fold(first, |text, part| match part.split_once('}') {
-            Some((name, rest)) => text + &value(name) + rest,
-            None => text + "${" + part,
-        })]
+    pub(super) fn expand_specifiers(&self, text: &str) -> String {
+        let stem = self.name.trim_end_matches(".service");
+        let (prefix, instance) = stem.split_once('@').unwrap_or((stem, ""));
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let expand = |part: &str| {
+            [
+                ("%n", self.name.as_str()),
+                ("%N", stem),
+                ("%p", prefix),
+                ("%i", instance),
+                ("%I", &instance.replace('-', "/")),
+                ("%H", &host),
+                ("%l", host.split('.').next().unwrap_or_default()),
+                ("%E", "/etc"),
+                ("%S", "/var/lib"),
+            ]
+            .iter()
+            .fold(part.to_owned(), |text, (specifier, value)| text.replace(specifier, value))
+        };
+        text.split("%%").map(expand).collect::<Vec<String>>().join("%")
     }
 }
 
-fn assignment(word: &str) -> Option<(String, String)> {
-    word.split_once('=').map(|(name, value)| (name.trim().to_owned(), value.to_owned()))
+/// Tells the heading that `systemctl cat` puts above each file from a comment that names some other path.
+fn is_unit_file(path: &Path) -> bool {
+    let has_extension = |path: &Path, wanted: &str| path.extension().is_some_and(|found| found == wanted);
+    let is_drop_in = has_extension(path, "conf") && has_extension(files::parent_of(path), "d");
+    path.is_absolute() && (is_drop_in || has_extension(path, "service"))
 }
 
-fn parse_environment_file(text: &str) -> Vec<(String, String)> {
-    let unquote = |(name, value): (String, String)| {
-        let value = value.trim();
-        let quoted = value.starts_with(['"', '\'']).then(|| shlex::split(value)).flatten();
-        (name, quoted.map_or(value.to_owned(), |words| words.join(" ")))
-    };
-    text.replace("\\\n", "")
-        .lines()
-        .map(str::trim)
-        .filter(|line| !line.starts_with(['#', ';']))
-        .filter_map(assignment)
-        .map(unquote)
-        .collect()
-}
-
-fn expand_specifiers(unit: &str, text: &str) -> String {
-    let stem = unit.trim_end_matches(".service");
-    let (prefix, instance) = stem.split_once('@').unwrap_or((stem, ""));
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let expand = |part: &str| {
-        [
-            ("%n", unit),
-            ("%N", stem),
-            ("%p", prefix),
-            ("%i", instance),
-            ("%I", instance),
-            ("%H", &host),
-            ("%S", "/var/lib"),
-        ]
-        .iter()
-        .fold(part.to_owned(), |text, (specifier, value)| text.replace(specifier, value))
-    };
-    text.split("%%").map(expand).collect::<Vec<String>>().join("%")
-}
-
-/// One word of a command line in a unit file, safe from every expansion.
-pub(super) fn quote(word: &str) -> String {
-    format!(
-        "\"{}\"",
-        word.replace('\\', "\\\\")
-            .replace('"', "\\\"")
-            .replace('\n', "\\n")
-            .replace('%', "%%")
-            .replace('$', "$$")
-    )
+/// A quoted value can span lines. Quotes count only at the start of a value, and there are no comments after one.
+fn parse_environment_file(mut text: &str) -> Vec<(String, String)> {
+    let mut variables: Vec<(String, String)> = Vec::new();
+    while !text.is_empty() {
+        let (line, next_line) = text.split_once('\n').unwrap_or((text, ""));
+        let Some((name, _)) = line.split_once('=').filter(|_| !line.trim_start().starts_with(['#', ';']))
+        else {
+            text = next_line;
+            continue;
+        };
+        let mut rest = text[name.len() + 1..].chars();
+        let (mut value, mut quote, mut is_bare) = (String::new(), None::<char>, false);
+        while let Some(c) = rest.next() {
+            match (quote, c) {
+                (None, '\n') => break,
+                (None, ' ' | '\t') if !is_bare => {}
+                (None, '"' | '\'') if !is_bare => quote = Some(c),
+                (Some(open), _) if c == open => quote = None,
+                (None | Some('"'), '\\') => match rest.next() {
+                    None | Some('\n') => {}
+                    Some(next) if quote.is_some() && !"\"\\`$".contains(next) => value.extend([c, next]),
+                    Some(next) => value.push(next),
+                },
+                _ => {
+                    is_bare = quote.is_none();
+                    value.push(c);
+                }
+            }
+        }
+        variables.push((name.trim().to_owned(), if is_bare { value.trim_end().to_owned() } else { value }));
+        text = rest.as_str();
+    }
+    variables
 }
 
 #[cfg(test)]
@@ -159,31 +151,27 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_environment_file_wins_and_a_variable_can_hold_flags() {
+    fn an_environment_file_wins_and_a_quoted_value_spans_lines() {
         let dir = tempfile::tempdir().unwrap();
-        std::fs::write(dir.path().join("etcd"), "# note\nETCD_NAME=\"m 0\"\nDAEMON_ARGS=--a=1 --b\n")
+        std::fs::write(dir.path().join("etcd"), "# A=1\nNAME = \"m 0\"\nARGS='--a=1\n --b'\nP=it's\\ x \n")
             .unwrap();
         let listing = format!(
-            "[Service]\nEnvironmentFile=-{}/%p\nEnvironmentFile=-/absent\nEnvironment=ETCD_NAME=x D=/d\nExecStart=/usr/bin/etcd $DAEMON_ARGS \\\n --data-dir=${{D}}/e\n",
+            "EnvironmentFile=-{}/%p\nEnvironmentFile=-/absent\nEnvironment=NAME=x \"D=/d e\" U=1\nUnsetEnvironment=U",
             dir.path().display()
         );
-        let unit = Unit::parse("etcd.service", &listing, None).unwrap();
-        assert_eq!(unit.environment["ETCD_NAME"], "m 0");
-        assert_eq!(unit.invocation("etcd.service").unwrap().arguments, ["--a=1", "--b", "--data-dir=/d/e"]);
+        let environment = Unit::parse("etcd.service", &listing, None).unwrap().environment;
+        let pairs: Vec<String> = environment.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        assert_eq!(pairs, ["ARGS=--a=1\n --b", "D=/d e", "NAME=m 0", "P=it's x"]);
     }
 
     #[test]
-    fn etcd_is_found_inside_a_shell_line_but_not_inside_a_container() {
-        let parse = |command: &str| {
-            Unit::parse("e.service", &format!("Environment=N=m0\nExecStart={command}"), None)
-                .unwrap()
-                .invocation("e.service")
-        };
-        let wrapped = parse(r#"/bin/bash -c "GOMAXPROCS=$(nproc) /usr/bin/etcd --name=\"${N}\"""#).unwrap();
+    fn a_comment_neither_ends_nor_continues_a_line() {
+        let listing = "# /u/e.service\n#ExecStart=/old \\\nExecStart=/etcd --a \\\n# --b \\\n --c\n\n\
+            # /u/e.service.d/own.conf\nExecStart=\nExecStart=/new\n";
+        let unit = Unit::parse("e.service", listing, Some(Path::new("/u/e.service.d/own.conf"))).unwrap();
         assert_eq!(
-            (wrapped.binary.as_str(), wrapped.arguments, wrapped.is_wrapped),
-            ("/usr/bin/etcd", vec!["--name=m0".to_owned()], true)
+            (exec_start::words(&unit.exec_start).join(" "), unit.files.len()),
+            ("/etcd --a --c".into(), 2)
         );
-        assert!(parse("/usr/bin/docker run quay.io/etcd").is_err());
     }
 }
