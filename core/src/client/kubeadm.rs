@@ -53,10 +53,15 @@ impl Manifest {
         words.filter_map(scalar_text).collect()
     }
 
+    /// `None` if it is left to the image's entry point.
+    pub(crate) fn program(&self) -> Option<String> {
+        self.command_line().into_iter().next().filter(|word| !word.starts_with('-'))
+    }
+
     pub(crate) fn settings(&self) -> Settings {
         let variable = |entry: &Value| Some((scalar_text(&entry["name"])?, scalar_text(&entry["value"])?));
         Settings::parse(
-            self.command_line().get(1..).unwrap_or_default(),
+            &self.command_line()[usize::from(self.program().is_some())..],
             items(&self.container()["env"]).filter_map(variable),
         )
     }

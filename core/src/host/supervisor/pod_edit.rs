@@ -21,7 +21,7 @@ pub(super) fn edit(
     container["image"] = release.require_location()?.into();
     let before = manifest.settings();
     if before.flags() != settings.flags() {
-        set_flags(container, settings);
+        set_flags(container, manifest.program(), settings);
     }
     if !before.from(Origin::Variable).eq(settings.from(Origin::Variable)) {
         set_variables(container, &before, settings);
@@ -41,16 +41,14 @@ pub(super) fn edit(
 }
 
 /// The flags go where the old ones were: in `args` if there are any, else after the program in `command`.
-fn set_flags(container: &mut Value, settings: &Settings) {
+fn set_flags(container: &mut Value, program: Option<String>, settings: &Settings) {
     let flags = settings.flags().into_iter().map(Value::from);
-    let program = container["command"].get(0).cloned();
-    if program.is_none() || container["args"].as_sequence().is_some_and(|args| !args.is_empty()) {
-        container["args"] = flags.collect();
-        if let Some(program) = program {
-            container["command"] = Value::Sequence(vec![program]);
-        }
-    } else {
-        container["command"] = program.into_iter().chain(flags).collect();
+    let program = program.map(Value::from).into_iter();
+    let has = |key: &str| container[key].as_sequence().is_some_and(|words| !words.is_empty());
+    match (has("command"), has("args")) {
+        (true, true) => (container["command"], container["args"]) = (program.collect(), flags.collect()),
+        (true, false) => container["command"] = program.chain(flags).collect(),
+        (false, _) => container["args"] = program.chain(flags).collect(),
     }
 }
 
@@ -116,6 +114,22 @@ spec:
         httpGet:
           path: /livez
 "#;
+
+    #[test]
+    fn flags_are_rewritten_wherever_the_program_is_named() {
+        for words in ["command: [etcd], args: [--name=a]", "args: [etcd, --name=a]", "args: [--name=a]"] {
+            let pod = format!("spec: {{containers: [{{name: etcd, image: i, {words}}}]}}");
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, &pod).unwrap();
+            let manifest = Manifest::read(file.path()).unwrap();
+            let mut settings = manifest.settings();
+            settings.set("b", "1", Origin::Flag);
+            let release = Release { version: "3.6.1".parse().unwrap(), location: Some("i".to_owned()) };
+            let parse = |text: &str| yaml_serde::from_str::<Value>(text).unwrap();
+            let edited = edit(&pod, &manifest, &settings, &release).unwrap();
+            assert_eq!(parse(&edited), parse(&pod.replace("--name=a", "--name=a, --b=1")));
+        }
+    }
 
     #[test]
     fn image_flags_variables_and_probes_change_and_comments_stay() {

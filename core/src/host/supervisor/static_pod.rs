@@ -1,14 +1,15 @@
 //! etcd as a static pod. The kubelet runs whatever lies in its manifest directory, copies included, so a
 //! stopped member's manifest is parked outside it.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use super::{Supervisor, pod_edit};
 use crate::client::kubeadm::Manifest;
 use crate::cluster_file::MemberSpec;
-use crate::datadir::DataDir;
+use crate::datadir::{DataDir, Owner};
 use crate::host::{Launch, Release, ReleaseCheck, processes, program};
 use crate::release::{Origin, Settings};
 use crate::{Error, Result, files};
@@ -31,6 +32,13 @@ impl StaticPod {
             .join(self.manifest.file_name().unwrap_or_default())
     }
 
+    /// A move changes the file's ctime, so this holds for a run that was killed, too.
+    fn time_parked(&self) -> Duration {
+        let Ok(parked) = self.parked().metadata() else { return Duration::MAX };
+        let since_epoch = Duration::new(parked.ctime().unsigned_abs(), parked.ctime_nsec() as u32);
+        (UNIX_EPOCH + since_epoch).elapsed().unwrap_or_default()
+    }
+
     fn current_path(&self) -> PathBuf {
         if self.manifest.exists() || !self.parked().exists() { self.manifest.clone() } else { self.parked() }
     }
@@ -41,14 +49,17 @@ impl StaticPod {
         })
     }
 
-    /// A forgotten `etcd.yaml.bak` would keep the pod alive, or bring it back with old flags.
+    /// A forgotten `etcd.yaml.bak` would keep the pod alive, or bring it back with old flags or on old data.
     fn refuse_copies(&self) -> Result<()> {
         let counts = |path: &&PathBuf| {
             **path != self.manifest
                 && !path.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b".")
         };
         let is_copy = |path: &&PathBuf| {
-            Manifest::read(path).is_ok_and(|other| other.data_dir().as_ref() == Some(&self.member.data_dir))
+            Manifest::read(path).is_ok_and(|other| {
+                other.data_dir().as_ref() == Some(&self.member.data_dir)
+                    || other.settings().get("initial-advertise-peer-urls") == Some(&self.member.peer_url)
+            })
         };
         match files::list(files::parent_of(&self.manifest))?.iter().filter(counts).find(is_copy) {
             Some(copy) => Err(Error::usage(format!(
@@ -69,6 +80,10 @@ impl Supervisor for StaticPod {
     fn settings(&self) -> Result<Settings> {
         self.refuse_copies()?;
         let manifest = self.read()?;
+        if manifest.program().is_some_and(|program| !program.ends_with("etcd")) {
+            return Err(Error::usage(format!("{} does not run etcd itself", self.current_path().display()))
+                .next("use the supervisor \"command\" for this member"));
+        }
         let settings = manifest.settings();
         let text = |path: Option<PathBuf>| path.map(|path| path.display().to_string());
         let wal_dir = text(settings.get("wal-dir").and_then(|inside| manifest.host_path(inside)));
@@ -91,6 +106,12 @@ impl Supervisor for StaticPod {
         Ok(listed
             .or_else(|| Manifest::version_of(image))
             .map(|version| Release { version, location: Some(image.to_owned()) }))
+    }
+
+    fn owner(&self) -> Option<Owner> {
+        let manifest = self.read().ok()?;
+        let contexts = [&manifest.container()["securityContext"], &manifest.pod["spec"]["securityContext"]];
+        contexts.iter().find_map(|context| context["runAsUser"].as_u64())?.to_string().parse().ok()
     }
 
     /// A pull would happen while the member is down, and the registry may well depend on this cluster.
@@ -116,26 +137,27 @@ impl Supervisor for StaticPod {
     }
 
     fn stop(&self) -> Result<()> {
-        let was_running = self.is_running()?;
         if self.manifest.exists() {
             files::create_dirs(files::parent_of(&self.parked()))?;
             files::move_file(&self.manifest, &self.parked())?;
-            // A pod that is between two crashes shows nothing, and can start again until the kubelet has looked.
-            if !was_running {
-                std::thread::sleep(self.delay);
-            }
         }
-        processes::wait_until_gone(&self.dir, self.delay + TERMINATION)
+        // That etcd is gone proves nothing: it may have ended by itself, and until the kubelet has looked, it is
+        // started again with its old flags. On an empty directory those make a new cluster.
+        std::thread::sleep(self.delay.saturating_sub(self.time_parked()));
+        processes::wait_until_gone(&self.dir, TERMINATION)
             .map_err(|error| error.next("check that the kubelet runs"))
     }
 
-    /// The parked copy stays, as the manifest from before this start.
     fn start(&self, launch: &Launch) -> Result<()> {
         let (source, settings) =
             (self.current_path(), launch.settings_from(&self.settings()?, Origin::Flag, true));
         let text = pod_edit::edit(&files::read_text(&source)?, &self.read()?, &settings, &launch.release)?;
         // The draft is a dot file, which the kubelet passes over.
         files::write_like(&self.manifest, text.as_bytes(), &source)?;
+        // Under its own name it would be taken, months later, for a manifest that somebody has moved away.
+        if self.parked().exists() {
+            files::rename(&self.parked(), &self.parked().with_added_extension("previous"))?;
+        }
         super::wait_until_started(self, launch, || Ok(true))
     }
 
