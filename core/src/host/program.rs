@@ -17,9 +17,12 @@ pub(super) const QUICK: Duration = Duration::from_secs(60);
 
 /// Our own variables can hold a password, and etcd's would change what an etcd does.
 pub(super) fn without_secrets(command: &mut Command) -> &mut Command {
-    let is_withheld = |name: &OsStr| {
-        ["ETCD_", "ETCDCTL_", "ETCDPLUS_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix))
-    };
+    withhold(command, &["ETCD_", "ETCDCTL_", "ETCDPLUS_"])
+}
+
+/// Keeps `command` from inheriting the variables that start with one of `prefixes`.
+pub(super) fn withhold<'c>(command: &'c mut Command, prefixes: &[&str]) -> &'c mut Command {
+    let is_withheld = |name: &OsStr| prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix));
     let set_by_caller: Vec<std::ffi::OsString> =
         command.get_envs().map(|(name, _)| name.to_owned()).collect();
     for (name, _) in

@@ -17,8 +17,9 @@ use crate::{Error, Result, wait};
 const OPTIONS: [&str; 4] =
     ["BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=10", "ServerAliveCountMax=6"];
 const PROGRAM: &str = "etcdctl-plus";
-/// Prefers the path that this program has here, since sudo's and sshd's `PATH` are short.
-const FIND_AND_RUN: &str = r#"if [ -x "$0" ]; then exec "$0" agent; else exec "$1" agent; fi"#;
+/// Prefers the path that this program has here, since sudo's and sshd's `PATH` are short. But only if the file there
+/// is the remote user's own: at a path such as `/tmp`, anybody could have put it there.
+const FIND_AND_RUN: &str = r#"if [ -x "$0" ] && [ -O "$0" ]; then exec "$0" agent; else exec "$1" agent; fi"#;
 
 pub(super) struct Session {
     destination: String,

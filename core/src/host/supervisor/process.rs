@@ -89,6 +89,8 @@ impl Supervisor for Process {
         // Its own process group keeps Ctrl-C and a hang-up away from it. Its name is how it is found again.
         command.arg0("etcd").args(settings.flags()).current_dir(&self.directory).process_group(0);
         command.stdin(Stdio::null()).stdout(log.try_clone().cannot("open", self.log())?).stderr(log);
+        // It outlives this run, and has no use for the store's credentials.
+        program::withhold(&mut command, &["AWS_", "AZURE_", "GOOGLE_"]);
         let mut child = program::without_secrets(&mut command).spawn().cannot("run", binary)?;
         let started = super::wait_until_started(self, launch, || {
             Ok(child.try_wait().cannot("wait for", binary)?.is_none())
