@@ -77,6 +77,9 @@ impl Parser<'_> {
         if members.is_empty() {
             return Err(self.error_in(0..0, "members", "there is none"));
         }
+        if let Some(flaw) = document.store.as_deref().and_then(flaw_of_path) {
+            return Err(self.error_in(0..0, "store", flaw));
+        }
         let client = document.client.unwrap_or_default();
         let local = |path: Option<String>| path.map(|path| self.directory.join(path));
         let store = document.store.map(|store| match store.contains("://") {
@@ -110,8 +113,8 @@ impl Parser<'_> {
         for (key, url) in [("client-url", &table.client_url), ("peer-url", &table.peer_url)] {
             InitialCluster::new([(name, url.as_str())]).map_err(|why| error(key, &why))?;
         }
-        let path = |key: &str, text: &str| match text {
-            "" => Err(error(key, &"it is empty")),
+        let path = |key: &str, text: &str| match flaw_of_path(text) {
+            Some(flaw) => Err(error(key, &flaw)),
             _ if table.ssh.is_some() && Path::new(text).is_relative() => {
                 Err(error(key, &"a path on another host must be absolute"))
             }
@@ -241,6 +244,16 @@ impl Parser<'_> {
     }
 }
 
+/// Taken literally, each of these would name a directory that nobody meant.
+fn flaw_of_path(text: &str) -> Option<&'static str> {
+    let flaws = [
+        (text.is_empty(), "it is empty"),
+        (text.trim() != text, "it starts or ends with a space"),
+        (text.starts_with(['~', '$']), "`~` and variables are not expanded; write the whole path"),
+    ];
+    flaws.into_iter().find(|(applies, _)| *applies).map(|(_, flaw)| flaw)
+}
+
 /// The key in which two members must differ, and do not.
 fn clash(a: &MemberSpec, b: &MemberSpec) -> Option<&'static str> {
     let same_host = a.ssh.as_ref().map(|ssh| (&ssh.destination, &ssh.options))
@@ -359,6 +372,8 @@ ssh = "root@cp1"
             ("\"m1\"", "\"m0\"", "line 15, key `name`"),
             ("http://127.0.0.1:4", "127.0.0.1:4", "line 17, key `peer-url`"),
             ("/var/lib/etcd", "etcd", "line 18, key `data-dir`"),
+            ("\"backups\"", "\"~/backups\"", "line 2, key `store`"),
+            ("/var/lib/etcd", "/var/lib/etcd ", "line 18, key `data-dir`"),
             ("root@cp1", "-oProxyCommand=x", "line 20, key `ssh`"),
             ("ssh = \"root@cp1\"", "unit = \"etcd\"", "line 20, key `unit`"),
         ] {

@@ -82,7 +82,7 @@ impl EtcdProcess {
 
     /// By inode, since in a container the same path can be another directory. By name only where the directory
     /// was deleted under it, or we may not look into the process.
-    fn uses(&self, dir: &Path) -> bool {
+    pub(crate) fn uses(&self, dir: &Path) -> bool {
         let inode = |path: &Path| fs::metadata(path).map(|metadata| (metadata.dev(), metadata.ino()));
         match inode(&self.reach(&self.data_dir())) {
             Ok(theirs) => inode(dir).is_ok_and(|ours| ours == theirs),

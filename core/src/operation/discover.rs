@@ -70,8 +70,11 @@ pub fn discover(request: &Discovery) -> Result<Discovered> {
         releases: finder.releases.into_iter().map(release).collect(),
         members: tables.into_iter().map(|table| Spanned::new(0..0, table)).collect(),
     };
-    let remarks: String =
-        finder.guesses.iter().map(|guess| format!("# Check: {}\n", guess.escape_debug())).collect();
+    let remarks: String = finder
+        .guesses
+        .iter()
+        .map(|guess| format!("# Check: {}\n", guess.replace(char::is_control, " ")))
+        .collect();
     let cluster_file = remarks + &toml::to_string_pretty(&document).map_err(Error::failed)?;
     if let Some(out) = &request.out {
         let draft = Draft::beside(out)?;
@@ -99,7 +102,13 @@ impl Finder<'_> {
         let host = url::Url::parse(peer_url)
             .ok()
             .and_then(|url| Some(url.host_str()?.trim_matches(['[', ']']).to_owned()));
-        let remote = host.filter(|host| !is_this_host(host));
+        // A manifest says whose host this is. An address can mislead, behind NAT or as a shared one.
+        let own_name =
+            self.manifest.as_ref().and_then(|manifest| manifest.settings().get("name").map(str::to_owned));
+        let remote = host.filter(|host| match own_name.filter(|name| !name.contains('$')) {
+            Some(name) => name != member.name,
+            None => !is_this_host(host),
+        });
         let table = MemberTable {
             name: member.name.clone(),
             client_url: client_url.clone(),
@@ -109,9 +118,12 @@ impl Finder<'_> {
             ssh: remote.as_ref().map(|host| format!("root@{host}")),
             ..MemberTable::default()
         };
-        self.guesses.extend(
-            table.ssh.as_ref().map(|ssh| format!("{} is taken to be reachable with ssh {ssh}", member.name)),
-        );
+        self.guesses.push(match &table.ssh {
+            Some(ssh) => format!("{} is taken to be reachable with ssh {ssh}", member.name),
+            None => {
+                format!("{} is on this host; give it `ssh` before this file is used on another", member.name)
+            }
+        });
         if self.manifest.is_some() {
             return Some(self.as_static_pod(table));
         }
@@ -182,6 +194,13 @@ fn as_process(table: MemberTable, process: &EtcdProcess, guesses: &mut Vec<Strin
     if let Some(unit) = process.unit() {
         return MemberTable { unit: Some(unit), ..table };
     }
+    if !process.uses(Path::new(&table.data_dir)) {
+        guesses.push(format!(
+            "{} runs in a container, so its paths are not this host's; use --kubeadm, or the supervisor `command`",
+            table.name
+        ));
+    }
+    guesses.push(format!("{} is taken to be a plain process, which nothing restarts", table.name));
     if process.settings.from(Origin::ConfigFile).next().is_some() {
         guesses
             .push(format!("{} reads a config file; its TLS settings must be added to `flags`", table.name));
