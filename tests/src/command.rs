@@ -21,6 +21,13 @@ pub fn product() -> Command {
     Command::new(product_path())
 }
 
+/// Writes an executable file, and the directories above it.
+#[track_caller]
+pub fn install_script(path: &Path, script: &str) {
+    // A file that this process had open for writing could be busy in a child that another test is forking.
+    Command::new("install").args(["-D", "-m", "755", "/dev/stdin"]).arg(path).stdin(script).run().ok();
+}
+
 /// A program to run. It inherits only `PATH`; its `HOME`, `TMPDIR` and working directory are new and empty.
 #[derive(Clone, Debug)]
 #[must_use = "nothing happens before `run` or `spawn`"]

@@ -5,7 +5,7 @@ use std::{env, fs};
 
 use tempfile::TempDir;
 
-use crate::{Command, Port, Process, tools};
+use crate::{Command, Port, Process, install_script, tools};
 
 /// Runs commands as the user of the tests, with their `PATH` and an empty `HOME`.
 pub struct Sshd {
@@ -17,6 +17,12 @@ pub struct Sshd {
 impl Sshd {
     #[track_caller]
     pub fn start() -> Self {
+        Self::with_login_script("")
+    }
+
+    /// Each session runs `script` in the shell that then runs its command.
+    #[track_caller]
+    pub fn with_login_script(script: &str) -> Self {
         let (port, directory) = (Port::reserve(), tempfile::tempdir().unwrap());
         let (root, dir) = (directory.path(), directory.path().display());
         for key in ["host-key", "user-key"] {
@@ -27,6 +33,7 @@ impl Sshd {
                 .ok();
         }
         fs::create_dir(root.join("home")).unwrap();
+        fs::write(root.join("profile"), script).unwrap();
         let host_key = fs::read_to_string(root.join("host-key.pub")).unwrap();
         fs::write(root.join("known_hosts"), format!("[127.0.0.1]:{port} {host_key}")).unwrap();
 
@@ -37,6 +44,7 @@ impl Sshd {
             format!("HostKey {dir}/host-key"),
             format!("AuthorizedKeysFile {dir}/user-key.pub"),
             format!("SetEnv HOME={dir}/home \"PATH={path}\" AWS_EC2_METADATA_DISABLED=true"),
+            format!("ForceCommand . {dir}/profile; eval \"$SSH_ORIGINAL_COMMAND\""),
             "AuthenticationMethods publickey\nPidFile none\nStrictModes no\nPermitUserRC no".to_owned(),
             // Killed clients and many at once are ordinary here.
             "PerSourcePenalties no\nMaxStartups 100\n".to_owned(),
@@ -51,11 +59,9 @@ impl Sshd {
 
         let mut process = sshd.words("-D -e -f").arg(root.join("sshd_config")).spawn();
         process.wait_for_line("Server listening on");
-        let wrapper = root.join("bin/ssh");
-        fs::create_dir(root.join("bin")).unwrap();
-        let script = format!("#!/bin/sh\nexec '{}' -F '{dir}/ssh_config' \"$@\"\n", program("ssh").display());
-        // A file that this process had open for writing could be busy in a child that another test is forking.
-        Command::new("install").args(["-m", "755", "/dev/stdin"]).arg(wrapper).stdin(script).run().ok();
+        let wrapper =
+            format!("#!/bin/sh\nexec '{}' -F '{dir}/ssh_config' \"$@\"\n", program("ssh").display());
+        install_script(&root.join("bin/ssh"), &wrapper);
         Self { _process: process, port, directory }
     }
 
