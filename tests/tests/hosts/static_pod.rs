@@ -1,0 +1,130 @@
+use std::fs;
+
+use etcdplus_tests::stand_ins::Kubelet;
+use etcdplus_tests::{Etcd, Runbook, Setup, wait_until};
+
+use crate::kubeadm::Nodes;
+use crate::story::{self, Hosts};
+use crate::text;
+
+#[test]
+fn pods_that_each_list_only_themselves_are_replaced_and_recovered_into_one_cluster() {
+    let nodes = Nodes::prepare(Setup::members(3), Etcd::V3_6);
+    nodes.create(Etcd::V3_6);
+    story::replace(&nodes, 1);
+    story::recover(&nodes, &format!("recover --etcd-binary {}", text(Etcd::V3_6.etcd_path())));
+}
+
+#[test]
+fn pods_are_restored_stopped_and_keep_their_image_across_a_reboot() {
+    let nodes = Nodes::prepare(Setup::members(3), Etcd::V3_5);
+    nodes.create(Etcd::V3_7);
+    story::restore(&nodes);
+    story::stop_and_start(&nodes, Etcd::V3_7);
+    nodes.reboot();
+    nodes.assert_all_run(Etcd::V3_7);
+    assert!(fs::read_to_string(nodes.manifest(0)).unwrap().contains("# Reviewed in March."));
+    assert_eq!(fs::read_dir(nodes.kubernetes(0).join("manifests")).unwrap().count(), 1);
+}
+
+#[test]
+fn a_copy_in_the_manifest_directory_is_refused_even_if_it_names_other_data() {
+    let nodes = Nodes::init(Etcd::V3_6);
+    nodes.run("backup create").ok();
+    let (pid, manifest) = (nodes.layout.members[0].pid(), fs::read_to_string(nodes.manifest(0)).unwrap());
+    // It sorts before the original, which the stand-in therefore goes on running.
+    let copy = nodes.manifest(0).with_file_name("backup-of-etcd.txt");
+    for content in [manifest.clone(), manifest.replace("/data\n", "/old-data\n")] {
+        fs::write(&copy, content).unwrap();
+        nodes.run("restore latest").exits(2).mentions("backup-of-etcd.txt is a second manifest");
+    }
+    fs::rename(&copy, copy.with_file_name(".etcd.yaml.swp")).unwrap();
+    nodes.run("restore latest --dry-run").ok();
+    assert_eq!(nodes.layout.members[0].pid(), pid);
+}
+
+#[test]
+fn a_pod_that_is_not_the_member_of_the_cluster_file_is_refused() {
+    let mut nodes = Nodes::prepare(Setup::members(1), Etcd::V3_6);
+    let (create, pod) = ("cluster create --etcd-version 3.6", fs::read_to_string(nodes.parked(0)).unwrap());
+    for (from, to, complaint) in [
+        ("--data-dir=/var/lib/etcd", "--data-dir=/on-no-volume", "gives its data directory as nothing"),
+        ("--name=m0", "--name=cp2", "gives its name as cp2"),
+        ("    - etcd\n", "    - /bin/sh\n", "does not run etcd itself"),
+    ] {
+        fs::write(nodes.parked(0), pod.replace(from, to)).unwrap();
+        nodes.run(create).exits(2).mentions(complaint);
+    }
+    fs::write(nodes.parked(0), pod).unwrap();
+    nodes.site = nodes.site.set(0, "data-dir", "elsewhere");
+    nodes.run(create).exits(2).mentions("by its hostPath volumes");
+    assert!(!nodes.manifest(0).exists());
+}
+
+#[test]
+fn an_image_that_is_not_on_the_host_or_is_another_version_is_refused() {
+    let mut nodes = Nodes::prepare(Setup::members(1), Etcd::V3_6);
+    let elsewhere = format!("registry.invalid/etcd:{}", Etcd::V3_7.version());
+    for (image, complaint) in
+        [(elsewhere, "crictl pull"), (Kubelet::image(Etcd::V3_5), "is tagged as etcd 3.5")]
+    {
+        nodes.site = nodes.site.release(Etcd::V3_7, image.as_ref());
+        nodes.run("cluster create --etcd-version 3.7").exits(3).mentions(complaint);
+    }
+}
+
+#[test]
+fn a_manifest_from_an_earlier_operation_is_never_taken_for_one_that_was_moved_away() {
+    let nodes = Nodes::init(Etcd::V3_6);
+    story::stop_and_start(&nodes, Etcd::V3_6);
+    fs::rename(nodes.manifest(0), nodes.layout.dir().join("etcd.yaml")).unwrap();
+    wait_until("the pod is gone", || !nodes.runs_anything());
+    nodes.run("cluster start").exits(2).mentions("manifests/etcd.yaml");
+}
+
+#[test]
+fn the_runbook_brings_back_a_control_plane_that_is_lost() {
+    let nodes = Nodes::init(Etcd::V3_6);
+    let (layout, kubernetes) = (&nodes.layout, nodes.kubernetes(0));
+    let others = ["pki/encryption.yaml", "manifests/kube-apiserver.yaml"].map(|name| kubernetes.join(name));
+    others.iter().for_each(|path| fs::write(path, "# As it was.\n").unwrap());
+    layout.client().put("/registry/namespaces/shop", "backed up");
+    let mut runbook = Runbook::open("runbooks/kubeadm.md")
+        .program("crictl", nodes.crictl())
+        .program("age", etcdplus_tests::tools::path("age", "age"))
+        .program("age-keygen", etcdplus_tests::tools::path("age", "age-keygen"))
+        .env("KUBERNETES", &kubernetes)
+        .env("STORE", nodes.site.store())
+        .env("ETCD_BINARY", Etcd::V3_6.etcd_path())
+        .env("ETCDPLUS_YES", "true");
+    runbook.run("Write the cluster file").ok();
+    let file = runbook.directory().join("cluster.toml");
+    let quicker = format!("{}kubelet-delay = \"{}\"\n", fs::read_to_string(&file).unwrap(), Kubelet::DELAY);
+    fs::write(file, quicker).unwrap();
+    runbook.run("Save what no backup holds").ok();
+
+    layout.client().delete("/registry/namespaces/shop");
+    runbook.run("Go back to a backup").ok();
+    assert_eq!(layout.client().value("/registry/namespaces/shop").unwrap(), "backed up");
+
+    let last = layout.client().put("/registry/namespaces/shop", "on the disk alone");
+    nodes.run("cluster stop").ok();
+    runbook.run("Quorum is lost").ok();
+
+    nodes.power_off();
+    layout.members[0].wipe();
+    fs::remove_dir_all(&kubernetes).unwrap();
+    nodes.boot();
+    runbook.run("Put the files back").ok();
+    assert_eq!(
+        fs::read_dir(kubernetes.join("manifests")).unwrap().count(),
+        0,
+        "something could start too early"
+    );
+    runbook.run("Restore etcd").ok();
+    runbook.run("Start the rest").ok();
+    runbook.finish();
+    assert_eq!(layout.client().value("/registry/namespaces/shop").unwrap(), "on the disk alone");
+    assert!(layout.client().revision() > last);
+    others.iter().for_each(|path| assert_eq!(fs::read_to_string(path).unwrap(), "# As it was.\n"));
+}
