@@ -79,7 +79,7 @@ impl Seaweed {
                     client.put_object().bucket("probe").key("probe").body(vec![0].into()).send().await.is_ok()
                 };
                 RUNTIME
-                    .block_on(async { tokio::time::timeout(Duration::from_secs(1), probe).await == Ok(true) })
+                    .block_on(async { tokio::time::timeout(Duration::from_secs(5), probe).await == Ok(true) })
             });
         }
         // The server puts a socket into /tmp for each gRPC port.
