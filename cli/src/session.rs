@@ -11,8 +11,8 @@ use etcdplus_core::{Context, Error, Plan, Result, Stop};
 
 use crate::args::{Options, variable};
 use crate::commands::SourceArgs;
-use crate::output::Output;
-use crate::terminal::{self, Terminal};
+use crate::output::{self, Output};
+use crate::terminal::{self, LogFormat, Terminal};
 
 pub(crate) struct Session {
     pub(crate) options: Options,
@@ -117,6 +117,10 @@ impl Session {
     pub(crate) fn confirm(&self, plan: &Plan) -> Result<bool> {
         if self.options.dry_run {
             return self.output.plan(plan).map(|()| false);
+        }
+        if self.options.yes && self.options.log_format == LogFormat::Json {
+            tracing::info!("{}", output::plan_text(plan));
+            return Ok(true);
         }
         terminal::confirm(plan, self.options.yes).map(|()| true)
     }

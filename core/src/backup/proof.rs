@@ -6,7 +6,7 @@ use chrono::{DateTime, NaiveDateTime, SubsecRound, Utc};
 use serde::Serialize;
 
 use super::manifest::ID_TIME;
-use super::{BackupId, Manifest, Repository};
+use super::{BackupId, Manifest, Repository, Source};
 use crate::{Error, Id, Result};
 
 const PROOFS: &str = "proofs";
@@ -37,6 +37,15 @@ impl Proof {
             passed: parts.next()? == "passed.json",
         };
         (proof.key() == key).then_some(proof)
+    }
+}
+
+impl Source {
+    pub(crate) fn has_failed_its_drill(&self) -> bool {
+        let Self::Stored { repository, manifest, .. } = self else { return false };
+        repository
+            .last_proofs()
+            .is_ok_and(|proofs| proofs.get(&manifest.id).is_some_and(|proof| !proof.passed))
     }
 }
 

@@ -19,3 +19,6 @@ pub(crate) use ids::{InitialCluster, listen_urls};
 pub use owner::Owner;
 pub(crate) use v2::V2Remains;
 pub(crate) use wal::LogState;
+
+/// etcd preallocates two WAL segments of 64 MB.
+pub(crate) const WAL_ROOM: u64 = 128_000_000;

@@ -3,10 +3,8 @@
 use bytesize::ByteSize;
 
 use crate::backup::Source;
+use crate::datadir::WAL_ROOM;
 use crate::{Finding, Guard};
-
-/// etcd preallocates two WAL segments of 64 MB.
-const WAL_ROOM: u64 = 128_000_000;
 
 pub(crate) fn source(source: &Source) -> Option<Finding> {
     let manifest = source.manifest()?;
@@ -17,6 +15,14 @@ pub(crate) fn source(source: &Source) -> Option<Finding> {
             manifest.warnings.first().map_or("it was taken under a CORRUPT alarm", String::as_str)
         );
         return Some(Finding::blocker(Guard::SuspectBackup, message, remedy));
+    }
+    // Only a warning: if the damage is real, the restore finds it, and names a good backup.
+    if source.has_failed_its_drill() {
+        return Some(Finding::warning(
+            Guard::SuspectBackup,
+            format!("{source} failed its last drill"),
+            remedy,
+        ));
     }
     manifest.stale.then(|| {
         Finding::warning(

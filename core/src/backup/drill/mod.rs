@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
+use bytesize::ByteSize;
 pub use sandbox::{KEEPER_COMMAND, keep_sandbox};
 use serde::Serialize;
 
@@ -14,10 +15,10 @@ use super::verify::verify_into;
 use super::{Source, Verification};
 use crate::client::{ConnectOptions, Connection, Connector};
 use crate::database::{self, KvHash};
-use crate::datadir::{DataDir, InitialCluster};
+use crate::datadir::{DataDir, InitialCluster, WAL_ROOM};
 use crate::error::IoContext;
 use crate::release::{self, Version};
-use crate::{Context, Error, ErrorKind, Id, Result};
+use crate::{Context, Error, ErrorKind, Finding, Guard, Id, Result, files};
 
 /// etcd reads the whole database before it answers.
 const BOOT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -87,8 +88,9 @@ pub fn drill(context: &Context, source: &Source, etcd: &Etcd) -> Result<Verifica
 
 fn restore_and_ask(context: &Context, source: &Source, etcd: &Etcd) -> Result<Verification> {
     let started = Instant::now();
+    require_room(context, source)?;
     let mut sandbox = Sandbox::create(&context.temp_dir)?;
-    if source.manifest().is_some_and(|manifest| manifest.data.encrypted) {
+    if source.manifest().is_some_and(|manifest| manifest.data.encrypted) && !context.identities.is_empty() {
         tracing::warn!("{source} lies decrypted in {} while the drill lasts", context.temp_dir.display());
     }
     let (verification, expected) = restore(context, source, etcd, &sandbox)?;
@@ -110,6 +112,22 @@ fn restore_and_ask(context: &Context, source: &Source, etcd: &Etcd) -> Result<Ve
     let seconds = started.elapsed().as_secs_f64();
     let drill = Drill { etcd_version: etcd.version, keys, seconds, recorded: false };
     Ok(Verification { drill: Some(drill), ..verification })
+}
+
+/// The file system may be the one that the real etcd writes to.
+fn require_room(context: &Context, source: &Source) -> Result<()> {
+    let (free, needed) =
+        (files::free_space(&context.temp_dir)?, source.size().unwrap_or(0).saturating_add(WAL_ROOM));
+    let message = format!(
+        "{} has {} free, and a drill needs {}",
+        context.temp_dir.display(),
+        ByteSize(free),
+        ByteSize(needed)
+    );
+    context.enforce_and_warn(
+        (free < needed)
+            .then(|| Finding::blocker(Guard::DiskSpace, message, "make room, or give another --temp-dir")),
+    )
 }
 
 /// The steps of a real restore, without a bump, which would put the source's HashKV out of reach.

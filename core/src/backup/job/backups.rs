@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 
-use super::metrics::locked;
+use super::metrics::{locked, seconds};
 use super::{Claims, Job, Task};
 use crate::backup::Backup;
 use crate::client::{Connector, Survey};
@@ -26,15 +26,22 @@ impl Job<'_> {
         Ok(taken.backup)
     }
 
-    /// Whether anyone has stored a good backup of this cluster since `due`.
+    /// Whether anyone has stored a good backup of this cluster since `due`. In doubt nobody has: a manifest
+    /// that cannot be read must not end all backups.
     fn is_backed_up(&self, cluster_id: Id, due: DateTime<Utc>) -> Result<bool> {
-        let Some(newest) = self.repository.newest_good_of(cluster_id)? else { return Ok(false) };
+        let newest =
+            self.repository.newest_good_of(cluster_id).inspect_err(|error| tracing::warn!("{error}"));
+        let Ok(Some(newest)) = newest else { return Ok(false) };
         let is_done = newest.created_at >= due;
+        // Another copy may have finished the run before this one only after that run's time was over.
+        let is_news = seconds(newest.created_at) > self.monitor.metrics.last_success.get()
+            && newest.created_at >= self.schedule.before(due)?;
+        match is_done || is_news {
+            true => self.monitor.succeeded(&newest),
+            false => self.monitor.metrics.note_good_backup(&newest),
+        }
         if is_done {
             tracing::info!("backup {} is recent enough for this run", newest.id);
-            self.monitor.succeeded(&newest);
-        } else {
-            self.monitor.metrics.note_good_backup(&newest);
         }
         Ok(is_done)
     }

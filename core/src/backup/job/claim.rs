@@ -24,6 +24,8 @@ pub(super) struct Claims {
     takeover_after: Duration,
     /// The highest number, and since when it has been that.
     seen: Option<(u32, Instant)>,
+    /// The last number that this copy held. During an outage the store does not learn that it is released.
+    held: Option<u32>,
 }
 
 impl Claims {
@@ -35,7 +37,7 @@ impl Claims {
     ) -> Self {
         let folder = format!("{CLAIMS}/{task}");
         let prefix = format!("{folder}/{}_", due.format("%Y%m%dT%H%M%SZ"));
-        Self { store: repository.store.clone(), folder, prefix, takeover_after, seen: None }
+        Self { store: repository.store.clone(), folder, prefix, takeover_after, seen: None, held: None }
     }
 
     /// Runs `work`, unless another copy is at it. `is_done` says whether the others need no longer try.
@@ -66,6 +68,7 @@ impl Claims {
             parallel::join(renewer);
             outcome
         });
+        self.held = Some(number);
         match outcome.as_ref().is_ok_and(is_done) {
             // Without the right to delete, these few bytes stay.
             true => drop(self.clear()),
@@ -85,7 +88,8 @@ impl Claims {
         let since =
             self.seen.filter(|(seen, _)| *seen == highest).map_or_else(Instant::now, |(_, since)| since);
         self.seen = Some((highest, since));
-        Ok((is_released || since.elapsed() >= self.takeover_after).then_some(highest + 1))
+        let is_ours = self.held == Some(highest);
+        Ok((is_released || is_ours || since.elapsed() >= self.takeover_after).then_some(highest + 1))
     }
 
     /// The content is unique, since a store tells by it whether a write with a lost reply was its own.

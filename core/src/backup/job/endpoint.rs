@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::{DateTime, TimeDelta, Utc};
+use chrono::{DateTime, Utc};
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -78,8 +78,7 @@ fn respond(path: &str, metrics: &Metrics, schedule: &Schedule) -> Response<Strin
 /// The run that is due may still be under way, but not the one before it. This goes by the clock alone,
 /// so it also shows a job that hangs.
 fn problems(metrics: &Metrics, schedule: &Schedule, now: DateTime<Utc>) -> Vec<String> {
-    let previous =
-        schedule.at_or_before(now).and_then(|due| schedule.at_or_before(due - TimeDelta::seconds(1)));
+    let previous = schedule.at_or_before(now).and_then(|due| schedule.before(due));
     let overdue = match previous {
         Ok(due) if metrics.last_success.get() >= seconds(due) => None,
         Ok(due) => Some(format!("no good backup is known since the one due at {}", due.format("%F %T UTC"))),

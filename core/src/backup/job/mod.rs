@@ -109,8 +109,8 @@ impl Job<'_> {
         // A job that has lost one of its threads must not live on.
         let _stop_all = stop.when_dropped();
         while !stop.is_requested() {
-            let due = schedule.at_or_before(Utc::now())?;
-            let next = schedule.after(due)?;
+            let now = Utc::now();
+            let (due, next) = (schedule.at_or_before(now)?.min(now), schedule.after(now)?);
             let (mut claims, mut pause): (Option<Claims>, Duration) = (None, FIRST_PAUSE);
             while self.is_between(due, next) {
                 match task.attempt(due, &mut claims) {
@@ -123,8 +123,9 @@ impl Job<'_> {
                     Err(error) => {
                         tracing::error!(
                             next = error.next,
-                            "the {} failed, and will be tried again: {error}",
-                            T::NAME
+                            "the {} failed, and will be tried again: {}",
+                            T::NAME,
+                            routine::in_one_line(&error)
                         );
                         task.failed(&error);
                         self.sleep(pause, next);

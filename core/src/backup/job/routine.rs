@@ -15,6 +15,11 @@ use crate::{Context, Error, Result};
 
 pub(super) const BACKUP: &str = "backup";
 
+/// A guard's refusal has its reasons in the findings.
+pub(super) fn in_one_line(error: &Error) -> String {
+    error.findings.iter().fold(error.message.clone(), |line, finding| format!("{line}: {}", finding.message))
+}
+
 /// Where the outcome of a run goes. It exists before anything else can fail, so that those failures show, too.
 pub struct Monitor {
     pub(crate) metrics: Arc<Metrics>,
@@ -29,7 +34,7 @@ impl Monitor {
     pub fn failed(&self, error: &Error) {
         self.metrics.failures.inc();
         self.metrics.last_run_succeeded.set(0.0);
-        self.metrics.set_trouble(BACKUP, Some(error.message.clone()));
+        self.metrics.set_trouble(BACKUP, Some(in_one_line(error)));
         self.publish();
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use chrono::{DateTime, SubsecRound, Utc};
+use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
 use chrono_tz::Tz;
 use croner::Cron;
 use croner::parser::{CronParser, Year};
@@ -64,6 +64,10 @@ impl Schedule {
         found.ok_or_else(|| Error::failed(format!("the schedule has no moment before {time}")))
     }
 
+    pub(super) fn before(&self, moment: DateTime<Utc>) -> Result<DateTime<Utc>> {
+        self.at_or_before(moment - TimeDelta::seconds(1))
+    }
+
     pub(super) fn after(&self, time: DateTime<Utc>) -> Result<DateTime<Utc>> {
         let time = time.trunc_subsecs(0);
         let found = match &self.0 {
@@ -78,8 +82,6 @@ impl Schedule {
 
 #[cfg(test)]
 mod tests {
-    use chrono::TimeDelta;
-
     use super::*;
 
     fn around(text: &str, zone: Tz, time: &str) -> [String; 2] {

@@ -124,6 +124,14 @@ pub(super) fn decide(
     let mut kept: Vec<(&BackupId, String)> = Vec::new();
     let newest_good = own.iter().rfind(|backup| backup.grade == Grade::Good);
     kept.extend(newest_good.map(|backup| (&backup.id, "newest good backup".to_owned())));
+    // An etcd that has lost its data starts again from revision 1, with the same cluster ID.
+    let furthest =
+        own.iter().filter(|backup| backup.grade == Grade::Good).max_by_key(|backup| backup.revision);
+    if let Some(furthest) =
+        furthest.filter(|furthest| newest_good.is_some_and(|newest| newest.id != furthest.id))
+    {
+        kept.push((&furthest.id, "the revision has gone back since".to_owned()));
+    }
     kept.extend(needed.iter().map(|(id, reason)| (id, reason.clone())));
     for grade in [Grade::Good, Grade::Doubtful, Grade::Safety, Grade::Damaged] {
         let rivals: Vec<&Facts> = own.iter().rev().copied().filter(|backup| backup.grade <= grade).collect();

@@ -89,16 +89,15 @@ fn histories() -> impl Strategy<Value = Vec<Facts>> {
         4 => Just(Grade::Good),
         3 => prop::sample::select(vec![Grade::Doubtful, Grade::Safety, Grade::Damaged]),
     ];
-    prop::collection::vec((prop_oneof![1..90i64, 90..3000i64, 3000..40_000i64], grades), 1..60).prop_map(
-        |steps| {
+    prop::collection::vec((prop_oneof![1..90i64, 90..3000i64, 3000..40_000i64], grades, 1..9i64), 1..60)
+        .prop_map(|steps| {
             let mut time = at("2025-10-01T00:00:00Z");
-            let backup = |(minutes, grade)| {
+            let backup = |(minutes, grade, revision)| {
                 time += TimeDelta::minutes(minutes);
-                Facts { grade, ..good(time) }
+                Facts { grade, revision, ..good(time) }
             };
             steps.into_iter().map(backup).collect()
-        },
-    )
+        })
 }
 
 proptest! {
