@@ -1,0 +1,46 @@
+# For an hourly backup and a daily drill. runbooks/failing-backup-job.md answers each alert.
+# Where one Prometheus watches several etcd clusters, add the label that tells them apart to each `max`.
+groups:
+  - name: etcd-backups
+    rules:
+      - alert: EtcdBackupTooOld
+        expr: time() - max(etcdplus_backup_last_success_timestamp_seconds) > 2 * 3600
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: etcd has had no good backup for two hours.
+      - alert: EtcdBackupMetricsAbsent
+        expr: absent(etcdplus_backup_last_success_timestamp_seconds)
+        for: 30m
+        labels:
+          severity: critical
+        annotations:
+          summary: No etcd backup job is reporting.
+      - alert: EtcdBackupFailing
+        expr: etcdplus_backup_last_run_succeeded == 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: The etcd backup job on {{ $labels.instance }} keeps failing.
+      - alert: EtcdBackupPruneFailing
+        expr: increase(etcdplus_prune_failures_total[6h]) > 2
+        labels:
+          severity: warning
+        annotations:
+          summary: Old etcd backups are not being deleted, so the store is growing.
+      - alert: EtcdDrillFailed
+        expr: increase(etcdplus_drill_failures_total[6h]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: An etcd backup could not be proven to restore.
+      # This also fires if no drill has ever run.
+      - alert: EtcdRestoreUnproven
+        expr: time() - max(etcdplus_drill_last_success_timestamp_seconds) > 8 * 86400
+        for: 2h
+        labels:
+          severity: warning
+        annotations:
+          summary: No etcd backup has been proven to restore for eight days.
