@@ -1,8 +1,10 @@
 //! A real kube-apiserver, with nothing else of Kubernetes around it.
 
 use std::fs;
+use std::path::PathBuf;
 
 use rcgen::KeyPair;
+use serde_json::json;
 use tempfile::TempDir;
 
 use crate::{Access, Command, Pki, Port, Process, tools, wait_until};
@@ -13,7 +15,7 @@ pub struct ApiServer {
     process: Process,
     port: Port,
     pki: Pki,
-    _directory: TempDir,
+    directory: TempDir,
 }
 
 impl ApiServer {
@@ -46,7 +48,7 @@ impl ApiServer {
         if let Some(identity) = &etcd.identity {
             command = command.flag("--etcd-certfile", &identity.cert).flag("--etcd-keyfile", &identity.key);
         }
-        let mut server = Self { process: command.spawn(), port, pki, _directory: directory };
+        let mut server = Self { process: command.spawn(), port, pki, directory };
         server.wait_ready();
         server
     }
@@ -69,6 +71,20 @@ impl ApiServer {
             .flag("--server", format!("https://{}", self.port.address()))
             .flag("--certificate-authority", self.pki.ca())
             .flag("--token", TOKEN)
+    }
+
+    /// A file for `KUBECONFIG`, which makes a plain `kubectl` that administrator.
+    pub fn kubeconfig(&self) -> PathBuf {
+        let cluster = json!({ "server": format!("https://{}", self.port.address()), "certificate-authority": self.pki.ca() });
+        let config = json!({
+            "clusters": [{ "name": "test", "cluster": cluster }],
+            "users": [{ "name": "test", "user": { "token": TOKEN } }],
+            "contexts": [{ "name": "test", "context": { "cluster": "test", "user": "test" } }],
+            "current-context": "test",
+        });
+        let path = self.directory.path().join("kubeconfig");
+        fs::write(&path, config.to_string()).unwrap();
+        path
     }
 
     pub fn process(&mut self) -> &mut Process {

@@ -36,8 +36,10 @@ pub struct Seaweed {
 impl Seaweed {
     /// An `AWS_ACCESS_KEY_ID` that may read, list and write, but neither delete nor abort.
     pub const APPEND_ONLY: &str = "append-only";
+    /// These may do only what a bucket policy grants them.
+    pub const WITHOUT_RIGHTS: [&str; 2] = ["etcd-backup", "etcd-prune"];
     const ADMIN: &str = "admin";
-    /// Of both users.
+    /// Of every user.
     pub const SECRET: &str = "s3-secret-of-the-tests";
 
     pub fn shared() -> Arc<Self> {
@@ -92,6 +94,8 @@ impl Seaweed {
     fn users() -> serde_json::Value {
         let keys = |name: &str| json!([{"accessKey": name, "secretKey": Self::SECRET}]);
         json!({"identities": [
+            {"name": Self::WITHOUT_RIGHTS[0], "credentials": keys(Self::WITHOUT_RIGHTS[0])},
+            {"name": Self::WITHOUT_RIGHTS[1], "credentials": keys(Self::WITHOUT_RIGHTS[1])},
             {"name": Self::ADMIN, "credentials": keys(Self::ADMIN), "actions": ["Admin"]},
             {"name": Self::APPEND_ONLY, "credentials": keys(Self::APPEND_ONLY), "actions": ["Read", "Write", "List"]},
         ]})

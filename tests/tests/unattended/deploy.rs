@@ -1,0 +1,175 @@
+//! The files in deploy/, judged by the programs that read them.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+
+use etcdplus_tests::stores::{Backend, Seaweed};
+use etcdplus_tests::{
+    Access, ApiServer, Command, Port, Setup, checkout, product, product_path, tools, wait_until,
+};
+use serde_json::{Value, json};
+
+use crate::site::{ETCD, Job, Site, keys};
+
+fn text_of(file: &str) -> String {
+    fs::read_to_string(checkout("deploy").join(file)).unwrap()
+}
+
+/// Writes what kubeadm puts on a control-plane node, below `root`.
+fn lay_out_node(site: &Site, root: &Path) {
+    let (pki, manifests) = (root.join("etc/kubernetes/pki/etcd"), root.join("etc/kubernetes/manifests"));
+    [&pki, &manifests].iter().for_each(|dir| fs::create_dir_all(dir).unwrap());
+    let client = site.cluster.pki().client("kube-etcd-healthcheck-client");
+    let files = [
+        (site.cluster.pki().ca(), "ca.crt"),
+        (client.cert, "healthcheck-client.crt"),
+        (client.key, "healthcheck-client.key"),
+    ];
+    for (from, name) in files {
+        fs::copy(from, pki.join(name)).unwrap();
+    }
+    let command = [
+        "etcd".to_owned(),
+        format!("--listen-client-urls={}", site.cluster.members[0].client_url),
+        format!("--trusted-ca-file={}/ca.crt", pki.display()),
+    ];
+    let pod = json!({ "kind": "Pod", "spec": { "containers": [{ "name": "etcd", "command": command }] } });
+    fs::write(manifests.join("etcd.yaml"), pod.to_string()).unwrap();
+}
+
+/// The pod's own command line, with `root` for the node's `/`, after checking that the pod mounts what it reads.
+fn command_of(pod: &Value, site: &Site, root: &Path) -> Command {
+    let container = &pod["containers"][0];
+    for needed in ["/etc/kubernetes/manifests", "/etc/kubernetes/pki/etcd"] {
+        let mount =
+            container["volumeMounts"].as_array().unwrap().iter().find(|mount| mount["mountPath"] == needed);
+        let volume =
+            pod["volumes"].as_array().unwrap().iter().find(|volume| volume["name"] == mount.unwrap()["name"]);
+        assert_eq!(volume.unwrap()["hostPath"]["path"], needed);
+    }
+    assert!(pod["hostNetwork"] == true && container["command"].is_null());
+    let args = container["args"].as_array().unwrap().iter().map(|arg| arg.as_str().unwrap());
+    // The test gives a loopback address instead.
+    let args = args.filter(|arg| !arg.starts_with("--listen="));
+    product()
+        .args(args.map(|arg| arg.replace("=/etc/", &format!("={}/etc/", root.display()))))
+        .envs(site.store.variables())
+}
+
+#[test]
+fn kubernetes_accepts_the_manifests_and_their_command_lines_back_up_a_tls_etcd() {
+    let site = Site::on(Setup::members(1).tls(), Backend::Directory);
+    let (server, root) = (ApiServer::start(&site.cluster.access()), site.path("node"));
+    lay_out_node(&site, &root);
+    let apply = |file: &str| {
+        let apply = server.kubectl().words("apply --validate=strict --warnings-as-errors -o json -f");
+        apply.arg(checkout("deploy/kubernetes").join(file)).run().ok().json()
+    };
+    let (deployment, cronjob) = (apply("deployment.yaml"), apply("cronjob.yaml"));
+
+    let pod = &deployment["spec"]["template"]["spec"];
+    let mut job = Job::start(command_of(pod, &site, &root));
+    job.wait_until_healthy();
+    for probe in ["livenessProbe", "readinessProbe"] {
+        assert_eq!(job.get(pod["containers"][0][probe]["httpGet"]["path"].as_str().unwrap()).0, 200);
+    }
+    job.process.terminate().ok();
+    let first = site.ids();
+    command_of(&cronjob["spec"]["jobTemplate"]["spec"]["template"]["spec"], &site, &root).run().ok();
+    assert!(site.ids().last() > first.last());
+    site.run("backup verify").ok();
+}
+
+#[test]
+fn systemd_accepts_the_units_and_the_services_command_line_backs_up() {
+    let (site, installed) = (Site::new(), "/usr/local/bin/etcdctl-plus");
+    let units = ["etcd-backup.service", "etcd-backup.timer"].map(|name| {
+        let unit =
+            text_of(&format!("systemd/{name}")).replace(installed, &product_path().display().to_string());
+        fs::write(site.path(name), unit).unwrap();
+        site.path(name)
+    });
+    // It only warns about a setting that it does not understand.
+    let verify = Command::new(tools::path("systemd", "systemd-analyze")).words("verify --man=no").args(units);
+    verify.run().ok().never_mentions("etcd-backup");
+
+    let service = text_of("systemd/etcd-backup.service");
+    let words = service.lines().find_map(|line| line.strip_prefix("ExecStart=")?.strip_prefix(installed));
+    site.run(words.unwrap()).ok();
+    assert_eq!(site.ids().len(), 1);
+}
+
+#[test]
+fn prometheus_alerts_on_a_failing_job_and_not_on_a_sound_one() {
+    let (mut site, port) = (Site::new(), Port::reserve());
+    site.cluster.kill_all();
+    let job = site.job("@yearly", &format!("--drill-schedule @yearly --boot {}", ETCD.etcd_path().display()));
+    let config = json!({
+        "global": { "scrape_interval": "1s", "evaluation_interval": "200ms" },
+        "rule_files": [checkout("deploy/prometheus/alerts.yaml")],
+        "scrape_configs": [{ "job_name": "backup", "static_configs": [{ "targets": [&job.address] }] }],
+    });
+    fs::write(site.path("prometheus.yaml"), config.to_string()).unwrap();
+    let _prometheus = Command::new(tools::path("prometheus", "prometheus"))
+        .flag("--config.file", site.path("prometheus.yaml"))
+        .flag("--web.listen-address", port.address().to_string())
+        .spawn();
+    let api = Access::default().at(format!("http://{}", port.address()));
+    let wait_for_alerts = |expected: &[&str]| {
+        wait_until(&format!("the alerts are {expected:?}"), || {
+            let reply: Value = serde_json::from_str(&api.http_get("/api/v1/alerts")?)?;
+            let alerts = reply["data"]["alerts"].as_array().into_iter().flatten();
+            let names: BTreeSet<&str> =
+                alerts.filter_map(|alert| alert["labels"]["alertname"].as_str()).collect();
+            let outcome: Result<(), Box<dyn std::error::Error>> =
+                if names.iter().eq(expected) { Ok(()) } else { Err(format!("{names:?}").into()) };
+            outcome
+        })
+    };
+    wait_for_alerts(&["EtcdBackupFailing", "EtcdBackupTooOld", "EtcdRestoreUnproven"]);
+    site.cluster.start_all(ETCD);
+    wait_for_alerts(&[]);
+
+    let (rules, metrics) = (text_of("prometheus/alerts.yaml"), job.get("/metrics").1);
+    for name in
+        rules.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| word.starts_with("etcdplus_"))
+    {
+        assert!(metrics.contains(&format!("\n{name} ")), "the job has no {name}");
+    }
+    drop(job);
+    wait_for_alerts(&["EtcdBackupMetricsAbsent"]);
+}
+
+/// SeaweedFS takes principals bare and with an account of zeros, and counts a listing's prefix into its resource.
+fn in_seaweeds_dialect(policy: &str) -> String {
+    let mut policy: Value = serde_json::from_str(&policy.replace("111122223333", "000000000000")).unwrap();
+    for statement in policy["Statement"].as_array_mut().unwrap() {
+        statement["Principal"] = statement["Principal"]["AWS"].take();
+        if let Some(bucket) = statement["Resource"].as_str().filter(|resource| !resource.contains('/')) {
+            statement["Resource"] = json!([bucket, format!("{bucket}/*")]);
+        }
+    }
+    policy.to_string()
+}
+
+#[test]
+fn the_bucket_policy_lets_the_job_write_and_only_the_pruner_delete() {
+    let mut site = Site::on(Setup::members(1), Backend::S3);
+    site.store = site.store.at("etcd");
+    let policy =
+        in_seaweeds_dialect(&text_of("s3/bucket-policy.json").replace("example-bucket", &site.store.bucket));
+    Seaweed::shared().call(|s3| s3.put_bucket_policy().bucket(&site.store.bucket).policy(&policy).send());
+    let [writer, pruner] = Seaweed::WITHOUT_RIGHTS.map(|user| site.store.with("AWS_ACCESS_KEY_ID", user));
+
+    let mut job = Job::start(site.command_on(&writer, "backup run --schedule @yearly"));
+    job.process.wait_for_line("the next backup is due");
+    assert!(keys(&site.store, "claims").is_empty());
+    site.command_on(&writer, "backup create").run().ok();
+    site.command_on(&writer, "backup verify").flag("--boot", ETCD.etcd_path()).run().ok();
+    site.command_on(&writer, "backup delete latest --yes").run().exits(1);
+    site.command_on(&writer.at("elsewhere"), "backup create").run().exits(1);
+    site.command_on(&pruner, "backup create").run().exits(1);
+
+    site.command_on(&pruner, "backup prune --keep-last 1 --yes").run().ok().mentions("deleted: 1; kept: 1");
+}

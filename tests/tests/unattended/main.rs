@@ -1,0 +1,12 @@
+//! Backups that nobody watches: encryption, retention, the job, drills, copies, and the files in deploy/.
+
+mod copying;
+mod deploy;
+mod drills;
+mod encryption;
+mod job;
+mod latest;
+mod one_shot;
+mod pruning;
+mod runbooks;
+mod site;
