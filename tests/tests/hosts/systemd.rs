@@ -34,7 +34,7 @@ fn units_of_every_style_are_restored_stopped_and_keep_their_release_across_a_reb
 
 #[test]
 fn a_member_is_replaced_though_its_unit_names_another_member_list() {
-    for etcd in if full_matrix() { vec![Etcd::V3_4, Etcd::V3_7] } else { vec![Etcd::V3_7] } {
+    for etcd in if full_matrix() { Etcd::SUPPORTED.to_vec() } else { vec![Etcd::V3_4] } {
         let mut units =
             Units::install(Setup::members(4), &[MIXED.as_slice(), &[Style::Flags]].concat(), etcd);
         units.site = units.site.only(&[0, 1, 2]);

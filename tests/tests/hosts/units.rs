@@ -121,6 +121,8 @@ fn service(style: Style, member: &Member, initial_cluster: &str, packaged: Etcd)
             )
         }
         Style::ConfigFile => {
+            // As in the sample file of those minors. Without its quotes, etcd takes it for a boolean.
+            flags.extend((packaged < Etcd::V3_6).then(|| "--proxy='off'".to_owned()));
             fs::write(format!("{host}/etcd.yml"), pairs(&flags, |name, value| format!("{name}: {value}\n")))
                 .unwrap();
             format!("WorkingDirectory={host}\nExecStart={etcd} --config-file={host}/etcd.yml")

@@ -36,7 +36,7 @@ fn flags_variables_and_config_keys_of_units_are_translated_up_and_back() {
     change(&units, "upgrade run", Etcd::V3_7);
     let expected = [
         ["ETCD_FEATURE_GATES=InitialCorruptCheck=true", "ETCD_COMPACTION_BATCH_LIMIT=77"],
-        ["feature-gates: InitialCorruptCheck=true", "compaction-batch-limit: 77"],
+        ["feature-gates: \"InitialCorruptCheck=true\"", "compaction-batch-limit: 77"],
         ["--feature-gates=InitialCorruptCheck=true", "--compaction-batch-limit=77"],
     ];
     for (index, lines) in expected.iter().enumerate() {

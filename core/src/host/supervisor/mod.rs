@@ -1,6 +1,7 @@
 //! What keeps etcd running on a host. Each call returns only when what it promises is true.
 
 mod command;
+mod config_copy;
 mod exec_start;
 mod pod_edit;
 mod process;

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use yaml_serde::{Mapping, Value};
+use yaml_serde::Mapping;
 
-use super::Supervisor;
 use super::exec_start::Invocation;
 use super::unit::Unit;
+use super::{Supervisor, config_copy};
 use crate::cluster_file::MemberSpec;
 use crate::datadir::{DataDir, Owner};
 use crate::host::processes::{self, EtcdProcess};
@@ -92,7 +92,7 @@ impl Systemd {
             let needs_copy = wanted != base.settings;
             wanted = given.clone();
             if needs_copy {
-                wanted.set("config-file", &config_copy(path).display().to_string(), Origin::Flag);
+                wanted.set("config-file", &config_copy::path_of(path).display().to_string(), Origin::Flag);
             }
         }
         let mut lines: Vec<String> = Vec::new();
@@ -211,7 +211,10 @@ impl Supervisor for Systemd {
         let origin = if base.config.is_some() { Origin::ConfigFile } else { Origin::Variable };
         let wanted = launch.settings_from(&base.settings, origin, base.config.is_none());
         if let Some((path, config)) = &base.config {
-            write_config_copy(path, config, &base.settings, &wanted)?;
+            match wanted == base.settings {
+                true => files::remove(&config_copy::path_of(path))?,
+                false => config_copy::write(path, HEADER, config, &wanted)?,
+            }
         }
         let (lines, variables) = self.overrides(&base, &wanted, launch.release.require_location()?)?;
         // In this order, the drop-in never names a file that is missing.
@@ -237,29 +240,4 @@ impl Supervisor for Systemd {
     fn not_running(&self) -> Error {
         Error::failed(format!("etcd is not running; look at `journalctl -u {}`", self.unit))
     }
-}
-
-fn config_copy(original: &Path) -> PathBuf {
-    original.with_added_extension("etcdctl-plus")
-}
-
-/// Lies beside the original, with its owner and mode, so that the service's user can read it.
-fn write_config_copy(original: &Path, config: &Mapping, before: &Settings, wanted: &Settings) -> Result<()> {
-    let copy = config_copy(original);
-    if before == wanted {
-        return files::remove(&copy);
-    }
-    let mut config = config.clone();
-    for gone in before.0.iter().filter(|old| wanted.get(&old.name).is_none()) {
-        config.shift_remove(gone.name.as_str());
-    }
-    for setting in wanted.0.iter().filter(|new| !before.0.contains(new)) {
-        // etcd wants numbers and booleans unquoted.
-        let typed = yaml_serde::from_str::<Value>(setting.value())
-            .ok()
-            .filter(|value| value.is_bool() || value.is_number());
-        config.insert(setting.name.as_str().into(), typed.unwrap_or_else(|| setting.value().into()));
-    }
-    let text = format!("{HEADER}{}", yaml_serde::to_string(&config).map_err(Error::failed)?);
-    files::write_like(&copy, text.as_bytes(), original)
 }
