@@ -69,8 +69,11 @@ impl Kubelet {
         Self { node: Ticking::start(node, Node::tick), scratch: scratch.to_owned() }
     }
 
+    /// Whether a pod runs, or would be restarted.
     pub fn has_pods(&self) -> bool {
-        !self.node.lock().pods.is_empty()
+        let mut node = self.node.lock();
+        let runs = |pod: &mut Pod| pod.task.as_mut().is_some_and(|task| task.ending().is_none());
+        node.pods.values_mut().any(|pod| !pod.is_terminating || runs(pod))
     }
 
     pub fn power_off(&self) {

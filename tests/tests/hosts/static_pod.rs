@@ -28,6 +28,16 @@ fn pods_are_restored_stopped_and_keep_their_image_across_a_reboot() {
 }
 
 #[test]
+fn a_pod_that_ends_by_itself_is_not_taken_for_stopped_while_the_kubelet_would_restart_it() {
+    let nodes = Nodes::init(Etcd::V3_6);
+    let mut stop = nodes.command("cluster stop").spawn();
+    wait_until("the manifest is parked", || nodes.parked(0).exists());
+    nodes.layout.kill_all();
+    stop.wait().ok();
+    assert!(!nodes.runs_anything(), "the kubelet would still restart the pod");
+}
+
+#[test]
 fn a_copy_in_the_manifest_directory_is_refused_even_if_it_names_other_data() {
     let nodes = Nodes::init(Etcd::V3_6);
     nodes.run("backup create").ok();
