@@ -34,7 +34,7 @@ fn a_second_site_gets_backups_pins_and_proofs_without_a_key_and_restores() {
     site.command("backup verify").arg(id(&first)).flag("--boot", ETCD.etcd_path()).run().ok();
     assert_eq!(
         site.copy_to(&second).run().ok().json(),
-        json!({ "copied": [], "already_there": 2, "errors": [] })
+        json!({ "copied": [], "already_there": 2, "segments": 0, "errors": [] })
     );
     assert_eq!(listing(&second), listing(&site.store));
 
