@@ -243,12 +243,23 @@ impl Rebuild {
             || report.disk.as_ref().is_some_and(|disk| disk.cluster_id() == Some(self.founding.cluster_id))
     }
 
+    /// A later run takes another, since the old cluster may have served all the time in between.
     fn take_safety_backup(&mut self, run: &mut Run<'_>) -> Result<()> {
-        if self.safety_backup.is_some() || self.has_stopped {
+        let old_cluster_serves = || {
+            run.cluster
+                .live()
+                .require_quorum()
+                .is_ok_and(|status| status.cluster_id != self.founding.cluster_id)
+        };
+        if self.has_stopped && !old_cluster_serves() {
             return Ok(());
         }
         match run.cluster.back_up(CreateOptions { pin: true, safety: true, ..CreateOptions::default() }) {
             Ok(backup) => self.safety_backup = Some(backup.manifest.id),
+            // The members may only have been on their way down.
+            Err(error) if self.has_stopped && self.safety_backup.is_some() => {
+                run.warn(format!("the safety backup is that of the earlier run: {error}"))
+            }
             Err(error) if run.allows(Guard::SafetyBackup) => {
                 run.warn(format!("no safety backup was taken: {error}"))
             }
