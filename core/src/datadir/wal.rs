@@ -84,6 +84,16 @@ pub(crate) struct LogState {
     pub(crate) commit: u64,
 }
 
+impl LogState {
+    /// Whether this log would win an election over `other`, and yet lacks entries that `other` knows to be committed.
+    /// Members that have started afresh from empty directories get the old cluster ID, and such logs.
+    pub(crate) fn would_undo(&self, other: &Self) -> bool {
+        self.cluster_id == other.cluster_id
+            && self.last_term > other.last_term
+            && self.last_index < other.commit
+    }
+}
+
 /// A log, read to its end.
 #[derive(Default)]
 pub(super) struct Log {

@@ -23,6 +23,7 @@ pub fn start(site: &Site) -> Result<Prepared<'_>> {
         return Err(operation.in_the_way());
     }
     let reports = cluster.reports();
+    require_one_history(&cluster, &reports)?;
     let disks = || reports.iter().flatten().filter_map(|report| report.disk.as_ref());
     let newest = disks()
         .filter(|disk| disk.log.is_ok())
@@ -93,6 +94,25 @@ pub fn start(site: &Site) -> Result<Prepared<'_>> {
         Ok(Outcome { summary: "The cluster is running".to_owned(), changed, ..Outcome::default() }
             .with_state_of(&cluster))
     }))
+}
+
+/// Members that once started empty would outvote the one that has the data.
+fn require_one_history(cluster: &Cluster<'_>, reports: &[Result<Report>]) -> Result<()> {
+    let logs = || {
+        cluster.nodes.iter().zip(reports).filter_map(|(node, report)| {
+            Some((&node.spec.name, report.as_ref().ok()?.disk.as_ref()?.log.as_ref().ok()?))
+        })
+    };
+    let Some((winner, latest)) = logs().max_by_key(|(_, log)| (log.last_term, log.last_index)) else {
+        return Ok(());
+    };
+    match logs().find(|(_, log)| latest.would_undo(log)) {
+        Some((other, _)) => Err(Error::refused(format!(
+            "{winner} has the latest term, but lacks entries that {other} has committed, as if it had started empty"
+        ))
+        .next("stop any that run, and name the disk to keep with `etcdctl-plus recover --from NAME`")),
+        None => Ok(()),
+    }
 }
 
 fn count_voters(summary: &Summary) -> usize {

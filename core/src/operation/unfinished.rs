@@ -139,6 +139,10 @@ pub fn abandon(site: &Site) -> Result<Prepared<'_>> {
     };
     Ok(Prepared::plain(plan, true, move || {
         let mut warnings: Vec<String> = Vec::new();
+        if abandonment == Abandonment::KeepRebuilt {
+            // The cluster of the rebuild before may no longer be the newest.
+            run.cluster.journal.cluster_id = None;
+        }
         if let (Intent::Rebuild(mut rebuild), Abandonment::PutBack) = (operation.intent, abandonment) {
             warnings.extend(
                 rebuild.retreat(&mut run).err().map(|error| format!("going back did not finish: {error}")),

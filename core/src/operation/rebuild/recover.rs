@@ -106,15 +106,28 @@ fn choose<'a>(
             ))
             .next("restore a backup with `etcdctl-plus restore latest --cluster FILE`")
         })?;
-    let other = disks.iter().find(|disk| disk.log.cluster_id != best.log.cluster_id);
-    if let Some(other) = other.filter(|_| from.is_none() && Some(best.log.cluster_id) != rebuilt) {
-        let message = format!(
-            "{} and {} belong to different clusters, and only the revision says which is newer",
-            best.spec.name, other.spec.name
-        );
-        findings.push(Finding::blocker(Guard::MixedClusters, message, "name the disk to take with --from"));
+    if from.is_none() {
+        let doubt = disks.iter().find_map(|other| doubt(&best, other, rebuilt));
+        findings.extend(doubt.map(|message| {
+            Finding::blocker(Guard::MixedClusters, message, "name the disk to take with --from")
+        }));
     }
     Ok(best)
+}
+
+/// Why `other` may hold the newer history after all. The journal knows nothing of a rebuild that was done without it.
+fn doubt(best: &Survivor<'_>, other: &Survivor<'_>, rebuilt: Option<Id>) -> Option<String> {
+    let (ours, theirs) = (&best.spec.name, &other.spec.name);
+    if best.log.would_undo(other.log) {
+        return Some(format!(
+            "{ours} has the latest term, but lacks entries that {theirs} has committed, as if it had started empty"
+        ));
+    }
+    let is_leftover =
+        Some(best.log.cluster_id) == rebuilt && other.database.revision <= best.database.revision;
+    (other.log.cluster_id != best.log.cluster_id && !is_leftover).then(|| {
+        format!("{ours} and {theirs} belong to different clusters, and only the revision says which is newer")
+    })
 }
 
 /// The newest point in the store, if it continues the survivor's history and may be ahead of it.
@@ -135,7 +148,8 @@ fn weigh_backup(cluster: &Cluster<'_>, best: &Survivor<'_>, findings: &mut Vec<F
     if manifest.cluster_id == ours {
         return (is_ahead && !manifest.suspect).then_some(latest);
     }
-    if cluster.journal.cluster_id != ours && (manifest.succeeds == ours || came_before() || is_ahead) {
+    // On a host that was left out of a later rebuild, the journal is as old as the disk.
+    if manifest.succeeds == ours || is_ahead || (cluster.journal.cluster_id != ours && came_before()) {
         let message = format!(
             "{latest} is of another cluster than the disk of {}, and seems to be newer",
             best.spec.name
