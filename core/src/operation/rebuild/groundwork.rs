@@ -4,6 +4,7 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use super::{Origin, Rebuild, Seat};
+use crate::client::Probe;
 use crate::database::{Member, Summary};
 use crate::datadir::{Disk, InitialCluster};
 use crate::host::Report;
@@ -90,6 +91,30 @@ impl<'c, 'a> Groundwork<'c, 'a> {
         let all = self.cluster.nodes.iter().zip(&self.reports);
         all.filter(|(node, _)| !self.without.contains(&node.spec.name))
             .filter_map(|(node, report)| Some((node, report.as_ref().ok()?)))
+    }
+
+    /// Why the cluster may be serving, though no quorum was seen: a wrong login or certificate looks like an outage.
+    pub(super) fn hidden_quorum(&self) -> Option<String> {
+        let is_leaderless = |probe: &Probe| match &probe.status {
+            Some(status) => status.leader.is_none(),
+            None => {
+                probe.connection.as_ref().and_then(|member| member.metric("etcd_server_has_leader"))
+                    == Some(0.0)
+            }
+        };
+        if self.live.survey.has_quorum() {
+            return None;
+        }
+        let running = self.seated().filter(|(_, report)| report.running);
+        let probes = running.filter_map(|(node, _)| self.live.probe(&node.spec.name));
+        let unknown =
+            parallel::map(probes, |probe| !is_leaderless(probe)).into_iter().filter(|&is| is).count();
+        (unknown >= quorum_of(self.cluster.nodes.len())).then(|| {
+            format!(
+                "enough members run for a quorum, but none can be read from: {}",
+                self.live.survey.failure()
+            )
+        })
     }
 
     fn disks(&self) -> impl Iterator<Item = &Disk> {

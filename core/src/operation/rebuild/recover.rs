@@ -44,6 +44,13 @@ pub fn recover<'a>(site: &'a Site, request: &Recovery) -> Result<Prepared<'a>> {
     }
     let disks = survivors::sound_disks(&cluster, &ground.reports);
     let mut findings: Vec<Finding> = Vec::new();
+    findings.extend(ground.hidden_quorum().map(|message| {
+        Finding::blocker(
+            Guard::Health,
+            message,
+            "correct [client] in the cluster file, or run `etcdctl-plus cluster stop`",
+        )
+    }));
     let best = choose(&disks, cluster.journal.cluster_id, from.as_deref(), &mut findings)?;
     let backup = if from.is_some() { None } else { weigh_backup(&cluster, &best, &mut findings) };
     let cluster_id = best.log.cluster_id;

@@ -75,6 +75,13 @@ pub(in crate::operation) fn plan<'a>(
         );
         plan.findings.push(Finding::warning(Guard::RevisionRewind, message, "leave out --bump-revision 0"));
     }
+    plan.findings.extend(ground.hidden_quorum().map(|message| {
+        Finding::blocker(
+            Guard::SafetyBackup,
+            message,
+            "correct [client] in the cluster file, so that one can be taken",
+        )
+    }));
     if rebuild.had_quorum {
         plan.notes.push(
             "The cluster still has a quorum, and is serving. To mend one member only, use `member replace`."
