@@ -181,8 +181,9 @@ impl<'a> Run<'a> {
                 return Err(procedure.give_up(error, &mut self));
             }
         }
-        let outcome = procedure.conclude(&mut self.cluster.journal);
-        let outcome = Outcome { changed: true, warnings: std::mem::take(&mut self.warnings), ..outcome };
+        let mut outcome = Outcome { changed: true, ..procedure.conclude(&mut self.cluster.journal) };
+        outcome.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        outcome.warnings.append(&mut self.warnings);
         let outcome =
             Outcome { moved_aside: self.cluster.moved_aside(), ..outcome }.with_state_of(&self.cluster);
         self.close().map_err(|error| {

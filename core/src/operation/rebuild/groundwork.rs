@@ -198,6 +198,7 @@ impl<'c, 'a> Groundwork<'c, 'a> {
             highest_raft_index: raft_indexes.max().unwrap_or(0),
             had_quorum: self.live.survey.has_quorum(),
             wants_safety_backup: false,
+            caveats: Vec::new(),
             safety_backup: None,
             has_stopped: false,
             built: None,

@@ -44,6 +44,9 @@ pub(super) struct Rebuild {
     highest_raft_index: u64,
     had_quorum: bool,
     wants_safety_backup: bool,
+    /// What the plan said about writes that may be missing. The result says it again.
+    #[serde(default)]
+    caveats: Vec<String>,
 
     safety_backup: Option<BackupId>,
     /// Set before the first member is stopped.
@@ -205,6 +208,7 @@ impl Procedure for Rebuild {
             backup_id: self.backup.clone(),
             safety_backup_id: safety_backup,
             checkpoint_ids: checkpoint.into_iter().collect(),
+            warnings: self.caveats.clone(),
             ..Outcome::default()
         }
     }

@@ -83,6 +83,8 @@ pub fn recover<'a>(site: &'a Site, request: &Recovery) -> Result<Prepared<'a>> {
         from.is_some(),
         site.file.members.len(),
     )));
+    let caveats = plan.findings.iter().filter(|finding| finding.check == Guard::MissingWrites);
+    rebuild.caveats = caveats.map(|finding| finding.message.clone()).collect();
     let temp_dir = &site.context.temp_dir;
     plan.findings.extend(checks::disk_space(
         &temp_dir.display().to_string(),
