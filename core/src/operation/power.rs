@@ -81,7 +81,21 @@ pub fn start(site: &Site) -> Result<Prepared<'_>> {
                 .state("too few members run for a quorum")
                 .next(MEND_OR_RECOVER));
         }
-        cluster.wait_until_sound(&running).map_err(|error| {
+        let voters = cluster.wait_for("a quorum", &running, |live| {
+            live.require_quorum()?;
+            let learners: Vec<String> = live
+                .roster
+                .iter()
+                .filter(|member| member.is_learner)
+                .map(|member| live.name_of(member))
+                .collect();
+            Ok(running
+                .iter()
+                .copied()
+                .filter(|name| !learners.iter().any(|learner| learner == name))
+                .collect())
+        });
+        voters.and_then(|voters: Vec<&str>| cluster.wait_until_sound(&voters)).map_err(|error| {
             error
                 .state("the members that could be started were left running")
                 .or_next("see `etcdctl-plus status`")
@@ -169,6 +183,14 @@ pub fn stop(site: &Site) -> Result<Prepared<'_>> {
         cluster
             .stop_all(&names)
             .map_err(|error| error.state("some members may be stopped").or_next("run the command again"))?;
+        let live = cluster.live();
+        if let Some(name) =
+            names.iter().find(|name| live.probe(name).is_some_and(|probe| probe.status.is_some()))
+        {
+            return Err(Error::failed(format!("an etcd still answers at the client-url of {name}"))
+                .state("whatever ran on the data directories is stopped")
+                .next("correct its data-dir or ssh in the cluster file, or stop that etcd"));
+        }
         match unreachable.is_empty() {
             true => {
                 Ok(Outcome { summary: "The cluster is stopped".to_owned(), changed, ..Outcome::default() })
