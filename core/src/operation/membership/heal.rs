@@ -47,7 +47,7 @@ fn unhealthy_member(live: &Live<'_>) -> Result<Option<(Id, String)>> {
     live.refuse_without_quorum()?;
     let unhealthy: Vec<_> = live.voters().filter_map(|voter| Some((voter, live.trouble(voter)?))).collect();
     match unhealthy.as_slice() {
-        [] => Ok(None),
+        [] => refuse_if_a_learner_is_down(live).map(|()| None),
         [(member, _)] if live.spec_of(member).is_some() => Ok(Some((member.id, live.name_of(member)))),
         [(_, trouble)] => {
             Err(Error::refused(format!("{trouble}, and the cluster file does not describe it"))
@@ -57,6 +57,19 @@ fn unhealthy_member(live: &Live<'_>) -> Result<Option<(Id, String)>> {
             several.iter().map(|(_, trouble)| trouble.as_str()).collect::<Vec<&str>>().join("; "),
         )
         .next("more than one member is unhealthy, which needs a person: see `etcdctl-plus status`")),
+    }
+}
+
+/// That is what an abandoned replacement leaves behind, and the cluster is then a voter short.
+fn refuse_if_a_learner_is_down(live: &Live<'_>) -> Result<()> {
+    let answers = |id: Id| live.survey.probes.iter().any(|probe| probe.member_id() == Some(id));
+    match live.roster.iter().find(|member| member.is_learner && !answers(member.id)) {
+        Some(learner) => {
+            let name = live.name_of(learner);
+            Err(Error::refused(format!("{name} is still a learner, and does not answer"))
+                .next(format!("run `etcdctl-plus member replace {name}`, or remove it")))
+        }
+        None => Ok(()),
     }
 }
 
