@@ -118,9 +118,8 @@ impl Procedure for Defrag {
                 let (member, _) = live
                     .healthy_member(*id)
                     .ok_or_else(|| Error::failed(format!("{name} is not healthy")))?;
-                if self.compact_at.is_some() {
-                    wait_for_compaction(&run.cluster, member)?;
-                }
+                // Each member compacts in the background. Asked again, it answers once it is done.
+                self.compact_at.map_or(Ok(()), |revision| member.compact(revision))?;
                 member.defragment()
             }
             Step::ClearAlarms => clear_alarms(&run.cluster, &live),
@@ -151,19 +150,6 @@ impl Defrag {
             }
         })
     }
-}
-
-/// Each member compacts in the background, and no call says when it is done. Its size in use stops falling.
-fn wait_for_compaction(cluster: &Cluster<'_>, member: &Connection) -> Result<()> {
-    const STEADY_FOR: std::time::Duration = std::time::Duration::from_millis(500);
-    let mut lowest: (u64, std::time::Instant) = (u64::MAX, std::time::Instant::now());
-    crate::wait::until_true("the compaction to end", cluster.site.patience, || {
-        let in_use = member.status()?.db_size_in_use;
-        if in_use < lowest.0 {
-            lowest = (in_use, std::time::Instant::now());
-        }
-        Ok(lowest.1.elapsed() >= STEADY_FOR)
-    })
 }
 
 fn clear_alarms(cluster: &Cluster<'_>, live: &Live<'_>) -> Result<()> {
