@@ -126,6 +126,7 @@ impl DataDir {
     /// caller must know that it holds no write.
     pub(crate) fn put_back(&self, tag: &str, rebuilt: Id) -> Result<()> {
         self.discard_staged()?;
+        files::remove(&self.scratch().path)?;
         let discarded = format!("{tag}-discarded");
         if self.read()?.and_then(|disk| disk.cluster_id()) == Some(rebuilt) {
             self.set_aside(&discarded)?;
