@@ -23,6 +23,9 @@ pub struct Site {
 }
 
 impl Site {
+    /// On a crowded machine, a TLS handshake can take longer than the product allows by default.
+    pub const VARIABLES: [(&str, &str); 1] = [("ETCDCTL_DIAL_TIMEOUT", "6s")];
+
     /// Lists the members that the layout has now, and logs in if its clients do so now.
     pub fn of(layout: &Layout) -> Self {
         let directory = layout.dir().to_owned();
@@ -109,7 +112,7 @@ impl Site {
 
     /// The product with these words and the cluster file, but without `--yes`.
     pub fn unconfirmed(&self, words: &str) -> Command {
-        product().words(words).flag("--cluster", self.file())
+        product().words(words).flag("--cluster", self.file()).envs(Self::VARIABLES)
     }
 
     pub fn command(&self, words: &str) -> Command {

@@ -1,0 +1,192 @@
+//! An operation that is killed at any step is finished by the same command.
+
+use etcdplus_tests::{Etcd, Setup, Site, State, Writers, full_matrix};
+
+use crate::scene::{
+    assert_cluster_is, assert_voters_are, back_up_and_move_on, is_unfinished, moved_aside, seeded, text,
+};
+use crate::trap::Trap;
+
+const ALL: [usize; 3] = [0, 1, 2];
+
+/// Every step in a full run, and otherwise the one that contains `usual`.
+fn steps_to_kill(site: &Site, words: &str, usual: &str) -> Vec<usize> {
+    let steps = (1..).zip(site.steps(words)).filter(|(_, step)| full_matrix() || step.contains(usual));
+    let numbers: Vec<usize> = steps.map(|(number, _)| number).collect();
+    assert!(!numbers.is_empty(), "`{words}` has no step {usual:?}");
+    numbers
+}
+
+fn kill_and_finish(site: &Site, words: &str, step: usize) {
+    site.kill_at_step(words, step);
+    if is_unfinished(site) {
+        site.run(words).ok().mentions("Finish an unfinished operation");
+        assert!(!is_unfinished(site));
+    }
+}
+
+#[test]
+fn a_killed_create_is_finished() {
+    let layout = Setup::members(3).layout();
+    let (site, words) = (Site::of(&layout), "cluster create --etcd-version 3.6");
+    for step in steps_to_kill(&site, words, "start m1") {
+        kill_and_finish(&site, words, step);
+        assert_cluster_is(&layout, &ALL, &State::default());
+        layout.destroy_all();
+    }
+}
+
+#[test]
+fn a_killed_restore_is_finished_and_keeps_the_old_data_and_wal() {
+    let (cluster, site) = seeded(Setup::members(3).separate_wal(), Etcd::V3_5);
+    let (backup, state) = back_up_and_move_on(&cluster, &site);
+    let words = format!("restore {backup}");
+    for step in steps_to_kill(&site, &words, "old data of m1") {
+        let revision = cluster.client().put("/before-the-restore", "x");
+        kill_and_finish(&site, &words, step);
+        assert_cluster_is(&cluster, &ALL, &state);
+        assert!(cluster.client().revision() > revision);
+        let asides = moved_aside(&site);
+        assert_eq!(asides.len(), 3, "after a kill at step {step}: {asides:?}");
+        for aside in asides {
+            assert!(aside.join("member/snap/db").is_file());
+            assert_ne!(aside.join("member/wal").read_dir().unwrap().count(), 0);
+        }
+        site.run("cluster clean").ok();
+    }
+}
+
+#[test]
+fn a_killed_recovery_is_finished_with_every_acknowledged_write() {
+    let (cluster, site) = seeded(Setup::members(3), Etcd::V3_6);
+    cluster.kill_all();
+    let steps = steps_to_kill(&site, "recover", "stage the newest state");
+    site.run("cluster start").ok();
+    for step in steps {
+        let writers = Writers::start_with_leases(&cluster.access());
+        writers.wait_for_more(20);
+        cluster.kill_all();
+        let acknowledged = writers.stop();
+        cluster.members[step % 3].wipe();
+        kill_and_finish(&site, "recover", step);
+        assert_voters_are(&cluster, &ALL);
+        acknowledged.assert_none_missing(&cluster.client());
+    }
+}
+
+#[test]
+fn a_killed_replacement_is_finished_with_every_acknowledged_write() {
+    let (cluster, site) = seeded(Setup::members(3).separate_wal(), Etcd::V3_6);
+    let writers = Writers::start_with_leases(&cluster.access());
+    for step in steps_to_kill(&site, "member replace m1", "as a learner") {
+        let old_id = cluster.member_id(1);
+        kill_and_finish(&site, "member replace m1", step);
+        assert_voters_are(&cluster, &ALL);
+        assert_ne!(cluster.member_id(1), old_id);
+    }
+    writers.wait_for_more(5);
+    writers.stop().assert_none_missing(&cluster.client_of(1));
+}
+
+#[test]
+fn a_killed_addition_and_a_killed_removal_are_finished() {
+    let (mut cluster, _) = seeded(Setup::members(1).flag("--election-timeout=1500"), Etcd::V3_5);
+    let state = State::of(&cluster.client());
+    cluster.reserve_member();
+    let site = Site::of(&cluster);
+    let mut removals = None;
+    for (round, step) in steps_to_kill(&site, "member add m1", "start m1").into_iter().enumerate() {
+        kill_and_finish(&site, "member add m1", step);
+        assert_cluster_is(&cluster, &[0, 1], &state);
+        let removals = removals.get_or_insert_with(|| steps_to_kill(&site, "member remove m1", "stop m1"));
+        kill_and_finish(&site, "member remove m1", removals[round % removals.len()]);
+        assert_cluster_is(&cluster, &[0], &state);
+        assert!(!cluster.members[1].is_running() && !cluster.members[1].db_path().exists());
+    }
+}
+
+#[test]
+fn a_killed_heal_is_finished_by_the_next_one() {
+    let (cluster, site) = seeded(Setup::members(3), Etcd::V3_5);
+    let state = State::of(&cluster.client());
+    let words = "member heal --after 0s --cooldown 0s";
+    let break_m2 = || {
+        cluster.members[2].pid().inspect(|_| cluster.members[2].kill());
+        cluster.wait_healthy_among(&[0, 1]);
+    };
+    break_m2();
+    for step in steps_to_kill(&site, words, "promote m2") {
+        break_m2();
+        kill_and_finish(&site, words, step);
+        assert_cluster_is(&cluster, &ALL, &state);
+    }
+}
+
+#[test]
+fn a_killed_defrag_is_finished() {
+    let (cluster, site) = seeded(Setup::members(3), Etcd::V3_6);
+    let state = State::of(&cluster.client());
+    for step in steps_to_kill(&site, "cluster defrag --compact", "defragment m1") {
+        kill_and_finish(&site, "cluster defrag --compact", step);
+        assert_cluster_is(&cluster, &ALL, &state);
+    }
+}
+
+#[test]
+fn a_killed_start_is_finished() {
+    let (cluster, site) = seeded(Setup::members(3), Etcd::V3_6);
+    let state = State::of(&cluster.client());
+    cluster.kill_all();
+    let trap = Trap::hanging(&cluster, Etcd::V3_6);
+    let mut start = site.clone().release_on(1, Etcd::V3_6, &trap.path()).command("cluster start").spawn();
+    trap.wait_until_it_holds(&mut start);
+    start.kill();
+    assert_eq!(cluster.running(), [0]);
+    site.run("cluster start").ok();
+    assert_cluster_is(&cluster, &ALL, &state);
+}
+
+#[test]
+fn a_second_operation_is_refused_while_the_first_runs_and_while_it_is_unfinished() {
+    let (cluster, site) = seeded(Setup::members(1), Etcd::V3_6);
+    let (_, state) = back_up_and_move_on(&cluster, &site);
+    let trap = Trap::hanging(&cluster, Etcd::V3_6);
+    let mut first = site.clone().release(Etcd::V3_6, &trap.path()).command("restore latest").spawn();
+    trap.wait_until_it_holds(&mut first);
+    for words in ["restore latest", "recover", "cluster stop", "operation abandon"] {
+        site.run(words).exits(3).mentions("another etcdctl-plus");
+    }
+    assert_eq!(site.json("operation status")["operation"]["command"], "restore latest");
+
+    first.kill();
+    for words in ["recover", "cluster start", "cluster clean", "cluster defrag", "member heal --after 0s"] {
+        site.run(words).exits(3).mentions("an operation is unfinished");
+    }
+    trap.disarm();
+    site.run("restore latest").ok();
+    assert_cluster_is(&cluster, &[0], &state);
+}
+
+#[test]
+fn a_restore_that_is_finished_later_keeps_its_backup_and_saves_what_was_written_since() {
+    let (cluster, site) = seeded(Setup::members(1), Etcd::V3_6);
+    let (_, state) = back_up_and_move_on(&cluster, &site);
+    let trap = Trap::hanging(&cluster, Etcd::V3_6);
+    let mut first = site.clone().release(Etcd::V3_6, &trap.path()).command("restore latest").spawn();
+    trap.wait_until_it_holds(&mut first);
+    first.kill();
+
+    // As after a kill just before the stop: the journal has the restore, and the old member runs on.
+    let journal_path = cluster.members[0].data_dir.join("etcdctl-plus/journal.json");
+    let journal = std::fs::read(&journal_path).unwrap();
+    site.run("operation abandon").ok();
+    std::fs::write(journal_path, journal).unwrap();
+    let revision = cluster.client().put("/between-the-runs", "x");
+    site.run("backup create").ok();
+
+    trap.disarm();
+    let restored = site.json("restore latest");
+    assert_cluster_is(&cluster, &[0], &state);
+    let safety_backup = site.json(&format!("backup show {}", text(&restored["safety_backup_id"])));
+    assert_eq!(safety_backup["revision"], revision);
+}

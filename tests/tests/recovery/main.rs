@@ -1,0 +1,16 @@
+//! Operations on whole clusters: restoring, recovering, and mending members.
+
+mod going_back;
+mod healing;
+mod kills;
+mod left_out;
+mod lifecycle;
+mod members;
+mod power;
+mod restoring;
+mod runbooks;
+mod scene;
+mod survivors;
+mod trap;
+mod upkeep;
+mod which_history;
