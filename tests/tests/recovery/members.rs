@@ -37,6 +37,11 @@ fn no_change_is_made_that_would_cost_the_quorum() {
     assert_eq!(site.json("member add m0")["changed"], false);
     assert_eq!(site.json("member remove m3")["changed"], false);
     site.run("member replace m9").exits(2);
+    let data_dir = |member: usize| cluster.members[member].data_dir.display().to_string();
+    let mixed_up = site.clone().set(0, "data-dir", data_dir(1)).set(1, "data-dir", data_dir(0));
+    for words in ["member remove m0", "member replace m0"] {
+        mixed_up.run(words).exits(3).mentions("holds member m1");
+    }
 
     cluster.members[2].kill();
     cluster.wait_healthy_among(&[0, 1]);

@@ -2,7 +2,7 @@
 
 use super::Change;
 use crate::database::Member;
-use crate::host::Release;
+use crate::host::{Release, Report};
 use crate::operation::cluster::Cluster;
 use crate::operation::live::{Live, quorum_of};
 use crate::operation::{Prepared, Site, checks, releases};
@@ -53,7 +53,9 @@ pub fn remove_member<'a>(site: &'a Site, name: &str) -> Result<Prepared<'a>> {
         };
         require_quorum_without(live, leaving)?;
         let name = live.name_of(leaving);
-        let has_host = cluster.node(&name).and_then(|node| node.report()).is_ok();
+        let report = cluster.node(&name).and_then(|node| node.report()).ok();
+        report.iter().try_for_each(|report| refuse_if_anothers(live, &name, report))?;
+        let has_host = report.is_some();
         let change = Change {
             name,
             cluster_id: live.require_quorum()?.cluster_id,
@@ -143,6 +145,7 @@ pub(super) fn plan_joining<'a>(
 fn check_host(cluster: &Cluster<'_>, live: &Live<'_>, name: &str) -> Result<(Release, Vec<Finding>)> {
     let node = cluster.node(name)?;
     let report = node.report().map_err(unreachable)?;
+    refuse_if_anothers(live, name, &report)?;
     let healthy = live.survey.healthy();
     let oldest =
         healthy.iter().map(|(_, status)| status.version).min().unwrap_or(live.require_quorum()?.version);
@@ -152,6 +155,20 @@ fn check_host(cluster: &Cluster<'_>, live: &Live<'_>, name: &str) -> Result<(Rel
     let mut findings = releases::check(node, &release);
     findings.extend(checks::disk_space(&format!("the data-dir of {name}"), report.free_bytes, size, 1));
     Ok((release, findings))
+}
+
+/// With two hosts or directories mixed up in the cluster file, a member that the quorum needs would be stopped.
+fn refuse_if_anothers(live: &Live<'_>, name: &str, report: &Report) -> Result<()> {
+    let on_disk = report.disk.as_ref().and_then(|disk| disk.log.as_ref().ok()).map(|log| log.member_id);
+    let owner =
+        live.roster.iter().find(|member| Some(member.id) == on_disk).map(|member| live.name_of(member));
+    match owner {
+        Some(owner) if owner != name => {
+            Err(Error::refused(format!("the data-dir of {name} holds member {owner}"))
+                .next("correct its data-dir or ssh in the cluster file"))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn unreachable(error: Error) -> Error {
