@@ -3,8 +3,8 @@
 use etcdplus_tests::{Etcd, Setup, State};
 
 use crate::scene::{
-    assert_cluster_is, back_up_and_move_on, cluster_id, is_unfinished, moved_aside, seeded, text,
-    with_lagging_databases,
+    assert_cluster_is, back_up_and_move_on, cluster_id, is_unfinished, moved_aside, put_in_the_log_alone,
+    seeded, text, with_lagging_databases,
 };
 use crate::trap::Trap;
 
@@ -83,8 +83,7 @@ fn abandoning_a_rebuild_that_has_not_served_puts_the_old_cluster_back() {
 #[test]
 fn a_recovery_that_fails_leaves_the_survivor_as_it_was() {
     let (cluster, site) = with_lagging_databases(Setup::members(1), Etcd::V3_6);
-    cluster.client().put("/only-in-the-log", "x");
-    let state = State::of(&cluster.client());
+    let state = put_in_the_log_alone(&cluster, &site, "x");
     cluster.kill_all();
     let database = std::fs::read(cluster.members[0].db_path()).unwrap();
     let trap = Trap::crashing(&cluster, Etcd::V3_6);

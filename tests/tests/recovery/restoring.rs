@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use etcdplus_tests::etcd_client::{AlarmAction, AlarmOptions, AlarmType};
 use etcdplus_tests::stores::{ALWAYS, Backend, HttpFault, Request};
-use etcdplus_tests::{ApiServer, Etcd, Setup, Site, State, WatchEnd, wait_until};
+use etcdplus_tests::{ApiServer, Etcd, Pki, Setup, Site, State, WatchEnd, wait_until};
 
 use crate::scene::{
     BUMP, assert_cluster_is, back_up_and_move_on, is_unfinished, minors, moved_aside, pids, seeded, text,
@@ -58,8 +58,10 @@ fn a_cluster_that_cannot_be_asked_is_not_taken_for_dead() {
         let before = pids(&cluster);
         let wrong = cluster.dir().join("wrong-password");
         fs::write(&wrong, "wrong").unwrap();
-        let expired = cluster.pki().expired_client("client");
-        for changes in [vec![("password-file", wrong)], vec![("cert", expired.cert), ("key", expired.key)]] {
+        let other_authority = Pki::generate();
+        let stranger = other_authority.client("client");
+        for changes in [vec![("password-file", wrong)], vec![("cert", stranger.cert), ("key", stranger.key)]]
+        {
             let site = changes.into_iter().fold(site.clone(), |site, (key, path)| {
                 site.edit(|file| file["client"][key] = path.display().to_string().into())
             });
@@ -74,27 +76,26 @@ fn a_cluster_that_cannot_be_asked_is_not_taken_for_dead() {
 fn restoring_the_same_backup_twice_never_lowers_the_revision() {
     let (cluster, site) = seeded(Setup::members(1), Etcd::V3_4);
     let (backup, state) = back_up_and_move_on(&cluster, &site);
-    let words = format!("restore {backup}");
-    // What shows the highest revision: the live member, then its disk alone, then the store alone.
-    let disasters: [&dyn Fn(); 3] = [&|| {}, &|| cluster.kill_all(), &|| cluster.destroy_all()];
-    for (round, disaster) in disasters.into_iter().enumerate() {
+    let file = cluster.dir().join("backup.db");
+    site.command(&format!("backup export {backup}")).arg(&file).run().ok();
+    let restore_after = |disaster: &dyn Fn(), site: &Site| {
         let seen = cluster.client().put("/later", "x");
         disaster();
-        let elsewhere = cluster.dir().join("backup.db");
-        match round {
-            1 => {
-                site.command(&format!("backup export {backup}")).arg(&elsewhere).run().ok();
-                let no_store = site.clone().edit(|file| drop(file.remove("store")));
-                no_store.command("restore").arg(&elsewhere).run().ok().mentions("has no backup yet");
-                site.run("backup create").ok();
-            }
-            _ => drop(site.run(&words).ok()),
-        }
+        site.command("restore --allow safety-backup").arg(&file).run().ok();
         assert_cluster_is(&cluster, &[0], &state);
         let revision = cluster.client().revision();
-        assert!(revision >= seen + BUMP - 1, "round {round}: {revision} after {seen}");
+        assert!(revision >= seen + BUMP, "{revision} after {seen}");
         assert_eq!(cluster.client().watch("", seen).next_event().unwrap_err(), WatchEnd::Compacted(revision));
-    }
+    };
+    // What shows the highest revision: the live member, then its disk alone, then the store alone.
+    let no_store = site.clone().edit(|file| drop(file.remove("store")));
+    restore_after(&|| {}, &no_store);
+    restore_after(&|| cluster.kill_all(), &no_store);
+    let lose_all_but_a_backup = || {
+        site.run("backup create").ok();
+        cluster.destroy_all();
+    };
+    restore_after(&lose_all_but_a_backup, &site);
 }
 
 #[test]

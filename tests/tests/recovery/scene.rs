@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use etcdplus_tests::etcd_client::AlarmType;
 use etcdplus_tests::{
-    Cluster, Command, Etcd, Layout, Outcome, Port, Setup, Site, State, full_matrix, tools, wait_until,
-    workload,
+    Bytes, Cluster, Command, Entry, Etcd, Layout, Outcome, Port, Setup, Site, State, full_matrix, tools,
+    wait_until, workload,
 };
 use serde_json::Value;
 
@@ -46,6 +46,28 @@ pub(crate) fn with_lagging_databases(setup: Setup, etcd: Etcd) -> (Cluster, Site
     restart_with(&mut cluster, etcd, "--backend-batch-interval=1h");
     commit(&cluster);
     (cluster, site)
+}
+
+pub(crate) fn highest_revision_in_a_database(site: &Site) -> i64 {
+    let status = site.json("operation status");
+    status["hosts"].as_array().unwrap().iter().filter_map(|host| host["revision"].as_i64()).max().unwrap()
+}
+
+/// Puts a value that no lagging database has, and returns the state with it. [`State::of`] would flush them.
+pub(crate) fn put_in_the_log_alone(layout: &Layout, site: &Site, value: &str) -> State {
+    let (client, key) = (layout.client(), "/only-in-the-log");
+    let mut state = State::of(&client);
+    wait_until("a put is not flushed", || client.put(key, value) > highest_revision_in_a_database(site));
+    let found = client.get(key).unwrap();
+    let entry = Entry {
+        value: Bytes(value.into()),
+        create_revision: found.create_revision(),
+        mod_revision: found.mod_revision(),
+        version: found.version(),
+        lease: 0,
+    };
+    state.keys.insert(Bytes(key.into()), entry);
+    state
 }
 
 /// Three members that have raised NOSPACE, since the keys under `/filler/` exceed their quota.

@@ -4,20 +4,15 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
-use etcdplus_tests::etcd_client::GetOptions;
+use etcdplus_tests::etcd_client::{GetOptions, PutOptions};
 use etcdplus_tests::{Cluster, Etcd, Setup, Signal, Site, State, WatchEnd, Writers, wait_until, workload};
 use tokio::task::JoinSet;
 
 use crate::scene::{
-    BUMP, assert_cluster_is, assert_voters_are, minors, pids, seeded, text, wait_until_leaderless,
-    with_lagging_databases,
+    BUMP, assert_cluster_is, assert_voters_are, highest_revision_in_a_database, minors, pids,
+    put_in_the_log_alone, seeded, text, wait_until_leaderless, with_lagging_databases,
 };
 use crate::trap::Trap;
-
-fn highest_revision_in_a_database(site: &Site) -> i64 {
-    let status = site.json("operation status");
-    status["hosts"].as_array().unwrap().iter().filter_map(|host| host["revision"].as_i64()).max().unwrap()
-}
 
 #[test]
 fn every_acknowledged_write_survives_a_power_cut_and_the_loss_of_the_leaders_disk() {
@@ -70,8 +65,7 @@ fn a_log_that_has_been_snapshotted_and_cut_is_applied() {
         }
         client.compact(client.revision());
         client.defragment();
-        client.put("/last", "x");
-        let state = State::of(&client);
+        let state = put_in_the_log_alone(&cluster, &site, "x");
         cluster.kill_all();
         site.run("recover").ok();
         assert_cluster_is(&cluster, &[0], &state);
@@ -84,11 +78,11 @@ fn a_log_that_ends_in_leases_alone_is_applied() {
         let (cluster, site) = with_lagging_databases(Setup::members(1), etcd);
         let client = cluster.client();
         let revoked = client.grant_lease(workload::LONG_TTL);
+        let mut state = State::of(&client);
         client.defragment();
         client.revoke_lease(revoked);
-        let granted = client.grant_lease(workload::LONG_TTL);
-        let state = State::of(&client);
-        assert!(state.leases.contains_key(&granted) && !state.leases.contains_key(&revoked));
+        state.leases.remove(&revoked).unwrap();
+        state.leases.insert(client.grant_lease(workload::LONG_TTL), workload::LONG_TTL);
         cluster.kill_all();
         site.run("recover").ok();
         assert_cluster_is(&cluster, &[0], &state);
@@ -103,7 +97,7 @@ fn a_short_lease_does_not_expire_while_the_log_is_applied() {
             let (cluster, site) = with_lagging_databases(Setup::members(1), etcd);
             let (client, start) = (cluster.client(), Instant::now());
             let lease = client.grant_lease(TTL.as_secs() as i64);
-            let options = Some(etcdplus_tests::etcd_client::PutOptions::new().with_lease(lease));
+            let options = Some(PutOptions::new().with_lease(lease));
             let put = client.try_call(async |mut etcd| etcd.put("/short", "lived", options).await);
             cluster.kill_all();
             (put.is_ok() && start.elapsed() < TTL).then_some((cluster, site, lease))
@@ -132,8 +126,7 @@ fn a_short_lease_does_not_expire_while_the_log_is_applied() {
 fn a_torn_write_at_the_end_of_the_log_is_passed_over_but_damage_before_it_is_not() {
     for etcd in minors(&[Etcd::V3_5]) {
         let (cluster, site) = with_lagging_databases(Setup::members(1), etcd);
-        cluster.client().put("/only-in-the-log", "a value to look for");
-        let state = State::of(&cluster.client());
+        let state = put_in_the_log_alone(&cluster, &site, "a value to look for");
         cluster.client().put("/torn", "#".repeat(4096));
         cluster.kill_all();
         let path = cluster.members[0].data_dir.join("member/wal/0000000000000000-0000000000000000.wal");

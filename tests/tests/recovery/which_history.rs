@@ -24,8 +24,8 @@ fn a_backup_that_is_newer_than_the_disk_wins_and_an_older_one_does_not() {
     assert_cluster_is(&cluster, &[0, 1, 2], &state);
 }
 
-/// m2 keeps the data and the journal of a first cluster, and the others were restored without it.
-fn with_a_leftover() -> (Cluster, Site) {
+/// A stopped cluster that the product created, so that every host has a journal which names it.
+fn created_and_stopped() -> (Cluster, Site) {
     let cluster = Cluster::on(Setup::members(3).layout());
     let site = Site::of(&cluster);
     site.run("cluster create --etcd-version 3.6").ok();
@@ -38,7 +38,7 @@ fn with_a_leftover() -> (Cluster, Site) {
 
 #[test]
 fn the_disk_of_a_replaced_cluster_is_not_taken_for_the_newest_state() {
-    let (cluster, site) = with_a_leftover();
+    let (cluster, site) = created_and_stopped();
     Outage::of(&site, &[2]).run("restore latest --without m2").ok();
     cluster.kill_all();
     site.run("recover --dry-run").ok().never_mentions("mixed-clusters");
@@ -51,7 +51,7 @@ fn the_disk_of_a_replaced_cluster_is_not_taken_for_the_newest_state() {
 
 #[test]
 fn members_that_were_restored_one_by_one_are_not_passed_over_for_a_leftover() {
-    let (mut cluster, site) = with_a_leftover();
+    let (mut cluster, site) = created_and_stopped();
     for member in 0..2 {
         site.command("restore latest --move-aside").args(cluster.restore_flags(member)).run().ok();
         cluster.launch(member, Etcd::V3_6);
