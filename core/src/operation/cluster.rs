@@ -139,10 +139,18 @@ impl<'a> Cluster<'a> {
     /// Starts a member that has data. etcd then ignores the member list that it is given.
     /// The cluster file has the last word on where the release is, so a wrong path can be mended between two runs.
     pub(super) fn start(&self, name: &str, release: &Release) -> Result<()> {
+        self.start_exactly(
+            name,
+            &releases::choose(self.node(name)?.spec, Some(release), release.version, &[]),
+        )
+    }
+
+    /// As `start`, whatever the cluster file says about that version.
+    pub(super) fn start_exactly(&self, name: &str, release: &Release) -> Result<()> {
         let members: Vec<String> =
             self.nodes.iter().map(|node| format!("{}={}", node.spec.name, node.spec.peer_url)).collect();
         let launch = Launch {
-            release: releases::choose(self.node(name)?.spec, Some(release), release.version, &[]),
+            release: release.clone(),
             initial_cluster: members.join(","),
             joining: false,
             patience: self.site.patience,

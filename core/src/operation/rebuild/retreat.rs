@@ -82,7 +82,10 @@ impl Rebuild {
             if let Some(release) =
                 seat.running_before.as_ref().filter(|_| report.disk.is_some_and(|disk| disk.log.is_ok()))
             {
-                run.cluster.start(&seat.name, release)?;
+                // What the file lists for this version may be the very binary that has just failed.
+                run.cluster
+                    .start_exactly(&seat.name, release)
+                    .or_else(|_| run.cluster.start(&seat.name, release))?;
                 restarted.push(&seat.name);
             }
         }
