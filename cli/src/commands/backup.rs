@@ -345,5 +345,5 @@ fn details(Listed { backup, changes }: &Listed) -> String {
 fn changes_text(ChainSummary { revision, time, segments, size, broken }: &ChainSummary) -> String {
     let broken = if *broken { "; the next segment is missing" } else { "" };
     let (time, size) = (output::exact_time(*time), output::size(*size));
-    format!("up to revision {revision} ({time}), {size} in {segments} segments{broken}")
+    format!("up to revision {revision} ({time}), {size}; segments: {segments}{broken}")
 }

@@ -243,6 +243,8 @@ fn history(
 ) -> Result<()> {
     let view = open(source, session)?;
     let history = keys::history(&session.context()?, &view, selection, since)?;
+    let named = selection.keys.iter().map(|key| format!("the key {}", spelling.show(key)));
+    let subject: String = named.chain(selection.prefixes.iter().map(|prefix| format!("a key under {}", spelling.show(prefix)))).collect();
     let row = |event: &KeyEvent| {
         let time = event
             .time
@@ -259,7 +261,7 @@ fn history(
         ]
     };
     session.output.result(&history.events, |events| match events.is_empty() {
-        true => format!("No record of such a key up to revision {}", view.revision),
+        true => format!("No record of {subject} up to revision {}", view.revision),
         false => {
             output::table(&["REVISION", "SEEN", "EVENT", "BYTES", "LEASE", "KEY"], events.iter().map(row))
         }

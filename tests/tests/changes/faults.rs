@@ -144,12 +144,14 @@ fn a_backlog_too_large_for_one_message_is_fetched_in_fragments_that_split_revisi
 
 #[test]
 fn a_job_that_is_stopped_with_changes_that_it_cannot_store_fails() {
-    let (cluster, (proxy, store)) = (Setup::members(1).start(Etcd::V3_6), Backend::Gcs.store().proxied());
-    let mut job = Archive::on(store.clone()).follow(&cluster);
-    proxy.fail(Step::Put, ALWAYS, HttpFault::Refuse(403, "AccessDenied"));
-    cluster.client().put("key", "value");
-    job.wait_for_line("changes cannot be stored");
-    job.terminate().exits(1).mentions("from revision 2 on are not stored");
+    for fault in [HttpFault::Refuse(403, "AccessDenied"), HttpFault::StallRequest] {
+        let (cluster, (proxy, store)) = (Setup::members(1).start(Etcd::V3_6), Backend::Gcs.store().proxied());
+        let mut job = Archive::on(store.clone()).follow(&cluster);
+        proxy.fail_if(|request| request.path().ends_with(".seg"), ALWAYS, fault);
+        cluster.client().put("key", "value");
+        proxy.wait_for_fault();
+        job.terminate().exits(1).mentions("from revision 2 on are not stored");
+    }
 }
 
 #[test]

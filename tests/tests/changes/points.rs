@@ -83,7 +83,7 @@ fn members_restored_to_one_point_form_a_cluster_and_another_point_gives_another_
 }
 
 #[test]
-fn an_export_holds_the_changes_and_etcdutl_restores_it() {
+fn an_export_and_a_dump_hold_the_changes_and_etcdutl_restores_the_export() {
     let (source, archive, etcd) = (Setup::members(1).start(Etcd::V3_7), Archive::new(), Etcd::V3_7);
     workload::load(&source.client(), 3);
     let mut job = archive.follow(&source);
@@ -105,6 +105,10 @@ fn an_export_holds_the_changes_and_etcdutl_restores_it() {
         .run()
         .ok()
         .mentions(&format!("revision {revision}"));
+
+    let dump = archive.file("dump.jsonl");
+    archive.command(&format!("dump latest --to-revision {} --out", revision - 1)).arg(&dump).run().ok();
+    assert_eq!(archive.command("keys get").arg(&dump).arg("/seed/deleted").run().ok().stdout, "briefly");
 
     // An id alone is the full backup, and a file has no points.
     let id = &archive.ids()[0];

@@ -1,6 +1,7 @@
 //! Verifying, pruning, deleting and copying backups that have changes.
 
 use std::fs;
+use std::time::Instant;
 
 use etcdplus_tests::stores::Backend;
 use etcdplus_tests::{Etcd, Setup, Writers, wait_until};
@@ -61,13 +62,26 @@ fn changes_that_outrun_a_newer_backup_are_latest_and_keep_their_own_backup() {
     let (cluster, archive, elsewhere) = (Setup::members(1).start(Etcd::V3_4), Archive::new(), Archive::new());
     let client = cluster.client();
     let mut job = archive.follow(&cluster);
+    let followed_since = Instant::now();
     client.put("key", "in the newer backup");
+    wait_until("the first backup is too old to be within a second", || followed_since.elapsed().as_secs() > 1);
     let newer = elsewhere.back_up(&cluster);
     client.put("key", "only in the changes");
     job.terminate().ok();
     elsewhere.command("backup copy --to").arg(archive.store.url()).run().ok();
 
     let older = archive.ids()[0].clone();
+    archive.command("backup prune --keep-within 1s --dry-run").run().ok().mentions("its changes are within 1s");
+    let second = Archive::new();
+    archive.command("backup copy latest --to").arg(second.store.url()).run().ok();
+    assert_eq!(second.command("keys get key").run().ok().stdout, "only in the changes");
+
+    // As if a deletion had been killed after its first step.
+    let store = second.store.open();
+    store.delete(&store.list("backups").unwrap()[0].key).unwrap();
+    second.command("backup prune --keep-last 1 --yes").run().ok();
+    assert!(second.segments().is_empty() && store.list("chains").unwrap().is_empty());
+
     archive.command("backup prune --keep-last 1 --yes").run().ok();
     assert_eq!(archive.ids(), [older.clone(), newer]);
     assert_eq!(archive.command("keys get key").run().ok().stdout, "only in the changes");
