@@ -244,7 +244,9 @@ fn history(
     let view = open(source, session)?;
     let history = keys::history(&session.context()?, &view, selection, since)?;
     let named = selection.keys.iter().map(|key| format!("the key {}", spelling.show(key)));
-    let subject: String = named.chain(selection.prefixes.iter().map(|prefix| format!("a key under {}", spelling.show(prefix)))).collect();
+    let subject: String = named
+        .chain(selection.prefixes.iter().map(|prefix| format!("a key under {}", spelling.show(prefix))))
+        .collect();
     let row = |event: &KeyEvent| {
         let time = event
             .time

@@ -79,7 +79,8 @@ fn the_job_goes_on_when_the_leader_dies_and_when_its_member_dies_or_is_cut_off()
             cluster.wait_healthy();
         }
         archive.assert_latest_equals(&cluster.client(), etcd);
-        written.assert_none_missing(&archive.restore("latest", etcd).client());
+        // A writer that was stopped between a grant and its put leaves a lease that no watch shows.
+        written.up_to(written.last_revision()).assert_none_missing(&archive.restore("latest", etcd).client());
         assert_eq!(archive.ranges().len(), 1);
     }
 }

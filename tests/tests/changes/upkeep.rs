@@ -64,14 +64,20 @@ fn changes_that_outrun_a_newer_backup_are_latest_and_keep_their_own_backup() {
     let mut job = archive.follow(&cluster);
     let followed_since = Instant::now();
     client.put("key", "in the newer backup");
-    wait_until("the first backup is too old to be within a second", || followed_since.elapsed().as_secs() > 1);
+    wait_until("the first backup is too old to be within a second", || {
+        followed_since.elapsed().as_secs() > 1
+    });
     let newer = elsewhere.back_up(&cluster);
     client.put("key", "only in the changes");
     job.terminate().ok();
     elsewhere.command("backup copy --to").arg(archive.store.url()).run().ok();
 
     let older = archive.ids()[0].clone();
-    archive.command("backup prune --keep-within 1s --dry-run").run().ok().mentions("its changes are within 1s");
+    archive
+        .command("backup prune --keep-within 1s --dry-run")
+        .run()
+        .ok()
+        .mentions("its changes are within 1s");
     let second = Archive::new();
     archive.command("backup copy latest --to").arg(second.store.url()).run().ok();
     assert_eq!(second.command("keys get key").run().ok().stdout, "only in the changes");
