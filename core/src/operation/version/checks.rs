@@ -2,9 +2,10 @@
 
 use super::facts::{Facts, MemberFacts};
 use crate::client::Agreement;
+use crate::database::Alarm;
 use crate::operation::checks;
 use crate::release::{Minor, Version};
-use crate::{Finding, Guard};
+use crate::{Finding, Guard, Result};
 
 /// What only a member's host can tell.
 pub(super) const NEED_HOSTS: [Guard; 7] = [
@@ -65,25 +66,6 @@ fn state(facts: &Facts, way: Way) -> Vec<Finding> {
             );
         }
     }
-    match &facts.alarms {
-        Err(error) => block(
-            Guard::Alarms,
-            format!("the alarms cannot be read: {error}"),
-            "check the login and the quorum",
-        ),
-        Ok(alarms) => alarms.iter().for_each(|alarm| {
-            let remedy = if alarm.is_corruption() {
-                "run `etcdctl-plus member replace` for it"
-            } else {
-                "run `etcdctl-plus cluster defrag --compact`"
-            };
-            block(
-                Guard::Alarms,
-                format!("member {} has raised a {} alarm", alarm.member_id, alarm.alarm),
-                remedy,
-            );
-        }),
-    }
     if let Err(error) = facts.agreement.clone().require() {
         let remedy = if matches!(facts.agreement, Agreement::Disagree { .. }) {
             "replace the member that differs"
@@ -92,6 +74,7 @@ fn state(facts: &Facts, way: Way) -> Vec<Finding> {
         };
         block(Guard::HashAgreement, error.message, remedy);
     }
+    findings.extend(alarms(&facts.alarms));
     let voters = facts.members.iter().filter(|member| !member.member.is_learner).count();
     let downtime = match way {
         Way::Dump => Some("every member is stopped while the database is rewritten".to_owned()),
@@ -103,6 +86,26 @@ fn state(facts: &Facts, way: Way) -> Vec<Finding> {
         Finding::warning(Guard::Downtime, message, "expect reads and writes to fail meanwhile")
     }));
     findings
+}
+
+pub(super) fn alarms(alarms: &Result<Vec<Alarm>>) -> Vec<Finding> {
+    let finding = |alarm: &Alarm| {
+        let remedy = if alarm.is_corruption() {
+            "run `etcdctl-plus member replace` for it"
+        } else {
+            "run `etcdctl-plus cluster defrag --compact`"
+        };
+        let message = format!("member {} has raised a {} alarm", alarm.member_id, alarm.alarm);
+        Finding::blocker(Guard::Alarms, message, remedy)
+    };
+    match alarms {
+        Ok(alarms) => alarms.iter().map(finding).collect(),
+        Err(error) => vec![Finding::blocker(
+            Guard::Alarms,
+            format!("the alarms cannot be read: {error}"),
+            "check the login and the quorum",
+        )],
+    }
 }
 
 fn host(member: &MemberFacts) -> Option<Finding> {

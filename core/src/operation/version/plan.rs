@@ -23,7 +23,7 @@ pub enum UpgradeMethod {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DowngradeMethod {
-    /// Online where etcd has a protocol for every hop, and else by dump.
+    /// Online where etcd has a protocol for every hop and no member is down, and else by dump.
     Auto,
     Online,
     Dump,
@@ -271,13 +271,17 @@ impl CheckReport {
     }
 }
 
-/// Changes nothing, and takes no lock.
+fn upgrade_command(to: Version, method: UpgradeMethod) -> String {
+    format!("upgrade run --to {to}{}", if method == UpgradeMethod::Dump { " --method dump" } else { "" })
+}
+
+/// Changes nothing, and takes no lock. Like the upgrade, it is refused while another operation is unfinished.
 pub fn check_upgrade(site: &Site, to: Version, method: UpgradeMethod) -> Result<CheckReport> {
     let cluster = Cluster::visit(site)?;
     let facts = Facts::gather(&cluster.live(), Some(&cluster))?;
     refuse_descent(&facts, to)?;
     let route = Route::find(site, &facts, to, method.into(), &Releases::new());
-    if let Some(operation) = &cluster.journal.operation {
+    if let Some(operation) = cluster.unfinished(&upgrade_command(to, method))? {
         tracing::warn!("an operation is unfinished: {}", operation.summary);
     }
     let findings = upgrade_findings(&cluster, &facts, &route);
@@ -311,8 +315,7 @@ pub fn upgrade(site: &Site, to: Version, method: UpgradeMethod, pauses: bool) ->
             "--method dump moves all members at once, so there is no last one to pause before",
         ));
     }
-    let command =
-        format!("upgrade run --to {to}{}", if method == UpgradeMethod::Dump { " --method dump" } else { "" });
+    let command = upgrade_command(to, method);
     let cluster = Cluster::lock(site)?;
     if let Some(mut operation) = cluster.unfinished(&command)? {
         if let Intent::Roll(roll) = &mut operation.intent {
@@ -391,13 +394,16 @@ pub(super) fn descent(
         .skip(1)
         .flat_map(|hop| hop.releases.values())
         .all(|release| release.location.is_some());
+    // A member that is down misses the migration of its storage, and the older binary would refuse its disk.
+    let reaches_all = facts.members.iter().all(|member| member.trouble.is_none())
+        || rolling.hops.first().is_none_or(|hop| hop.kind != HopKind::Down);
     match method {
         DowngradeMethod::Online if !has_protocol => {
             Err(Error::refused(format!("etcd has no online downgrade from {from} to {}", to.minor))
                 .next("use --method dump, which keeps every write too"))
         }
         DowngradeMethod::Online => Ok(rolling),
-        DowngradeMethod::Auto if has_protocol && has_stops => Ok(rolling),
+        DowngradeMethod::Auto if has_protocol && has_stops && reaches_all => Ok(rolling),
         DowngradeMethod::Auto | DowngradeMethod::Dump => {
             from.traits().map(|_| Route::find(site, facts, to, Way::Dump, known))
         }

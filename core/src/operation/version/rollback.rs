@@ -10,16 +10,18 @@ use super::roll::{Hop, HopKind, Purpose, Roll};
 use super::shift::recorded_minor;
 use super::{Releases, UpgradeRecord};
 use crate::backup::{BackupId, Source};
+use crate::host::Release;
 use crate::operation::cluster::Cluster;
 use crate::operation::journal::{Intent, Operation};
 use crate::operation::rebuild::{self, ClusterRestore};
 use crate::operation::unfinished::{self, WayOut};
 use crate::operation::{Prepared, Site, releases};
-use crate::release::{Minor, Version};
+use crate::release::Version;
 use crate::{Error, Finding, Guard, Plan, Result, Severity};
 
 const ROLLBACK: &str = "upgrade rollback";
 const TO_CHECKPOINT: &str = "upgrade rollback --to-checkpoint";
+const NAME_THE_RELEASE: &str = "name the release with `etcdctl-plus downgrade --to VERSION`";
 const CANCEL: &str = "downgrade --cancel";
 
 /// Where the last upgrade stands.
@@ -98,6 +100,9 @@ enum Takeover {
 fn take_over(cluster: &Cluster<'_>, command: &str, undoes: Purpose) -> Result<Takeover> {
     let Some(operation) = cluster.journal.operation.clone() else { return Ok(Takeover::Fresh(None)) };
     match (&operation.intent, purpose_of(&operation)) {
+        (Intent::Roll(roll), _) if operation.command == command && is_overtaken(roll, cluster) => {
+            Ok(Takeover::Fresh(Some(roll.clone())))
+        }
         _ if operation.command == command => Ok(Takeover::Resume(operation)),
         // A rollback that is stuck must not stand in the way of the last resort.
         (Intent::Roll(roll), Some(purpose)) if purpose == undoes || command == TO_CHECKPOINT => {
@@ -108,8 +113,13 @@ fn take_over(cluster: &Cluster<'_>, command: &str, undoes: Purpose) -> Result<Ta
     }
 }
 
+/// Such a rollback can never finish as it was planned.
+fn is_overtaken(roll: &Roll, cluster: &Cluster<'_>) -> bool {
+    roll.hops.iter().find(|hop| !hop.is_done).is_some_and(|hop| roll.overtaken_by(hop, cluster).is_some())
+}
+
 pub fn rollback(site: &Site, to_checkpoint: bool) -> Result<Prepared<'_>> {
-    let (cluster, command) = (Cluster::lock(site)?, if to_checkpoint { TO_CHECKPOINT } else { ROLLBACK });
+    let (mut cluster, command) = (Cluster::lock(site)?, if to_checkpoint { TO_CHECKPOINT } else { ROLLBACK });
     let unfinished = match take_over(&cluster, command, Purpose::Upgrade)? {
         Takeover::Resume(operation) => return Ok(Prepared::resume(cluster, operation)),
         Takeover::PutBack => return unfinished::put_back(cluster),
@@ -119,6 +129,7 @@ pub fn rollback(site: &Site, to_checkpoint: bool) -> Result<Prepared<'_>> {
     if to_checkpoint {
         return restore_checkpoint(cluster, record);
     }
+    unfinished.iter().for_each(|roll| roll.let_arrive(&cluster));
     let live = cluster.live();
     // In a cluster of one or two, the member that was in flight takes the quorum with it.
     let stranded =
@@ -140,11 +151,24 @@ pub fn rollback(site: &Site, to_checkpoint: bool) -> Result<Prepared<'_>> {
     let known: Releases = match record
         .filter(|record| unfinished.is_some() || !is_half_upgraded || record.to.minor > facts.cluster_minor)
     {
+        Some(record) if record.to.minor < facts.cluster_minor => {
+            return Err(Error::refused(format!(
+                "the last upgrade on record went to etcd {}, and the cluster has been taken to {} by other means since",
+                record.to, facts.cluster_minor
+            ))
+            .next(NAME_THE_RELEASE));
+        }
         Some(record) => record.from,
-        None if is_half_upgraded => plan::releases_before(site, &facts),
+        None if is_half_upgraded => {
+            // Somebody else's upgrade is the last one now. An older record would lead a second rollback further back.
+            let from = plan::releases_before(site, &facts);
+            let to = facts.versions().max().unwrap_or(facts.lowest_version());
+            cluster.journal.upgrade =
+                Some(UpgradeRecord { from: from.clone(), to, started_at: Utc::now(), checkpoint: None });
+            from
+        }
         None => {
-            return Err(Error::refused("no upgrade is on record for this cluster")
-                .next("name the release with `etcdctl-plus downgrade --to VERSION`"));
+            return Err(Error::refused("no upgrade is on record for this cluster").next(NAME_THE_RELEASE));
         }
     };
     let to = known.values().map(|release| release.version).min().unwrap_or(facts.cluster_minor.into());
@@ -218,6 +242,7 @@ pub fn cancel_downgrade(site: &Site) -> Result<Prepared<'_>> {
         Takeover::PutBack => return unfinished::put_back(cluster),
         Takeover::Fresh(unfinished) => unfinished,
     };
+    unfinished.iter().for_each(|roll| roll.let_arrive(&cluster));
     let live = cluster.live();
     let facts = Facts::gather(&live, Some(&cluster))?;
     if unfinished.is_none() && facts.downgrading_to.is_none() {
@@ -229,17 +254,19 @@ pub fn cancel_downgrade(site: &Site) -> Result<Prepared<'_>> {
         .filter_map(|member| member.release())
         .max_by_key(|release| release.version)
         .cloned();
-    let lowered_to: Option<Minor> =
-        unfinished.iter().flat_map(|roll| &roll.hops).find(|hop| !hop.is_done).map(|hop| hop.to.minor);
+    let lowered_to: Option<Version> =
+        unfinished.iter().flat_map(|roll| &roll.hops).find(|hop| !hop.is_done).map(|hop| hop.to);
+    let is_newer = |release: &Release| match lowered_to {
+        Some(to) => release.version > to && !to.covers(release.version),
+        None => facts.downgrading_to.map(|to| to.minor) < Some(release.version.minor),
+    };
     // With no member left on the newer minor, etcd ends the downgrade by itself.
-    let Some(newest) = newest
-        .filter(|newest| lowered_to.or(facts.downgrading_to.map(|to| to.minor)) < Some(newest.version.minor))
-    else {
+    let Some(newest) = newest.filter(is_newer) else {
         return Err(Error::refused("every member has moved, so the downgrade can no longer be called off")
             .next("run the downgrade again to finish it, and then upgrade"));
     };
     let release = |member: &super::facts::MemberFacts| {
-        let own = member.release().filter(|own| own.version.minor == newest.version.minor).unwrap_or(&newest);
+        let own = member.release().filter(|own| is_newer(own)).unwrap_or(&newest);
         Ok((
             member.name.clone(),
             releases::choose(site.file.member(&member.name)?, Some(own), own.version, &[]),

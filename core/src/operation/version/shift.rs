@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::checks;
 use super::roll::{Hop, HopKind, Purpose, Roll};
 use crate::client::{Connection, DowngradeAction, MemberStatus};
 use crate::database::Summary;
@@ -10,7 +11,7 @@ use crate::operation::cluster::Cluster;
 use crate::operation::live::{Live, quorum_of};
 use crate::operation::runner::Run;
 use crate::release::{Minor, Version};
-use crate::{Error, ErrorKind, Guard, Result, wait};
+use crate::{Error, ErrorKind, Guard, Result, guard, wait};
 
 /// Long enough for an election, and short enough to report a second failure soon.
 const HEALTH_GRACE: Duration = Duration::from_secs(15);
@@ -107,7 +108,7 @@ impl Roll {
             None => {
                 report.running
                     && before != release
-                    && report.release.is_some_and(|own| release.version.covers(own.version))
+                    && report.release.as_ref().is_some_and(|own| release.version.covers(own.version))
             }
         };
         if !runs_target {
@@ -120,12 +121,31 @@ impl Roll {
             tracing::info!("restarting {name}: etcd {} to {}", before.version, release.version);
             run.cluster.node(name)?.run(Request::Stop)?;
         }
+        if let Some(minor) = self.overtaken_by(hop, &run.cluster) {
+            run.cluster.start(name, report.release.as_ref().unwrap_or(before))?;
+            return Err(Error::failed(format!("the cluster version has moved to {minor} meanwhile"))
+                .next("run `etcdctl-plus upgrade rollback`, which now goes back by a downgrade"));
+        }
         let arrive = || run.cluster.start(name, release).and_then(|()| self.prove(name, release, floor, run));
         let outcome = arrive().map_err(|error| put_back(error, name, before, release, &run.cluster));
         if outcome.is_ok() || healthy(&run.cluster.live(), name).is_some() {
             self.in_flight = None;
         }
         run.record(self).and(outcome)
+    }
+
+    /// The cluster version, if it has risen since a swap of binaries was planned, and so refuses them.
+    pub(super) fn overtaken_by(&self, hop: &Hop, cluster: &Cluster<'_>) -> Option<Minor> {
+        let is_swap = self.purpose == Purpose::Return && hop.kind == HopKind::Level;
+        is_swap.then(|| recorded_minor(cluster, Some(self.cluster_id)))?.filter(|&minor| minor > hop.to.minor)
+    }
+
+    /// Gives a member that was left starting the time to come up, since that can move the cluster version.
+    pub(super) fn let_arrive(&self, cluster: &Cluster<'_>) {
+        let Some((name, _)) = &self.in_flight else { return };
+        let _ = wait::until_true("a member to start", HEALTH_GRACE.min(cluster.site.patience), || {
+            Ok(!cluster.node(name)?.report()?.running || healthy(&cluster.live(), name).is_some())
+        });
     }
 
     /// Looks again just before the stop, and moves the leadership away, to a member that will not be stopped again.
@@ -150,6 +170,9 @@ impl Roll {
         if status.storage_version.is_some_and(|storage| storage.minor > hop.to.minor) {
             return Err(Error::failed(format!("the storage of {name} is too new for etcd {}", hop.to))
                 .next("run `etcdctl-plus operation abandon`, and downgrade"));
+        }
+        if hop.kind == HopKind::Up && self.pending(hop, &live) == [name] {
+            require_soundness(&live, name, run)?;
         }
         run.cluster.hand_over(status.member_id, |other| hop.to.covers(other.version))
     }
@@ -246,6 +269,17 @@ impl Roll {
             }
         })
     }
+}
+
+/// The last look before the point of no return. After a pause or a failure, the checks may be days old.
+fn require_soundness(live: &Live<'_>, name: &str, run: &Run<'_>) -> Result<()> {
+    if !run.allows(Guard::Alarms) {
+        guard::enforce(checks::alarms(&live.leader().and_then(|(leader, _)| leader.alarms())), &[])?;
+    }
+    if !run.allows(Guard::HashAgreement) {
+        run.cluster.wait_until_sound(&[name])?;
+    }
+    Ok(())
 }
 
 fn databases(cluster: &Cluster<'_>, names: &[&str]) -> Result<Vec<Option<Summary>>> {
