@@ -3,7 +3,7 @@ export ETCDPLUS_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/etcdctl-plus/too
 export PROTOC ?= $(or $(shell command -v protoc),$(ETCDPLUS_TOOLS)/protoc/bin/protoc)
 export AWS_EC2_METADATA_DISABLED = true
 
-SERVERS = etcd-3.3 etcd-3.4 etcd-3.5 etcd-3.6 etcd-3.7 age azurite curl cwrap kubernetes openssh openssl prometheus seaweedfs strace systemd zstd
+SERVERS = etcd-3.3 etcd-3.4 etcd-3.4-early etcd-3.5 etcd-3.6 etcd-3.7 age azurite curl cwrap jq kubernetes openssh openssl prometheus seaweedfs strace systemd zstd
 SCRIPTS = .ci/run $(wildcard scripts/*)
 
 .PHONY: build debug demo lint servers test test-full
