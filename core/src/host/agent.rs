@@ -19,6 +19,7 @@ use crate::{Error, ErrorKind, Id, Result, files, release, wait};
 const JOURNAL: &str = "journal.json";
 /// Holds the release for a supervisor that has no memory of its own.
 const RELEASE: &str = "release.json";
+const ASSIGNED_RELEASE: &str = "next-release.json";
 /// The agent of a caller that was just killed takes a moment to notice.
 const REMOTE_LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -53,6 +54,7 @@ impl Agent {
             Request::Install { tag } => reply(self.while_stopped()?.install(&tag)?),
             Request::SetAside { tag } => reply(self.while_stopped()?.set_aside(&tag)?),
             Request::PutBack { tag, rebuilt } => reply(self.dir.put_back(&tag, rebuilt)?),
+            Request::Assign(release) => reply(self.remember(ASSIGNED_RELEASE, &release)?),
             Request::RemoveAside(path) => reply(self.dir.remove_aside(&path)?),
             Request::Salvage { binary, patience } => {
                 let file = salvage::apply_log(
@@ -107,13 +109,14 @@ impl Agent {
         }
     }
 
-    fn release(&self) -> Result<Option<Release>> {
-        let remembered = self.read(RELEASE)?.and_then(|text| serde_json::from_str(&text).ok());
-        Ok(self.supervisor.release()?.or(remembered))
+    fn release(&self, running: bool) -> Result<Option<Release>> {
+        let recall = |name: &str| self.read(name).map(|text| serde_json::from_str(&text?).ok());
+        let assigned: Option<Release> = recall(ASSIGNED_RELEASE)?.filter(|_| !running);
+        Ok(assigned.or(self.supervisor.release()?).or(recall(RELEASE)?))
     }
 
-    fn remember(&self, release: &Release) -> Result<()> {
-        self.write(RELEASE, &serde_json::to_string(release).map_err(Error::failed)?)
+    fn remember(&self, name: &str, release: &Release) -> Result<()> {
+        self.write(name, &serde_json::to_string(release).map_err(Error::failed)?)
     }
 
     fn report(&self) -> Result<Report> {
@@ -126,7 +129,7 @@ impl Agent {
         let disk = (0..3).map(|_| self.dir.read()).find(is_settled).unwrap_or_else(|| self.dir.read())?;
         Ok(Report {
             running,
-            release: self.release()?,
+            release: self.release(running)?,
             disk,
             is_staged: self.dir.staged().member().is_dir(),
             device: files::nearest_existing(&self.dir.path)
@@ -151,7 +154,7 @@ impl Agent {
     fn stop(&self) -> Result<()> {
         // A full disk must not keep a member from being stopped.
         if let Some(release) = self.supervisor.release()? {
-            let _ = self.remember(&release);
+            let _ = self.remember(RELEASE, &release);
         }
         self.supervisor.stop()
     }
@@ -167,7 +170,8 @@ impl Agent {
             ))
             .next(format!("run `etcdctl-plus member replace {}`", self.member.name)));
         }
-        self.remember(&launch.release)?;
+        self.remember(RELEASE, &launch.release)?;
+        files::remove(&self.path(ASSIGNED_RELEASE))?;
         self.dir.unblock()?;
         self.supervisor.start(launch)
     }

@@ -59,6 +59,8 @@ pub(crate) enum Request {
         tag: String,
         rebuilt: Id,
     },
+    /// Names the release that a stopped member reports until it is next started, whatever it was last started on.
+    Assign(Release),
     RemoveAside(PathBuf),
     /// Has a real etcd apply the whole log to a copy of the database. That copy comes back with the reply.
     Salvage {

@@ -25,6 +25,23 @@ fn a_restore_goes_back_by_itself_when_the_release_crashes_before_there_is_a_quor
 }
 
 #[test]
+fn a_stopped_cluster_goes_back_to_its_old_release_too() {
+    let (cluster, site) = seeded(Setup::members(3), Etcd::V3_6);
+    back_up_and_move_on(&cluster, &site);
+    let before = State::of(&cluster.client());
+    site.run("cluster stop").ok();
+    let trap = Trap::crashing(&cluster, Etcd::V3_7);
+    let site = site.release_on(1, Etcd::V3_7, &trap.path());
+
+    site.run("restore latest --etcd-version 3.7").exits(1).mentions("old data back");
+    site.run("cluster start").ok();
+    assert_cluster_is(&cluster, &ALL, &before);
+    for member in ALL {
+        assert_eq!(cluster.client_of(member).status().version(), Etcd::V3_6.version());
+    }
+}
+
+#[test]
 fn once_a_quorum_has_started_it_never_goes_back() {
     let (cluster, site) = seeded(Setup::members(3), Etcd::V3_6);
     back_up_and_move_on(&cluster, &site);

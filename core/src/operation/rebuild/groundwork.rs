@@ -156,7 +156,8 @@ impl<'c, 'a> Groundwork<'c, 'a> {
                 Some(known) => releases::choose(node.spec, Some(known), known.version, &[]),
                 None => releases::keep_or_choose(node.spec, report.release.as_ref(), goal.target, goal.hint),
             },
-            running_before: report.running.then(|| report.release.clone()).flatten(),
+            release_before: report.release.clone(),
+            was_running: report.running,
             old_log: None,
         };
         let seats: Vec<Seat> = self.seated().map(seat).collect();

@@ -84,8 +84,9 @@ enum Origin {
 struct Seat {
     name: String,
     release: Release,
-    /// What it ran, if it was running. That is what a retreat starts again.
-    running_before: Option<Release>,
+    /// What a retreat puts it back on.
+    release_before: Option<Release>,
+    was_running: bool,
     /// Where its old log ended when the database was taken from the stopped cluster.
     old_log: Option<LogState>,
 }

@@ -78,10 +78,12 @@ impl Rebuild {
         let reports = self.reports(run)?;
         let mut restarted: Vec<&str> = Vec::new();
         for (seat, report) in self.seats.iter().zip(reports) {
+            let Some(release) = &seat.release_before else { continue };
             // One that ran on a directory that was deleted under it has nothing to start from.
-            if let Some(release) =
-                seat.running_before.as_ref().filter(|_| report.disk.is_some_and(|disk| disk.log.is_ok()))
-            {
+            if !seat.was_running || report.disk.is_none_or(|disk| disk.log.is_err()) {
+                // Or the next start would take the old data to the release that was just tried.
+                run.cluster.node(&seat.name)?.run(Request::Assign(release.clone()))?;
+            } else {
                 // What the file lists for this version may be the very binary that has just failed.
                 run.cluster
                     .start_exactly(&seat.name, release)
