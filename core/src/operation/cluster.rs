@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use super::journal::{Journal, Operation};
-use super::live::Live;
+use super::live::{Live, quorum_of};
 use super::releases;
 use crate::backup::{self, Backup, CreateOptions, Recipients, Repository};
 use crate::client::Connector;
 use crate::cluster_file::{ClusterFile, MemberSpec};
 use crate::host::{Host, Launch, Release, Report, Request};
-use crate::{Context, Error, ErrorKind, Result, parallel};
+use crate::{Context, Error, ErrorKind, Result, parallel, wait};
+
+/// Two rounds at etcd's default timeout.
+const ELECTION_PATIENCE: Duration = Duration::from_secs(4);
 
 /// Everything that a command knows about a cluster before it has looked.
 pub struct Site {
@@ -124,13 +127,24 @@ impl<'a> Cluster<'a> {
         parallel::map(names, |name| work(self.node(name)?)).into_iter().collect()
     }
 
+    /// Sits out an election, so that a cluster between two leaders does not pass for one that has lost its quorum.
     pub(super) fn live(&self) -> Live<'a> {
+        let settled = wait::until("an election", ELECTION_PATIENCE, || {
+            let live = self.live_now();
+            let is_electing =
+                !live.survey.has_quorum() && live.survey.answering().count() >= quorum_of(self.nodes.len());
+            Ok(if is_electing { Err(live.survey.failure()) } else { Ok(live) })
+        });
+        settled.unwrap_or_else(|_| self.live_now())
+    }
+
+    pub(super) fn live_now(&self) -> Live<'a> {
         Live::take(self.site, self.journal.cluster_id)
     }
 
     /// Followers first: a leader that stops among live followers spends seconds handing over.
     pub(super) fn stop_all(&self, names: &[&str]) -> Result<()> {
-        let leader = self.live().leader_name();
+        let leader = self.live_now().leader_name();
         let (last, first): (Vec<&str>, Vec<&str>) = names.iter().partition(|name| Some(**name) == leader);
         self.on_each(&first, |node| node.run(Request::Stop))?;
         self.on_each(&last, |node| node.run(Request::Stop)).map(drop)

@@ -171,7 +171,7 @@ impl<'a> Cluster<'a> {
     ) -> Result<T> {
         wait::until(what, self.site.patience, || {
             self.on_each(running, |node| node.run(Request::ExpectRunning))?;
-            match ready(self.live()) {
+            match ready(self.live_now()) {
                 // Members that disagree do not come to agree by waiting.
                 Err(error) if error.kind == ErrorKind::Damaged => Err(error),
                 outcome => Ok(outcome),

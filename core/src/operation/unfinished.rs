@@ -124,7 +124,7 @@ impl Abandonment {
     }
 }
 
-/// Never fails for want of a host or a quorum: it is what clears the way for a recovery.
+/// Clears the way for a recovery even if hosts are missing, or going back fails.
 pub fn abandon(site: &Site) -> Result<Prepared<'_>> {
     let cluster = Cluster::lock(site)?;
     let Some(operation) = cluster.journal.operation.clone() else {
@@ -138,22 +138,23 @@ pub fn abandon(site: &Site) -> Result<Prepared<'_>> {
         ..Plan::default()
     };
     Ok(Prepared::plain(plan, true, move || {
-        let mut warnings: Vec<String> = Vec::new();
         if abandonment == Abandonment::KeepRebuilt {
             // The cluster of the rebuild before may no longer be the newest.
             run.cluster.journal.cluster_id = None;
         }
-        if let (Intent::Rebuild(mut rebuild), Abandonment::PutBack) = (operation.intent, abandonment) {
-            warnings.extend(
-                rebuild.retreat(&mut run).err().map(|error| format!("going back did not finish: {error}")),
-            );
-            warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        }
+        let went_back = match (operation.intent, abandonment) {
+            (Intent::Rebuild(mut rebuild), Abandonment::PutBack) => rebuild.retreat(&mut run),
+            _ => Ok(()),
+        };
         run.close()?;
+        went_back.map_err(|error| {
+            Error::failed(error.about("going back did not finish"))
+                .state("the operation is abandoned and no data was lost, but members may be stopped, or their old data still aside")
+                .next("see `etcdctl-plus status`, and then run `cluster start`, `recover` or `restore`")
+        })?;
         let outcome = Outcome {
             summary: format!("Abandoned: {}", operation.summary),
             changed: true,
-            warnings,
             ..Outcome::default()
         };
         Ok(Outcome { moved_aside: run.cluster.moved_aside(), ..outcome }.with_state_of(&run.cluster))
