@@ -1,9 +1,10 @@
 //! The faults that the test servers cannot be made to have. The others are tested on real clusters.
 
 use super::checks::{self, Way};
-use super::facts::{Facts, MemberFacts};
+use super::facts::{Facts, HostFacts, MemberFacts};
 use crate::client::Agreement;
 use crate::database::{KvHash, Member};
+use crate::datadir::V2Remains;
 use crate::release::Version;
 use crate::{Guard, Id, Severity};
 
@@ -86,4 +87,40 @@ fn a_patch_release_needs_no_floor_in_either_direction() {
     facts.auth_enabled = true;
     assert_eq!(verdicts(&facts, &["3.5.33"], Way::Rolling), []);
     assert_eq!(verdicts(&facts, &["3.5.23"], Way::Rolling), []);
+}
+
+/// Gives the first member a host, whose database lists the live members as `change` leaves them.
+fn with_host(mut facts: Facts, free_bytes: u64, change: impl FnOnce(&mut Vec<Member>)) -> Facts {
+    let mut members: Vec<Member> = facts.members.iter().map(|member| member.member.clone()).collect();
+    change(&mut members);
+    let database = serde_json::json!({
+        "revision": 1, "compact_revision": 0, "raft_index": 1, "has_raft_state": true, "members": members,
+        "removed_members": [], "alarms": [], "auth_enabled": false, "size": 0,
+    });
+    let log = serde_json::json!({ "member_id": "0", "cluster_id": "1", "last_term": 1, "last_index": 1, "commit": 1 });
+    let report = serde_json::json!({
+        "running": true, "disk": { "database": { "Ok": database }, "log": { "Ok": log } }, "is_staged": false,
+        "free_bytes": free_bytes, "device": 0, "asides": [],
+    });
+    facts.members[0].host =
+        Some(Ok(HostFacts { report: serde_json::from_value(report).unwrap(), v2: Ok(V2Remains::default()) }));
+    facts
+}
+
+#[test]
+fn a_database_that_lists_other_members_than_etcd_does_blocks_the_hop_that_would_believe_it() {
+    let with = |change: fn(&mut Vec<Member>)| {
+        verdicts(&with_host(cluster(&["3.5.33"; 3]), u64::MAX, change), &["3.6.14"], Way::Rolling)
+    };
+    let blocked = [(Guard::GhostMembers, Severity::Blocker)];
+    assert_eq!(with(|_| {}), []);
+    assert_eq!(with(|members| members.push(Member { id: Id(99), ..members[0].clone() })), blocked);
+    assert_eq!(with(|members| members[1].is_learner = true), blocked);
+    assert_eq!(with(|members| members.truncate(2)), blocked);
+}
+
+#[test]
+fn a_host_without_room_blocks() {
+    let facts = with_host(cluster(&["3.5.33"; 3]), 1000, |_| {});
+    assert_eq!(verdicts(&facts, &["3.6.14"], Way::Rolling), [(Guard::DiskSpace, Severity::Blocker)]);
 }

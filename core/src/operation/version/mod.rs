@@ -7,6 +7,7 @@ mod facts;
 mod plan;
 mod roll;
 mod rollback;
+mod route;
 mod shift;
 
 use std::collections::BTreeMap;

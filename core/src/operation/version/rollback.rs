@@ -5,10 +5,10 @@ use serde::Serialize;
 
 use super::checks::Way;
 use super::facts::Facts;
-use super::plan::{self, DowngradeMethod, Order, Route};
 use super::roll::{Hop, HopKind, Purpose, Roll};
+use super::route::{self, Order, Route};
 use super::shift::recorded_minor;
-use super::{Releases, UpgradeRecord};
+use super::{DowngradeMethod, Releases, UpgradeRecord};
 use crate::backup::{BackupId, Source};
 use crate::host::Release;
 use crate::operation::cluster::Cluster;
@@ -70,7 +70,9 @@ pub(in crate::operation) fn standing(cluster: &Cluster<'_>) -> (Option<UpgradeSt
     if operation.is_none() || is_rolling(Purpose::Upgrade) {
         let how = match minor.filter(|_| is_past) {
             None => "by swapping binaries",
-            Some(minor) if minor.descends_online_to(from.minor) => "by etcd's online downgrade",
+            Some(minor) if minor.descends_online_to(from.minor) => {
+                "by etcd's online downgrade, unless a member is down"
+            }
             Some(_) => "by dump, with every member stopped meanwhile",
         };
         ways.push(WayOut::new(ROLLBACK, format!("returns to etcd {from} {how}, and loses nothing")));
@@ -161,7 +163,7 @@ pub fn rollback(site: &Site, to_checkpoint: bool) -> Result<Prepared<'_>> {
         Some(record) => record.from,
         None if is_half_upgraded => {
             // Somebody else's upgrade is the last one now. An older record would lead a second rollback further back.
-            let from = plan::releases_before(site, &facts);
+            let from = route::releases_before(site, &facts);
             let to = facts.versions().max().unwrap_or(facts.lowest_version());
             cluster.journal.upgrade =
                 Some(UpgradeRecord { from: from.clone(), to, started_at: Utc::now(), checkpoint: None });
@@ -177,7 +179,7 @@ pub fn rollback(site: &Site, to_checkpoint: bool) -> Result<Prepared<'_>> {
             "the last upgrade began on etcd {to}, and the cluster is older than that by now"
         )));
     }
-    let route = plan::descent(site, &facts, to, DowngradeMethod::Auto, &known)?;
+    let route = route::descent(site, &facts, to, DowngradeMethod::Auto, &known)?;
     if unfinished.is_none() && route.is_reached(&facts) {
         return Ok(Prepared::nothing_to_do(cluster, format!("Every member runs etcd {to} already")));
     }

@@ -1,0 +1,215 @@
+//! The way from the releases that a cluster runs to another: its hops, and the operation that makes them.
+
+use super::checks::{self, Way};
+use super::facts::{Facts, MemberFacts};
+use super::roll::{Hop, HopKind, Purpose, Roll};
+use super::{DowngradeMethod, Releases, UpgradeRecord};
+use crate::operation::cluster::{Cluster, Node};
+use crate::operation::rebuild::{self, Conversion};
+use crate::operation::{Prepared, Site, releases};
+use crate::release::{Minor, Version};
+use crate::{Error, Finding, Plan, Result, parallel};
+
+/// A version change, worked out but not yet judged.
+pub(super) struct Route {
+    pub way: Way,
+    pub hops: Vec<Hop>,
+}
+
+impl Route {
+    /// `known` are releases to prefer for the last stop, which need no entry in `[releases]`.
+    pub(super) fn find(site: &Site, facts: &Facts, to: Version, way: Way, known: &Releases) -> Self {
+        let hop = |(wanted, kind): (Version, HopKind)| {
+            let release = |member: &MemberFacts| {
+                let spec = site.file.member(&member.name).ok()?;
+                let release =
+                    match known.get(&member.name).filter(|known| known.version.minor == wanted.minor) {
+                        Some(known) => releases::choose(spec, Some(known), known.version, &[]),
+                        None => releases::choose(spec, member.release(), wanted, &[]),
+                    };
+                Some((member.name.clone(), release))
+            };
+            let releases: Releases = facts.members.iter().filter_map(release).collect();
+            Hop::new(releases.values().map(|release| release.version).min().unwrap_or(wanted), kind, releases)
+        };
+        Self { way, hops: stops(facts, to, way).into_iter().map(hop).collect() }
+    }
+
+    /// All that speaks against it, the hosts' own answers included.
+    pub(super) fn findings(&self, cluster: &Cluster<'_>, facts: &Facts) -> Vec<Finding> {
+        let mut findings =
+            checks::run(facts, &self.hops.iter().map(|hop| hop.to).collect::<Vec<Version>>(), self.way);
+        findings.extend(self.release_findings(cluster));
+        findings
+    }
+
+    pub(super) fn release_findings(&self, cluster: &Cluster<'_>) -> Vec<Finding> {
+        let of_node = |node: &Node<'_>| {
+            let stops = self
+                .hops
+                .iter()
+                .filter_map(|hop| hop.releases.get(&node.spec.name))
+                .filter(|_| node.host().is_ok());
+            stops.flat_map(|release| releases::check(node, release)).collect::<Vec<Finding>>()
+        };
+        parallel::map(&cluster.nodes, of_node).into_iter().flatten().collect()
+    }
+
+    /// Whether every member is healthy on the last stop already.
+    pub(super) fn is_reached(&self, facts: &Facts) -> bool {
+        let has_arrived = |hop: &Hop| {
+            facts.members.iter().all(|member| {
+                let pair = hop.releases.get(&member.name).zip(member.version);
+                member.trouble.is_none()
+                    && pair.is_some_and(|(release, version)| release.version.covers(version))
+            })
+        };
+        facts.downgrading_to.is_none() && self.hops.last().is_none_or(has_arrived)
+    }
+
+    /// Turns it into an operation whose findings have been enforced.
+    pub(super) fn prepare<'a>(
+        self,
+        mut cluster: Cluster<'a>,
+        facts: &Facts,
+        order: Order,
+        findings: Vec<Finding>,
+    ) -> Result<Prepared<'a>> {
+        let Order { purpose, command, pauses } = order;
+        let site = cluster.site;
+        let (from, last) = (
+            facts.lowest_version(),
+            self.hops.last().ok_or_else(|| Error::failed("there is no hop to make"))?,
+        );
+        let verb = match purpose {
+            Purpose::Upgrade => "Upgrade",
+            Purpose::Downgrade => "Downgrade",
+            Purpose::Return => "Go back",
+        };
+        let how = if self.way == Way::Dump { "by dump" } else { "one member at a time" };
+        let highest = facts.versions().max().unwrap_or(from);
+        let summary = format!(
+            "{verb} from etcd {} to {}, {how}",
+            if purpose == Purpose::Upgrade { from } else { highest },
+            last.to
+        );
+        let running: Vec<String> = facts
+            .members
+            .iter()
+            .filter_map(|member| Some(format!("{} runs {}", member.name, member.version?)))
+            .collect();
+        let notes = vec![
+            format!("The cluster version is {}; {}.", facts.cluster_minor, running.join(", ")),
+            "No acknowledged write is lost.".to_owned(),
+        ];
+        let plan = Plan { summary, notes, findings, steps: Vec::new() };
+        let record = (purpose == Purpose::Upgrade).then(|| (releases_before(site, facts), last.to));
+        let takes_checkpoints = purpose != Purpose::Return && site.repository.is_some();
+        if let Some((from, to)) = record {
+            cluster.journal.upgrade =
+                Some(UpgradeRecord { from, to, started_at: chrono::Utc::now(), checkpoint: None });
+        }
+        if self.way == Way::Dump {
+            let conversion = Conversion {
+                purpose,
+                target: last.to,
+                releases: last.releases.clone(),
+                takes_checkpoint: takes_checkpoints,
+            };
+            return rebuild::convert(cluster, command, plan, conversion);
+        }
+        let plan = Plan { findings: site.context.enforce(plan.findings)?, ..plan };
+        // It could not be proven healthy on the new release, and left on the old one it holds the cluster version back.
+        if let Some(learner) = facts.members.iter().find(|member| member.member.is_learner) {
+            return Err(Error::refused(format!(
+                "{} is a learner, which cannot be moved one member at a time",
+                learner.name
+            ))
+            .next("finish adding it, remove it, or use --method dump"));
+        }
+        let cluster_id = cluster.live().refuse_without_quorum()?.cluster_id;
+        let roll = Roll {
+            purpose,
+            cluster_id,
+            hops: self.hops,
+            pauses,
+            takes_checkpoints,
+            in_flight: None,
+            has_begun: false,
+        };
+        Ok(Prepared::new(cluster, command, plan, roll, None))
+    }
+}
+
+pub(super) struct Order {
+    pub purpose: Purpose,
+    pub command: String,
+    pub pauses: bool,
+}
+
+/// One minor at a time, judged by the cluster version: etcd does not always refuse a skipped one.
+pub(super) fn stops(facts: &Facts, to: Version, way: Way) -> Vec<(Version, HopKind)> {
+    let from = facts.cluster_minor;
+    let wanted = |minor: Minor| if minor == to.minor { to } else { minor.into() };
+    if way == Way::Dump || to.minor == from {
+        return vec![(to, HopKind::Level)];
+    }
+    let kind = if to.minor > from { HopKind::Up } else { HopKind::Down };
+    // Members that are ahead of the cluster version come back to it before it is lowered.
+    let level = (kind == HopKind::Down && facts.versions().any(|version| version.minor > from))
+        .then_some((from.into(), HopKind::Level));
+    level.into_iter().chain(from.steps_to(to.minor).into_iter().map(|minor| (wanted(minor), kind))).collect()
+}
+
+/// What a rollback returns to. A member that somebody has upgraded already goes back to the oldest member's release.
+pub(super) fn releases_before(site: &Site, facts: &Facts) -> Releases {
+    let oldest =
+        facts.members.iter().filter(|member| member.version.is_some()).min_by_key(|member| member.version);
+    let before = |member: &MemberFacts| {
+        let model = Some(member)
+            .filter(|member| member.version.is_some_and(|version| version.minor <= facts.cluster_minor))
+            .or(oldest)?;
+        let wanted = model
+            .version
+            .filter(|version| version.minor <= facts.cluster_minor)
+            .unwrap_or(facts.cluster_minor.into());
+        Some((
+            member.name.clone(),
+            releases::choose(site.file.member(&member.name).ok()?, model.release(), wanted, &[]),
+        ))
+    };
+    facts.members.iter().filter_map(before).collect()
+}
+
+pub(super) fn descent(
+    site: &Site,
+    facts: &Facts,
+    to: Version,
+    method: DowngradeMethod,
+    known: &Releases,
+) -> Result<Route> {
+    let from = facts.cluster_minor;
+    let rolling = Route::find(site, facts, to, Way::Rolling, known);
+    let has_protocol = from.descends_online_to(to.minor) && (from == to.minor || !from.is_unknown());
+    let has_stops = rolling
+        .hops
+        .iter()
+        .rev()
+        .skip(1)
+        .flat_map(|hop| hop.releases.values())
+        .all(|release| release.location.is_some());
+    // A member that is down misses the migration of its storage, and the older binary would refuse its disk.
+    let reaches_all = facts.members.iter().all(|member| member.trouble.is_none())
+        || rolling.hops.first().is_none_or(|hop| hop.kind != HopKind::Down);
+    match method {
+        DowngradeMethod::Online if !has_protocol => {
+            Err(Error::refused(format!("etcd has no online downgrade from {from} to {}", to.minor))
+                .next("use --method dump, which keeps every write too"))
+        }
+        DowngradeMethod::Online => Ok(rolling),
+        DowngradeMethod::Auto if has_protocol && has_stops && reaches_all => Ok(rolling),
+        DowngradeMethod::Auto | DowngradeMethod::Dump => {
+            from.traits().map(|_| Route::find(site, facts, to, Way::Dump, known))
+        }
+    }
+}
