@@ -7,6 +7,7 @@ mod damage;
 mod drop_in;
 mod dumps;
 mod files;
+mod frozen;
 mod logins;
 mod restoring;
 mod round_trip;
