@@ -6,8 +6,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use etcdplus_tests::runbook::checkout;
-use etcdplus_tests::{Cluster, Command, Etcd, Setup, Site, State, product};
+use etcdplus_tests::{Cluster, Command, Etcd, Setup, Site, State, checkout, product};
 use serde_json::Value;
 
 fn fixture(name: &str) -> PathBuf {
