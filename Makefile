@@ -6,7 +6,7 @@ export AWS_EC2_METADATA_DISABLED = true
 SERVERS = etcd-3.3 etcd-3.4 etcd-3.4-early etcd-3.5 etcd-3.6 etcd-3.7 age azurite curl cwrap jq kubernetes openssh openssl prometheus seaweedfs strace systemd zstd
 SCRIPTS = .ci/run $(wildcard scripts/*)
 
-.PHONY: build debug demo lint servers test test-full
+.PHONY: bench build debug demo fuzz lint servers test test-full
 
 build: $(PROTOC)
 	cargo build --locked --release --package etcdctl-plus
@@ -19,10 +19,19 @@ demo: debug
 	scripts/fetch-tools etcd-3.6 etcd-3.7
 	scripts/demo
 
+# BENCH picks some of the benchmarks; docs/performance.md lists them.
+bench: $(PROTOC)
+	scripts/fetch-tools etcd-3.4 etcd-3.5 etcd-3.6 etcd-3.7 seaweedfs time zstd
+	cargo build --locked --release --workspace --bin etcdctl-plus --bench speed
+	cargo bench --locked --workspace --bench speed -- $(BENCH)
+
+fuzz: $(PROTOC)
+	scripts/fuzz $(FUZZ)
+
 lint: $(PROTOC)
 	scripts/fetch-tools shellcheck
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 	$(ETCDPLUS_TOOLS)/shellcheck/bin/shellcheck $(SCRIPTS)
 	@# With a second crypto provider in the build, rustls panics when it has to pick one.
 	! cargo tree --locked --workspace --prefix none | grep '^ring '

@@ -37,6 +37,7 @@ impl Session {
             temp_dir: self.options.temp_dir.clone().unwrap_or_else(default_temp_dir),
             identities: Identities::from_files(&self.options.identity)?,
             progress: self.terminal.clone(),
+            rate_limit: self.options.limit_rate,
             stop: Stop::default(),
         })
     }

@@ -1,6 +1,7 @@
 //! What every job is handed by its caller.
 
 use std::fs::File;
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -16,6 +17,8 @@ pub struct Context {
     pub temp_dir: PathBuf,
     pub identities: Identities,
     pub progress: Arc<dyn Progress>,
+    /// In bytes per second, of a snapshot that is taken from a cluster in service.
+    pub rate_limit: Option<NonZeroU64>,
     /// Ends transfers early. Only the long-running job ever requests it.
     pub stop: Stop,
 }

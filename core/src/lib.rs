@@ -3,6 +3,9 @@
 //! Each module uses only those listed after it, and the small ones at the end.
 #![warn(clippy::unwrap_used, clippy::expect_used)]
 
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
+
 pub mod keys;
 
 pub mod operation;

@@ -85,6 +85,13 @@ impl Command {
         self
     }
 
+    /// Has `wrapper` run the program, as `time` or `strace` would, with `options` before its name.
+    pub fn under(mut self, wrapper: impl Into<PathBuf>, options: &[&str]) -> Self {
+        let program = std::mem::replace(&mut self.program, wrapper.into());
+        self.args.splice(..0, options.iter().map(OsString::from).chain([program.into()]));
+        self
+    }
+
     /// How long to wait for the program, where [`PATIENCE`] is too short.
     pub fn patience(mut self, limit: Duration) -> Self {
         self.patience = limit;

@@ -51,6 +51,13 @@ impl Process {
         }
     }
 
+    /// The most memory that it has held so far, in KiB.
+    pub fn peak_memory(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        line.trim().trim_end_matches(" kB").parse().unwrap()
+    }
+
     /// What it has written so far.
     pub fn stdout(&self) -> String {
         String::from_utf8_lossy(&self.read("stdout")).into_owned()

@@ -95,7 +95,8 @@ pub fn load(client: &Client, megabytes: usize) -> usize {
     count
 }
 
-fn pod(namespace: &str, name: &str, random: &mut SmallRng) -> String {
+/// One such value.
+pub fn pod(namespace: &str, name: &str, random: &mut SmallRng) -> String {
     let mut id = || format!("{:032x}", random.random::<u128>());
     let mut pod = format!(
         r#"{{"kind":"Pod","apiVersion":"v1","metadata":{{"name":"{name}","namespace":"{namespace}","uid":"{}"}},"containers":["#,

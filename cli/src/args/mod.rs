@@ -3,6 +3,7 @@
 mod connection;
 mod store;
 
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -69,6 +70,9 @@ pub(crate) struct Options {
     /// Where a database is unpacked to be checked [default: $TMPDIR, or /var/tmp]
     #[arg(long, global = true, env = "ETCDPLUS_TEMP_DIR", value_name = "DIR")]
     pub(crate) temp_dir: Option<PathBuf>,
+    /// Read a member's snapshot no faster than this each second, as in 50MB
+    #[arg(long, global = true, env = "ETCDPLUS_LIMIT_RATE", value_name = "SIZE", value_parser = parse_rate)]
+    pub(crate) limit_rate: Option<NonZeroU64>,
     /// Log only warnings and errors
     #[arg(short, long, global = true)]
     pub(crate) quiet: bool,
@@ -104,6 +108,14 @@ pub(crate) fn parse_span(text: &str) -> Result<Duration, String> {
     let span = humantime::parse_duration(text).ok();
     span.filter(|span| (1..=100 * 366 * 24 * 3600).contains(&span.as_secs()))
         .ok_or_else(|| "it should be a duration of a second or more, such as 90m, 2h or 30d".to_owned())
+}
+
+/// A slower rate is a unit left out, and would hold etcd's read transaction open for days.
+fn parse_rate(text: &str) -> Result<NonZeroU64, String> {
+    let size = text.trim().trim_end_matches("/s").parse::<bytesize::ByteSize>().ok();
+    size.and_then(|size| NonZeroU64::new(size.as_u64()))
+        .filter(|rate| rate.get() >= 100_000)
+        .ok_or_else(|| "it should be a size of 100kB or more, such as 50MB or 1GiB".to_owned())
 }
 
 /// A variable that is set to nothing counts as unset, as it does for etcdctl.

@@ -3,6 +3,7 @@
 use chrono::Utc;
 
 use super::codec::{self, Encoded};
+use super::pace::paced;
 use super::pick::{self, Candidate};
 use super::repository::data_key;
 use super::{Backup, BackupId, Label, Manifest, Recipients, Repository};
@@ -79,7 +80,7 @@ impl Job<'_> {
         );
         let stream = source.connection.snapshot()?;
         let meter = self.context.progress.start("backing up", Some(stream.size));
-        let mut stream = self.context.stop.interrupting(stream);
+        let mut stream = paced(self.context, stream);
         let key = data_key(&id, !self.options.recipients.is_empty());
         let encoded: Encoded =
             codec::encode(&mut stream, store.as_ref(), key, &self.options.recipients, meter.as_ref())

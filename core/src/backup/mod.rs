@@ -7,9 +7,12 @@ mod copy;
 mod create;
 mod drill;
 mod dump;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
 mod job;
 mod leftovers;
 mod manifest;
+mod pace;
 mod pick;
 mod proof;
 mod prune;

@@ -8,6 +8,7 @@ use chrono::{DateTime, TimeDelta, Utc};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
+use super::pace::paced;
 use super::repository::{Entry, data_key};
 use super::verify::verify_into;
 use super::{Backup, BackupId, CreateOptions, Manifest, Repository, Source, Unpacked, codec, pick};
@@ -188,7 +189,7 @@ pub(crate) fn download(
 ) -> Result<(Database, String)> {
     let mut stream = member.snapshot()?;
     let meter = context.progress.start("saving", Some(stream.size));
-    let digests = codec::copy_snapshot(&mut stream, file, keep, meter.as_ref())?;
+    let digests = codec::copy_snapshot(&mut paced(context, &mut stream), file, keep, meter.as_ref())?;
     let database = digests.require_matching_trailer().and_then(|()| Database::of_file(file));
     Ok((database.map_err(|error| error.about("the snapshot"))?, stream.storage_version))
 }

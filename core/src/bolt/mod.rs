@@ -1,5 +1,7 @@
 //! bbolt files: a bounds-checked reader and a bottom-up writer. Knows nothing of etcd.
 
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
 mod page;
 mod reader;
 #[cfg(test)]
@@ -7,6 +9,6 @@ mod tests;
 mod tree;
 mod writer;
 
-pub(crate) use page::{HEAD_LEN, declared_len, looks_like_bolt};
+pub(crate) use page::{HEAD_LEN, declared_len, greatest_declared_len, looks_like_bolt};
 pub(crate) use reader::{ReadAt, Reader};
 pub(crate) use writer::Writer;

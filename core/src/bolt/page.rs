@@ -157,7 +157,17 @@ pub(crate) fn declared_len(head: &[u8]) -> Option<u64> {
     Meta::decode(head).ok().map(Meta::len)
 }
 
-fn fnv1a(bytes: &[u8]) -> u64 {
+/// The greatest length that an intact meta page within `start` gives the database.
+pub(crate) fn greatest_declared_len(start: &[u8]) -> Option<u64> {
+    std::iter::once(0).chain(page_sizes()).filter_map(|offset| declared_len(start.get(offset..)?)).max()
+}
+
+/// Where the second meta page can be.
+pub(super) fn page_sizes() -> impl Iterator<Item = usize> {
+    (0..=14).map(|shift| 1024 << shift)
+}
+
+pub(super) fn fnv1a(bytes: &[u8]) -> u64 {
     bytes
         .iter()
         .fold(0xCBF2_9CE4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3))

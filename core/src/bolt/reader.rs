@@ -136,7 +136,7 @@ fn newest_meta(source: &dyn ReadAt, size: u64) -> Result<Meta> {
             Ok(second_at(first.page_size).filter(|second| second.txid > first.txid).unwrap_or(first))
         }
         // Without the first, the page size is unknown.
-        Err(error) => (0..=14).find_map(|shift| second_at(1024 << shift)).ok_or(error),
+        Err(error) => page::page_sizes().find_map(second_at).ok_or(error),
     }
 }
 
@@ -184,7 +184,7 @@ impl<'a> Walk<'a> {
                 let header = Header::decode(inline);
                 if header.flags != LEAF
                     || header.table_end() > inline.len()
-                    || used_len(inline, header) > inline.len() as u64
+                    || used_len(inline, header).is_none_or(|used| used > inline.len() as u64)
                 {
                     return Err(Error::damaged("an inline bucket is malformed"));
                 }
@@ -276,7 +276,7 @@ impl<'a> Walk<'a> {
         }
         let loaded =
             self.load_more(id, node, self.reader.meta.page_size as u64, header.table_end() as u64, span)?;
-        let used = used_len(node, header);
+        let used = used_len(node, header).ok_or_else(|| bad_page(id, "has entries that overlap"))?;
         self.load_more(id, node, loaded, used, span)?;
         Ok(header)
     }
@@ -348,8 +348,13 @@ impl<'a> Walk<'a> {
     }
 }
 
-fn used_len(node: &[u8], header: Header) -> u64 {
-    (0..header.count).map(|index| Element::decode(node, header.flags, index).value_end).max().unwrap_or(0)
+/// `None` unless each entry lies behind the one before. Entries that shared their bytes could make a small
+/// file take for ever to read.
+fn used_len(node: &[u8], header: Header) -> Option<u64> {
+    (0..header.count).try_fold(header.table_end() as u64, |end, index| {
+        let element = Element::decode(node, header.flags, index);
+        (element.key_start >= end).then_some(element.value_end)
+    })
 }
 
 fn bad_page(id: PageId, problem: impl std::fmt::Display) -> Error {

@@ -203,3 +203,27 @@ fn unsorted_keys_are_refused() {
         Writer::create(&file, 4096).write_bucket(b"b", |tree| tree.push(b"2", b"").and(tree.push(b"1", b"")));
     assert!(written.unwrap_err().message.contains("out of order"));
 }
+
+#[test]
+fn entries_that_share_their_bytes_are_diagnosed() {
+    let file = three_level_file();
+    file.write_all_at(&200u32.to_le_bytes(), 2 * 1024 + page::HEADER_LEN as u64 + 12).unwrap();
+    assert!(read(&file).unwrap_err().message.contains("overlap"));
+}
+
+#[test]
+fn a_tree_past_the_limit_of_depth_is_refused() {
+    let file = file_of(&Model::new(), 1024);
+    let page_count = 100;
+    for id in 2..page_count {
+        let mut branch = Vec::new();
+        Header { id, flags: BRANCH, count: 1, overflow: 0 }.encode(&mut branch);
+        branch
+            .extend([&16u32.to_le_bytes()[..], &1u32.to_le_bytes(), &(id + 1).to_le_bytes(), b"k"].concat());
+        branch.resize(1024, 0);
+        file.write_all_at(&branch, id * 1024).unwrap();
+    }
+    let meta = page::Meta { page_size: 1024, root: 2, freelist: page::NO_FREELIST, page_count, txid: 4 };
+    file.write_all_at(&meta.encode(), 0).unwrap();
+    assert!(read(&file).unwrap_err().message.contains("deeper than 64 levels"));
+}

@@ -1,11 +1,9 @@
 //! The hashes that etcd and etcdutl compute, computed from a file.
 
-use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
-
 use crc32c::crc32c_append;
 use serde::{Deserialize, Serialize};
 
+use super::live_keys::LiveKeys;
 use super::records::decode_record;
 use super::{Counts, Database, Revision, bucket};
 use crate::Result;
@@ -37,26 +35,6 @@ pub struct SnapshotStatus {
     pub version: String,
 }
 
-/// The keys that exist, each with the position of its newest record. A key is known by a randomly
-/// keyed 128-bit digest, so memory does not depend on its length.
-#[derive(Default)]
-struct LiveKeys {
-    hashers: [RandomState; 2],
-    newest: HashMap<[u64; 2], u64>,
-    records_seen: u64,
-}
-
-impl LiveKeys {
-    fn observe(&mut self, revision: Revision, key: &[u8]) {
-        let digest = self.hashers.each_ref().map(|hasher| hasher.hash_one(key));
-        match revision.is_tombstone {
-            true => self.newest.remove(&digest),
-            false => self.newest.insert(digest, self.records_seen),
-        };
-        self.records_seen += 1;
-    }
-}
-
 impl Database {
     /// Does all that `check` does, and computes HashKV at `revision` as if compacted at `compact_revision`.
     /// There is no hash where this file cannot tell what etcd would answer.
@@ -73,13 +51,11 @@ impl Database {
         })?;
         let has_the_records = revision <= self.summary.revision
             && (self.summary.compact_revision..=revision).contains(&compact_revision);
+        let mut kept = live.into_positions().peekable();
         // With no live key, etcd hashes whatever its compaction has not yet removed.
-        if !has_the_records || (compact_revision > 0 && live.newest.is_empty()) {
+        if !has_the_records || (compact_revision > 0 && kept.len() == 0) {
             return Ok((counts, None));
         }
-        let mut kept: Vec<u64> = live.newest.into_values().collect();
-        kept.sort_unstable();
-        let mut kept = kept.into_iter().peekable();
         let (mut hash, mut position): (u32, u64) = (crc32c_append(0, bucket::KEY), 0);
         self.bolt.for_each(bucket::KEY, |key, value| {
             let main = Revision::decode(key)?.main;
@@ -112,7 +88,7 @@ impl Database {
         Ok(SnapshotStatus {
             hash: names.fold(hash, crc32c_append),
             revision,
-            total_key: live.newest.len() as u64,
+            total_key: live.into_positions().len() as u64,
             total_size: self.summary.size,
             version: self.summary.storage_version.map(|version| version.to_string()).unwrap_or_default(),
         })

@@ -1,9 +1,12 @@
 //! etcd's buckets on top of bbolt: revisions, leases, auth, membership and hashes.
 
 pub(crate) mod dump;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
 mod hash;
 mod inspection;
 mod keyspace;
+mod live_keys;
 mod records;
 mod replay;
 mod retarget;

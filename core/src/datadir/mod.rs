@@ -3,6 +3,8 @@
 mod aside;
 mod copy;
 mod directory;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
 mod ids;
 mod install;
 mod interrupted;

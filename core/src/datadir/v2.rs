@@ -68,14 +68,14 @@ impl DataDir {
     }
 }
 
-fn v2_store(bytes: &[u8]) -> Option<Value> {
+pub(super) fn v2_store(bytes: &[u8]) -> Option<Value> {
     let file = SnapshotFile::decode(bytes).ok().filter(|file| file.crc == crc32c::crc32c(&file.data))?;
     let store = Snapshot::decode(file.data.as_slice()).ok()?.v2_store;
     if store.is_empty() { Some(Value::Null) } else { serde_json::from_slice(&store).ok() }
 }
 
 /// `/0` holds the members, `/2` auth, and any other directory keys.
-fn has_user_data(store: &Value) -> bool {
+pub(super) fn has_user_data(store: &Value) -> bool {
     let has_children =
         |node: &Value| node["Children"].as_object().is_some_and(|children| !children.is_empty());
     store["Root"]["Children"].as_object().into_iter().flatten().any(|(name, node)| match name.as_str() {

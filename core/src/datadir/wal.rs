@@ -26,13 +26,13 @@ const SECTOR_LEN: usize = 512;
 const MAX_RECORD_LEN: u64 = 256 << 20;
 
 /// Frames records: a length word, the record, and zeros up to a multiple of 8.
-struct Encoder {
-    bytes: Vec<u8>,
-    crc: u32,
+pub(super) struct Encoder {
+    pub bytes: Vec<u8>,
+    pub crc: u32,
 }
 
 impl Encoder {
-    fn push(&mut self, kind: i64, data: Option<Vec<u8>>) {
+    pub(super) fn push(&mut self, kind: i64, data: Option<Vec<u8>>) {
         self.crc = crc32c::crc32c_append(self.crc, data.as_deref().unwrap_or_default());
         let record = Record { kind, crc: self.crc, data }.encode_to_vec();
         let padding = record.len().next_multiple_of(8) - record.len();

@@ -6,7 +6,7 @@ use etcdplus_tests::{Etcd, Setup, product, workload};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::sample::{Sample, empty_bolt, gzip, replaced, restore_file, with_checksum, zip, zstd};
+use crate::sample::{Sample, bolt_of, empty_bolt, gzip, replaced, restore_file, with_checksum, zip, zstd};
 use crate::store::{Store, id};
 use crate::tree::digests;
 
@@ -143,4 +143,17 @@ fn damage_in_the_store_is_found_and_hides_no_sound_backup() {
 
     store.command("backup delete --yes").arg(id(&victim)).run().ok();
     store.command("backup verify --all").run().ok();
+}
+
+#[test]
+fn a_file_past_the_limits_of_size_is_refused_before_it_fills_the_disk() {
+    let (sample, store) = (Sample::of(Etcd::V3_6), Store::new());
+    let file = store.beside("file");
+    let zeros = zstd("-c", &vec![0; 64 << 20]);
+    // It would unpack to 64 GiB.
+    fs::write(&file, [zstd("-c", sample.database()), zeros.repeat(1024)].concat()).unwrap();
+    product().words("backup verify").arg(&file).run().exits(4).mentions("limit of 1 GiB");
+
+    fs::write(&file, with_checksum(&bolt_of(4096, 1 << 29))).unwrap();
+    product().words("backup verify").arg(&file).run().exits(4).mentions("limit of 1024 GiB");
 }

@@ -117,11 +117,16 @@ pub(crate) fn zip(files: &[(&str, &[u8])]) -> Vec<u8> {
 
 /// What bbolt makes of a new file on a machine with this page size: two meta pages, a freelist and a leaf.
 pub(crate) fn empty_bolt(page_size: u32) -> Vec<u8> {
+    bolt_of(page_size, 4)
+}
+
+/// The same four pages, which claim to be the start of this many.
+pub(crate) fn bolt_of(page_size: u32, page_count: u64) -> Vec<u8> {
     let page = |(flags, id): (u64, u64)| {
         let mut page = [id, flags].map(u64::to_le_bytes).concat();
         if id < 2 {
             page.extend([0xED0C_DAED, 2, page_size, 0].map(u32::to_le_bytes).concat());
-            page.extend([3, 0, 2, 4, id].map(u64::to_le_bytes).concat());
+            page.extend([3, 0, 2, page_count, id].map(u64::to_le_bytes).concat());
             let fnv = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3);
             page.extend(page[16..].iter().fold(0xCBF2_9CE4_8422_2325, fnv).to_le_bytes());
         }

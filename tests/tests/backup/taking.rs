@@ -203,3 +203,16 @@ fn v2_keys_are_warned_about() {
     v2.words("--timeout 60s --total-timeout 60s set /old value").run().ok();
     store.create(&cluster.access()).run().ok().mentions("v2 keys");
 }
+
+#[test]
+fn a_limited_rate_is_never_exceeded() {
+    let (cluster, store) = (Setup::members(1).start(Etcd::V3_6), Store::new());
+    workload::seed(&cluster.client());
+    let limited = |rate: &str| store.create(&cluster.access()).flag("--limit-rate", rate).run();
+    limited("50").exits(2).mentions("such as 50MB");
+
+    let start = std::time::Instant::now();
+    let size = limited("250kB/s").ok().json()["size"].as_f64().unwrap();
+    assert!(start.elapsed().as_secs_f64() >= size / 250_000.0 - 0.1);
+    store.command("backup verify").run().ok();
+}

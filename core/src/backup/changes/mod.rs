@@ -6,6 +6,8 @@
 
 mod chain;
 mod follow;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
 mod name;
 mod point;
 mod read;

@@ -163,8 +163,10 @@ fn read_change<'a>(input: &mut impl Read, record: &'a mut Vec<u8>) -> Result<(Ch
             MAX_RECORD_LEN >> 20
         )));
     }
-    record.resize(len, 0);
-    input.read_exact(record).map_err(read_failure)?;
+    record.clear();
+    if input.take(len as u64).read_to_end(record).map_err(read_failure)? < len {
+        return Err(Error::damaged(format!("a change at revision {revision} is cut short")));
+    }
     let is_sound = |record: &KeyValue<'_>| match kind {
         _ if record.key.is_empty() || lease_ttl < 0 => false,
         PUT => {

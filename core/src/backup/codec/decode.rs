@@ -21,6 +21,8 @@ use crate::{Error, Meter, Result, bolt, parallel};
 const MAX_LAYERS: usize = 4;
 /// etcd recommends 8 GiB at most.
 const MAX_SNAPSHOT_LEN: u64 = 1 << 40;
+/// bbolt grows its file 16 MiB ahead of its last page.
+const MAX_SURPLUS_LEN: u64 = 1 << 30;
 /// Enough to tell every format that is told apart here.
 const SNIFF_LEN: u64 = 512;
 const QUEUE_LEN: usize = 4;
@@ -197,16 +199,10 @@ pub(crate) fn copy_snapshot(
                 output.write_all(&chunk)
             })
         });
-        let mut size: u64 = 0;
+        let mut bound = SizeBound::default();
         loop {
             let chunk = Arc::new(read_chunk(input)?);
-            size += chunk.len() as u64;
-            if size > MAX_SNAPSHOT_LEN {
-                return Err(Error::damaged(format!(
-                    "it unpacks to more than the limit of {} GiB",
-                    MAX_SNAPSHOT_LEN >> 30
-                )));
-            }
+            bound.admit(&chunk)?;
             meter.advance(chunk.len() as u64);
             if chunk.is_empty() || to_hasher.send(chunk.clone()).is_err() || to_writer.send(chunk).is_err() {
                 break;
@@ -218,9 +214,42 @@ pub(crate) fn copy_snapshot(
     })
 }
 
+/// Ends a stream that cannot be a database's, before it fills the disk.
+#[derive(Default)]
+struct SizeBound {
+    size: u64,
+    declared: u64,
+}
+
+impl SizeBound {
+    fn admit(&mut self, chunk: &[u8]) -> Result<()> {
+        if self.size == 0 {
+            self.declared = bolt::greatest_declared_len(chunk).unwrap_or(0);
+        }
+        self.size += chunk.len() as u64;
+        if self.declared > MAX_SNAPSHOT_LEN {
+            return Err(too_large());
+        }
+        if self.size > self.declared + MAX_SURPLUS_LEN {
+            return Err(Error::damaged(format!(
+                "it goes on for more than the limit of {} GiB after the {} bytes of its database",
+                MAX_SURPLUS_LEN >> 30,
+                self.declared
+            )));
+        }
+        Ok(())
+    }
+}
+
+fn too_large() -> Error {
+    Error::damaged(format!("it unpacks to more than the limit of {} GiB", MAX_SNAPSHOT_LEN >> 30))
+}
+
 /// Writes the database that a dump describes into `output`. Its digests are those of a snapshot of that database.
 pub(crate) fn load_dump(input: &mut dyn Read, mut output: &File) -> Result<Digests> {
-    dump::load(&mut BufReader::with_capacity(CHUNK_LEN, input), read_failure, output)?;
+    let mut input = BufReader::with_capacity(CHUNK_LEN, input.take(MAX_SNAPSHOT_LEN));
+    let loaded = dump::load(&mut input, read_failure, output);
+    if input.get_ref().limit() == 0 { Err(too_large()) } else { loaded }?;
     output.rewind().cannot("read", "the database")?;
     let (mut digester, mut database) =
         (Digester::default(), Bottom { input: output, name: "the database".to_owned() });

@@ -11,7 +11,7 @@ use crate::operation::runner::{Image, Run};
 use crate::operation::version::{Purpose, Releases};
 use crate::operation::{Prepared, checks};
 use crate::release::Version;
-use crate::{Error, Finding, Plan, Result, files, wait};
+use crate::{Context, Error, Finding, Plan, Result, files, wait};
 
 const APPLY_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -114,8 +114,10 @@ impl Rebuild {
                     .then_some(now.raft_index)
                     .ok_or_else(|| Error::failed("it is still applying")))
             })?;
-            let file = cluster.site.context.scratch_file()?;
-            let database = backup::download(&cluster.site.context, leader, &file, false)?.0;
+            // There are no writes left to spare.
+            let context = Context { rate_limit: None, ..cluster.site.context.clone() };
+            let file = context.scratch_file()?;
+            let database = backup::download(&context, leader, &file, false)?.0;
             // An acknowledgement that was on its way when the followers stopped can still have moved the commit.
             let is_final = leader.status()?.raft_index == applied_index;
             Ok(is_final.then_some(FinalState {

@@ -21,6 +21,7 @@ impl Image {
 
     /// Becomes a fresh copy of itself, and returns the database that it was.
     fn rewrite(&mut self, site: &Site) -> Result<Database> {
+        tracing::info!("rewriting the database");
         let file = site.context.scratch_file()?;
         let database = self.database.rewrite(&file)?;
         Ok(std::mem::replace(self, Self { file, database }).database)
@@ -143,6 +144,7 @@ impl Rebuild {
 
     fn send(&self, run: &Run<'_>, image: &Image) -> Result<()> {
         let len = image.database.summary.size;
+        tracing::info!("sending {} to each member", bytesize::ByteSize(len));
         let sent = run.cluster.on_each(&self.names(), |node| {
             let member = self.founding.members.iter().find(|member| {
                 member.name == node.spec.name && member.peer_urls == [node.spec.peer_url.clone()]

@@ -1,0 +1,43 @@
+//! `make bench`: the product beside upstream's tools, on real servers. docs/performance.md has the method.
+
+mod data;
+mod latency;
+mod measure;
+mod memory;
+mod replay;
+mod snapshots;
+mod versions;
+mod writer;
+
+use std::{env, fs, thread};
+
+const BENCHMARKS: [(&str, fn()); 6] = [
+    ("snapshots", snapshots::run),
+    ("replay", replay::run),
+    ("versions", versions::run),
+    ("latency", latency::run),
+    ("sizes", memory::sizes),
+    ("shapes", memory::shapes),
+];
+
+fn main() {
+    let wanted: Vec<String> = env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let names = BENCHMARKS.map(|(name, _)| name);
+    if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
+        eprintln!("there is no benchmark {unknown:?}; choose from {}", names.join(", "));
+        std::process::exit(2);
+    }
+    let cpu = fs::read_to_string("/proc/cpuinfo").unwrap();
+    let model = cpu.lines().find_map(|line| line.strip_prefix("model name\t: ")).unwrap_or("unknown");
+    println!(
+        "{} cores of {model}; etcd {}",
+        thread::available_parallelism().unwrap(),
+        data::NEWEST.version()
+    );
+    for (name, run) in BENCHMARKS {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            println!("\n## {name}");
+            run();
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Time and peak memory of single runs, and their medians.
+
+use std::fmt::{self, Display};
+use std::time::{Duration, Instant};
+
+use etcdplus_tests::{Command, Outcome, tools};
+
+pub(crate) const LONG: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Cost {
+    pub seconds: f64,
+    /// In KiB, and 0 where it was not measured.
+    pub peak: u64,
+}
+
+impl Cost {
+    /// Of a program that must succeed.
+    pub(crate) fn of(command: Command) -> Self {
+        Self::with_outcome(command).0
+    }
+
+    /// A child of this large process would start with its peak memory, so GNU time goes in between.
+    pub(crate) fn with_outcome(command: Command) -> (Self, Outcome) {
+        settle();
+        let outcome = command.under(tools::path("time", "time"), &["-f", "%e %M"]).patience(LONG).run().ok();
+        let (seconds, peak) = outcome.stderr.lines().last().and_then(|line| line.split_once(' ')).unwrap();
+        (Self { seconds: seconds.parse().unwrap(), peak: peak.parse().unwrap() }, outcome)
+    }
+
+    pub(crate) fn of_work(work: impl FnOnce()) -> Self {
+        settle();
+        let start = Instant::now();
+        work();
+        Self { seconds: start.elapsed().as_secs_f64(), peak: 0 }
+    }
+
+    /// Of one run after the other.
+    pub(crate) fn then(self, next: Self) -> Self {
+        Self { seconds: self.seconds + next.seconds, peak: self.peak.max(next.peak) }
+    }
+
+    pub(crate) fn times(self, factor: f64) -> Self {
+        Self { seconds: self.seconds * factor, ..self }
+    }
+}
+
+impl Display for Cost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.2} s", self.seconds)?;
+        if self.peak > 0 { write!(f, ", {} MiB", self.peak >> 10) } else { Ok(()) }
+    }
+}
+
+/// No run pays for the dirty pages of the one before.
+fn settle() {
+    rustix::fs::sync();
+}
+
+/// The runs of one side of a comparison.
+#[derive(Default)]
+pub(crate) struct Series(pub Vec<Cost>);
+
+impl Series {
+    /// The median time, and the highest peak.
+    pub(crate) fn typical(&self) -> Cost {
+        Cost {
+            seconds: quantile(self.0.iter().map(|cost| cost.seconds), 0.5),
+            peak: self.0.iter().map(|cost| cost.peak).max().unwrap(),
+        }
+    }
+
+    pub(crate) fn ratio_to(&self, other: &Self) -> f64 {
+        self.typical().seconds / other.typical().seconds
+    }
+}
+
+impl Display for Series {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let at = |share| quantile(self.0.iter().map(|cost| cost.seconds), share);
+        write!(f, "{} ({:.2} to {:.2} s)", self.typical(), at(0.0), at(1.0))
+    }
+}
+
+/// Runs every side once in each round, so that a slow spell of the machine falls on all alike.
+pub(crate) fn alternate<const N: usize>(
+    rounds: usize,
+    mut sides: [&mut dyn FnMut() -> Cost; N],
+) -> [Series; N] {
+    let mut series = [(); N].map(|()| Series::default());
+    for _ in 0..rounds {
+        sides.iter_mut().zip(&mut series).for_each(|(side, series)| series.0.push(side()));
+    }
+    series
+}
+
+pub(crate) fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    values[((values.len() - 1) as f64 * share).round() as usize]
+}
+
+pub(crate) fn verdict(is_met: bool) -> &'static str {
+    if is_met { "met" } else { "MISSED" }
+}

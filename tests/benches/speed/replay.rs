@@ -1,0 +1,79 @@
+//! Replaying a million revisions, beside sending them through etcd.
+
+use std::ops::Range;
+
+use etcd_client::{Txn, TxnOp};
+use etcdplus_tests::stores::Backend;
+use etcdplus_tests::{Client, block_on, workload};
+use futures_util::future::try_join_all;
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+
+use crate::data::{self, MB};
+use crate::measure::{Cost, LONG, alternate, verdict};
+
+const REVISIONS: usize = 1_000_000;
+const ROUNDS: usize = 5;
+/// How many of them etcd is timed on in each round. It gets no faster as its database grows.
+const SAMPLE: usize = 40_000;
+/// While the changes are made. The job catches up in between, as it would on a cluster with cores to spare.
+const BURST: usize = 50_000;
+const WRITERS: usize = 64;
+
+pub(crate) fn run() {
+    let (source, store) = (data::server(), Backend::Directory.store());
+    let (client, mut job) = (source.client(), data::follow(&store, &source));
+    for start in (0..REVISIONS).step_by(BURST) {
+        send(&client, start..start + BURST, WRITERS);
+        data::wait_until_stored(&store, client.revision());
+    }
+    assert_eq!(client.revision(), 1 + REVISIONS as i64);
+    println!("{REVISIONS} revisions, {} MB in etcd", client.status().db_size() / MB);
+    job.terminate().ok();
+    drop(source);
+    data::assert_one_full_backup(&store);
+
+    let [ours, theirs] = alternate(
+        ROUNDS,
+        [&mut || data::cost_of_restore(data::on(&store, "restore latest --name m0")), &mut || {
+            let target = data::roomy(1).flag("--unsafe-no-fsync").start(data::NEWEST);
+            send(&target.client(), 0..SAMPLE, 1).times((REVISIONS / SAMPLE) as f64)
+        }],
+    );
+    let speed = theirs.ratio_to(&ours);
+    println!("replay: {speed:.0}x faster; the goal of 50x is {}", verdict(speed >= 50.0));
+    println!("  ours      {ours}\n  etcd      {theirs}, scaled from {SAMPLE} revisions");
+}
+
+/// As under Kubernetes, most revisions renew a node's lease object; every fourth changes a pod.
+fn change(number: usize) -> Txn {
+    let mut random = SmallRng::seed_from_u64(number as u64);
+    let (key, value) = if number.is_multiple_of(4) {
+        let (namespace, name) = (format!("team-{}", number % 50), format!("web-{}", number % 100_000));
+        (format!("/registry/pods/{namespace}/{name}"), workload::pod(&namespace, &name, &mut random))
+    } else {
+        let node = format!("node-{}", number % 1000);
+        let lease = serde_json::json!({
+            "kind": "Lease", "apiVersion": "coordination.k8s.io/v1",
+            "metadata": { "name": node, "namespace": "kube-node-lease" },
+            "spec": { "holderIdentity": node, "leaseDurationSeconds": 40, "renewTime": number },
+        });
+        (format!("/registry/leases/kube-node-lease/{node}"), lease.to_string())
+    };
+    Txn::new().and_then([TxnOp::put(key, value, None)])
+}
+
+/// One transaction for each revision. Only a lone writer keeps their order.
+fn send(client: &Client, numbers: Range<usize>, writers: usize) -> Cost {
+    let etcd = client.call("connect", async |etcd| Ok(etcd));
+    let share = |writer| Vec::from_iter(numbers.clone().skip(writer).step_by(writers).map(change));
+    let shares = Vec::from_iter((0..writers).map(share));
+    let write = async |share: Vec<Txn>| {
+        let mut kv = etcd.kv_client();
+        for txn in share {
+            kv.txn(txn).await?;
+        }
+        Ok(())
+    };
+    Cost::of_work(|| drop(block_on(LONG, try_join_all(shares.into_iter().map(write))).unwrap()))
+}

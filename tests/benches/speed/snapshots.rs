@@ -1,0 +1,100 @@
+//! Taking, restoring and verifying a full backup of 1 GB.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::path::Path;
+
+use etcdplus_tests::stores::{Backend, TestStore};
+use etcdplus_tests::{Cluster, Command, tools};
+
+use crate::data::{self, GB, NEWEST};
+use crate::measure::{Cost, LONG, Series, alternate, verdict};
+
+const ROUNDS: usize = 7;
+
+pub(crate) fn run() {
+    let cluster = data::seeded(GB);
+    let (store, plain) = (Backend::Directory.store(), cluster.dir().join("snapshot.db"));
+    create(&cluster, &plain);
+    data::create(&store, &cluster).run().ok();
+    cluster.kill_all();
+
+    let stored = Path::new(&store.url()).join(&store.open().list("data").unwrap()[0].key);
+    println!("database: {} MB, stored as {} MB", data::megabytes(&plain), data::megabytes(&stored));
+    restore(&store, &plain);
+    verify(&store, &stored, &cluster.dir().join("unpacked.db"));
+}
+
+fn create(cluster: &Cluster, plain: &Path) {
+    let client = cluster.client().with_deadline(LONG);
+    let [ours, theirs, floor] = alternate(
+        ROUNDS,
+        [
+            &mut || Cost::of(data::create(&Backend::Directory.store(), cluster)),
+            &mut || {
+                let _ = fs::remove_file(plain);
+                Cost::of(NEWEST.etcdctl().args(cluster.access().flags()).words("snapshot save").arg(plain))
+            },
+            &mut || {
+                Cost::of_work(|| {
+                    client.call("snapshot", async |mut etcd| {
+                        let mut stream = etcd.snapshot().await?;
+                        while stream.message().await?.is_some() {}
+                        Ok(())
+                    })
+                })
+            },
+        ],
+    );
+    report("backup create", 0.75, &ours, &theirs, Some(&floor));
+}
+
+fn restore(store: &TestStore, plain: &Path) {
+    let [ours, theirs, floor] = alternate(
+        ROUNDS,
+        [
+            &mut || data::cost_of_restore(data::on(store, "restore latest --name m0")),
+            &mut || data::cost_of_restore(NEWEST.etcdutl().words("snapshot restore").arg(plain)),
+            &mut || {
+                let copy = tempfile::tempfile().unwrap();
+                Cost::of_work(|| copy_and_sync(plain, &copy))
+            },
+        ],
+    );
+    report("restore", 0.8, &ours, &theirs, Some(&floor));
+}
+
+/// Through a buffer, since the kernel's own copy may share blocks and write nothing.
+fn copy_and_sync(from: &Path, mut to: &File) {
+    let (mut from, mut buffer) = (File::open(from).unwrap(), vec![0; 1 << 20]);
+    while let read @ 1.. = from.read(&mut buffer).unwrap() {
+        to.write_all(&buffer[..read]).unwrap();
+    }
+    to.sync_all().unwrap();
+}
+
+fn verify(store: &TestStore, stored: &Path, unpacked: &Path) {
+    let [ours, theirs] = alternate(
+        ROUNDS,
+        [&mut || Cost::of(data::on(store, "backup verify latest")), &mut || {
+            let steps = [
+                Command::new(tools::path("zstd", "zstd")).words("-q -d").arg(stored).arg("-o").arg(unpacked),
+                Command::new("sha256sum").arg(unpacked),
+                NEWEST.etcdutl().words("snapshot status").arg(unpacked),
+            ];
+            let cost = steps.into_iter().map(Cost::of).fold(Cost::default(), Cost::then);
+            fs::remove_file(unpacked).unwrap();
+            cost
+        }],
+    );
+    report("backup verify", 0.7, &ours, &theirs, None);
+}
+
+fn report(job: &str, goal: f64, ours: &Series, theirs: &Series, floor: Option<&Series>) {
+    let ratio = ours.ratio_to(theirs);
+    println!("{job}: {ratio:.2}x of upstream's time; the goal of {goal}x is {}", verdict(ratio <= goal));
+    println!("  ours      {ours}\n  upstream  {theirs}");
+    if let Some(floor) = floor {
+        println!("  floor     {floor}: {:.2}x", floor.ratio_to(theirs));
+    }
+}
