@@ -65,7 +65,7 @@ pub(crate) enum Command {
     Agent,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
-    #[command(name = etcdplus_core::backup::KEEPER_COMMAND, hide = true)]
+    #[command(name = etcdplus_core::host::KEEPER_COMMAND, hide = true)]
     KeepSandbox,
 }
 
@@ -84,7 +84,7 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
         Command::Agent => etcdplus_core::host::serve(),
         Command::Keys(command) => keys::run(command, session),
         Command::Snapshot(command) => snapshot::run(command, session),
-        Command::KeepSandbox => etcdplus_core::backup::keep_sandbox(),
+        Command::KeepSandbox => etcdplus_core::host::keep_sandbox(),
         Command::Completions { shell } => {
             let mut script: Vec<u8> = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "etcdctl-plus", &mut script);

@@ -27,7 +27,7 @@ pub use changes::{ChainSummary, Changes, Moment, Point, Range, Timeline};
 pub use codec::{Identities, Recipients};
 pub use copy::{Copied, Copying};
 pub use create::{CreateOptions, create};
-pub use drill::{Drill, Etcd, KEEPER_COMMAND, drill, keep_sandbox};
+pub use drill::{Drill, Etcd, drill};
 pub use dump::{DumpOf, Dumped, dump};
 pub use job::{Drills, Job, Monitor, Ping, Routine, Schedule, Taken};
 pub use manifest::{Backup, BackupId, Label, Manifest};

@@ -89,11 +89,4 @@ impl Connection {
         };
         self.call("disarming the alarm", disarm).map(drop)
     }
-
-    /// The value of a metric that has no labels.
-    pub(crate) fn metric(&self, name: &str) -> Option<f64> {
-        self.http_get("/metrics")?
-            .lines()
-            .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
-    }
 }

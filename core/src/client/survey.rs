@@ -1,6 +1,9 @@
 //! Asks every endpoint at once how it is.
 
+use std::collections::BTreeSet;
+
 use super::{Connection, Connector, MemberStatus};
+use crate::database::Member;
 use crate::{Error, Id, Result, parallel};
 
 #[derive(Clone)]
@@ -41,6 +44,17 @@ impl Probe {
         self.status.is_none()
             && self.connection.as_ref().and_then(|member| member.metric("etcd_server_has_leader"))
                 == Some(1.0)
+    }
+
+    /// Whether it serves for another cluster than `witness`, who lists `roster`. A member that lost its disk, or was
+    /// forced into a new cluster, is one of its own under the same cluster ID.
+    pub(crate) fn is_foreign_to(&self, witness: &MemberStatus, roster: &[Member]) -> bool {
+        let ids = |members: &[Member]| members.iter().map(|member| member.id).collect::<BTreeSet<Id>>();
+        self.healthy().is_some_and(|(member, status)| {
+            status.cluster_id != witness.cluster_id
+                || (status.leader != witness.leader
+                    && member.members().is_ok_and(|theirs| ids(&theirs) != ids(roster)))
+        })
     }
 
     pub(crate) fn member_id(&self) -> Option<Id> {
@@ -92,12 +106,29 @@ impl Survey {
     pub(crate) fn require_one_cluster(&self) -> Result<()> {
         let Some((first, ours)) = self.answering().next() else { return Ok(()) };
         match self.answering().find(|(_, status)| status.cluster_id != ours.cluster_id) {
-            None => Ok(()),
+            None => self.require_one_quorum(),
             Some((other, theirs)) => Err(Error::damaged(format!(
                 "{} is in cluster {}, but {} is in cluster {}",
                 first.endpoint, ours.cluster_id, other.endpoint, theirs.cluster_id
             ))
             .next("give the endpoints of one cluster")),
+        }
+    }
+
+    fn require_one_quorum(&self) -> Result<()> {
+        let mut healthy = self.probes.iter().filter_map(Probe::healthy);
+        let Some((first, ours)) = healthy.next() else { return Ok(()) };
+        if healthy.all(|(_, theirs)| theirs.leader == ours.leader) {
+            return Ok(());
+        }
+        let roster = first.members()?;
+        match self.probes.iter().find(|probe| probe.is_foreign_to(ours, &roster)) {
+            None => Ok(()),
+            Some(other) => Err(Error::damaged(format!(
+                "{} and {} have the same cluster ID, but each has its own leader and members",
+                first.endpoint, other.endpoint
+            ))
+            .next("stop the member that has started a cluster of its own, and run `etcdctl-plus member replace` for it")),
         }
     }
 

@@ -85,6 +85,12 @@ impl ClusterFile {
 }
 
 impl MemberSpec {
+    /// As far as the cluster file tells.
+    pub(crate) fn shares_host_with(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other].map(|member| member.ssh.as_ref().map(|ssh| (&ssh.destination, &ssh.options)));
+        ours == theirs
+    }
+
     pub(crate) fn dir(&self) -> DataDir {
         DataDir { path: self.data_dir.clone(), wal_dir: self.wal_dir.clone(), owner: None }
     }

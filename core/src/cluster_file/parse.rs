@@ -256,8 +256,7 @@ fn flaw_of_path(text: &str) -> Option<&'static str> {
 
 /// The key in which two members must differ, and do not.
 fn clash(a: &MemberSpec, b: &MemberSpec) -> Option<&'static str> {
-    let same_host = a.ssh.as_ref().map(|ssh| (&ssh.destination, &ssh.options))
-        == b.ssh.as_ref().map(|ssh| (&ssh.destination, &ssh.options));
+    let same_host = a.shares_host_with(b);
     let same_service = match (&a.supervisor, &b.supervisor) {
         (SupervisorSpec::Systemd { unit: ours, .. }, SupervisorSpec::Systemd { unit: theirs, .. })
             if ours == theirs =>

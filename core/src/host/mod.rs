@@ -7,6 +7,7 @@ pub(crate) mod processes;
 mod program;
 mod protocol;
 mod salvage;
+pub(crate) mod sandbox;
 mod ssh;
 mod supervisor;
 
@@ -15,6 +16,7 @@ use std::sync::{Mutex, PoisonError};
 
 pub use protocol::serve;
 pub(crate) use protocol::{Launch, Release, ReleaseCheck, Report, Request};
+pub use sandbox::{KEEPER_COMMAND, keep_sandbox};
 use serde::de::DeserializeOwned;
 
 use crate::cluster_file::MemberSpec;

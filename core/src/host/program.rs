@@ -14,6 +14,8 @@ use crate::release::Version;
 use crate::{Error, Result, wait};
 
 pub(super) const QUICK: Duration = Duration::from_secs(60);
+/// On arm64, etcd 3.4 does not even print its version without this variable.
+pub(super) const UNSUPPORTED_ARCH: &str = "ETCD_UNSUPPORTED_ARCH";
 
 /// Our own variables can hold a password, and etcd's would change what an etcd does.
 pub(super) fn without_secrets(command: &mut Command) -> &mut Command {
@@ -22,7 +24,9 @@ pub(super) fn without_secrets(command: &mut Command) -> &mut Command {
 
 /// Keeps `command` from inheriting the variables that start with one of `prefixes`.
 pub(super) fn withhold<'c>(command: &'c mut Command, prefixes: &[&str]) -> &'c mut Command {
-    let is_withheld = |name: &OsStr| prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix));
+    let is_withheld = |name: &OsStr| {
+        name != UNSUPPORTED_ARCH && prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix))
+    };
     let set_by_caller: Vec<std::ffi::OsString> =
         command.get_envs().map(|(name, _)| name.to_owned()).collect();
     for (name, _) in
@@ -76,19 +80,34 @@ pub(super) fn last_lines(path: &Path, count: usize) -> String {
     tail(&String::from_utf8_lossy(&bytes), count)
 }
 
-/// Ends at the line that gives the cause, if there is one: a Go stack trace or a usage text follows that.
-fn tail(text: &str, count: usize) -> String {
-    const CAUSES: [&str; 5] =
-        ["panic: ", "\"level\":\"fatal\"", "\"level\":\"panic\"", " C | ", "flag provided but not defined"];
+/// The last lines that give a cause, since a Go stack trace or a usage text follows those. Else the last lines.
+pub(super) fn tail(text: &str, count: usize) -> String {
+    const CAUSES: [&str; 6] = [
+        "panic: ",
+        "fatal error: ",
+        "\"level\":\"fatal\"",
+        "\"level\":\"panic\"",
+        " C | ",
+        "flag provided but not defined",
+    ];
     const MAX_LINE_LEN: usize = 400;
-    let lines: Vec<&str> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-    let shown = match lines.iter().rposition(|line| CAUSES.iter().any(|cause| line.contains(cause))) {
-        Some(cause) => &lines[cause..=cause],
-        None => &lines[lines.len().saturating_sub(count)..],
-    };
-    shown
-        .iter()
-        .map(|line| line.chars().take(MAX_LINE_LEN).collect::<String>())
-        .collect::<Vec<String>>()
-        .join(" | ")
+    let is_cause = |line: &&str| CAUSES.iter().any(|cause| line.contains(cause));
+    let mut lines: Vec<&str> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    if lines.iter().any(is_cause) {
+        lines.retain(is_cause);
+    }
+    let shown = lines[lines.len().saturating_sub(count)..].iter();
+    shown.map(|line| format!("{line:.MAX_LINE_LEN$}")).collect::<Vec<String>>().join(" | ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tail_of_a_log_is_its_cause_and_not_the_stack_trace() {
+        let log = "starting\nfatal error: runtime: out of memory\n\ngoroutine 1 [running]:\nmain.main()\n";
+        assert_eq!(tail(log, 2), "fatal error: runtime: out of memory");
+        assert_eq!(tail("one\ntwo\n\nthree\n", 2), "two | three");
+    }
 }

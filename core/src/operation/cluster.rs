@@ -75,14 +75,18 @@ impl<'a> Cluster<'a> {
         Self { site, nodes, journal: Journal::default() }
     }
 
+    /// Fails if no host can say whether it has one: an unfinished operation would go unseen.
     fn with_journal(mut self) -> Result<Self> {
         let read = |node: &Node<'_>| {
-            Some((
-                node.spec.name.clone(),
-                node.host().ok()?.ask::<Option<String>>(Request::ReadJournal).ok()??,
-            ))
+            let copy = node.host().ok()?.ask::<Option<String>>(Request::ReadJournal);
+            Some(copy.map(|copy| copy.map(|text| (node.spec.name.clone(), text))))
         };
-        self.journal = Journal::newest(parallel::map(&self.nodes, read).into_iter().flatten())?;
+        let copies: Vec<_> = parallel::map(&self.nodes, read).into_iter().flatten().collect();
+        if let Some(Err(error)) = copies.first().filter(|_| copies.iter().all(Result::is_err)) {
+            let error = error.clone().about("the journal cannot be read on any host");
+            return Err(error.state("nothing was changed").or_next("mend or remove that file"));
+        }
+        self.journal = Journal::newest(copies.into_iter().flatten().flatten())?;
         Ok(self)
     }
 
@@ -155,7 +159,7 @@ impl<'a> Cluster<'a> {
     pub(super) fn start(&self, name: &str, release: &Release) -> Result<()> {
         self.start_exactly(
             name,
-            &releases::choose(self.node(name)?.spec, Some(release), release.version, &[]),
+            &releases::locate(self.node(name)?.spec, release),
         )
     }
 

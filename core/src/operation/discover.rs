@@ -211,9 +211,14 @@ fn as_process(table: MemberTable, process: &EtcdProcess, guesses: &mut Vec<Strin
         ("listen-peer-urls", &table.peer_url),
     ];
     let mut flags: Vec<String> = Vec::new();
-    for setting in process.settings.0.iter().filter(|setting| {
-        !ClusterFile::is_reserved_flag(&setting.name) && !setting.name.starts_with("discovery")
-    }) {
+    // Start scripts take variables such as ETCD_ROOT_PASSWORD, which are no flags, and must not be written down.
+    let is_copied = |name: &str| {
+        !(ClusterFile::is_reserved_flag(name)
+            || name.starts_with("discovery")
+            || name.contains("password")
+            || name == "unsupported-arch")
+    };
+    for setting in process.settings.0.iter().filter(|setting| is_copied(&setting.name)) {
         if setting.name.ends_with("-file") && !setting.value().is_empty() {
             flags.push(format!("--{}={}", setting.name, path(setting.value())));
         } else if !implied.iter().any(|(name, value)| setting.name == *name && setting.value() == *value) {

@@ -58,7 +58,9 @@ impl<'a> Live<'a> {
         let others: Vec<String> =
             roster.iter().filter(is_unmet).filter_map(|member| member.client_urls.first().cloned()).collect();
         live.survey.probes.extend(Survey::take(connector, &others).probes);
-        live.survey.probes.iter_mut().for_each(|probe| disown_if_foreign(probe, &witness, &roster));
+        for probe in live.survey.probes.iter_mut().filter(|probe| probe.is_foreign_to(&witness, &roster)) {
+            probe.health = Err(Error::failed("it belongs to another cluster").about(&probe.endpoint));
+        }
         Self { roster, ..live }
     }
 
@@ -113,6 +115,14 @@ impl<'a> Live<'a> {
         }
     }
 
+    /// As `require_quorum`, of the cluster that an operation was planned for.
+    pub(super) fn require_quorum_of(&self, planned: Id) -> Result<()> {
+        match self.require_quorum()?.cluster_id {
+            id if id == planned => Ok(()),
+            id => Err(Error::damaged(format!("this was planned for cluster {planned}, but cluster {id} answers"))),
+        }
+    }
+
     /// For a guard: without a quorum, nothing is tried.
     pub(super) fn refuse_without_quorum(&self) -> Result<&MemberStatus> {
         self.require_quorum().map_err(|error| {
@@ -144,21 +154,6 @@ impl<'a> Live<'a> {
 
 fn describes(spec: &MemberSpec, member: &Member) -> bool {
     member.peer_urls.contains(&spec.peer_url) || member.name == spec.name
-}
-
-/// A member that lost its disk can come back as a healthy cluster of its own, even under the same cluster ID.
-fn disown_if_foreign(probe: &mut Probe, witness: &MemberStatus, roster: &[Member]) {
-    let ids = |members: &[Member]| {
-        members.iter().map(|member| member.id).collect::<std::collections::BTreeSet<Id>>()
-    };
-    let is_foreign = probe.healthy().is_some_and(|(member, status)| {
-        status.cluster_id != witness.cluster_id
-            || (status.leader != witness.leader
-                && member.members().is_ok_and(|theirs| ids(&theirs) != ids(roster)))
-    });
-    if is_foreign {
-        probe.health = Err(Error::failed("it belongs to another cluster").about(&probe.endpoint));
-    }
 }
 
 impl<'a> Cluster<'a> {

@@ -28,6 +28,11 @@ pub(super) fn choose(
         .unwrap_or(Release { version: wanted, location: None })
 }
 
+/// The same version, at the location that the cluster file gives for it, if it gives one.
+pub(super) fn locate(spec: &MemberSpec, release: &Release) -> Release {
+    choose(spec, Some(release), release.version, &[])
+}
+
 /// As `choose`, but a member that is on the wanted line stays on its release.
 pub(super) fn keep_or_choose(
     spec: &MemberSpec,

@@ -46,7 +46,8 @@ pub struct MemberReport {
 /// Members that the endpoints do not lead to are tried at the URLs that they advertise.
 pub fn status(connector: &Connector, repository: Option<&Repository>) -> ClusterStatus {
     let mut survey = Survey::take(connector, connector.endpoints());
-    let members = survey.witness().and_then(|(witness, _)| witness.members().ok()).unwrap_or_default();
+    let listed = survey.witness().map(|(witness, _)| witness.members()).transpose();
+    let members = listed.clone().ok().flatten().unwrap_or_default();
     let unmet = members.iter().filter(|member| !survey.probes.iter().any(|probe| leads_to(probe, member)));
     let advertised: Vec<String> = unmet.filter_map(|member| member.client_urls.first().cloned()).collect();
     survey.probes.extend(Survey::take(connector, &advertised).probes);
@@ -62,6 +63,7 @@ pub fn status(connector: &Connector, repository: Option<&Repository>) -> Cluster
     let witness = survey.witness();
     let voters: Vec<&Connection> =
         survey.answering().filter(|(_, status)| !status.is_learner).map(|(member, _)| member).collect();
+    let alarms = survey.healthy().first().map(|(member, _)| member.alarms()).transpose();
     let latest = repository.map(Repository::latest).transpose();
     let mut status = ClusterStatus {
         healthy: false,
@@ -75,13 +77,16 @@ pub fn status(connector: &Connector, repository: Option<&Repository>) -> Cluster
         leader: witness.and_then(|(_, status)| status.leader).filter(|_| survey.has_quorum()),
         revision: survey.answering().map(|(_, status)| status.revision).max(),
         members: reports,
-        alarms: survey.healthy().first().and_then(|(member, _)| member.alarms().ok()),
+        alarms: alarms.clone().ok().flatten(),
         hash_agreement: client::compare_hashes(&voters),
         store_error: latest.as_ref().err().map(|error| error.message.clone()),
         newest_backup: latest.ok().flatten().flatten(),
         failure: None,
     };
-    status.failure = judge(&status, &survey).err();
+    // Alarms are listed through the log, so that fails on a cluster that serves reads but commits nothing.
+    let unanswered = listed.err().or(alarms.err());
+    let unanswered = unanswered.map(|error| error.state("the cluster serves reads, but may not take writes"));
+    status.failure = judge(&status, &survey).err().or(unanswered);
     status.healthy = status.failure.is_none();
     status
 }

@@ -167,7 +167,7 @@ fn a_drill_that_would_fill_the_disk_is_refused() {
 fn what_a_power_cut_left_is_removed_by_the_next_drill() {
     let site = Site::new();
     site.create("");
-    fs::create_dir_all(site.scratch().join("etcdctl-plus-drill-old/data/member")).unwrap();
+    fs::create_dir_all(site.scratch().join("etcdctl-plus-sandbox-old/data/member")).unwrap();
     site.drill(&ETCD.etcd_path()).run().ok();
     assert!(site.is_clean());
 }

@@ -141,13 +141,7 @@ impl Change {
         run: &Run<'_>,
         mut ready: impl FnMut(&Live<'_>) -> Result<T>,
     ) -> Result<T> {
-        run.cluster.wait_for(what, running, |live| match live.require_quorum()?.cluster_id {
-            id if id == self.cluster_id => ready(&live),
-            id => Err(Error::damaged(format!(
-                "this change was planned for cluster {}, but cluster {id} answers",
-                self.cluster_id
-            ))),
-        })
+        run.cluster.wait_for(what, running, |live| live.require_quorum_of(self.cluster_id).and_then(|()| ready(&live)))
     }
 
     fn newcomer<'l>(&self, live: &'l Live<'_>, run: &Run<'_>) -> Option<&'l Member> {

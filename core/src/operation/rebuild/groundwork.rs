@@ -1,6 +1,7 @@
 //! What every rebuild looks at and checks before it is planned.
 
 use std::net::{TcpStream, ToSocketAddrs};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::{Origin, Rebuild, Seat};
@@ -21,6 +22,7 @@ pub(super) struct Groundwork<'c, 'a> {
     /// Of every node, in order.
     pub reports: Vec<Result<Report>>,
     without: &'c [String],
+    stored_revision: OnceLock<Option<i64>>,
 }
 
 /// What a rebuild is to produce.
@@ -42,7 +44,7 @@ impl<'c, 'a> Groundwork<'c, 'a> {
     pub(super) fn lay(cluster: &'c Cluster<'a>, without: Option<&'c [String]>) -> Result<Self> {
         let (may_leave_out, without) = (without.is_some(), without.unwrap_or_default());
         without.iter().try_for_each(|name| cluster.site.file.member(name).map(drop))?;
-        let ground = Self { cluster, live: cluster.live(), reports: cluster.reports(), without };
+        let ground = Self { cluster, live: cluster.live(), reports: cluster.reports(), without, stored_revision: OnceLock::new() };
         for (node, report) in cluster.nodes.iter().zip(&ground.reports) {
             let name = &node.spec.name;
             let answers = || {
@@ -133,12 +135,10 @@ impl<'c, 'a> Groundwork<'c, 'a> {
 
     /// As `highest_revision`, but only what is known to have been reached.
     pub(super) fn highest_seen_revision(&self) -> Option<i64> {
-        let in_store = self
-            .cluster
-            .site
-            .repository
-            .as_ref()
-            .and_then(|repository| repository.highest_revision().ok().flatten());
+        let in_store = *self.stored_revision.get_or_init(|| {
+            let highest = self.cluster.site.repository.as_ref()?.highest_revision();
+            highest.inspect_err(|error| tracing::warn!("the store's highest revision is not known: {error}")).ok()?
+        });
         let live = self.live.survey.answering().map(|(_, status)| status.revision);
         self.disks().filter_map(Disk::revision).chain(live).chain(in_store).max()
     }
@@ -153,7 +153,7 @@ impl<'c, 'a> Groundwork<'c, 'a> {
         let seat = |(node, report): (&Node<'_>, &Report)| Seat {
             name: node.spec.name.clone(),
             release: match goal.known.get(&node.spec.name) {
-                Some(known) => releases::choose(node.spec, Some(known), known.version, &[]),
+                Some(known) => releases::locate(node.spec, known),
                 None => releases::keep_or_choose(node.spec, report.release.as_ref(), goal.target, goal.hint),
             },
             release_before: report.release.clone(),
@@ -211,13 +211,10 @@ impl<'c, 'a> Groundwork<'c, 'a> {
 
     fn check_hosts(&self, seats: &[Seat], summary: Option<&Summary>) -> Vec<Vec<Finding>> {
         let size = summary.map_or(0, |summary| summary.size);
-        let host_of = |node: &Node<'_>| {
-            node.spec.ssh.as_ref().map(|ssh| (ssh.destination.clone(), ssh.options.clone()))
-        };
         parallel::map(self.seated().zip(seats), |((node, report), seat)| {
             let sharing = self
                 .seated()
-                .filter(|(other, theirs)| host_of(other) == host_of(node) && theirs.device == report.device)
+                .filter(|(other, theirs)| other.spec.shares_host_with(node.spec) && theirs.device == report.device)
                 .count();
             let space = checks::disk_space(
                 &format!("the data-dir of {}", seat.name),

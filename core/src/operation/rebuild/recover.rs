@@ -5,7 +5,6 @@ use super::groundwork::{Goal, Groundwork, without_flags};
 use super::survivors::{self, Survivor};
 use crate::backup::Source;
 use crate::operation::cluster::Cluster;
-use crate::operation::live::quorum_of;
 use crate::operation::revision::DEFAULT_BUMP;
 use crate::operation::version::Releases;
 use crate::operation::{Prepared, Site, checks, flag};
@@ -77,7 +76,7 @@ pub fn recover<'a>(site: &'a Site, request: &Recovery) -> Result<Prepared<'a>> {
         .next(format!("put etcd {minor} on that host, and give its path with --etcd-binary")));
     }
     plan.notes.splice(0..0, describe(&ground, &best, backup.as_ref()));
-    plan.findings.extend(findings.into_iter().chain(check_majority(
+    plan.findings.extend(findings.into_iter().chain(survivors::check_majority(
         &disks,
         &best,
         from.is_some(),
@@ -203,36 +202,4 @@ fn describe(ground: &Groundwork<'_, '_>, best: &Survivor<'_>, backup: Option<&So
         "The revision is raised by {DEFAULT_BUMP} above the highest known, and marked compacted."
     ));
     notes
-}
-
-/// Every acknowledged write is in the logs of a majority, so the best log of any majority has them all.
-fn check_majority(
-    disks: &[Survivor<'_>],
-    best: &Survivor<'_>,
-    is_named: bool,
-    listed: usize,
-) -> Option<Finding> {
-    let voters: Vec<Id> =
-        best.database.members.iter().filter(|member| !member.is_learner).map(|member| member.id).collect();
-    let total = if voters.is_empty() { listed } else { voters.len() };
-    let is_voter = |disk: &&Survivor<'_>| {
-        disk.log.cluster_id == best.log.cluster_id
-            && (voters.is_empty() || voters.contains(&disk.log.member_id))
-    };
-    let count = disks.iter().filter(is_voter).count();
-    let end = |disk: &Survivor<'_>| (disk.log.last_term, disk.log.last_index);
-    let message = match disks.iter().filter(is_voter).find(|disk| is_named && end(disk) > end(best)) {
-        Some(newer) => {
-            format!("the log of {} goes further, so acknowledged writes may be missing", newer.spec.name)
-        }
-        None if count < quorum_of(total) => format!(
-            "only {count} of {total} disks can be read, fewer than a majority, so acknowledged writes may be missing"
-        ),
-        None => return None,
-    };
-    Some(Finding::warning(
-        Guard::MissingWrites,
-        message,
-        "if another disk can be brought back, do that first",
-    ))
 }

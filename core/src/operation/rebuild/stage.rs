@@ -116,13 +116,13 @@ impl Rebuild {
                             )
                             .next("run `etcdctl-plus recover`"));
                         }
-                        salvage(run, *cluster_id, None, None)
+                        salvage(run, *cluster_id, None, None, &mut self.caveats)
                             .map_err(|error| error.next("run the command again while the cluster is up"))
                     }
                 }
             }
             Origin::Survivors { cluster_id, from, etcd_binary, backup } => {
-                let (image, from) = salvage(run, *cluster_id, from.as_deref(), etcd_binary.as_deref())?;
+                let (image, from) = salvage(run, *cluster_id, from.as_deref(), etcd_binary.as_deref(), &mut self.caveats)?;
                 match backup {
                     Some(name @ SourceName::Stored { revision, .. })
                         if *revision > image.database.summary.revision =>
@@ -171,16 +171,20 @@ impl Origin {
 }
 
 /// The whole state of the best stopped disk. The choice is made now, since logs can grow until the stop.
+/// Disks can also have been lost since the plan, which adds to `caveats`.
 fn salvage(
     run: &Run<'_>,
     cluster_id: Id,
     from: Option<&str>,
     etcd_binary: Option<&str>,
+    caveats: &mut Vec<String>,
 ) -> Result<(Image, String)> {
     let (cluster, reports) = (&run.cluster, run.cluster.reports());
     let disks = survivors::sound_disks(cluster, &reports);
     let best = survivors::best(&disks, cluster_id, from)
         .ok_or_else(|| Error::failed("no sound disk of the cluster is left"))?;
+    let missing = survivors::check_majority(&disks, &best, from.is_some(), cluster.nodes.len());
+    caveats.extend(missing.map(|finding| finding.message).filter(|message| !caveats.contains(message)));
     let name = format!("the disk of {}", best.spec.name);
     tracing::info!(
         "taking {name}, whose log ends at term {}, index {}",

@@ -1,12 +1,12 @@
 //! Which disk holds the newest state.
 
-use crate::Id;
-use crate::Result;
 use crate::cluster_file::{MemberSpec, SupervisorSpec};
 use crate::database::Summary;
 use crate::datadir::{Disk, LogState};
 use crate::host::{Release, Report};
 use crate::operation::cluster::Cluster;
+use crate::operation::live::quorum_of;
+use crate::{Finding, Guard, Id, Result};
 
 /// A member whose database and log can both be read.
 #[derive(Clone, Copy)]
@@ -58,4 +58,36 @@ pub(super) fn best<'a>(disks: &[Survivor<'a>], cluster_id: Id, named: Option<&st
         .iter()
         .filter(|disk| disk.log.cluster_id == cluster_id && named.is_none_or(|name| disk.spec.name == name));
     candidates.max_by_key(|disk| (disk.log.last_term, disk.log.last_index, disk.database.raft_index)).copied()
+}
+
+/// Every acknowledged write is in the logs of a majority, so the best log of any majority has them all.
+pub(super) fn check_majority(
+    disks: &[Survivor<'_>],
+    best: &Survivor<'_>,
+    is_named: bool,
+    listed: usize,
+) -> Option<Finding> {
+    let voters: Vec<Id> =
+        best.database.members.iter().filter(|member| !member.is_learner).map(|member| member.id).collect();
+    let total = if voters.is_empty() { listed } else { voters.len() };
+    let is_voter = |disk: &&Survivor<'_>| {
+        disk.log.cluster_id == best.log.cluster_id
+            && (voters.is_empty() || voters.contains(&disk.log.member_id))
+    };
+    let count = disks.iter().filter(is_voter).count();
+    let end = |disk: &Survivor<'_>| (disk.log.last_term, disk.log.last_index);
+    let message = match disks.iter().filter(is_voter).find(|disk| is_named && end(disk) > end(best)) {
+        Some(newer) => {
+            format!("the log of {} goes further, so acknowledged writes may be missing", newer.spec.name)
+        }
+        None if count < quorum_of(total) => format!(
+            "only {count} of {total} disks can be read, fewer than a majority, so acknowledged writes may be missing"
+        ),
+        None => return None,
+    };
+    Some(Finding::warning(
+        Guard::MissingWrites,
+        message,
+        "if another disk can be brought back, do that first",
+    ))
 }

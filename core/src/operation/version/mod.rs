@@ -3,6 +3,7 @@
 mod checks;
 #[cfg(test)]
 mod checks_tests;
+mod cluster_version;
 mod facts;
 mod plan;
 mod roll;
@@ -56,9 +57,9 @@ pub(super) fn take_checkpoint(
             .back_up(CreateOptions { label: Some(label), pin: true, recipients, ..CreateOptions::default() })?
             .manifest;
         let source = site.repository.as_ref().map(|repository| Source::stored(repository, manifest.clone()));
-        source
-            .map(|source| backup::verify(&Context { identities, ..site.context.clone() }, &source))
-            .transpose()?;
+        // Not `verify`: a continuous job may have added changes by now, which this key does not open.
+        let context = Context { identities, ..site.context.clone() };
+        source.map(|source| backup::verify_into(&context, &source, &context.scratch_file()?)).transpose()?;
         if manifest.suspect {
             Err(Error::damaged(format!("backup {} is suspect", manifest.id)))
         } else {

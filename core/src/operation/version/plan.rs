@@ -118,17 +118,22 @@ pub fn check_upgrade(site: &Site, to: Version, method: UpgradeMethod) -> Result<
     let facts = Facts::gather(&cluster.live(), Some(&cluster))?;
     refuse_descent(&facts, to)?;
     let route = Route::find(site, &facts, to, method.into(), &Releases::new());
-    if let Some(operation) = cluster.unfinished(&upgrade_command(to, method))? {
+    let command = upgrade_command(to, method);
+    if let Some(operation) = cluster.unfinished(&command)? {
         tracing::warn!("an operation is unfinished: {}", operation.summary);
     }
-    let findings = upgrade_findings(&cluster, &facts, &route);
-    Ok(CheckReport::new(
-        &site.context,
-        &facts,
-        route.hops.iter().map(|hop| hop.to).collect(),
-        findings,
-        Vec::new(),
-    ))
+    let hops = route.hops.iter().map(|hop| hop.to).collect();
+    let mut findings = upgrade_findings(&cluster, &facts, &route);
+    // A rebuild has guards of its own. It is planned for their sake, and never run.
+    if route.way == Way::Dump && !route.is_reached(&facts) {
+        let order = Order { purpose: Purpose::Upgrade, command, pauses: false };
+        findings = match route.prepare(cluster, &facts, order, findings) {
+            Ok(prepared) => prepared.plan.findings,
+            Err(error) if error.findings.is_empty() => return Err(error),
+            Err(error) => error.findings,
+        };
+    }
+    Ok(CheckReport::new(&site.context, &facts, hops, findings, Vec::new()))
 }
 
 /// As `check_upgrade`, as far as the etcd API tells.

@@ -4,10 +4,10 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 
 use super::checks::Way;
+use super::cluster_version::recorded_minor;
 use super::facts::Facts;
 use super::roll::{Hop, HopKind, Purpose, Roll};
 use super::route::{self, Order, Route};
-use super::shift::recorded_minor;
 use super::{DowngradeMethod, Releases, UpgradeRecord};
 use crate::backup::{BackupId, Source};
 use crate::host::Release;
@@ -271,7 +271,7 @@ pub fn cancel_downgrade(site: &Site) -> Result<Prepared<'_>> {
         let own = member.release().filter(|own| is_newer(own)).unwrap_or(&newest);
         Ok((
             member.name.clone(),
-            releases::choose(site.file.member(&member.name)?, Some(own), own.version, &[]),
+            releases::locate(site.file.member(&member.name)?, own),
         ))
     };
     let hop =

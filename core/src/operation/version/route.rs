@@ -24,7 +24,7 @@ impl Route {
                 let spec = site.file.member(&member.name).ok()?;
                 let release =
                     match known.get(&member.name).filter(|known| known.version.minor == wanted.minor) {
-                        Some(known) => releases::choose(spec, Some(known), known.version, &[]),
+                        Some(known) => releases::locate(spec, known),
                         None => releases::choose(spec, member.release(), wanted, &[]),
                     };
                 Some((member.name.clone(), release))

@@ -1,16 +1,16 @@
-//! The steps of a roll that touch members or wait for them.
+//! Moves a roll's members onto a hop's release, one at a time, and puts back one that fails there.
 
 use std::time::Duration;
 
 use super::checks;
+use super::cluster_version::recorded_minor;
 use super::roll::{Hop, HopKind, Purpose, Roll};
-use crate::client::{Connection, DowngradeAction, MemberStatus};
-use crate::database::Summary;
+use crate::client::{Connection, MemberStatus};
 use crate::host::{Release, Request};
 use crate::operation::cluster::Cluster;
 use crate::operation::live::{Live, quorum_of};
 use crate::operation::runner::Run;
-use crate::release::{Minor, Version};
+use crate::release::Version;
 use crate::{Error, ErrorKind, Guard, Result, guard, wait};
 
 /// Long enough for an election, and short enough to report a second failure soon.
@@ -65,17 +65,11 @@ impl Roll {
     }
 
     /// The live cluster, once it is fit to go on. Only a way back, or `--allow health`, goes on with a member down.
-    fn look<'a>(&self, hop: &Hop, run: &Run<'a>) -> Result<Live<'a>> {
+    pub(super) fn look<'a>(&self, hop: &Hop, run: &Run<'a>) -> Result<Live<'a>> {
         let needs_all = self.purpose != Purpose::Return && !run.allows(Guard::Health);
         let look = || {
             let live = run.cluster.live();
-            let id = live.require_quorum()?.cluster_id;
-            if id != self.cluster_id {
-                return Err(Error::damaged(format!(
-                    "this was planned for cluster {}, but cluster {id} answers",
-                    self.cluster_id
-                )));
-            }
+            live.require_quorum_of(self.cluster_id)?;
             if let Some(stranger) =
                 live.roster.iter().find(|member| !hop.releases.contains_key(&live.name_of(member)))
             {
@@ -132,12 +126,6 @@ impl Roll {
             self.in_flight = None;
         }
         run.record(self).and(outcome)
-    }
-
-    /// The cluster version, if it has risen since a swap of binaries was planned, and so refuses them.
-    pub(super) fn overtaken_by(&self, hop: &Hop, cluster: &Cluster<'_>) -> Option<Minor> {
-        let is_swap = self.purpose == Purpose::Return && hop.kind == HopKind::Level;
-        is_swap.then(|| recorded_minor(cluster, Some(self.cluster_id)))?.filter(|&minor| minor > hop.to.minor)
     }
 
     /// Gives a member that was left starting the time to come up, since that can move the cluster version.
@@ -201,74 +189,6 @@ impl Roll {
             };
         Err(Error::failed(problem).about(name))
     }
-
-    /// Only to members that all run the minor above the hop's, so never to one that would choke on it.
-    pub(super) fn announce(&mut self, hop: &Hop, run: &mut Run<'_>) -> Result<()> {
-        if self.in_flight.is_some() {
-            return Ok(());
-        }
-        self.look(hop, run)?;
-        self.has_begun = true;
-        run.record(self)?;
-        let target = hop.to.minor;
-        run.cluster.wait_for(&format!("every member's storage version to be {target}"), &[], |live| {
-            let members = live.survey.healthy();
-            let is_announced = members
-                .iter()
-                .any(|(_, status)| status.downgrade_target.is_some() || status.version.minor <= target);
-            if !is_announced {
-                let leader = live.leader()?.0;
-                leader.downgrade(DowngradeAction::Validate(target))?;
-                leader.downgrade(DowngradeAction::Enable(target))?;
-            }
-            let is_migrated = |status: &MemberStatus| {
-                status.version.minor <= target
-                    || status.storage_version.is_some_and(|storage| storage.minor == target)
-            };
-            match members.iter().find(|(_, status)| !is_migrated(status)) {
-                Some((member, _)) => Err(Error::failed(format!("{} has not migrated yet", member.endpoint))),
-                None => live.require_quorum().map(drop),
-            }
-        })
-    }
-
-    /// Only a member that still runs the newer minor reports the downgrade, and only such a one is asked.
-    pub(super) fn cancel(&mut self, run: &mut Run<'_>) -> Result<()> {
-        run.cluster.wait_for("etcd to call its downgrade off", &[], |live| {
-            live.require_quorum()?;
-            match live.survey.healthy().into_iter().find(|(_, status)| status.downgrade_target.is_some()) {
-                Some((member, _)) => {
-                    member.downgrade(DowngradeAction::Cancel).and(Err(Error::failed("it is still enabled")))
-                }
-                None => Ok(()),
-            }
-        })
-    }
-
-    /// By each member's own database, which is what its next start goes by.
-    pub(super) fn settle(&self, hop: &Hop, run: &Run<'_>) -> Result<()> {
-        let (names, minor) = (hop.names(), hop.to.minor);
-        let storage = minor.traits()?.stores_storage_version.then_some(minor);
-        let is_settled = |database: &Summary| {
-            database.minor() == minor
-                && (database.downgrade_target.is_none()
-                    || hop.kind == HopKind::Level && self.purpose == Purpose::Upgrade)
-                && (storage.is_none() || database.storage_version.map(|version| version.minor) == storage)
-        };
-        run.cluster.wait_for(&format!("the cluster version to be {minor}"), &names, |live| {
-            if let Some(name) = self.pending(hop, &live).first() {
-                return Err(Error::failed(format!("{name} is not healthy on etcd {}", hop.to)));
-            }
-            match names
-                .iter()
-                .zip(databases(&run.cluster, &names)?)
-                .find(|(_, database)| !database.as_ref().is_some_and(is_settled))
-            {
-                Some((name, _)) => Err(Error::failed(format!("{name} has not recorded it yet"))),
-                None => Ok(()),
-            }
-        })
-    }
 }
 
 /// The last look before the point of no return. After a pause or a failure, the checks may be days old.
@@ -280,19 +200,6 @@ fn require_soundness(live: &Live<'_>, name: &str, run: &Run<'_>) -> Result<()> {
         run.cluster.wait_until_sound(&[name])?;
     }
     Ok(())
-}
-
-fn databases(cluster: &Cluster<'_>, names: &[&str]) -> Result<Vec<Option<Summary>>> {
-    cluster.on_each(names, |node| Ok(node.report()?.disk.and_then(|disk| disk.database.ok())))
-}
-
-/// The highest cluster version that any member's database records. Below it, no binary may be started.
-pub(super) fn recorded_minor(cluster: &Cluster<'_>, cluster_id: Option<crate::Id>) -> Option<Minor> {
-    let disks = cluster.reports().into_iter().filter_map(|report| report.ok()?.disk);
-    disks
-        .filter(|disk| cluster_id.is_none() || disk.cluster_id() == cluster_id)
-        .filter_map(|disk| Some(disk.database.ok()?.minor()))
-        .max()
 }
 
 /// Starts a member that failed on `tried` on its old release again, if the cluster version still allows that.

@@ -1,28 +1,27 @@
 //! Proves that a backup restores, by starting a real etcd on it and comparing its answers.
 
-mod sandbox;
-
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
-pub use sandbox::{KEEPER_COMMAND, keep_sandbox};
 use serde::Serialize;
 
-use self::sandbox::Sandbox;
+use super::repository::Entry;
 use super::verify::verify_into;
 use super::{Source, Verification};
 use crate::client::{ConnectOptions, Connection, Connector};
 use crate::database::{self, KvHash};
-use crate::datadir::{DataDir, InitialCluster, WAL_ROOM};
+use crate::datadir::{InitialCluster, WAL_ROOM};
 use crate::error::IoContext;
+use crate::host::sandbox::{self, Sandbox};
 use crate::release::{self, Version};
 use crate::{Context, Error, ErrorKind, Finding, Guard, Id, Result, files};
 
 /// etcd reads the whole database before it answers.
 const BOOT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+const MEMBER: &str = "drill";
 
 /// An etcd program on this host.
 pub struct Etcd {
@@ -35,11 +34,7 @@ impl Etcd {
     pub fn at(program: &Path) -> Result<Self> {
         let unusable =
             |error: Error| error.with_kind(ErrorKind::Usage).next("give --boot the path of an etcd program");
-        let path = match program.components().count() {
-            1 => program.to_owned(),
-            _ => std::path::absolute(program).cannot("find", program).map_err(unusable)?,
-        };
-        let banner = sandbox::without_environment(&path).arg("--version").stdin(Stdio::null()).output();
+        let banner = sandbox::without_environment(program).arg("--version").stdin(Stdio::null()).output();
         let banner =
             String::from_utf8_lossy(&banner.cannot("run", program).map_err(unusable)?.stdout).into_owned();
         let version =
@@ -48,7 +43,7 @@ impl Etcd {
             unusable(Error::failed(format!("{} does not say that it is etcd", program.display())))
         })?;
         version.minor.traits()?;
-        Ok(Self { path, version })
+        Ok(Self { path: program.to_owned(), version })
     }
 }
 
@@ -64,6 +59,7 @@ pub struct Drill {
 
 /// Does all that `verify` does first. For a stored backup, a pass or damage is recorded.
 pub fn drill(context: &Context, source: &Source, etcd: &Etcd) -> Result<Verification> {
+    let source = &with_its_changes(source)?;
     let mut outcome = restore_and_ask(context, source, etcd);
     let Source::Stored { repository, manifest, .. } = source else { return outcome };
     let recorded = match &mut outcome {
@@ -86,10 +82,20 @@ pub fn drill(context: &Context, source: &Source, etcd: &Etcd) -> Result<Verifica
     outcome
 }
 
+/// A backup that is named alone is proven together with all its changes, as by `verify`.
+fn with_its_changes(source: &Source) -> Result<Source> {
+    let Source::Stored { repository, manifest, changes: None } = source else { return Ok(source.clone()) };
+    let chain = repository.chain(&Entry::of(manifest))?;
+    repository.check_segments(&chain)?;
+    let end = chain.end().revision;
+    Ok(Source::chained(repository, *manifest.clone(), chain, end))
+}
+
 fn restore_and_ask(context: &Context, source: &Source, etcd: &Etcd) -> Result<Verification> {
     let started = Instant::now();
     require_room(context, source)?;
-    let mut sandbox = Sandbox::create(&context.temp_dir)?;
+    let mut sandbox = Sandbox::create(&context.temp_dir)
+.map_err(|error| error.next("name a directory with room for the database in --temp-dir"))?;
     if source.manifest().is_some_and(|manifest| manifest.data.encrypted) && !context.identities.is_empty() {
         tracing::warn!("{source} lies decrypted in {} while the drill lasts", context.temp_dir.display());
     }
@@ -137,7 +143,7 @@ fn restore(
     etcd: &Etcd,
     sandbox: &Sandbox,
 ) -> Result<(Verification, Answers)> {
-    let dir = DataDir { path: sandbox.data_dir(), wal_dir: None, owner: None };
+    let dir = sandbox.data_dir();
     let stage = dir.begin_stage()?;
     let (unpacked, verification) = verify_into(context, source, &stage.database)?;
     let summary = &unpacked.database.summary;
@@ -148,7 +154,7 @@ fn restore(
         Some(hash) => Some(hash),
         None => unpacked.database.check_and_hash(position.0, position.1)?.1,
     };
-    let founding = InitialCluster::new([(sandbox::MEMBER, sandbox::PEER_URL)])?
+    let founding = InitialCluster::new([(MEMBER, sandbox::PEER_URL)])?
         .found("drill", summary.raft_index.max(1));
     let target = release::restore_target(summary.minor(), Some(etcd.version))?;
     let retargeted =
@@ -170,7 +176,7 @@ fn restore(
 }
 
 fn boot(context: &Context, sandbox: &mut Sandbox, etcd: &Etcd) -> Result<Connection> {
-    sandbox.start(&etcd.path)?;
+    sandbox.start(&etcd.path, MEMBER, &["--heartbeat-interval=20", "--election-timeout=200"])?;
     let (endpoint, started) = (sandbox.endpoint(), Instant::now());
     let connect = |timeout: Duration| {
         let endpoints = vec![endpoint.clone()];

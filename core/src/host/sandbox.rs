@@ -8,7 +8,7 @@ use std::io::{self, BufRead, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 
@@ -16,22 +16,26 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, geteuid, kill_process_
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tempfile::TempDir;
 
+use super::program;
+use crate::datadir::DataDir;
 use crate::error::IoContext;
 use crate::{Error, Result, files};
 
 /// The hidden subcommand that calls `keep_sandbox`.
 pub const KEEPER_COMMAND: &str = "keep-sandbox";
-const PREFIX: &str = "etcdctl-plus-drill-";
+const PREFIX: &str = "etcdctl-plus-sandbox-";
 /// etcd takes only names of the form HOST:PORT for its sockets, which are files in its working directory.
 const CLIENT_SOCKET: &str = "127.0.0.1:2379";
-pub(super) const PEER_URL: &str = "unix://127.0.0.1:2380";
-pub(super) const MEMBER: &str = "drill";
+pub(crate) const PEER_URL: &str = "unix://127.0.0.1:2380";
+const METRICS_SOCKET: &str = "127.0.0.1:2381";
+/// Nothing can listen on port 0.
+const NO_SUCH_PROXY: &str = "http://127.0.0.1:0";
 const LOG: &str = "etcd.log";
 /// Appears when etcd has ended, or could not be started.
 const ENDED: &str = "ended";
 const LOG_LINES_SHOWN: usize = 3;
 
-pub(super) struct Sandbox {
+pub(crate) struct Sandbox {
     keeper: Child,
     dir: TempDir,
     /// The directory, locked to show that it is in use.
@@ -39,15 +43,14 @@ pub(super) struct Sandbox {
 }
 
 impl Sandbox {
-    pub(super) fn create(temp_dir: &Path) -> Result<Self> {
-        remove_abandoned(temp_dir);
+    pub(crate) fn create(parent: &Path) -> Result<Self> {
+        remove_abandoned(parent);
         let private = Permissions::from_mode(0o700);
-        let dir = std::path::absolute(temp_dir)
+        let dir = std::path::absolute(parent)
             .and_then(|parent| {
                 tempfile::Builder::new().prefix(PREFIX).permissions(private).tempdir_in(parent)
             })
-            .cannot("create a directory in", temp_dir)
-            .map_err(|error| error.next("name a directory with room for the database in --temp-dir"))?;
+            .cannot("create a directory in", parent)?;
         let handle = File::open(dir.path()).cannot("open", dir.path())?;
         handle.lock().cannot("lock", dir.path())?;
         // This name holds even if the program's file has been replaced since.
@@ -63,49 +66,60 @@ impl Sandbox {
         Ok(Self { keeper, dir, handle })
     }
 
-    pub(super) fn data_dir(&self) -> PathBuf {
-        self.dir.path().join("data")
+    pub(crate) fn data_dir(&self) -> DataDir {
+        DataDir { path: self.dir.path().join("data"), wal_dir: None, owner: None }
+    }
+
+    pub(crate) fn endpoint(&self) -> String {
+        self.url_of(CLIENT_SOCKET)
+    }
+
+    /// Unlike `endpoint`, it answers without a quorum.
+    pub(super) fn metrics_endpoint(&self) -> String {
+        self.url_of(METRICS_SOCKET)
     }
 
     /// Through the open directory, since the path of a socket must be short.
-    pub(super) fn endpoint(&self) -> String {
-        format!("unix:///proc/self/fd/{}/{CLIENT_SOCKET}", self.handle.as_raw_fd())
+    fn url_of(&self, socket: &str) -> String {
+        format!("unix:///proc/self/fd/{}/{socket}", self.handle.as_raw_fd())
     }
 
     /// It listens on no port, so nobody who cannot enter the directory can reach it.
-    pub(super) fn start(&mut self, etcd: &Path) -> Result<()> {
-        let command = [
-            etcd.display().to_string(),
-            format!("--name={MEMBER}"),
-            format!("--data-dir={}", self.data_dir().display()),
+    /// A program's name without a slash is looked for on the PATH.
+    pub(crate) fn start(&mut self, etcd: &Path, name: &str, flags: &[&str]) -> Result<()> {
+        let program = match etcd.components().count() {
+            1 => etcd.to_owned(),
+            _ => std::path::absolute(etcd).cannot("find", etcd)?,
+        };
+        let mut command = vec![
+            program.display().to_string(),
+            format!("--name={name}"),
+            format!("--data-dir={}", self.data_dir().path.display()),
             format!("--listen-client-urls=unix://{CLIENT_SOCKET}"),
             format!("--advertise-client-urls=unix://{CLIENT_SOCKET}"),
             format!("--listen-peer-urls={PEER_URL}"),
             format!("--initial-advertise-peer-urls={PEER_URL}"),
-            format!("--initial-cluster={MEMBER}={PEER_URL}"),
+            format!("--listen-metrics-urls=unix://{METRICS_SOCKET}"),
+            format!("--initial-cluster={name}={PEER_URL}"),
             format!("--quota-backend-bytes={}", 64u64 << 30),
             "--enable-grpc-gateway=false".to_owned(),
-            "--heartbeat-interval=20".to_owned(),
-            "--election-timeout=200".to_owned(),
         ];
+        command.extend(flags.iter().map(|&flag| flag.to_owned()));
         let line = serde_json::json!(command).to_string() + "\n";
         let input = self.keeper.stdin.as_mut().ok_or(io::Error::from(io::ErrorKind::BrokenPipe));
         input.and_then(|input| input.write_all(line.as_bytes())).cannot("start", etcd)
     }
 
     /// How etcd ended, and its last words. `None` while it runs.
-    pub(super) fn ending(&self) -> Option<String> {
-        let read = |name: &str| fs::read(self.dir.path().join(name)).ok();
-        let (how, log) = (read(ENDED)?, read(LOG).unwrap_or_default());
-        let log = String::from_utf8_lossy(&log);
-        let is_grave =
-            |line: &&str| ["panic", "fatal", "flag provided", " C | "].iter().any(|sign| line.contains(sign));
-        let lines = log.lines().filter(is_grave).chain(log.lines().last()).take(LOG_LINES_SHOWN);
-        Some(
-            lines.fold(String::from_utf8_lossy(&how).into_owned(), |text, line| {
-                format!("{text}\n  {line:.300}")
-            }),
-        )
+    pub(crate) fn ending(&self) -> Option<String> {
+        let text = |name: &str| {
+            fs::read(self.dir.path().join(name)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+        };
+        let how = text(ENDED).ok()?;
+        Some(match program::tail(&text(LOG).unwrap_or_default(), LOG_LINES_SHOWN) {
+            last_words if last_words.is_empty() => how,
+            last_words => format!("{how}: {last_words}"),
+        })
     }
 }
 
@@ -117,16 +131,16 @@ impl Drop for Sandbox {
 }
 
 /// No `ETCD_` variable may redirect etcd, and no credential is its business.
-pub(super) fn without_environment(program: &Path) -> Command {
+pub(crate) fn without_environment(program: &Path) -> Command {
     let mut command = Command::new(program);
-    let passed_on = ["PATH", "ETCD_UNSUPPORTED_ARCH"].map(|name| Some((name, std::env::var_os(name)?)));
+    let passed_on = ["PATH", program::UNSUPPORTED_ARCH].map(|name| Some((name, std::env::var_os(name)?)));
     command.env_clear().envs(passed_on.into_iter().flatten());
     command
 }
 
 /// What is left when the keeper died as well, as in a power cut. An empty one may be about to be locked.
-fn remove_abandoned(temp_dir: &Path) {
-    for path in files::list(temp_dir).unwrap_or_default() {
+fn remove_abandoned(parent: &Path) {
+    for path in files::list(parent).unwrap_or_default() {
         let is_ours = is_sandbox(&path)
             && path.symlink_metadata().is_ok_and(|found| found.is_dir() && found.uid() == geteuid().as_raw());
         if is_ours && path.join("data").exists() && File::open(&path).is_ok_and(|dir| dir.try_lock().is_ok())
@@ -181,5 +195,7 @@ pub fn keep_sandbox() -> Result<()> {
 fn spawn(program: &str, arguments: &[String]) -> io::Result<Child> {
     let log = files::create_new(Path::new(LOG)).map_err(io::Error::other)?;
     let mut command = Command::new(program);
+    // A copy of a member still dials its old peers. A proxy that is not there keeps it from any on another host.
+    command.envs(["HTTP_PROXY", "HTTPS_PROXY"].map(|name| (name, NO_SUCH_PROXY)));
     command.args(arguments).process_group(0).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn()
 }

@@ -1,0 +1,54 @@
+//! What a member tells only over plain HTTP. None of it needs a login or a quorum.
+
+use serde_json::Value;
+
+use super::transport::Transport;
+use super::{Connection, Connector};
+use crate::parallel;
+use crate::release::Version;
+
+impl Transport {
+    /// The body, if the member serves HTTP on this port and has that page.
+    fn page(&self, path: &str) -> Option<String> {
+        let (status, body) = parallel::runtime().ok()?.block_on(self.get(path)).ok()?;
+        (status == 200).then_some(body)
+    }
+
+    fn json(&self, path: &str) -> Option<Value> {
+        serde_json::from_str(&self.page(path)?).ok()
+    }
+
+    fn metric(&self, name: &str) -> Option<f64> {
+        self.page("/metrics")?.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+    }
+}
+
+impl Connector {
+    /// As `Connection::metric`, from one of `--listen-metrics-urls`, which speak no gRPC.
+    pub(crate) fn metric(&self, endpoint: &str, name: &str) -> Option<f64> {
+        Transport { connector: self.clone(), endpoint: self.parse(endpoint).ok()? }.metric(name)
+    }
+}
+
+impl Connection {
+    /// The value of a metric that has no labels.
+    pub(crate) fn metric(&self, name: &str) -> Option<f64> {
+        self.transport.metric(name)
+    }
+
+    /// A field of `/version`.
+    pub(crate) fn version_field(&self, field: &str) -> Option<Version> {
+        self.transport.json("/version")?[field].as_str()?.parse().ok()
+    }
+
+    /// It rises with every change to a user or a role.
+    pub(crate) fn auth_revision(&self) -> Option<u64> {
+        self.metric("etcd_debugging_auth_revision").map(|revision| revision as u64)
+    }
+
+    /// Whether the member serves the v2 API and has keys there.
+    pub(crate) fn has_v2_keys(&self) -> bool {
+        let root = self.transport.json("/v2/keys/");
+        root.is_some_and(|root| root["node"]["nodes"].as_array().is_some_and(|nodes| !nodes.is_empty()))
+    }
+}

@@ -1,0 +1,140 @@
+//! The steps from the old cluster to the new: the safety backup, the stop, the swap, the proof and the first backup.
+
+use std::path::PathBuf;
+
+use super::{Rebuild, Seat};
+use crate::backup::CreateOptions;
+use crate::datadir::LogState;
+use crate::host::{Report, Request};
+use crate::operation::runner::Run;
+use crate::{Error, Guard, Result};
+
+impl Rebuild {
+    /// A later run takes another, since the old cluster may have served all the time in between.
+    pub(super) fn take_safety_backup(&mut self, run: &mut Run<'_>) -> Result<()> {
+        let old_cluster_serves = || {
+            run.cluster
+                .live()
+                .require_quorum()
+                .is_ok_and(|status| status.cluster_id != self.founding.cluster_id)
+        };
+        if self.has_stopped && !old_cluster_serves() {
+            return Ok(());
+        }
+        match run.cluster.back_up(CreateOptions { pin: true, safety: true, ..CreateOptions::default() }) {
+            Ok(backup) => self.safety_backup = Some(backup.manifest.id),
+            // The members may only have been on their way down.
+            Err(error) if self.has_stopped && self.safety_backup.is_some() => {
+                run.warn(format!("the safety backup is that of the earlier run: {error}"))
+            }
+            Err(error) if run.allows(Guard::SafetyBackup) => {
+                run.warn(format!("no safety backup was taken: {error}"))
+            }
+            Err(error) => {
+                return Err(error
+                    .about("the safety backup failed")
+                    .next("mend the store, or go without with --allow safety-backup"));
+            }
+        }
+        run.record(self)
+    }
+
+    pub(super) fn stop(&mut self, run: &mut Run<'_>) -> Result<()> {
+        let reports = self.reports(run)?;
+        self.has_stopped = true;
+        run.record(self)?;
+        if self.purpose().is_some() && !reports.iter().any(|report| self.is_touched(report, &run.tag())) {
+            run.final_state = self.take_final_state(run)?;
+        }
+        let old = self.names().into_iter().zip(&reports).filter(|(_, report)| !self.is_installed(report));
+        run.cluster.stop_all(&old.map(|(name, _)| name).collect::<Vec<&str>>())
+    }
+
+    pub(super) fn install(&self, name: &str, run: &mut Run<'_>) -> Result<()> {
+        // Every member is looked at before the first is touched, while going back is still trivial.
+        let reports = self.reports(run)?;
+        let untouched =
+            self.seats.iter().zip(&reports).filter(|(_, report)| !self.is_touched(report, &run.tag()));
+        untouched.into_iter().try_for_each(|(seat, report)| self.require_no_later_writes(seat, report))?;
+        if self
+            .seats
+            .iter()
+            .zip(&reports)
+            .any(|(seat, report)| seat.name == name && self.is_installed(report))
+        {
+            return Ok(());
+        }
+        run.cluster.node(name)?.host()?.ask::<Option<PathBuf>>(Request::Install { tag: run.tag() }).map(drop)
+    }
+
+    /// The old cluster may have run on since the database was built: before the stop, or started by somebody after it.
+    fn require_no_later_writes(&self, seat: &Seat, report: &Report) -> Result<()> {
+        let (Some(disk), Some(built)) = (&report.disk, &self.built) else { return Ok(()) };
+        let end = |log: &LogState| (log.last_term, log.last_index);
+        if seat.old_log.as_ref().zip(disk.log.as_ref().ok()).is_some_and(|(then, now)| end(then) != end(now))
+        {
+            return Err(Error::failed(format!("{} has run again since its state was taken", seat.name))
+                .next("run the command again"));
+        }
+        match disk.revision() {
+            Some(revision) if self.bump > 0 && revision >= built.revision => Err(Error::failed(format!(
+                "{} has reached revision {revision} meanwhile, which the bump does not clear",
+                seat.name
+            ))
+            .next("run the command again with a larger --bump-revision")),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn prove(&self, run: &mut Run<'_>) -> Result<()> {
+        let live = run.cluster.wait_until_sound(&self.names())?;
+        let mut ids: Vec<u64> = live.roster.iter().map(|member| member.id.0).collect();
+        ids.sort_unstable();
+        let floor = self.built.as_ref().map_or(1, |built| built.revision);
+        for seat in &self.seats {
+            let status = live.probe(&seat.name).and_then(|probe| probe.status.as_ref());
+            let problem = match status {
+                Some(status)
+                    if status.cluster_id != self.founding.cluster_id || ids != self.founding.voters() =>
+                {
+                    format!("answers for cluster {}, which is not the rebuilt one", status.cluster_id)
+                }
+                Some(status) if status.revision < floor => {
+                    format!("is at revision {}, below the rebuilt {floor}", status.revision)
+                }
+                Some(status) if !seat.release.version.covers(status.version) => {
+                    format!("runs etcd {}, not {}", status.version, seat.release.version)
+                }
+                Some(_) => continue,
+                None => "does not answer".to_owned(),
+            };
+            return Err(Error::failed(format!("{} {problem}", seat.name))
+                .next("check its client-url and its supervisor's configuration"));
+        }
+        // A client may have compacted that revision away by now. The staged file was proven in any case.
+        let expected = self.built.as_ref().and_then(|built| built.hash);
+        match expected.and_then(|ours| Some((ours, live.leader().ok()?.0.hash_at(ours.revision).ok()?))) {
+            Some((ours, theirs)) if ours.is_comparable_with(&theirs) && ours != theirs => {
+                Err(Error::damaged(format!(
+                    "the new cluster's HashKV at revision {} is not the source's",
+                    ours.revision
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The cluster is back, so a store that refuses is only worth a warning.
+    pub(super) fn back_up(&mut self, run: &mut Run<'_>) -> Result<()> {
+        if self.backup.is_some() {
+            return Ok(());
+        }
+        match run.cluster.back_up(CreateOptions { succeeds: self.replaces, ..CreateOptions::default() }) {
+            Ok(backup) => self.backup = Some(backup.manifest.id),
+            Err(error) => run.warn(format!(
+                "the new cluster has no backup yet: {error}; take one with `etcdctl-plus backup create`"
+            )),
+        }
+        run.record(self)
+    }
+}
