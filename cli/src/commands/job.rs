@@ -9,7 +9,8 @@ use clap::builder::BoolishValueParser;
 use etcdplus_core::backup::{CreateOptions, Drills, Etcd, Job, Monitor, Ping, Routine, Schedule, Taken};
 use etcdplus_core::{Context, Guard, Result};
 
-use super::backup::{self, NewBackupArgs, RecipientArgs};
+use super::backup::{NewBackupArgs, RecipientArgs};
+use super::catalog;
 use super::prune::{self, RetentionArgs};
 use crate::args::parse_span;
 use crate::session::Session;
@@ -101,7 +102,7 @@ pub(crate) fn create(args: CreateArgs, session: &Session) -> Result<()> {
         &take().inspect_err(|error| monitor.failed(error))?,
         |Taken { backup, pruned, .. }| {
             let pruned = pruned.as_ref().map_or(String::new(), |pruned| format!("\n{}", prune::text(pruned)));
-            format!("Created {}{pruned}", backup::headline(backup))
+            format!("Created {}{pruned}", catalog::headline(backup))
         },
     )
 }

@@ -1,6 +1,7 @@
 //! One module for each command: its own options, and how its result reads.
 
 mod backup;
+mod catalog;
 mod cluster;
 mod copy;
 mod dump;
@@ -9,10 +10,11 @@ mod keys;
 mod member;
 mod operation;
 mod prune;
-mod ranges;
 mod recover;
 mod restore;
+mod selection;
 mod snapshot;
+mod source;
 mod status;
 mod upgrade;
 mod verify;
@@ -20,7 +22,7 @@ mod verify;
 use clap::{CommandFactory, Subcommand};
 use etcdplus_core::{Error, ErrorKind, Result};
 
-pub(crate) use backup::SourceArgs;
+pub(crate) use source::SourceArgs;
 
 use crate::args::Cli;
 use crate::session::Session;

@@ -6,7 +6,7 @@ use etcdplus_core::operation::{self, ClusterRestore, MemberRestore, Restored, St
 use etcdplus_core::release::Version;
 use etcdplus_core::{Error, Result};
 
-use super::backup::SourceArgs;
+use super::SourceArgs;
 use super::operation::{WithoutArgs, carry_out};
 use crate::output;
 use crate::session::Session;

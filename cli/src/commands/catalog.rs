@@ -1,0 +1,159 @@
+//! `backup list` and `backup show`, and how a backup reads.
+
+use etcdplus_core::Result;
+use etcdplus_core::backup::{Backup, ChainSummary, Range};
+use serde::Serialize;
+
+use crate::output::{self, joined, or_dash};
+use crate::session::Session;
+
+#[derive(Serialize)]
+struct Listed {
+    #[serde(flatten)]
+    backup: Backup,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    changes: Option<ChainSummary>,
+}
+
+pub(super) fn list(session: &Session) -> Result<()> {
+    let repository = session.repository()?;
+    let (listing, timeline) = (repository.list()?, repository.timeline()?);
+    let listed = |backup: Backup| Listed { changes: timeline.changes_of(&backup.manifest.id), backup };
+    let backups: Vec<Listed> = listing.backups.into_iter().map(listed).collect();
+    let points = match timeline.has_changes() {
+        true => format!("\n\nRestorable points:\n{}", ranges_text(&timeline.ranges())),
+        false => String::new(),
+    };
+    let row = |Listed { backup, .. }: &Listed| {
+        let manifest = &backup.manifest;
+        vec![
+            manifest.id.to_string(),
+            output::age(manifest.created_at),
+            manifest.revision.to_string(),
+            manifest.etcd_version.to_string(),
+            or_dash(manifest.cluster_id),
+            output::size(manifest.size),
+            output::size(manifest.data.size),
+            or_dash(manifest.label.as_ref()),
+            marks(backup).unwrap_or_default(),
+        ]
+    };
+    session.output.result(&backups, |backups| match backups.is_empty() {
+        true => format!("No backups in {}", repository.location()),
+        false => {
+            output::table(
+                &["ID", "AGE", "REVISION", "ETCD", "CLUSTER", "SIZE", "STORED", "LABEL", "MARKS"],
+                backups.iter().map(row),
+            ) + &points
+        }
+    })?;
+    super::fail_with_last(
+        listing.unreadable.into_iter().map(|(_, error)| error).chain(timeline.damage()).collect(),
+    )
+}
+
+pub(super) fn list_ranges(session: &Session) -> Result<()> {
+    session.output.result(&session.repository()?.timeline()?.ranges(), |ranges| ranges_text(ranges))
+}
+
+pub(super) fn show(reference: &str, session: &Session) -> Result<()> {
+    let repository = session.repository()?;
+    let backup = repository.show(reference)?;
+    session.output.result(&Listed { changes: repository.changes_of(&backup.manifest)?, backup }, details)
+}
+
+pub(super) fn headline(backup: &Backup) -> String {
+    let manifest = &backup.manifest;
+    let marks = marks(backup).map_or(String::new(), |marks| format!(" ({marks})"));
+    let (size, stored) = (output::size(manifest.size), output::size(manifest.data.size));
+    format!(
+        "backup {}: revision {}, etcd {}, {size} stored in {stored}{marks}",
+        manifest.id, manifest.revision, manifest.etcd_version
+    )
+}
+
+fn marks(backup: &Backup) -> Option<String> {
+    let manifest = &backup.manifest;
+    let all = [
+        (backup.pinned, "pinned"),
+        (manifest.data.encrypted, "encrypted"),
+        (manifest.imported_from.is_some(), "imported"),
+        (manifest.safety, "safety"),
+        (manifest.stale, "stale"),
+        (manifest.suspect, "suspect"),
+        (backup.proof.as_ref().is_some_and(|proof| proof.passed), "proven"),
+        (backup.proof.as_ref().is_some_and(|proof| !proof.passed), "drill-failed"),
+    ];
+    joined(all.iter().filter(|(applies, _)| *applies).map(|(_, mark)| (*mark).to_owned()), ",")
+}
+
+fn details(Listed { backup, changes }: &Listed) -> String {
+    let manifest = &backup.manifest;
+    let members = manifest.members.iter().map(|member| {
+        let source = if Some(member.id) == manifest.source_member_id { " (source)" } else { "" };
+        format!("{} {} {}{source}", member.id, member.name, member.peer_urls.join(","))
+    });
+    output::fields([
+        ("Id", Some(manifest.id.to_string())),
+        (
+            "Created",
+            Some(format!("{} ({} ago)", output::time(manifest.created_at), output::age(manifest.created_at))),
+        ),
+        ("Label", manifest.label.clone()),
+        ("Marks", marks(backup)),
+        ("Last drill", backup.proof.as_ref().map(|proof| output::time(proof.drilled_at))),
+        ("Imported from", manifest.imported_from.clone()),
+        ("Revision", Some(manifest.revision.to_string())),
+        ("Compacted at", (manifest.compact_revision > 0).then(|| manifest.compact_revision.to_string())),
+        ("etcd version", Some(manifest.etcd_version.to_string())),
+        ("Cluster version", manifest.cluster_version.map(|version| version.minor.to_string())),
+        ("Storage version", manifest.storage_version.map(|version| version.minor.to_string())),
+        ("Cluster", manifest.cluster_id.map(|id| id.to_string())),
+        ("Succeeds", manifest.succeeds.map(|id| id.to_string())),
+        ("Members", joined(members, "\n")),
+        ("Auth", Some(if manifest.auth_enabled { "on" } else { "off" }.to_owned())),
+        (
+            "Alarms",
+            joined(
+                manifest.alarms.iter().map(|alarm| format!("{} on {}", alarm.alarm, alarm.member_id)),
+                "\n",
+            ),
+        ),
+        ("HashKV", manifest.hash_kv.map(|hash| format!("{} at revision {}", hash.hash, hash.revision))),
+        ("Snapshot", Some(format!("{}, SHA-256 {}", output::size(manifest.size), manifest.sha256))),
+        ("Stored", Some(format!("{} in {}", output::size(manifest.data.size), manifest.data.key))),
+        ("Changes", changes.as_ref().map(changes_text)),
+        ("Warnings", joined(manifest.warnings.iter().cloned(), "\n")),
+    ])
+}
+
+fn changes_text(ChainSummary { revision, time, segments, size, broken }: &ChainSummary) -> String {
+    let broken = if *broken { "; the next segment is missing" } else { "" };
+    let (time, size) = (output::exact_time(*time), output::size(*size));
+    format!("up to revision {revision} ({time}), {size}; segments: {segments}{broken}")
+}
+
+fn ranges_text(ranges: &[Range]) -> String {
+    let revisions = |first: i64, last: i64| match last.checked_sub(first) {
+        Some(0) => first.to_string(),
+        Some(1..) => format!("{first}-{last}"),
+        _ => "-".to_owned(),
+    };
+    let mut rows: Vec<Vec<String>> = Vec::new();
+    let mut row = |kind: &str, revisions: String, [from, to]: [_; 2]| {
+        rows.push(vec![kind.to_owned(), revisions, output::exact_time(from), output::exact_time(to)]);
+    };
+    for range in ranges {
+        match range {
+            Range::Restorable { from, to, untimed, .. } => {
+                row("exact", revisions(from.revision, to.revision), [from.time, to.time]);
+                untimed.iter().for_each(|span| row("untimed", "by revision only".to_owned(), *span));
+            }
+            Range::Gap { after, before } => {
+                let missing = revisions(after.revision.saturating_add(1), before.revision.saturating_sub(1));
+                row("gap", missing, [after.time, before.time]);
+            }
+        }
+    }
+    output::table(&["KIND", "REVISIONS", "FROM", "TO"], rows)
+}

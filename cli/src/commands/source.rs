@@ -1,0 +1,39 @@
+//! A REF, and the point in its history.
+
+use chrono::{DateTime, Utc};
+use clap::Args;
+use etcdplus_core::backup::Point;
+
+#[derive(Args)]
+pub(crate) struct SourceArgs {
+    /// A backup's id or the start of it, a label, `latest`, or a file
+    #[arg(value_name = "REF")]
+    pub(crate) reference: String,
+    /// Accept a file with no checksum, such as a copy of member/snap/db
+    #[arg(long)]
+    pub(crate) skip_hash_check: bool,
+    /// Stop at this revision of the stored changes
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(1..))]
+    to_revision: Option<i64>,
+    /// Stop at the last change seen by this time: RFC 3339 with a zone, or as in "10m ago"
+    #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with = "to_revision")]
+    to_time: Option<(String, DateTime<Utc>)>,
+}
+
+/// Keeps the text, which stays the same when "10m ago" does not.
+fn parse_time(text: &str) -> Result<(String, DateTime<Utc>), String> {
+    Point::parse_time(text).map(|time| (text.to_owned(), time))
+}
+
+impl SourceArgs {
+    /// The REF and the point, as a shell takes them.
+    pub(crate) fn as_typed(&self) -> String {
+        let revision = self.to_revision.map(|revision| format!(" --to-revision {revision}"));
+        let time = self.to_time.as_ref().map(|(text, _)| format!(" --to-time '{text}'"));
+        format!("{}{}", self.reference, revision.or(time).unwrap_or_default())
+    }
+
+    pub(crate) fn point(&self) -> Option<Point> {
+        self.to_revision.map(Point::Revision).or(self.to_time.as_ref().map(|(_, time)| Point::Time(*time)))
+    }
+}
