@@ -6,7 +6,7 @@ export AWS_EC2_METADATA_DISABLED = true
 SERVERS = etcd-3.3 etcd-3.4 etcd-3.4-early etcd-3.5 etcd-3.6 etcd-3.7 age azurite curl cwrap jq kubernetes openssh openssl prometheus seaweedfs strace systemd zstd
 SCRIPTS = .ci/run $(wildcard scripts/*)
 
-.PHONY: bench build debug demo fuzz lint servers test test-full
+.PHONY: bench build debug demo dist fuzz lint servers test test-full
 
 build: $(PROTOC)
 	cargo build --locked --release --package etcdctl-plus
@@ -27,6 +27,9 @@ bench: $(PROTOC)
 
 fuzz: $(PROTOC)
 	scripts/fuzz $(FUZZ)
+
+dist: build
+	scripts/dist $(or $(CARGO_TARGET_DIR),target)/release/etcdctl-plus dist
 
 lint: $(PROTOC)
 	scripts/fetch-tools shellcheck

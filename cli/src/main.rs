@@ -3,6 +3,7 @@
 
 mod args;
 mod commands;
+mod manual;
 mod output;
 mod session;
 mod terminal;

@@ -1,5 +1,5 @@
 # For an hourly backup and a daily drill. runbooks/failing-backup-job.md answers each alert.
-# Where one Prometheus watches several etcd clusters, add the label that tells them apart to each `max`.
+# Where one Prometheus watches several etcd clusters, add the label that tells them apart to each `max` and `min`.
 groups:
   - name: etcd-backups
     rules:
@@ -24,6 +24,14 @@ groups:
           severity: warning
         annotations:
           summary: The etcd backup job on {{ $labels.instance }} keeps failing.
+      # Only with --continuous. One copy of the job that keeps up is enough. It fires without delay, since
+      # Kubernetes compacts every five minutes, and a compaction that overtakes the job leaves a gap.
+      - alert: EtcdChangesLagging
+        expr: min(etcdplus_changes_lag_seconds) > 120
+        labels:
+          severity: warning
+        annotations:
+          summary: The writes to etcd of the last two minutes may not be stored.
       - alert: EtcdBackupPruneFailing
         expr: increase(etcdplus_prune_failures_total[6h]) > 2
         labels:

@@ -11,10 +11,11 @@ use etcdplus_core::cluster_file::ClusterFile;
 use etcdplus_core::{Error, Result};
 
 use super::variable;
+use crate::manual::CONNECTION_OPTIONS;
 
 /// The variables are read here, not by clap, since `--kubeadm` ranks between them and the flags.
 #[derive(Args)]
-#[command(next_help_heading = "Connection options (as in etcdctl; each also as ETCDCTL_NAME)")]
+#[command(next_help_heading = CONNECTION_OPTIONS)]
 pub(crate) struct ConnectionArgs {
     /// Client URLs, separated by commas [default: 127.0.0.1:2379]
     #[arg(long, global = true, value_delimiter = ',', value_name = "URLS")]
@@ -31,7 +32,7 @@ pub(crate) struct ConnectionArgs {
     /// Log in as NAME or NAME:PASSWORD; without a password, it is asked for
     #[arg(long, global = true, value_name = "NAME")]
     user: Option<String>,
-    /// The user's password; other users of this host can see a flag, so prefer the variable
+    /// The user's password; other users of this host can see a flag, so prefer ETCDCTL_PASSWORD
     #[arg(long, global = true, allow_hyphen_values = true)]
     password: Option<String>,
     /// A file whose first line is the password
@@ -46,7 +47,7 @@ pub(crate) struct ConnectionArgs {
     /// How long a call may take [default: 5s], and a stream may stay silent [default: 30s]
     #[arg(long, global = true, value_name = "DURATION")]
     command_timeout: Option<String>,
-    /// Take the endpoint and the certificates from etcd's static pod manifest
+    /// Take the endpoint and the certificates from etcd's static pod manifest, by default kubeadm's
     #[arg(long, global = true, num_args = 0..=1, require_equals = true, default_missing_value = kubeadm::MANIFEST,
         env = "ETCDPLUS_KUBEADM", value_name = "MANIFEST")]
     pub(crate) kubeadm: Option<PathBuf>,

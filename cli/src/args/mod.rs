@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use clap::error::ErrorKind;
 use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser};
 use etcdplus_core::{Guard, Id};
 
@@ -15,6 +16,7 @@ pub(crate) use connection::{ConnectionArgs, parse_bool};
 pub(crate) use store::StoreArgs;
 
 use crate::commands::Command;
+use crate::manual::{self, PROGRAM};
 use crate::output::Format;
 use crate::terminal::LogFormat;
 
@@ -28,8 +30,11 @@ Exit codes:
   5  stopped part-way; run it again, or roll back";
 
 /// Backups, disaster recovery, upgrades and downgrades for etcd
+///
+/// Options may come before or after the command. The connection options are etcdctl's, and so are their
+/// variables, such as ETCDCTL_ENDPOINTS. Whatever stops a member or deletes something shows its plan and asks.
 #[derive(Parser)]
-#[command(name = "etcdctl-plus", version, after_help = EXIT_CODES, args_override_self = true, max_term_width = 110)]
+#[command(name = PROGRAM, version, after_help = EXIT_CODES, args_override_self = true, max_term_width = 110)]
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Command,
@@ -93,7 +98,13 @@ pub(crate) fn parse() -> Cli {
         Some(value) if value.is_empty() && arg.is_global_set() => arg.env(None),
         _ => arg,
     };
-    let matches = Cli::command().mut_args(ignore_if_empty).get_matches();
+    let program = || Cli::command().mut_args(ignore_if_empty);
+    let matches = program().try_get_matches().unwrap_or_else(|error| match error.kind() {
+        ErrorKind::DisplayHelp | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            manual::with_short_help(program()).get_matches()
+        }
+        _ => error.exit(),
+    });
     Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }
 

@@ -9,9 +9,10 @@ use etcdplus_core::{Error, Result};
 use etcdplus_storage::{Environment, LockMode, ObjectLock, Options};
 
 use super::parse_bool;
+use crate::manual::STORE_OPTIONS;
 
 #[derive(Args)]
-#[command(next_help_heading = "Options of network stores")]
+#[command(next_help_heading = STORE_OPTIONS)]
 pub(crate) struct StoreArgs {
     /// The service's URL, if it is not the provider's own
     #[arg(long, global = true, env = "ETCDPLUS_STORE_ENDPOINT", hide_env_values = true, value_name = "URL")]

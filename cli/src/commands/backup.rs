@@ -11,11 +11,17 @@ use crate::session::Session;
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Take a full backup from a healthy, current member
+    #[command(after_help = "Examples:
+  etcdctl-plus backup create --endpoints 10.0.0.1:2379,10.0.0.2:2379 --store /var/backups/etcd
+  etcdctl-plus backup create --kubeadm --store s3://backups/prod --keep-hourly 24 --keep-daily 14")]
     Create(job::CreateArgs),
     /// Take backups on a schedule, until SIGTERM
     ///
     /// It catches up a missed run, and retries a failed one. Several copies may run on one store: one of them
     /// takes each backup.
+    #[command(after_help = "Examples:
+  etcdctl-plus backup run --store s3://backups/prod --schedule @hourly --keep-hourly 24 --listen 127.0.0.1:9743
+  etcdctl-plus backup run --store s3://backups/prod --continuous --keep-within 2d")]
     Run(Box<job::RunArgs>),
     /// List the backups in the store, oldest first, and the points that their changes reach
     List {
@@ -26,11 +32,15 @@ pub(crate) enum Command {
     /// Show all that is recorded about a backup
     Show(Reference),
     /// Check checksums, every page and record, and the source's HashKV
+    #[command(after_help = "Examples:
+  etcdctl-plus backup verify latest --store /var/backups/etcd --boot /usr/bin/etcd
+  etcdctl-plus backup verify --store /var/backups/etcd --checksum-only --max-age 2h")]
     Verify(verify::VerifyArgs),
     /// Write the plain file that `etcdctl snapshot save` would have written
     Export {
         #[command(flatten)]
         source: SourceArgs,
+        /// The file to write. It holds every secret in the clear
         file: PathBuf,
         /// Replace FILE if it exists
         #[arg(long)]
@@ -38,6 +48,7 @@ pub(crate) enum Command {
     },
     /// Verify snapshot files (plain, zstd, gzip, zip or age) and add them to the store
     Import {
+        /// The snapshots or dumps to add
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
         #[command(flatten)]
@@ -48,14 +59,16 @@ pub(crate) enum Command {
     },
     /// Protect a backup from being deleted
     Pin(Reference),
-    /// Take that protection away
+    /// Let a pinned backup be deleted again
     Unpin(Reference),
-    /// Delete a backup
+    /// Delete a backup, with its changes
     Delete(Reference),
     /// Delete the backups that no rule keeps, and what killed uploads left behind
     ///
     /// The newest good backup, pinned ones and those of other clusters always stay. --dry-run gives the reason
     /// for each backup.
+    #[command(after_help = "Examples:
+  etcdctl-plus backup prune --store /var/backups/etcd --keep-hourly 24 --keep-daily 14 --dry-run")]
     Prune(prune::RetentionArgs),
     /// Copy backups, with their changes, pins and proofs, to a second store; needs no key
     Copy(copy::CopyArgs),

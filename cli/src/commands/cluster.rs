@@ -11,6 +11,8 @@ use crate::session::Session;
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Print a cluster file for a live cluster; with --kubeadm, for its static pods
+    #[command(after_help = "Examples:
+  etcdctl-plus cluster discover --endpoints 10.0.0.1:2379 --store /var/backups/etcd --out cluster.toml")]
     Discover {
         /// Write it to this file, which must not exist
         #[arg(long, value_name = "FILE")]

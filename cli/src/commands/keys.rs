@@ -61,6 +61,9 @@ pub(crate) enum Command {
     /// Show what was added, changed and deleted between a point and the live cluster, or a second point
     Diff(DiffArgs),
     /// Put keys back into a live cluster; it shows the difference first, and never deletes
+    #[command(after_help = "Examples:
+  etcdctl-plus keys restore latest --to-revision 4711 --prefix /app/ --dry-run
+  etcdctl-plus keys restore latest --to-revision 4711 --namespace shop")]
     Restore {
         #[command(flatten)]
         source: SourceArgs,

@@ -10,6 +10,7 @@ use crate::session::Session;
 pub(crate) enum Command {
     /// Add a member of the cluster file as a learner, and promote it once it has caught up
     Add {
+        /// Its name in the cluster file
         name: String,
         /// If its directory holds old data, keep that aside instead of refusing
         #[arg(long)]
@@ -21,7 +22,10 @@ pub(crate) enum Command {
         name: String,
     },
     /// Remove a member and add it again with no data, here or on the host that the cluster file now gives
-    Replace { name: String },
+    Replace {
+        /// Its name in the cluster file
+        name: String,
+    },
     /// For a timer: replace the one member that stays unhealthy, while the rest hold a quorum
     Heal {
         /// How long the member is watched before it is replaced, such as 10s or 5m

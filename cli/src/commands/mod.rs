@@ -19,12 +19,15 @@ mod status;
 mod upgrade;
 mod verify;
 
+use std::path::PathBuf;
+
 use clap::{CommandFactory, Subcommand};
 use etcdplus_core::{Error, ErrorKind, Result};
 
 pub(crate) use source::SourceArgs;
 
 use crate::args::Cli;
+use crate::manual::{self, PROGRAM};
 use crate::session::Session;
 
 #[derive(Subcommand)]
@@ -37,8 +40,21 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Backup(backup::Command),
     /// Restore a backup or a file: on every member with --cluster, or into one directory with --data-dir
+    ///
+    /// Old data is moved aside, never deleted. With --data-dir it contacts no server and starts nothing: run it on
+    /// each host with the same backup, while all old members are stopped.
+    #[command(after_help = "Examples:
+  etcdctl-plus restore latest --cluster cluster.toml
+  etcdctl-plus restore latest --cluster cluster.toml --to-time 2026-03-14T09:25:00Z
+  etcdctl-plus restore snapshot.db --data-dir /var/lib/etcd --name m0 --initial-cluster m0=https://10.0.0.1:2380")]
     Restore(restore::RestoreArgs),
     /// Rebuild a lost quorum from the best surviving disk, or the newest backup if that is newer
+    ///
+    /// It needs --cluster, and refuses while there is a quorum. No acknowledged write is lost if a majority of the
+    /// disks is left.
+    #[command(after_help = "Examples:
+  etcdctl-plus recover --cluster cluster.toml --dry-run
+  etcdctl-plus recover --cluster cluster.toml --without m2")]
     Recover(recover::RecoverArgs),
     /// Describe, create, start, stop, defragment and tidy up a cluster
     #[command(subcommand)]
@@ -50,10 +66,15 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Upgrade(upgrade::Command),
     /// Move to an older minor, keeping every write, revision, lease, user and role
+    #[command(after_help = "Examples:
+  etcdctl-plus downgrade --cluster cluster.toml --to 3.5 --dry-run")]
     Downgrade(upgrade::DowngradeArgs),
-    /// Write a backup or the live cluster as version-neutral JSON Lines, which is itself a REF
+    /// Write a backup or the live cluster as version-neutral JSON Lines, which `restore` reads
+    #[command(after_help = "Examples:
+  etcdctl-plus dump --endpoints 10.0.0.1:2379 --out etcd.jsonl
+  etcdctl-plus dump latest --store /var/backups/etcd --out etcd.jsonl")]
     Dump(dump::DumpArgs),
-    /// An unfinished operation, and the ways out of it
+    /// Show or abandon an unfinished operation
     #[command(subcommand)]
     Operation(operation::Command),
     /// Read the keys in a backup without etcd, or put some of them back into a live cluster
@@ -66,7 +87,15 @@ pub(crate) enum Command {
     #[command(hide = true)]
     Agent,
     /// Print a completion script for a shell
-    Completions { shell: clap_complete::Shell },
+    #[command(after_help = "Examples:
+  etcdctl-plus completions bash > ~/.local/share/bash-completion/completions/etcdctl-plus")]
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
+    /// Write the man pages into a directory, for packaging
+    #[command(hide = true)]
+    ManPages { dir: PathBuf },
     #[command(name = etcdplus_core::host::KEEPER_COMMAND, hide = true)]
     KeepSandbox,
 }
@@ -87,9 +116,11 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
         Command::Keys(command) => keys::run(command, session),
         Command::Snapshot(command) => snapshot::run(command, session),
         Command::KeepSandbox => etcdplus_core::host::keep_sandbox(),
+        Command::ManPages { dir } => manual::write_man_pages(&Cli::command(), &dir)
+            .map_err(|error| Error::failed(format!("cannot write to {}: {error}", dir.display()))),
         Command::Completions { shell } => {
             let mut script: Vec<u8> = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "etcdctl-plus", &mut script);
+            clap_complete::generate(shell, &mut Cli::command(), PROGRAM, &mut script);
             let script = String::from_utf8_lossy(&script);
             session.output.result(&serde_json::json!({ "script": script }), |_| script.trim_end().to_owned())
         }

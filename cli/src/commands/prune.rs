@@ -18,13 +18,13 @@ pub(crate) struct RetentionArgs {
     /// Keep the newest backup of each of the last N hours that have one
     #[arg(long, env = "ETCDPLUS_KEEP_HOURLY", value_name = "N")]
     keep_hourly: Option<u32>,
-    /// The same for days
+    /// Keep the newest backup of each of the last N days that have one
     #[arg(long, env = "ETCDPLUS_KEEP_DAILY", value_name = "N")]
     keep_daily: Option<u32>,
-    /// The same for weeks, which start on Monday
+    /// Keep the newest backup of each of the last N weeks, from Monday, that have one
     #[arg(long, env = "ETCDPLUS_KEEP_WEEKLY", value_name = "N")]
     keep_weekly: Option<u32>,
-    /// The same for months
+    /// Keep the newest backup of each of the last N months that have one
     #[arg(long, env = "ETCDPLUS_KEEP_MONTHLY", value_name = "N")]
     keep_monthly: Option<u32>,
     /// Keep every backup taken within this long of the newest, such as 48h or 30d

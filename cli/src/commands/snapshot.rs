@@ -17,6 +17,7 @@ use crate::session::Session;
 pub(crate) enum Command {
     /// Save a snapshot of a healthy, current member to a file
     Save {
+        /// The file to write
         file: PathBuf,
         /// Without a quorum, take what a member has
         #[arg(long)]
@@ -24,6 +25,7 @@ pub(crate) enum Command {
     },
     /// Check a snapshot file, and print its hash, revision, key count, size and storage version
     Status {
+        /// A snapshot, plain or compressed
         file: PathBuf,
         #[command(flatten)]
         _lock: LockTimeout,
@@ -41,6 +43,7 @@ pub(crate) struct LockTimeout {
 
 #[derive(Args)]
 pub(crate) struct RestoreArgs {
+    /// A snapshot, plain or compressed
     file: PathBuf,
     #[command(flatten)]
     member: MemberArgs,

@@ -12,6 +12,8 @@ pub(crate) enum Command {
     /// List all that stands in the way of an upgrade, and change nothing; exits 3 if anything blocks
     Check(Target),
     /// Check, take a checkpoint, and upgrade one member and one minor at a time
+    #[command(after_help = "Examples:
+  etcdctl-plus upgrade run --cluster cluster.toml --to 3.7 --pause-before-last")]
     Run {
         #[command(flatten)]
         target: Target,
@@ -32,6 +34,7 @@ pub(crate) struct Target {
     /// A release from [releases], or a minor for the newest one listed
     #[arg(long, value_name = "VERSION")]
     to: Version,
+    /// How the members get there
     #[arg(long, default_value = "rolling")]
     method: UpMethod,
 }
@@ -49,6 +52,7 @@ pub(crate) struct DowngradeArgs {
     /// A release from [releases], or a minor for the newest one listed
     #[arg(long, value_name = "VERSION", required_unless_present = "cancel")]
     to: Option<Version>,
+    /// How the members get there
     #[arg(long, default_value = "auto")]
     method: DownMethod,
     /// Call an unfinished downgrade off, and return to the newer release

@@ -95,7 +95,7 @@ fn restore_and_ask(context: &Context, source: &Source, etcd: &Etcd) -> Result<Ve
     let started = Instant::now();
     require_room(context, source)?;
     let mut sandbox = Sandbox::create(&context.temp_dir)
-.map_err(|error| error.next("name a directory with room for the database in --temp-dir"))?;
+        .map_err(|error| error.next("name a directory with room for the database in --temp-dir"))?;
     if source.manifest().is_some_and(|manifest| manifest.data.encrypted) && !context.identities.is_empty() {
         tracing::warn!("{source} lies decrypted in {} while the drill lasts", context.temp_dir.display());
     }
@@ -154,8 +154,8 @@ fn restore(
         Some(hash) => Some(hash),
         None => unpacked.database.check_and_hash(position.0, position.1)?.1,
     };
-    let founding = InitialCluster::new([(MEMBER, sandbox::PEER_URL)])?
-        .found("drill", summary.raft_index.max(1));
+    let founding =
+        InitialCluster::new([(MEMBER, sandbox::PEER_URL)])?.found("drill", summary.raft_index.max(1));
     let target = release::restore_target(summary.minor(), Some(etcd.version))?;
     let retargeted =
         database::retarget(&stage.database, &unpacked.database, &founding, target, summary.revision)?;

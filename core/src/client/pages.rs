@@ -19,7 +19,9 @@ impl Transport {
     }
 
     fn metric(&self, name: &str) -> Option<f64> {
-        self.page("/metrics")?.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+        self.page("/metrics")?
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
     }
 }
 

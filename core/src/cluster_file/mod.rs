@@ -87,7 +87,8 @@ impl ClusterFile {
 impl MemberSpec {
     /// As far as the cluster file tells.
     pub(crate) fn shares_host_with(&self, other: &Self) -> bool {
-        let [ours, theirs] = [self, other].map(|member| member.ssh.as_ref().map(|ssh| (&ssh.destination, &ssh.options)));
+        let [ours, theirs] =
+            [self, other].map(|member| member.ssh.as_ref().map(|ssh| (&ssh.destination, &ssh.options)));
         ours == theirs
     }
 

@@ -59,10 +59,13 @@ fn has_applied(copy: &DataDir, index: u64) -> bool {
 fn wait_until_applied(sandbox: &Sandbox, binary: &str, index: u64, patience: Duration) -> Result<()> {
     let connector = Connector::new(ConnectOptions::default())?;
     // 3.4 does not record in its database that it has applied a lease, hence the metric.
-    let by_metric = || connector.metric(&sandbox.metrics_endpoint(), APPLIED_METRIC).map(|applied| applied as u64);
+    let by_metric =
+        || connector.metric(&sandbox.metrics_endpoint(), APPLIED_METRIC).map(|applied| applied as u64);
     wait::until_true("etcd to apply the log", patience, || match sandbox.ending() {
         None => Ok(by_metric() >= Some(index) || has_applied(&sandbox.data_dir(), index)),
         Some(ending) => Err(Error::failed(format!("{binary} ended before it had applied the log: {ending}"))
-            .next("give the release that this member ran with --etcd-binary, or take another disk with --from")),
+            .next(
+                "give the release that this member ran with --etcd-binary, or take another disk with --from",
+            )),
     })
 }

@@ -157,10 +157,7 @@ impl<'a> Cluster<'a> {
     /// Starts a member that has data. etcd then ignores the member list that it is given.
     /// The cluster file has the last word on where the release is, so a wrong path can be mended between two runs.
     pub(super) fn start(&self, name: &str, release: &Release) -> Result<()> {
-        self.start_exactly(
-            name,
-            &releases::locate(self.node(name)?.spec, release),
-        )
+        self.start_exactly(name, &releases::locate(self.node(name)?.spec, release))
     }
 
     /// As `start`, whatever the cluster file says about that version.

@@ -119,7 +119,9 @@ impl<'a> Live<'a> {
     pub(super) fn require_quorum_of(&self, planned: Id) -> Result<()> {
         match self.require_quorum()?.cluster_id {
             id if id == planned => Ok(()),
-            id => Err(Error::damaged(format!("this was planned for cluster {planned}, but cluster {id} answers"))),
+            id => Err(Error::damaged(format!(
+                "this was planned for cluster {planned}, but cluster {id} answers"
+            ))),
         }
     }
 

@@ -9,6 +9,7 @@ mod dumps;
 mod files;
 mod frozen;
 mod logins;
+mod packages;
 mod restoring;
 mod round_trip;
 mod sample;

@@ -83,10 +83,10 @@ fn kubernetes_accepts_the_manifests_and_their_command_lines_back_up_a_tls_etcd()
 
 #[test]
 fn systemd_accepts_the_units_and_the_services_command_line_backs_up() {
-    let (site, installed) = (Site::new(), "/usr/local/bin/etcdctl-plus");
+    let (site, installed) = (Site::new(), "ExecStart=etcdctl-plus");
     let units = ["etcd-backup.service", "etcd-backup.timer"].map(|name| {
-        let unit =
-            text_of(&format!("systemd/{name}")).replace(installed, &product_path().display().to_string());
+        let built = format!("ExecStart={}", product_path().display());
+        let unit = text_of(&format!("systemd/{name}")).replace(installed, &built);
         fs::write(site.path(name), unit).unwrap();
         site.path(name)
     });
@@ -95,7 +95,7 @@ fn systemd_accepts_the_units_and_the_services_command_line_backs_up() {
     verify.run().ok().never_mentions("etcd-backup");
 
     let service = text_of("systemd/etcd-backup.service");
-    let words = service.lines().find_map(|line| line.strip_prefix("ExecStart=")?.strip_prefix(installed));
+    let words = service.lines().find_map(|line| line.strip_prefix(installed));
     site.run(words.unwrap()).ok();
     assert_eq!(site.ids().len(), 1);
 }
@@ -104,7 +104,8 @@ fn systemd_accepts_the_units_and_the_services_command_line_backs_up() {
 fn prometheus_alerts_on_a_failing_job_and_not_on_a_sound_one() {
     let (mut site, port) = (Site::new(), Port::reserve());
     site.cluster.kill_all();
-    let job = site.job("@yearly", &format!("--drill-schedule @yearly --boot {}", ETCD.etcd_path().display()));
+    let flags = format!("--continuous --drill-schedule @yearly --boot {}", ETCD.etcd_path().display());
+    let job = site.job("@yearly", &flags);
     let config = json!({
         "global": { "scrape_interval": "1s", "evaluation_interval": "200ms" },
         "rule_files": [checkout("deploy/prometheus/alerts.yaml")],

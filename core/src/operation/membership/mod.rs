@@ -141,7 +141,9 @@ impl Change {
         run: &Run<'_>,
         mut ready: impl FnMut(&Live<'_>) -> Result<T>,
     ) -> Result<T> {
-        run.cluster.wait_for(what, running, |live| live.require_quorum_of(self.cluster_id).and_then(|()| ready(&live)))
+        run.cluster.wait_for(what, running, |live| {
+            live.require_quorum_of(self.cluster_id).and_then(|()| ready(&live))
+        })
     }
 
     fn newcomer<'l>(&self, live: &'l Live<'_>, run: &Run<'_>) -> Option<&'l Member> {

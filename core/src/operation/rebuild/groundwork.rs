@@ -44,7 +44,13 @@ impl<'c, 'a> Groundwork<'c, 'a> {
     pub(super) fn lay(cluster: &'c Cluster<'a>, without: Option<&'c [String]>) -> Result<Self> {
         let (may_leave_out, without) = (without.is_some(), without.unwrap_or_default());
         without.iter().try_for_each(|name| cluster.site.file.member(name).map(drop))?;
-        let ground = Self { cluster, live: cluster.live(), reports: cluster.reports(), without, stored_revision: OnceLock::new() };
+        let ground = Self {
+            cluster,
+            live: cluster.live(),
+            reports: cluster.reports(),
+            without,
+            stored_revision: OnceLock::new(),
+        };
         for (node, report) in cluster.nodes.iter().zip(&ground.reports) {
             let name = &node.spec.name;
             let answers = || {
@@ -137,7 +143,9 @@ impl<'c, 'a> Groundwork<'c, 'a> {
     pub(super) fn highest_seen_revision(&self) -> Option<i64> {
         let in_store = *self.stored_revision.get_or_init(|| {
             let highest = self.cluster.site.repository.as_ref()?.highest_revision();
-            highest.inspect_err(|error| tracing::warn!("the store's highest revision is not known: {error}")).ok()?
+            highest
+                .inspect_err(|error| tracing::warn!("the store's highest revision is not known: {error}"))
+                .ok()?
         });
         let live = self.live.survey.answering().map(|(_, status)| status.revision);
         self.disks().filter_map(Disk::revision).chain(live).chain(in_store).max()
@@ -214,7 +222,9 @@ impl<'c, 'a> Groundwork<'c, 'a> {
         parallel::map(self.seated().zip(seats), |((node, report), seat)| {
             let sharing = self
                 .seated()
-                .filter(|(other, theirs)| other.spec.shares_host_with(node.spec) && theirs.device == report.device)
+                .filter(|(other, theirs)| {
+                    other.spec.shares_host_with(node.spec) && theirs.device == report.device
+                })
                 .count();
             let space = checks::disk_space(
                 &format!("the data-dir of {}", seat.name),

@@ -122,7 +122,8 @@ impl Rebuild {
                 }
             }
             Origin::Survivors { cluster_id, from, etcd_binary, backup } => {
-                let (image, from) = salvage(run, *cluster_id, from.as_deref(), etcd_binary.as_deref(), &mut self.caveats)?;
+                let (image, from) =
+                    salvage(run, *cluster_id, from.as_deref(), etcd_binary.as_deref(), &mut self.caveats)?;
                 match backup {
                     Some(name @ SourceName::Stored { revision, .. })
                         if *revision > image.database.summary.revision =>

@@ -269,10 +269,7 @@ pub fn cancel_downgrade(site: &Site) -> Result<Prepared<'_>> {
     };
     let release = |member: &super::facts::MemberFacts| {
         let own = member.release().filter(|own| is_newer(own)).unwrap_or(&newest);
-        Ok((
-            member.name.clone(),
-            releases::locate(site.file.member(&member.name)?, own),
-        ))
+        Ok((member.name.clone(), releases::locate(site.file.member(&member.name)?, own)))
     };
     let hop =
         Hop::new(newest.version, HopKind::Cancel, facts.members.iter().map(release).collect::<Result<_>>()?);
