@@ -52,7 +52,7 @@ pub(crate) fn shapes() {
         println!(
             "{name}: {} MB, of which {} MB are in use",
             status.db_size() / MB,
-            status.db_size_in_use() / MB
+            status.raft_used_db_size() / MB
         );
         println!("  create {create}; restore {restore}; verify {verify}; following {} MiB", following >> 10);
         [verify.peak, following]
