@@ -49,3 +49,18 @@ fn status_does_not_judge_a_cluster_that_it_cannot_reach() {
     let status = product().arg("status").flag("--endpoints", closed.address().to_string()).run();
     status.exits(1).mentions("cannot connect").mentions("UNKNOWN");
 }
+
+#[test]
+fn a_member_that_was_forced_into_a_cluster_of_its_own_is_noticed_despite_the_same_id() {
+    let (mut cluster, store) = (Setup::members(3).start(Etcd::V3_5), Store::new());
+    cluster.members[0].stop();
+    cluster.wait_healthy_among(&[1, 2]);
+    cluster.members[0].extra_flags.push("--force-new-cluster".to_owned());
+    cluster.launch(0, Etcd::V3_5);
+    cluster.wait_healthy_among(&[0]);
+    assert_eq!(cluster_id(&cluster, 0), cluster_id(&cluster, 1));
+    for words in ["status", "backup create"] {
+        let command = store.command(words).words("--command-timeout 60s").args(cluster.access().flags());
+        command.run().exits(4).mentions("each has its own leader and members");
+    }
+}

@@ -1,6 +1,5 @@
 //! A store, the job that fills it, and what most tests ask of both.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use etcdplus_tests::stores::{Backend, TestStore};
@@ -150,13 +149,6 @@ pub(crate) fn assert_same_keys(restored: &State, source: &State) {
         state
     };
     in_use(restored).assert_equals(&in_use(source));
-}
-
-/// The most memory that a running process has held, in MiB.
-pub(crate) fn peak_memory(process: &Process) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.pid())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() >> 10
 }
 
 /// A value from the `/metrics` of a job that was started with `--listen`.

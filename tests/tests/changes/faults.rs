@@ -10,7 +10,7 @@ use etcdplus_tests::{
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::archive::{Archive, FOLLOWING, NEW_HISTORY, following, metric, peak_memory};
+use crate::archive::{Archive, FOLLOWING, NEW_HISTORY, following, metric};
 use crate::minors;
 
 #[test]
@@ -116,7 +116,7 @@ fn memory_is_bounded_while_the_store_is_down_and_nothing_is_lost() {
         let (proxy, store) = archive.store.proxied();
         let job =
             following(Archive::on(store).job(&cluster.access()).flag("--listen", port.address().to_string()));
-        let idle = peak_memory(&job);
+        let idle = job.peak_memory() >> 10;
         proxy.fail(Step::Put, ALWAYS, HttpFault::Refuse(403, "AccessDenied"));
         write_noise(&cluster.client(), 200);
         wait_until("the lag shows", || {
@@ -126,7 +126,8 @@ fn memory_is_bounded_while_the_store_is_down_and_nothing_is_lost() {
         proxy.heal();
         proxy.fail(Step::Put, 2, HttpFault::LoseReply);
         archive.assert_latest_equals(&cluster.client(), etcd);
-        assert!(peak_memory(&job) < idle + 128, "from {idle} MiB to {} MiB", peak_memory(&job));
+        let peak = job.peak_memory() >> 10;
+        assert!(peak < idle + 128, "from {idle} MiB to {peak} MiB");
         assert_eq!(archive.backups().len(), 1);
     }
 }

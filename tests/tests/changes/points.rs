@@ -159,3 +159,31 @@ fn a_whole_cluster_goes_back_to_a_revision_and_recover_takes_changes_that_the_su
     run("recover").mentions(&format!("The store reaches revision {last}"));
     assert_eq!(layout.client().value("key").as_deref(), Some("after the survivor stopped"));
 }
+
+#[test]
+fn a_killed_restore_to_a_revision_is_finished_at_that_revision() {
+    let (layout, archive) = (Setup::members(1).layout(), Archive::new());
+    let site = Site::of(&layout).edit(|file| drop(file.insert("store".into(), archive.store.url().into())));
+    site.run("cluster create --etcd-version 3.6").ok();
+    let mut job = archive.follow(&layout);
+    let good = layout.client().put("key", "good");
+    archive.wait_until_stored(layout.client().put("key", "bad"));
+    job.terminate().ok();
+    layout.destroy_all();
+
+    let restore = format!("restore latest --to-revision {good}");
+    site.kill_at_step(&restore, 1);
+    assert_eq!(site.json(&restore)["source_revision"], good);
+    assert_eq!(layout.client().value("key").as_deref(), Some("good"));
+}
+
+#[test]
+fn a_drill_of_a_named_backup_boots_its_changes_too() {
+    let (cluster, archive) = (Setup::members(1).start(Etcd::V3_6), Archive::new());
+    let mut job = archive.follow(&cluster);
+    let revision = cluster.client().put("key", "value");
+    job.terminate().ok();
+    let drill = archive.command("backup verify -w json").arg(&archive.ids()[0]);
+    let proof = drill.flag("--boot", Etcd::V3_6.etcd_path()).run().ok().json();
+    assert_eq!((&proof["revision"], &proof["drill"]["keys"]), (&revision.into(), &1.into()));
+}

@@ -190,3 +190,13 @@ fn a_restore_that_is_finished_later_keeps_its_backup_and_saves_what_was_written_
     let safety_backup = site.json(&format!("backup show {}", text(&restored["safety_backup_id"])));
     assert_eq!(safety_backup["revision"], revision);
 }
+
+#[test]
+fn a_journal_that_no_host_can_read_is_not_taken_for_none() {
+    let (cluster, site) = seeded(Setup::members(1), Etcd::V3_6);
+    let journal = cluster.members[0].data_dir.join("etcdctl-plus/journal.json");
+    let _ = std::fs::remove_file(&journal);
+    std::fs::create_dir_all(journal).unwrap();
+    site.run("cluster stop").exits(1).mentions("the journal cannot be read on any host");
+    assert!(cluster.members[0].is_running());
+}

@@ -56,6 +56,16 @@ fn a_learner_a_member_down_and_a_lost_quorum_block() {
 }
 
 #[test]
+fn the_check_of_a_dump_sees_that_there_is_no_room_to_rewrite_the_database() {
+    let cluster = Setup::members(1).start(V3_5);
+    let site = Site::of(&cluster);
+    site.run("upgrade check --to 3.6 --method dump").ok();
+    // It reports no free blocks.
+    let report = site.run("upgrade check --to 3.6 --method dump --temp-dir /proc -w json").exits(3).json();
+    assert_finds(&report["findings"], "disk-space", "blocker", "/proc");
+}
+
+#[test]
 fn a_full_database_blocks() {
     let cluster = Setup::members(1).flag("--quota-backend-bytes=500000").start(V3_5);
     let client = cluster.client();
