@@ -69,6 +69,9 @@ impl Lines<'_> {
         match format {
             Some(format) if format > FORMAT.into() => too_new(format),
             _ if error.is_eof() => self.damaged("is cut short"),
+            _ if text.contains(&b'\r') => {
+                self.damaged("is malformed: a line must end with LF or CRLF, not CR")
+            }
             // serde's own message can quote a value.
             _ => self.damaged("is malformed"),
         }
@@ -146,7 +149,9 @@ fn check_trailer(
     }
     if !matches!(trailer, Line::Trailer { sha256, .. } if *sha256 == hex::encode(lines.sha.clone().finalize()))
     {
-        return Err(Error::damaged("the dump does not match the SHA-256 checksum in its trailer"));
+        return Err(Error::damaged(
+            "the dump does not match the SHA-256 checksum in its trailer: it was edited, reformatted or damaged",
+        ));
     }
     if header.revision != last_revision.max(header.compact_revision) {
         return Err(Error::damaged(format!(
