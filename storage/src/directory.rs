@@ -6,12 +6,14 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rustix::fs::{Advice, fadvise};
 use tempfile::NamedTempFile;
 
 use crate::{Error, Object, Result, Store, Upload};
 
 /// Starts the name of a file that is still being written. Listings hide all dot files.
 const PARTIAL_PREFIX: &str = ".etcdplus-partial-";
+const WRITEBACK_LEN: u64 = 4 << 20;
 
 pub(crate) struct Directory {
     root: PathBuf,
@@ -29,7 +31,7 @@ impl Directory {
         let file = create_synced_dirs(parent)
             .and_then(|()| tempfile::Builder::new().prefix(PARTIAL_PREFIX).tempfile_in(parent))
             .map_err(|error| failure("write", &target, &error))?;
-        Ok(PartialFile { file, target, has_gap: false })
+        Ok(PartialFile { file, target, has_gap: false, len: 0 })
     }
 }
 
@@ -105,14 +107,24 @@ struct PartialFile {
     target: PathBuf,
     /// A write has failed, so the file must never get its name.
     has_gap: bool,
+    len: u64,
 }
 
 impl Write for PartialFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file
+        let written = self
+            .file
             .as_file_mut()
             .write(bytes)
-            .inspect_err(|error| self.has_gap |= error.kind() != ErrorKind::Interrupted)
+            .inspect_err(|error| self.has_gap |= error.kind() != ErrorKind::Interrupted)?;
+        let stretch = self.len / WRITEBACK_LEN;
+        self.len += written as u64;
+        if self.len / WRITEBACK_LEN > stretch {
+            // On Linux this starts the writeback without waiting. One large sync at the end would be slower, and
+            // would hold up the syncs of an etcd on the same disk.
+            let _ = fadvise(self.file.as_file(), 0, None, Advice::DontNeed);
+        }
+        Ok(written)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -122,7 +134,7 @@ impl Write for PartialFile {
 
 impl Upload for PartialFile {
     fn commit(self: Box<Self>) -> Result<()> {
-        let Self { file, target, has_gap } = *self;
+        let Self { file, target, has_gap, .. } = *self;
         if has_gap {
             return Err(failure("write", &target, &io::Error::other("a part of it was not written")));
         }

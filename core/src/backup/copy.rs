@@ -7,7 +7,7 @@ use etcdplus_storage::Error as StoreError;
 use serde::Serialize;
 
 use super::catalog::{LATEST, refuse_interleaved};
-use super::codec::{StoredReader, read_chunk};
+use super::codec::{Chunks, StoredReader};
 use super::repository::{Entry, data_key};
 use super::{BackupId, Manifest, Repository, Source};
 use crate::{Context, Error, ErrorKind, Plan, Result};
@@ -142,9 +142,8 @@ impl<'a> Copying<'a> {
         let unwritable = |error: io::Error| {
             Error::failed(format!("cannot write {} to {}: {error}", data.key, self.to.location()))
         };
-        while let chunk = read_chunk(&mut input)?
-            && !chunk.is_empty()
-        {
+        let mut chunks = Chunks::of(&mut input);
+        while let Some(chunk) = chunks.read()? {
             upload.write_all(&chunk).map_err(unwritable)?;
             meter.advance(chunk.len() as u64);
         }

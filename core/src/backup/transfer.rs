@@ -191,5 +191,5 @@ pub(crate) fn download(
     let meter = context.progress.start("saving", Some(stream.size));
     let digests = codec::copy_snapshot(&mut paced(context, &mut stream), file, keep, meter.as_ref())?;
     let database = digests.require_matching_trailer().and_then(|()| Database::of_file(file));
-    Ok((database.map_err(|error| error.about("the snapshot"))?, stream.storage_version))
+    Ok((database.map_err(|error| error.about("the snapshot"))?, stream.storage_version.clone()))
 }

@@ -11,8 +11,9 @@ use std::thread;
 use etcdplus_storage::{Error as StoreError, Store};
 use sha2::{Digest, Sha256};
 
+use super::chunk::{Chunk, Chunks};
 use super::digest::{Digester, Digests};
-use super::{CHUNK_LEN, Identities, read_chunk, read_failure};
+use super::{CHUNK_LEN, Identities, read_failure};
 use crate::backup::manifest::StoredData;
 use crate::database::dump;
 use crate::error::IoContext;
@@ -181,8 +182,8 @@ pub(crate) fn copy_snapshot(
     meter: &dyn Meter,
 ) -> Result<Digests> {
     thread::scope(|scope| {
-        let (to_hasher, to_hash) = sync_channel::<Arc<Vec<u8>>>(QUEUE_LEN);
-        let (to_writer, to_write) = sync_channel::<Arc<Vec<u8>>>(QUEUE_LEN);
+        let (to_hasher, to_hash) = sync_channel::<Arc<Chunk>>(QUEUE_LEN);
+        let (to_writer, to_write) = sync_channel::<Arc<Chunk>>(QUEUE_LEN);
         let (to_syncer, to_sync) = sync_channel::<()>(1);
         let hasher = scope.spawn(|| {
             let mut digester = Digester::default();
@@ -199,12 +200,11 @@ pub(crate) fn copy_snapshot(
                 output.write_all(&chunk)
             })
         });
-        let mut bound = SizeBound::default();
-        loop {
-            let chunk = Arc::new(read_chunk(input)?);
+        let (mut chunks, mut bound) = (Chunks::of(input), SizeBound::default());
+        while let Some(chunk) = chunks.read()?.map(Arc::new) {
             bound.admit(&chunk)?;
             meter.advance(chunk.len() as u64);
-            if chunk.is_empty() || to_hasher.send(chunk.clone()).is_err() || to_writer.send(chunk).is_err() {
+            if to_hasher.send(chunk.clone()).is_err() || to_writer.send(chunk).is_err() {
                 break;
             }
         }
@@ -253,9 +253,8 @@ pub(crate) fn load_dump(input: &mut dyn Read, mut output: &File) -> Result<Diges
     output.rewind().cannot("read", "the database")?;
     let (mut digester, mut database) =
         (Digester::default(), Bottom { input: output, name: "the database".to_owned() });
-    while let chunk = read_chunk(&mut database)?
-        && !chunk.is_empty()
-    {
+    let mut chunks = Chunks::of(&mut database);
+    while let Some(chunk) = chunks.read()? {
         digester.update(&chunk);
     }
     Ok(digester.finish_as_snapshot())

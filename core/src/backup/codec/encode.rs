@@ -10,9 +10,10 @@ use std::thread;
 use etcdplus_storage::{Store, Upload};
 use sha2::{Digest, Sha256};
 
+use super::chunk::{Chunk, Chunks};
 use super::digest::{Digester, Digests};
 use super::read_back::ReadBack;
-use super::{Identities, Recipients, read_chunk};
+use super::{Identities, Recipients};
 use crate::backup::manifest::StoredData;
 use crate::database::Database;
 use crate::{Error, Meter, Result, parallel};
@@ -22,7 +23,6 @@ const LEVEL: i32 = 1;
 const MAX_COMPRESSORS: usize = 4;
 const QUEUE_LEN: usize = 2;
 
-type Chunk = Arc<Vec<u8>>;
 type Frames = Receiver<io::Result<Vec<u8>>>;
 
 /// A snapshot file that is in the store, but that no manifest names yet.
@@ -87,14 +87,14 @@ fn compress(
 ) -> Result<io::Result<(Digests, Vec<u64>)>> {
     let compressors = thread::available_parallelism().map_or(1, usize::from).min(MAX_COMPRESSORS);
     thread::scope(|scope| {
-        let (to_hasher, to_hash) = sync_channel::<Chunk>(QUEUE_LEN);
+        let (to_hasher, to_hash) = sync_channel::<Arc<Chunk>>(QUEUE_LEN);
         let hasher = scope.spawn(|| {
             let mut digester = Digester::default();
             to_hash.into_iter().for_each(|chunk| digester.update(&chunk));
             digester.finish()
         });
         // Chunks are dealt out in turn and collected in the same turn, which keeps their order.
-        let (to_compressors, from_compressors): (Vec<SyncSender<Chunk>>, Vec<Frames>) = (0..compressors)
+        let (to_compressors, from_compressors): (Vec<SyncSender<Arc<Chunk>>>, Vec<Frames>) = (0..compressors)
             .map(|_| {
                 let ((chunk_sender, chunks), (frame_sender, frames)) =
                     (sync_channel(QUEUE_LEN), sync_channel(QUEUE_LEN));
@@ -103,11 +103,12 @@ fn compress(
             })
             .unzip();
         let writer = scope.spawn(move || write_frames(&from_compressors, output));
+        let mut chunks = Chunks::of(input);
         for compressor in to_compressors.iter().cycle() {
-            let chunk = Arc::new(read_chunk(input)?);
+            let Some(chunk) = chunks.read()?.map(Arc::new) else { break };
             meter.advance(chunk.len() as u64);
             // A send fails once the writer has failed, and the writer has the reason.
-            if chunk.is_empty() || to_hasher.send(chunk.clone()).is_err() || compressor.send(chunk).is_err() {
+            if to_hasher.send(chunk.clone()).is_err() || compressor.send(chunk).is_err() {
                 break;
             }
         }
@@ -116,7 +117,7 @@ fn compress(
     })
 }
 
-fn compress_chunks(chunks: &Receiver<Chunk>, frames: &SyncSender<io::Result<Vec<u8>>>) {
+fn compress_chunks(chunks: &Receiver<Arc<Chunk>>, frames: &SyncSender<io::Result<Vec<u8>>>) {
     match zstd::bulk::Compressor::new(LEVEL) {
         Ok(mut compressor) => {
             drop(chunks.iter().try_for_each(|chunk| frames.send(compressor.compress(&chunk))))
