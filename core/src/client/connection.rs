@@ -133,7 +133,7 @@ impl Connection {
                 Error::failed(format!("{name} got no answer within {}", humantime::format_duration(limit)))
             }
         };
-        match self.has_answered.load(Ordering::Relaxed) {
+        match self.has_answered() {
             true => Err(symptom),
             false => Err(diagnosis::explain_connection(&self.transport, symptom).await),
         }
@@ -152,6 +152,11 @@ impl Connection {
             .map_err(|error| error.next("a password login needs a quorum; a client certificate does not"))?
             .map(|()| true)
             .map_err(|error| diagnosis::explain_call(&name, &error))
+    }
+
+    /// A refusal is an answer too.
+    pub(crate) fn has_answered(&self) -> bool {
+        self.has_answered.load(Ordering::Relaxed)
     }
 
     /// Whether etcd has asked for a password, which shows that auth was on.

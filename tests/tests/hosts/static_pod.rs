@@ -8,11 +8,11 @@ use crate::story::{self, Hosts};
 use crate::text;
 
 #[test]
-fn pods_that_each_list_only_themselves_are_replaced_and_recovered_into_one_cluster() {
+fn pods_that_each_list_only_themselves_are_recovered_into_one_cluster_and_replaced() {
     let nodes = Nodes::prepare(Setup::members(3), Etcd::V3_6);
     nodes.create(Etcd::V3_6);
-    story::replace(&nodes, 1);
     story::recover(&nodes, &format!("recover --etcd-binary {}", text(Etcd::V3_6.etcd_path())));
+    story::replace(&nodes, 1);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::{Origin, Rebuild, Seat};
-use crate::client::Probe;
+use crate::client::{Connection, Probe};
 use crate::database::{Member, Summary};
 use crate::datadir::{Disk, InitialCluster};
 use crate::host::Report;
@@ -114,10 +114,18 @@ impl<'c, 'a> Groundwork<'c, 'a> {
             return None;
         }
         let running = self.seated().filter(|(_, report)| report.running);
-        let probes = running.filter_map(|(node, _)| self.live.probe(&node.spec.name));
-        let unknown =
-            parallel::map(probes, |probe| !is_leaderless(probe)).into_iter().filter(|&is| is).count();
-        (unknown >= quorum_of(self.cluster.nodes.len())).then(|| {
+        let running = running.filter_map(|(node, report)| {
+            Some((self.live.probe(&node.spec.name)?, report.disk.as_ref().and_then(Disk::cluster_id)))
+        });
+        // A member that has lost its disk hangs as it is restarted, or founds a cluster with another ID.
+        let may_vote = |probe: &Probe, cluster_id: Option<Id>| {
+            let has_answered = probe.connection.as_ref().is_some_and(Connection::has_answered);
+            (cluster_id.is_some() || has_answered) && !is_leaderless(probe)
+        };
+        let voters = parallel::map(running, |(probe, id)| may_vote(probe, id).then_some(id));
+        let voters: Vec<Option<Id>> = voters.into_iter().flatten().collect();
+        let votes = |id: &Option<Id>| voters.iter().filter(|other| other.is_none() || *other == id).count();
+        voters.iter().any(|id| votes(id) >= quorum_of(self.cluster.nodes.len())).then(|| {
             format!(
                 "enough members run for a quorum, but none can be read from: {}",
                 self.live.survey.failure()
