@@ -1,5 +1,6 @@
 //! A watch of all keys, handed out in whole revisions.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use etcd_client::proto::{PbEvent, PbKeyValue, PbWatchResponse};
@@ -13,6 +14,8 @@ use crate::{Error, Result};
 
 /// A fragment holds at least one event, however large etcd allows that to be.
 const MAX_FRAGMENT_LEN: usize = 256 << 20;
+/// The caller copies what it gets several times, so a large message is handed out in portions.
+const PORTION_LEN: usize = 1 << 20;
 
 pub(crate) struct Event {
     is_delete: bool,
@@ -45,7 +48,9 @@ pub(crate) struct Watch {
     connection: Connection,
     stream: WatchStream,
     is_fragmented: bool,
-    /// The first revision that has not been handed out.
+    /// Whole revisions that have not been handed out.
+    waiting: VecDeque<Event>,
+    /// The first revision after those.
     next: i64,
     /// The start of a revision that goes on in the next fragment.
     partial: Vec<Event>,
@@ -75,7 +80,14 @@ impl Connection {
                 }
             }
         })?;
-        Ok(Watch { connection: self.clone(), stream, is_fragmented, next, partial: Vec::new() })
+        Ok(Watch {
+            connection: self.clone(),
+            stream,
+            is_fragmented,
+            waiting: VecDeque::new(),
+            next,
+            partial: Vec::new(),
+        })
     }
 }
 
@@ -83,6 +95,20 @@ impl Watch {
     /// The events of some whole revisions, or none if nothing came within `patience`.
     /// It does not check that no revision was skipped.
     pub(crate) fn receive(&mut self, patience: Duration) -> Result<Vec<Event>> {
+        if self.waiting.is_empty() {
+            self.waiting = self.next_message(patience)?.into();
+        }
+        let (mut portion, mut len): (Vec<Event>, usize) = (Vec::new(), 0);
+        while let Some(event) = self.waiting.pop_front_if(|event| {
+            len < PORTION_LEN || portion.last().is_some_and(|last| last.revision() == event.revision())
+        }) {
+            len += event.size();
+            portion.push(event);
+        }
+        Ok(portion)
+    }
+
+    fn next_message(&mut self, patience: Duration) -> Result<Vec<Event>> {
         let runtime = self.connection.runtime;
         let failure =
             match runtime.block_on(async { tokio::time::timeout(patience, self.stream.message()).await }) {
