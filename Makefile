@@ -45,7 +45,10 @@ servers:
 # The tests mostly wait for servers, so more of them run at once than there are cores.
 test test-full: export RUST_TEST_THREADS ?= 4
 test-full: export ETCDPLUS_TEST_FULL = 1
-test test-full: lint servers debug
+test test-full: $(PROTOC)
+	scripts/fetch-tools shellcheck
+	@# Fetching mostly waits, so it goes on beside the builds.
+	$(MAKE) servers & fetching=$$!; $(MAKE) lint debug; built=$$?; wait $$fetching && exit $$built
 	cargo test --locked --workspace --no-fail-fast
 
 $(ETCDPLUS_TOOLS)/protoc/bin/protoc:

@@ -173,7 +173,10 @@ fn a_branch_that_points_at_itself_is_diagnosed() {
 #[test]
 fn an_enormous_length_is_diagnosed_without_being_allocated() {
     let file = three_level_file();
-    file.write_all_at(&u32::MAX.to_le_bytes(), 2 * 1024 + page::HEADER_LEN as u64 + 12).unwrap();
+    let mut leaf = [0; 1024];
+    file.read_exact_at(&mut leaf, 2 * 1024).unwrap();
+    let end_of_the_last_element = page::Header::decode(&leaf).table_end() as u64;
+    file.write_all_at(&u32::MAX.to_le_bytes(), 2 * 1024 + end_of_the_last_element - 4).unwrap();
     assert!(read(&file).unwrap_err().message.contains("reach past its end"));
 }
 

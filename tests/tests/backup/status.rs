@@ -52,12 +52,16 @@ fn status_does_not_judge_a_cluster_that_it_cannot_reach() {
 
 #[test]
 fn a_member_that_was_forced_into_a_cluster_of_its_own_is_noticed_despite_the_same_id() {
-    let (mut cluster, store) = (Setup::members(3).start(Etcd::V3_5), Store::new());
-    cluster.members[0].stop();
-    cluster.wait_healthy_among(&[1, 2]);
+    let (mut cluster, store) = (Setup::members(3).partitionable().start(Etcd::V3_5), Store::new());
+    cluster.kill_all();
     cluster.members[0].extra_flags.push("--force-new-cluster".to_owned());
     cluster.launch(0, Etcd::V3_5);
     cluster.wait_healthy_among(&[0]);
+    // It would tell the others that they have been removed, and they would end.
+    cluster.isolate(0);
+    cluster.launch(1, Etcd::V3_5);
+    cluster.launch(2, Etcd::V3_5);
+    cluster.wait_healthy_among(&[1, 2]);
     assert_eq!(cluster_id(&cluster, 0), cluster_id(&cluster, 1));
     for words in ["status", "backup create"] {
         let command = store.command(words).words("--command-timeout 60s").args(cluster.access().flags());
