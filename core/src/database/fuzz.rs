@@ -99,3 +99,30 @@ fn databases() -> Result<Vec<Vec<u8>>> {
     file.read_to_end(&mut branched).cannot("read", "the seed")?;
     Ok(vec![real, branched])
 }
+
+#[cfg(test)]
+mod findings {
+    use prost::Message;
+
+    use super::*;
+    use crate::database::bucket;
+    use crate::database::records::{Lease, Role, User};
+
+    /// It used to pass every check, and give a dump that could not be loaded.
+    #[test]
+    fn an_entry_under_another_name_than_its_own_is_damage() {
+        for (name, value) in [
+            (bucket::LEASE, Lease { id: 1, ..Lease::default() }.encode_to_vec()),
+            (bucket::AUTH_USERS, User::default().encode_to_vec()),
+            (bucket::AUTH_ROLES, Role::default().encode_to_vec()),
+        ] {
+            let file = file_of(&[]).unwrap();
+            let mut writer = Writer::append(&file, &Database::create_empty(&file).unwrap().bolt);
+            writer.write_bucket(name, |tree| tree.push(b"12345678", &value)).unwrap();
+            writer.commit().unwrap();
+            let database = Database::of_file(&file).unwrap();
+            assert!(database.check().unwrap_err().message.contains("under another name"));
+            assert!(database.write_dump(&mut Vec::new()).is_err());
+        }
+    }
+}

@@ -19,6 +19,7 @@ use std::fs::File;
 pub use hash::{KvHash, SnapshotStatus};
 pub(crate) use inspection::open_to_inspection;
 pub(crate) use keyspace::Keyspace;
+use records::Named;
 pub use records::{Alarm, Member};
 pub(crate) use records::{KeyValue, Revision};
 pub(crate) use replay::{Change, DEFAULT_LEASE_TTL, replay};
@@ -120,15 +121,9 @@ impl Database {
                     on_record(revision, &record);
                     counts.records += 1;
                 }
-                bucket::LEASE => {
-                    counts.leases += records::decode::<records::Lease>("a lease", value).map(|_| 1)?
-                }
-                bucket::AUTH_USERS => {
-                    counts.users += records::decode::<records::User>("a user", value).map(|_| 1)?
-                }
-                bucket::AUTH_ROLES => {
-                    counts.roles += records::decode::<records::Role>("a role", value).map(|_| 1)?
-                }
+                bucket::LEASE => counts.leases += records::Lease::stored(key, value).map(|_| 1)?,
+                bucket::AUTH_USERS => counts.users += records::User::stored(key, value).map(|_| 1)?,
+                bucket::AUTH_ROLES => counts.roles += records::Role::stored(key, value).map(|_| 1)?,
                 _ => {}
             }
             Ok(())

@@ -112,6 +112,43 @@ pub(crate) fn decode<M: Message + Default>(what: &str, bytes: &[u8]) -> Result<M
     M::decode(bytes).map_err(|error| Error::damaged(format!("{what} is malformed: {error}")))
 }
 
+/// An entry that etcd stores under one of its own fields.
+pub(super) trait Named: Message + Default {
+    const WHAT: &str;
+
+    fn is_named(&self, key: &[u8]) -> bool;
+
+    fn stored(key: &[u8], value: &[u8]) -> Result<Self> {
+        Some(decode::<Self>(Self::WHAT, value)?).filter(|entry| entry.is_named(key)).ok_or_else(|| {
+            Error::damaged(format!("{} is stored under another name than its own", Self::WHAT))
+        })
+    }
+}
+
+impl Named for Lease {
+    const WHAT: &str = "a lease";
+
+    fn is_named(&self, key: &[u8]) -> bool {
+        self.id.to_be_bytes() == key
+    }
+}
+
+impl Named for User {
+    const WHAT: &str = "a user";
+
+    fn is_named(&self, key: &[u8]) -> bool {
+        self.name == key
+    }
+}
+
+impl Named for Role {
+    const WHAT: &str = "a role";
+
+    fn is_named(&self, key: &[u8]) -> bool {
+        self.name == key
+    }
+}
+
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Lease {
     #[prost(int64, tag = "1")]

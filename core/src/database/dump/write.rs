@@ -3,7 +3,7 @@ use std::io::Write;
 use sha2::{Digest, Sha256};
 
 use super::{AUTH_REVISION, Access, Bytes, FORMAT, Header, KIND, Line, Permission, put_record};
-use crate::database::records::{self, Lease, Role, User};
+use crate::database::records::{self, Lease, Named, Role, User};
 use crate::database::{Counts, Database, KeyValue, bucket, summary};
 use crate::{Error, Id, Result};
 
@@ -73,13 +73,13 @@ impl Database {
     }
 }
 
-fn lease(_: &[u8], value: &[u8]) -> Result<Line> {
-    let Lease { id, ttl, remaining_ttl } = records::decode("a lease", value)?;
+fn lease(key: &[u8], value: &[u8]) -> Result<Line> {
+    let Lease { id, ttl, remaining_ttl } = Lease::stored(key, value)?;
     Ok(Line::Lease { id: Id(id.cast_unsigned()), ttl, remaining_ttl })
 }
 
-fn user(_: &[u8], value: &[u8]) -> Result<Line> {
-    let User { name, password_hash, roles, options } = records::decode("a user", value)?;
+fn user(key: &[u8], value: &[u8]) -> Result<Line> {
+    let User { name, password_hash, roles, options } = User::stored(key, value)?;
     Ok(Line::User {
         name: text(name)?,
         password_hash: text(password_hash)?,
@@ -88,8 +88,8 @@ fn user(_: &[u8], value: &[u8]) -> Result<Line> {
     })
 }
 
-fn role(_: &[u8], value: &[u8]) -> Result<Line> {
-    let Role { name, permissions } = records::decode("a role", value)?;
+fn role(key: &[u8], value: &[u8]) -> Result<Line> {
+    let Role { name, permissions } = Role::stored(key, value)?;
     let permission = |stored: records::Permission| {
         let access = [Access::Read, Access::Write, Access::ReadWrite]
             .into_iter()
