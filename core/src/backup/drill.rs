@@ -7,9 +7,8 @@ use std::time::{Duration, Instant};
 use bytesize::ByteSize;
 use serde::Serialize;
 
-use super::repository::Entry;
-use super::verify::verify_into;
-use super::{Source, Verification};
+use super::verify::{verify_into, with_all_changes};
+use super::{Manifest, Source, Verification};
 use crate::client::{ConnectOptions, Connection, Connector};
 use crate::database::{self, KvHash};
 use crate::datadir::{InitialCluster, WAL_ROOM};
@@ -59,9 +58,17 @@ pub struct Drill {
 
 /// Does all that `verify` does first. For a stored backup, a pass or damage is recorded.
 pub fn drill(context: &Context, source: &Source, etcd: &Etcd) -> Result<Verification> {
-    let source = &with_its_changes(source)?;
+    let source = &match source.changes() {
+        Some(_) => source.clone(),
+        None => with_all_changes(source)?,
+    };
     let mut outcome = restore_and_ask(context, source, etcd);
     let Source::Stored { repository, manifest, .. } = source else { return outcome };
+    let fails_alone = |manifest: &Manifest| {
+        tracing::info!("trying backup {} without its changes", manifest.id);
+        restore_and_ask(context, &Source::stored(repository, manifest.clone()), etcd)
+            .is_err_and(|error| error.kind == ErrorKind::Damaged)
+    };
     let recorded = match &mut outcome {
         Ok(verification) => {
             let mut recorded = verification.clone();
@@ -73,22 +80,13 @@ pub fn drill(context: &Context, source: &Source, etcd: &Etcd) -> Result<Verifica
             return Err(Error::failed(format!("{source} was deleted during the drill")));
         }
         // Damage in the changes says nothing against the full backup.
-        Err(_) if source.changes().is_some() && repository.check_stored(manifest).is_ok() => Ok(()),
+        Err(_) if source.changes().is_some() && !fails_alone(manifest) => Ok(()),
         Err(error) => repository.record_proof(manifest, false, &serde_json::json!({ "error": error })),
     };
     if let Err(error) = recorded {
         tracing::warn!("the outcome of the drill was not recorded: {error}");
     }
     outcome
-}
-
-/// A backup that is named alone is proven together with all its changes, as by `verify`.
-fn with_its_changes(source: &Source) -> Result<Source> {
-    let Source::Stored { repository, manifest, changes: None } = source else { return Ok(source.clone()) };
-    let chain = repository.chain(&Entry::of(manifest))?;
-    repository.check_segments(&chain)?;
-    let end = chain.end().revision;
-    Ok(Source::chained(repository, *manifest.clone(), chain, end))
 }
 
 fn restore_and_ask(context: &Context, source: &Source, etcd: &Etcd) -> Result<Verification> {

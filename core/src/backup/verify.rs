@@ -31,14 +31,17 @@ pub struct Verification {
 
 /// A stored backup is verified together with all its changes.
 pub fn verify(context: &Context, source: &Source) -> Result<Verification> {
-    let mut source = source.clone();
-    if let Source::Stored { repository, manifest, .. } = &source {
-        let chain = repository.chain(&Entry::of(manifest))?;
-        repository.check_segments(&chain)?;
-        let end = chain.end().revision;
-        source = Source::chained(repository, *manifest.clone(), chain, end);
-    }
-    verify_into(context, &source, &context.scratch_file()?).map(|(_, verification)| verification)
+    verify_into(context, &with_all_changes(source)?, &context.scratch_file()?)
+        .map(|(_, verification)| verification)
+}
+
+/// Fails if a segment is damaged or missing, even one that a restore could do without.
+pub(super) fn with_all_changes(source: &Source) -> Result<Source> {
+    let Source::Stored { repository, manifest, .. } = source else { return Ok(source.clone()) };
+    let chain = repository.chain(&Entry::of(manifest))?;
+    repository.check_segments(&chain)?;
+    let end = chain.end().revision;
+    Ok(Source::chained(repository, *manifest.clone(), chain, end))
 }
 
 /// Proves only that the stored bytes are the ones that were written. It needs neither a key nor disk space.

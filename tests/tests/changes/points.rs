@@ -2,7 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use etcdplus_tests::{Cluster, Command, Etcd, Setup, Site, State, wait_until, workload};
+use etcdplus_tests::{Cluster, Command, Etcd, Setup, Site, State, install_script, wait_until, workload};
 
 use crate::archive::{Archive, assert_same_keys};
 
@@ -178,12 +178,19 @@ fn a_killed_restore_to_a_revision_is_finished_at_that_revision() {
 }
 
 #[test]
-fn a_drill_of_a_named_backup_boots_its_changes_too() {
+fn a_drill_of_a_named_backup_boots_its_changes_too_and_records_a_failure() {
     let (cluster, archive) = (Setup::members(1).start(Etcd::V3_6), Archive::new());
     let mut job = archive.follow(&cluster);
     let revision = cluster.client().put("key", "value");
     job.terminate().ok();
     let drill = archive.command("backup verify -w json").arg(&archive.ids()[0]);
-    let proof = drill.flag("--boot", Etcd::V3_6.etcd_path()).run().ok().json();
+    let proof = drill.clone().flag("--boot", Etcd::V3_6.etcd_path()).run().ok().json();
     assert_eq!((&proof["revision"], &proof["drill"]["keys"]), (&revision.into(), &1.into()));
+
+    let elsewhere = archive.file("etcd");
+    let script =
+        format!("#!/bin/sh\nexec '{}' \"$@\" --data-dir=elsewhere\n", Etcd::V3_6.etcd_path().display());
+    install_script(&elsewhere, &script);
+    drill.flag("--boot", elsewhere).run().exits(4).mentions("without its changes");
+    assert_eq!(archive.backups()[0]["proof"]["passed"], false);
 }
