@@ -21,6 +21,7 @@ mod retention;
 mod soundness;
 mod source;
 mod transfer;
+mod unpack;
 mod verify;
 
 pub use changes::{ChainSummary, Changes, Moment, Point, Range, Timeline};
@@ -35,9 +36,9 @@ pub use proof::Proof;
 pub use prune::{PrunePlan, Pruned};
 pub use repository::{Listing, Repository};
 pub use retention::{Policy, Verdict};
-pub(crate) use source::Unpacked;
 pub use source::{Source, SourceName};
 pub(crate) use transfer::download;
 pub use transfer::{Exported, Imported, Saved, export, import, save_snapshot};
+pub(crate) use unpack::Unpacked;
 pub(crate) use verify::verify_into;
 pub use verify::{Verification, snapshot_status, verify, verify_checksum};
