@@ -174,3 +174,12 @@ fn the_bucket_policy_lets_the_job_write_and_only_the_pruner_delete() {
 
     site.command_on(&pruner, "backup prune --keep-last 1 --yes").run().ok().mentions("deleted: 1; kept: 1");
 }
+
+#[test]
+fn the_container_file_copies_every_crate_that_cargo_wants_to_see() {
+    let manifest: toml::Table = fs::read_to_string(checkout("Cargo.toml")).unwrap().parse().unwrap();
+    for member in manifest["workspace"]["members"].as_array().unwrap() {
+        let member = member.as_str().unwrap();
+        assert!(text_of("Containerfile").contains(&format!("COPY {member} {member}\n")), "{member}");
+    }
+}
