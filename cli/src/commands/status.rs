@@ -17,12 +17,15 @@ struct Report<'a> {
 pub(crate) fn run(session: &Session) -> Result<()> {
     let repository = session.optional_repository()?;
     let status = operation::status(&session.connector()?, repository.as_ref());
-    let hosts = session.cluster_file()?.map(|_| operation::hosts_status(&session.site()?)).transpose()?;
-    session.output.result(&Report { status: &status, hosts: hosts.as_ref() }, |_| {
-        let hosts = hosts.as_ref().map(|hosts| format!("\n\n{}", super::operation::hosts_text(hosts)));
+    let hosts = session.cluster_file()?.map(|_| operation::hosts_status(&session.site()?)).transpose();
+    // The members' health is worth printing even if their hosts cannot be asked.
+    let (hosts, hosts_failure) =
+        (hosts.as_ref().ok().and_then(Option::as_ref), hosts.as_ref().err().cloned());
+    session.output.result(&Report { status: &status, hosts }, |_| {
+        let hosts = hosts.map(|hosts| format!("\n\n{}", super::operation::hosts_text(hosts)));
         text(&status, repository.is_some()) + &hosts.unwrap_or_default()
     })?;
-    status.failure.map_or(Ok(()), Err)
+    status.failure.or(hosts_failure).map_or(Ok(()), Err)
 }
 
 fn text(status: &ClusterStatus, has_store: bool) -> String {

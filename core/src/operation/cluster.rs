@@ -58,6 +58,11 @@ impl<'a> Cluster<'a> {
 
     /// As `visit`, and holds those hosts until it is dropped.
     pub(super) fn lock(site: &'a Site) -> Result<Self> {
+        Self::lock_without_journal(site)?.with_journal()
+    }
+
+    /// For what no unfinished operation may stand in the way of.
+    pub(super) fn lock_without_journal(site: &'a Site) -> Result<Self> {
         let mut cluster = Self::reach(site);
         // One after the other, so that of two contenders exactly one wins.
         for node in &mut cluster.nodes {
@@ -67,7 +72,7 @@ impl<'a> Cluster<'a> {
                 Ok(()) => {}
             }
         }
-        cluster.with_journal()
+        Ok(cluster)
     }
 
     fn reach(site: &'a Site) -> Self {

@@ -156,7 +156,7 @@ fn judge(node: &Node<'_>, report: &Result<Report>, cluster_id: Option<Id>) -> Re
 }
 
 pub fn stop(site: &Site) -> Result<Prepared<'_>> {
-    let cluster = Cluster::lock(site)?;
+    let cluster = Cluster::lock_without_journal(site)?;
     let reports = cluster.reports();
     let names: Vec<&str> = site
         .file

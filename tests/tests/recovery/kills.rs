@@ -197,6 +197,7 @@ fn a_journal_that_no_host_can_read_is_not_taken_for_none() {
     let journal = cluster.members[0].data_dir.join("etcdctl-plus/journal.json");
     let _ = std::fs::remove_file(&journal);
     std::fs::create_dir_all(journal).unwrap();
-    site.run("cluster stop").exits(1).mentions("the journal cannot be read on any host");
-    assert!(cluster.members[0].is_running());
+    site.run("cluster defrag").exits(1).mentions("the journal cannot be read on any host");
+    assert_eq!(site.run("status -w json").exits(1).json()["healthy"], true);
+    site.run("cluster stop").ok();
 }

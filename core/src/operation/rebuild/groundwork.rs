@@ -114,15 +114,16 @@ impl<'c, 'a> Groundwork<'c, 'a> {
             return None;
         }
         let running = self.seated().filter(|(_, report)| report.running);
-        let running = running.filter_map(|(node, report)| {
-            Some((self.live.probe(&node.spec.name)?, report.disk.as_ref().and_then(Disk::cluster_id)))
-        });
+        let running = running.filter_map(|(node, report)| Some((self.live.probe(&node.spec.name)?, report)));
         // A member that has lost its disk hangs as it is restarted, or founds a cluster with another ID.
-        let may_vote = |probe: &Probe, cluster_id: Option<Id>| {
-            let has_answered = probe.connection.as_ref().is_some_and(Connection::has_answered);
-            (cluster_id.is_some() || has_answered) && !is_leaderless(probe)
-        };
-        let voters = parallel::map(running, |(probe, id)| may_vote(probe, id).then_some(id));
+        let voters = parallel::map(running, |(probe, report)| {
+            let cluster_id = report.disk.as_ref().and_then(Disk::cluster_id);
+            let database = report.disk.as_ref().and_then(|disk| disk.database.as_ref().ok());
+            let may_vote = cluster_id.is_some()
+                || database.is_some_and(|summary| summary.raft_index > 0)
+                || probe.connection.as_ref().is_some_and(Connection::has_answered);
+            (may_vote && !is_leaderless(probe)).then_some(cluster_id)
+        });
         let voters: Vec<Option<Id>> = voters.into_iter().flatten().collect();
         let votes = |id: &Option<Id>| voters.iter().filter(|other| other.is_none() || *other == id).count();
         voters.iter().any(|id| votes(id) >= quorum_of(self.cluster.nodes.len())).then(|| {
