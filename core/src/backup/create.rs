@@ -9,7 +9,7 @@ use super::repository::data_key;
 use super::{Backup, BackupId, Label, Manifest, Recipients, Repository};
 use crate::client::{Connector, Survey};
 use crate::database::KvHash;
-use crate::{Context, Error, Id, Result, parallel};
+use crate::{Context, Error, Id, Result};
 
 #[derive(Debug, Clone, Default)]
 pub struct CreateOptions {
@@ -115,27 +115,23 @@ impl Job<'_> {
     /// Records the source's HashKV, and compares it with the other members'. A source that is outvoted is
     /// given up for another. Where there is no majority, the backup is kept and marked.
     fn cross_check(&self, source: &Candidate<'_>, mut manifest: Manifest) -> Result<Manifest> {
-        let mut members = self.survey.healthy();
-        members.retain(|(_, status)| status.member_id != source.status.member_id);
-        members.push((source.connection, source.status));
-        let mut hashes = parallel::map(&members, |(member, status)| {
-            // A follower may not have applied the snapshot's last revision yet.
-            if status.member_id != source.status.member_id {
-                member.linearizable_revision()?;
-            }
-            member.hash_at(manifest.revision)
-        });
-        let own = match hashes.pop() {
-            Some(Ok(own)) => own,
-            other => {
-                let reason = other.and_then(Result::err).map(|error| error.message).unwrap_or_default();
-                manifest.warnings.push(format!("the source's HashKV could not be recorded: {reason}"));
+        let own = match source.connection.hash_at(manifest.revision) {
+            Ok(own) => own,
+            Err(error) => {
+                manifest
+                    .warnings
+                    .push(format!("the source's HashKV could not be recorded: {}", error.message));
                 return Ok(manifest);
             }
         };
         manifest.hash_kv = Some(own);
-        let others: Vec<KvHash> =
-            hashes.into_iter().flatten().filter(|hash| hash.is_comparable_with(&own)).collect();
+        let mut members = self.survey.healthy();
+        members.retain(|(_, status)| status.member_id != source.status.member_id);
+        // A follower may not have applied the snapshot's last revision yet.
+        let hashes = members
+            .iter()
+            .map(|(member, _)| member.linearizable_revision().and_then(|_| member.hash_at(own.revision)));
+        let others: Vec<KvHash> = hashes.flatten().filter(|hash| hash.is_comparable_with(&own)).collect();
         let is_majority = |votes: usize| 2 * votes > others.len() + 1;
         let votes_for = |hash: &KvHash| others.iter().filter(|other| *other == hash).count();
         if others.iter().any(|hash| *hash != own && is_majority(votes_for(hash))) {

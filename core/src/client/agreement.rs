@@ -68,8 +68,7 @@ fn compare_once(members: &[&Connection]) -> Result<Agreement> {
     let revisions = parallel::map(members, |member| member.status().map(|status| status.revision));
     let revisions: Vec<i64> = revisions.into_iter().collect::<Result<_>>()?;
     let revision = revisions.into_iter().min().ok_or_else(|| Error::failed("no member answers"))?;
-    let hashes: Vec<KvHash> =
-        parallel::map(members, |member| member.hash_at(revision)).into_iter().collect::<Result<_>>()?;
+    let hashes: Vec<KvHash> = members.iter().map(|member| member.hash_at(revision)).collect::<Result<_>>()?;
     if !hashes.iter().all(|hash| hash.is_comparable_with(&hashes[0])) {
         return Err(Error::failed("they are compacted at different revisions"));
     }

@@ -98,7 +98,8 @@ impl Connection {
         Ok(reply.0.alarms.iter().map(|alarm| Alarm::new(alarm.member_id, alarm.alarm)).collect())
     }
 
-    /// HashKV at a revision that this member has reached.
+    /// HashKV at a revision that this member has reached. The member applies no write until it has read its
+    /// whole database, so members must be asked one after the other.
     pub(crate) fn hash_at(&self, revision: i64) -> Result<KvHash> {
         let ask = |at: i64| {
             self.call_within("HashKV", SCAN_TIMEOUT, |mut client| async move { client.hash_kv(at).await })
