@@ -11,12 +11,15 @@ use etcd_client::PutOptions;
 use crate::client::revision_in;
 use crate::state::assert_none;
 use crate::workload::LONG_TTL;
-use crate::{Access, Client, State, wait_until};
+use crate::{Access, Client, State, full_matrix, wait_until};
 
 const DEADLINE: Duration = Duration::from_secs(5);
-/// Between two writes of one writer, to leave the processors to the servers.
-const PACE: Duration = Duration::from_millis(20);
 const PUTS_PER_LEASE: u64 = 5;
+
+/// Between two writes of one writer. At the quicker pace, the writes cost more than all else in a test.
+fn pace() -> Duration {
+    Duration::from_millis(if full_matrix() { 20 } else { 100 })
+}
 
 #[derive(Clone, Debug)]
 pub struct Put {
@@ -74,7 +77,7 @@ impl Writers {
                     if let Err(error) = shared.write(&client, key, leases && n % PUTS_PER_LEASE == 0) {
                         *shared.last_error.lock().unwrap() = error.to_string();
                     }
-                    thread::park_timeout(PACE);
+                    thread::park_timeout(pace());
                 }
             })
         });
