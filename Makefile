@@ -46,10 +46,11 @@ servers:
 test test-full: export RUST_TEST_THREADS ?= 4
 test-full: export ETCDPLUS_TEST_FULL = 1
 test test-full: $(PROTOC)
-	scripts/fetch-tools shellcheck
-	@# Fetching mostly waits, so it goes on beside the builds.
-	$(MAKE) servers & fetching=$$!; $(MAKE) lint debug; built=$$?; wait $$fetching && exit $$built
-	cargo test --locked --workspace --no-fail-fast
+	@# Fetching partly waits, so it goes on beside the build. The lints take the time that the tests leave idle.
+	$(MAKE) servers & fetching=$$!; $(MAKE) debug; built=$$?; wait $$fetching && exit $$built
+	CARGO_TERM_QUIET=true nice -n 19 $(MAKE) lint & linting=$$!; \
+	  cargo test --locked --workspace --no-fail-fast; tested=$$?; \
+	  wait $$linting || { echo 'The lints failed; `make lint` runs them alone.' >&2; exit 1; }; exit $$tested
 
 $(ETCDPLUS_TOOLS)/protoc/bin/protoc:
 	scripts/fetch-tools protoc
