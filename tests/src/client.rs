@@ -207,7 +207,7 @@ impl Client {
     fn call_slow<T>(&self, what: &str, request: impl AsyncFn(etcd_client::Client) -> Result<T, Error>) -> T {
         let endpoint = self.link.lock().unwrap().endpoint;
         let link = Mutex::new(Link { endpoint, connection: None });
-        Self { access: self.access.clone(), deadline: PATIENCE, link }.call(what, request)
+        Self { access: self.access.clone(), deadline: self.deadline.max(PATIENCE), link }.call(what, request)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The seeded servers that the benchmarks read from, and the runs of the product that they share.
 
-use std::fs;
 use std::path::Path;
+use std::{fs, io};
 
 use etcdplus_tests::stores::TestStore;
 use etcdplus_tests::{Client, Cluster, Command, Etcd, Process, Setup, product, wait_within, workload};
@@ -38,6 +38,11 @@ pub(crate) fn seeded(size: i64) -> Cluster {
     client.compact(client.revision());
     client.put("/after-the-compaction", "");
     cluster
+}
+
+/// etcd maps its database with no read-ahead, so a scan of pages that left the cache takes many minutes.
+pub(crate) fn warm(cluster: &Cluster) {
+    io::copy(&mut fs::File::open(cluster.members[0].db_path()).unwrap(), &mut io::sink()).unwrap();
 }
 
 /// The product on a store, with the default size of parts in place of the tests'.

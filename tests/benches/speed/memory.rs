@@ -5,7 +5,7 @@ use etcdplus_tests::Cluster;
 use etcdplus_tests::stores::{Backend, TestStore};
 
 use crate::data::{self, GB, MB};
-use crate::measure::{Cost, verdict};
+use crate::measure::{Cost, LONG, verdict};
 
 const LIMIT_KIB: u64 = 128 << 10;
 const RESTORE: &str = "restore latest --name m0";
@@ -13,11 +13,12 @@ const RESTORE: &str = "restore latest --name m0";
 /// One database grows from nothing while a job follows it, so a replay writes all of it.
 pub(crate) fn sizes() {
     let (cluster, changes) = (data::server(), Backend::Directory.store());
-    let (client, job) = (cluster.client(), data::follow(&changes, &cluster));
+    let (client, job) = (cluster.client().with_deadline(LONG), data::follow(&changes, &cluster));
     let changes_in_s3 = Backend::S3.store();
     let mut highest = 0;
     for size in [100 * MB, GB, 8 * GB] {
         data::grow(&client, size, |revision| data::wait_until_stored(&changes, revision));
+        data::warm(&cluster);
         client.compact(client.revision());
         data::assert_one_full_backup(&changes);
         println!(
@@ -81,6 +82,7 @@ pub(crate) fn shapes() {
 
 /// The cost of creating, restoring and verifying one.
 fn full_backup(cluster: &Cluster, store: &TestStore) -> [Cost; 3] {
+    data::warm(cluster);
     [
         Cost::of(data::create(store, cluster)),
         data::cost_of_restore(data::on(store, RESTORE)),
