@@ -55,6 +55,8 @@ guards! {
     Checkpoint = "checkpoint",
     Downgrade = "downgrade",
     TerminatingNamespace = "terminating-namespace",
+    Salvage = "salvage",
+    Plaintext = "plaintext",
 }
 
 impl Display for Guard {

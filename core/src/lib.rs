@@ -33,6 +33,7 @@ mod guard;
 mod id;
 mod parallel;
 mod plan;
+mod shell;
 mod stop;
 mod wait;
 

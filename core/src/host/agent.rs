@@ -14,7 +14,7 @@ use crate::cluster_file::MemberSpec;
 use crate::database::{Database, Founding};
 use crate::datadir::{DataDir, DirLock, Disk};
 use crate::error::IoContext;
-use crate::{Error, ErrorKind, Id, Result, files, release, wait};
+use crate::{Error, ErrorKind, Id, Result, files, release, shell, wait};
 
 const JOURNAL: &str = "journal.json";
 /// Holds the release for a supervisor that has no memory of its own.
@@ -168,7 +168,7 @@ impl Agent {
                 "{} holds no member with a sound WAL, so it was not started",
                 self.dir.path.display()
             ))
-            .next(format!("run `etcdctl-plus member replace {}`", self.member.name)));
+            .next(format!("run `etcdctl-plus member replace {}`", shell::quote(&self.member.name))));
         }
         self.remember(RELEASE, &launch.release)?;
         files::remove(&self.path(ASSIGNED_RELEASE))?;
