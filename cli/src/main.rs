@@ -1,8 +1,10 @@
 //! The binary: arguments, prompts, output and exit codes. It decides nothing.
 #![warn(clippy::unwrap_used, clippy::expect_used)]
 
+mod advice;
 mod args;
 mod commands;
+mod escape;
 mod manual;
 mod output;
 mod session;

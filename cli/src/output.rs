@@ -1,7 +1,7 @@
 //! Standard output: one result, as text or as one JSON document.
 
 use std::fmt::{Display, Write as _};
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use chrono::{DateTime, Utc};
@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use crate::args::variable;
 use crate::terminal::LogFormat;
+use crate::{advice, escape};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Format {
@@ -40,17 +41,32 @@ impl Output {
 
     pub(crate) fn result<T: Serialize>(&self, value: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
         match self.format {
-            Format::Json => self.line(&serde_json::to_string_pretty(value).map_err(Error::failed)?),
+            Format::Json => {
+                let document = serde_json::to_string_pretty(value).map_err(Error::failed)?;
+                let document = advice::in_json(&document).map_or(document, |value| format!("{value:#}"));
+                self.line(&escape::json(&document))
+            }
             _ => self.line(&text(value)),
         }
     }
 
     pub(crate) fn line(&self, text: &str) -> Result<()> {
-        self.bytes(format!("{text}\n").as_bytes())
+        self.print((escape::lines(text) + "\n").as_bytes())
+    }
+
+    /// Exact in a pipe or a file, and only text on a terminal.
+    pub(crate) fn bytes(&self, bytes: &[u8]) -> Result<()> {
+        if !io::stdout().is_terminal() {
+            return self.print(bytes);
+        }
+        let chunks = bytes.utf8_chunks();
+        let text =
+            chunks.map(|chunk| format!("{}{}", escape::lines(chunk.valid()), chunk.invalid().escape_ascii()));
+        self.print(text.collect::<String>().as_bytes())
     }
 
     /// A reader that has seen enough, such as `head`, is no error.
-    pub(crate) fn bytes(&self, bytes: &[u8]) -> Result<()> {
+    fn print(&self, bytes: &[u8]) -> Result<()> {
         self.has_printed.store(true, Ordering::Relaxed);
         match io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
@@ -66,9 +82,9 @@ impl Output {
 
     /// Always on standard error. Also as the result, if JSON was asked for and there was no other.
     pub(crate) fn error(&self, error: &Error, log_format: LogFormat) {
-        let mut text = format!("error: {error}\n{}", findings_text(&error.findings));
+        let mut text = format!("error: {}\n{}", sentence(&error.message), findings_text(&error.findings));
         for (label, part) in [("state", &error.state), ("next", &error.next)] {
-            text.extend(part.iter().map(|part| format!("{label}: {part}\n")));
+            text.extend(part.iter().map(|part| format!("{label}: {}\n", sentence(part))));
         }
         match log_format {
             LogFormat::Text => drop(io::stderr().write_all(text.as_bytes())),
@@ -83,12 +99,17 @@ impl Output {
     }
 }
 
+/// A message as it is shown: its commands can be pasted, and what it quotes from outside is only text.
+pub(crate) fn sentence(text: &str) -> String {
+    escape::item(&advice::in_text(text))
+}
+
 pub(crate) fn plan_text(plan: &Plan) -> String {
-    let mut text = format!("{}\n", plan.summary);
-    text.extend(plan.notes.iter().map(|note| format!("  {note}\n")));
+    let mut text = format!("{}\n", sentence(&plan.summary));
+    text.extend(plan.notes.iter().map(|note| format!("  {}\n", sentence(note))));
     text += &findings_text(&plan.findings);
     for (step, number) in plan.steps.iter().zip(1..) {
-        let _ = write!(text, "\n{number:>4}. {step}");
+        let _ = write!(text, "\n{number:>4}. {}", sentence(step));
     }
     text.trim_end().to_owned()
 }
@@ -100,13 +121,18 @@ pub(crate) fn findings_text(findings: &[Finding]) -> String {
             Severity::Allowed => "allowed",
             Severity::Warning => "warning",
         };
-        format!("  {severity} [{}] {}\n      remedy: {}\n", finding.check, finding.message, finding.remedy)
+        let (message, remedy) = (sentence(&finding.message), sentence(&finding.remedy));
+        format!("  {severity} [{}] {message}\n      remedy: {remedy}\n", finding.check)
     };
     findings.iter().map(line).collect()
 }
 
 /// Columns with no borders, so that `awk` and `grep` work on them.
 pub(crate) fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    columns(header, rows.into_iter().map(|row| row.iter().map(|cell| escape::one_line(cell)).collect()))
+}
+
+fn columns(header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).add_rows(rows);
     if !header.is_empty() {
@@ -120,7 +146,10 @@ pub(crate) fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>
 
 /// A name and a value on each line. A value that is absent has no line.
 pub(crate) fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
-    table(&[], fields.into_iter().filter_map(|(name, value)| Some(vec![format!("{name}:"), value?])))
+    columns(
+        &[],
+        fields.into_iter().filter_map(|(name, value)| Some(vec![format!("{name}:"), escape::lines(&value?)])),
+    )
 }
 
 /// `None` if there is nothing to join.

@@ -13,7 +13,7 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::output;
+use crate::{advice, escape, output};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum LogFormat {
@@ -24,12 +24,13 @@ pub(crate) enum LogFormat {
 /// Bars are drawn only on a terminal.
 pub(crate) struct Terminal {
     bars: MultiProgress,
+    format: LogFormat,
 }
 
 impl Terminal {
     /// Also sends the log here.
     pub(crate) fn start(quiet: bool, format: LogFormat) -> Arc<Self> {
-        let terminal = Arc::new(Self { bars: MultiProgress::new() });
+        let terminal = Arc::new(Self { bars: MultiProgress::new(), format });
         if quiet || format == LogFormat::Json {
             terminal.bars.set_draw_target(indicatif::ProgressDrawTarget::hidden());
         }
@@ -46,10 +47,17 @@ impl Terminal {
     }
 }
 
-/// A log that cannot be written must not stop the work.
+/// Each write is one whole event. A log that cannot be written must not stop the work.
 impl Write for &Terminal {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let _ = self.bars.suspend(|| io::stderr().write_all(bytes));
+        let event = String::from_utf8_lossy(bytes);
+        let event = match self.format {
+            LogFormat::Text => escape::lines(&advice::in_text(&event)),
+            LogFormat::Json => {
+                escape::json(&advice::in_json(&event).map_or(event.to_string(), |value| format!("{value}\n")))
+            }
+        };
+        let _ = self.bars.suspend(|| io::stderr().write_all(event.as_bytes()));
         Ok(bytes.len())
     }
 
@@ -67,9 +75,9 @@ impl Progress for Terminal {
             None => (ProgressBar::new_spinner(), "{msg} {spinner} {bytes} {bytes_per_sec}"),
         };
         let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-        Box::new(Bar(self
-            .bars
-            .add(bar.with_style(style).with_message(label.to_owned()).with_finish(ProgressFinish::AndClear))))
+        Box::new(Bar(self.bars.add(
+            bar.with_style(style).with_message(escape::one_line(label)).with_finish(ProgressFinish::AndClear),
+        )))
     }
 }
 
@@ -101,6 +109,16 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
         context.format_fields(writer.by_ref(), event)?;
         writeln!(writer)
     }
+}
+
+/// As clap exits, unless it would repeat a control character from an argument.
+pub(crate) fn exit_with(error: &clap::Error) -> ! {
+    let is_odd = |text: &str| escape::lines(text) != text;
+    if !error.use_stderr() || !error.context().any(|(_, value)| is_odd(&value.to_string())) {
+        error.exit();
+    }
+    let _ = write!(io::stderr(), "{}", escape::lines(&error.to_string()));
+    std::process::exit(error.exit_code())
 }
 
 /// Prints the plan. Unless `yes`, asks, and refuses on anything but a yes.

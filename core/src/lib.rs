@@ -24,6 +24,8 @@ pub mod database;
 
 pub mod release;
 
+pub mod shell;
+
 mod bolt;
 
 mod context;
@@ -33,7 +35,6 @@ mod guard;
 mod id;
 mod parallel;
 mod plan;
-mod shell;
 mod stop;
 mod wait;
 

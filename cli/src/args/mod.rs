@@ -103,8 +103,9 @@ pub(crate) fn parse() -> Cli {
         ErrorKind::DisplayHelp | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
             manual::with_short_help(program()).get_matches()
         }
-        _ => error.exit(),
+        _ => crate::terminal::exit_with(&error),
     });
+    crate::advice::remember(&program(), &matches);
     Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }
 

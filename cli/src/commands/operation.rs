@@ -4,6 +4,7 @@ use clap::{Args, Subcommand};
 use etcdplus_core::Result;
 use etcdplus_core::operation::{self, HostsStatus, MovedAside, Outcome, Prepared, Site};
 
+use crate::advice;
 use crate::output::{self, or_dash};
 use crate::session::Session;
 
@@ -73,7 +74,8 @@ fn asides_text(asides: &[MovedAside]) -> Option<String> {
     let lines = asides
         .iter()
         .map(|aside| format!("{}: {} ({})", aside.member, aside.path.display(), output::size(aside.size)));
-    output::joined(lines, "\n").map(|lines| lines + "\n`etcdctl-plus cluster clean` deletes it")
+    output::joined(lines, "\n")
+        .map(|lines| lines + "\n" + &output::sentence("`etcdctl-plus cluster clean` deletes it"))
 }
 
 pub(crate) fn hosts_text(status: &HostsStatus) -> String {
@@ -102,7 +104,10 @@ pub(crate) fn hosts_text(status: &HostsStatus) -> String {
         (
             "Ways out",
             output::joined(
-                status.ways_out.iter().map(|way| format!("{}\n    {}", way.command, way.effect)),
+                status
+                    .ways_out
+                    .iter()
+                    .map(|way| format!("{}\n    {}", advice::command(&way.command), way.effect)),
                 "\n",
             ),
         ),
@@ -120,8 +125,11 @@ pub(crate) fn hosts_text(status: &HostsStatus) -> String {
             or_dash(free),
         ]
     });
-    let problems: String =
-        status.hosts.iter().filter_map(|host| Some(format!("\n  {}", host.error.as_ref()?))).collect();
+    let problems: String = status
+        .hosts
+        .iter()
+        .filter_map(|host| Some(format!("\n  {}", output::sentence(host.error.as_ref()?))))
+        .collect();
     format!(
         "{facts}\n\n{}{problems}",
         output::table(&["HOST OF", "ETCD", "RELEASE", "DISK'S CLUSTER", "DISK'S REVISION", "FREE"], rows)

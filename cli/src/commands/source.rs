@@ -3,6 +3,7 @@
 use chrono::{DateTime, Utc};
 use clap::Args;
 use etcdplus_core::backup::Point;
+use etcdplus_core::shell;
 
 #[derive(Args)]
 pub(crate) struct SourceArgs {
@@ -29,8 +30,8 @@ impl SourceArgs {
     /// The REF and the point, as a shell takes them.
     pub(crate) fn as_typed(&self) -> String {
         let revision = self.to_revision.map(|revision| format!(" --to-revision {revision}"));
-        let time = self.to_time.as_ref().map(|(text, _)| format!(" --to-time '{text}'"));
-        format!("{}{}", self.reference, revision.or(time).unwrap_or_default())
+        let time = self.to_time.as_ref().map(|(text, _)| format!(" --to-time {}", shell::quote(text)));
+        format!("{}{}", shell::quote(&self.reference), revision.or(time).unwrap_or_default())
     }
 
     pub(crate) fn point(&self) -> Option<Point> {

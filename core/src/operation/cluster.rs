@@ -9,7 +9,7 @@ use crate::backup::{self, Backup, CreateOptions, Recipients, Repository};
 use crate::client::Connector;
 use crate::cluster_file::{ClusterFile, MemberSpec};
 use crate::host::{Host, Launch, Release, Report, Request};
-use crate::{Context, Error, ErrorKind, Result, parallel, wait};
+use crate::{Context, Error, ErrorKind, Result, parallel, shell, wait};
 
 /// Two rounds at etcd's default timeout.
 const ELECTION_PATIENCE: Duration = Duration::from_secs(4);
@@ -109,7 +109,9 @@ impl<'a> Cluster<'a> {
     /// The unfinished operation, if `command` started it. Any other stands in the way.
     pub(super) fn unfinished(&self, command: &str) -> Result<Option<Operation>> {
         match &self.journal.operation {
-            Some(operation) if operation.command != command => Err(operation.in_the_way()),
+            Some(operation) if !shell::is_same_command(&operation.command, command) => {
+                Err(operation.in_the_way())
+            }
             operation => Ok(operation.clone()),
         }
     }

@@ -36,5 +36,5 @@ pub use version::{
 
 /// A flag as part of the command that a journal records, or nothing if it was not given.
 fn flag(name: &str, value: &Option<impl std::fmt::Display>) -> String {
-    value.as_ref().map_or(String::new(), |value| format!(" --{name} {value}"))
+    value.as_ref().map_or(String::new(), |value| format!(" --{name} {}", crate::shell::quote(value)))
 }

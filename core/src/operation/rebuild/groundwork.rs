@@ -305,5 +305,5 @@ fn accepts_connections(url: &str) -> bool {
 pub(super) fn without_flags(without: &[String]) -> String {
     let mut names = without.to_vec();
     names.sort();
-    names.iter().map(|name| format!(" --without {name}")).collect()
+    names.iter().map(|name| format!(" --without {}", crate::shell::quote(name))).collect()
 }
