@@ -8,6 +8,7 @@ mod escape;
 mod manual;
 mod output;
 mod session;
+mod stores;
 mod terminal;
 
 use std::process::ExitCode;

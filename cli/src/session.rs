@@ -32,18 +32,39 @@ impl Session {
     }
 
     pub(crate) fn context(&self) -> Result<Context> {
-        Ok(Context {
+        Ok(self.context_with(Identities::from_files(&self.options.identity)?))
+    }
+
+    fn context_with(&self, identities: Identities) -> Context {
+        Context {
             allowed: self.options.allow.clone(),
             temp_dir: self.options.temp_dir.clone().unwrap_or_else(default_temp_dir),
-            identities: Identities::from_files(&self.options.identity)?,
+            identities,
             progress: self.terminal.clone(),
             rate_limit: self.options.limit_rate,
             stop: Stop::default(),
-        })
+        }
     }
 
+    /// With a cluster file, endpoints that are given in place of its own must be its members.
     pub(crate) fn connector(&self) -> Result<Connector> {
-        Connector::new(self.options.connection.options(self.cluster_file()?)?)
+        self.checked_connector(ClusterFile::check_given_endpoints)
+    }
+
+    /// For a command that reads or writes keys, and does not look at the hosts: the file's own URLs are checked too.
+    pub(crate) fn connector_for_data(&self) -> Result<Connector> {
+        self.checked_connector(ClusterFile::check_endpoints)
+    }
+
+    fn checked_connector(
+        &self,
+        check: fn(&ClusterFile, &Context, &Connector) -> Result<()>,
+    ) -> Result<Connector> {
+        let connector = Connector::new(self.options.connection.options(self.cluster_file()?)?)?;
+        if let Some(file) = self.cluster_file()? {
+            check(file, &self.context_with(Identities::default()), &connector)?;
+        }
+        Ok(connector)
     }
 
     pub(crate) fn cluster_file(&self) -> Result<Option<&ClusterFile>> {
@@ -103,15 +124,17 @@ impl Session {
 
     /// The REF, at the point that `--to-revision` or `--to-time` names.
     pub(crate) fn source_at(&self, args: &SourceArgs) -> Result<Source> {
-        let Some(point) = args.point() else { return self.source(&args.reference, args.skip_hash_check) };
-        let repository = self.optional_repository()?;
-        Source::resolve_at(
-            &self.context()?,
-            &args.reference,
-            repository.as_ref(),
-            args.skip_hash_check,
-            point,
-        )
+        self.source_in(self.optional_repository()?.as_ref(), args)
+    }
+
+    pub(crate) fn source_in(&self, repository: Option<&Repository>, args: &SourceArgs) -> Result<Source> {
+        let SourceArgs { reference, skip_hash_check, .. } = args;
+        match args.point() {
+            None => Source::resolve(reference, repository, *skip_hash_check),
+            Some(point) => {
+                Source::resolve_at(&self.context()?, reference, repository, *skip_hash_check, point)
+            }
+        }
     }
 
     /// Shows the plan, and returns whether to carry it out. That is false only in a dry run: a "no" is a refusal.

@@ -57,6 +57,7 @@ guards! {
     TerminatingNamespace = "terminating-namespace",
     Salvage = "salvage",
     Plaintext = "plaintext",
+    OtherCluster = "other-cluster",
 }
 
 impl Display for Guard {

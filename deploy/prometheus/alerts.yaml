@@ -32,6 +32,19 @@ groups:
           severity: warning
         annotations:
           summary: The writes to etcd of the last two minutes may not be stored.
+      - alert: EtcdWentBackwards
+        expr: max(etcdplus_backup_revision_went_backwards) == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: etcd was wiped or put back to an older state, and its newest backup lacks what it had before.
+      # A time in the future would keep the alerts on age silent.
+      - alert: EtcdBackupClockAhead
+        expr: etcdplus_backup_last_success_timestamp_seconds - time() > 300 or etcdplus_drill_last_success_timestamp_seconds - time() > 300
+        labels:
+          severity: critical
+        annotations:
+          summary: The clock of the etcd backup job on {{ $labels.instance }} is ahead, so the age of its backups is not known.
       - alert: EtcdBackupPruneFailing
         expr: increase(etcdplus_prune_failures_total[6h]) > 2
         labels:

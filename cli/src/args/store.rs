@@ -71,6 +71,16 @@ impl StoreArgs {
         }
     }
 
+    /// For a second store, which may not be one that the settings for S3 were meant for.
+    pub(crate) fn options_for(&self, location: &str) -> Options {
+        if location.starts_with("s3://") { self.options() } else { self.options_to_read() }
+    }
+
+    /// Without what protects new objects.
+    pub(crate) fn options_to_read(&self) -> Options {
+        Options { s3_kms_key: None, s3_object_lock: None, ..self.options() }
+    }
+
     /// From `NAME=VALUE` lines alone: the variables above, and the provider's. No message quotes a line.
     pub(crate) fn options_in(file: &Path) -> Result<Options> {
         let invalid = |why: &dyn std::fmt::Display| Error::usage(format!("{}: {why}", file.display()));

@@ -153,7 +153,8 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
 /// A file that fails does not keep the others out.
 fn import(files: &[PathBuf], new: NewBackupArgs, skip_hash_check: bool, session: &Session) -> Result<()> {
     session.reject_dry_run()?;
-    let (repository, context, options) = (session.repository()?, session.context()?, new.options(session)?);
+    let (repository, context, options) =
+        (session.repository_to_change()?, session.context()?, new.options(session)?);
     if files.len() > 1 && options.label.is_some() {
         return Err(
             Error::usage("one label cannot stand for several files").next("import them one at a time")
@@ -181,7 +182,7 @@ fn import(files: &[PathBuf], new: NewBackupArgs, skip_hash_check: bool, session:
 
 fn set_pinned(reference: &str, pinned: bool, session: &Session) -> Result<()> {
     session.reject_dry_run()?;
-    let repository = session.repository()?;
+    let repository = session.repository_to_change()?;
     let backup = Backup { pinned, ..repository.show(reference)? };
     repository.set_pinned(&backup.manifest.id, pinned)?;
     session.output.result(&backup, |backup| {
@@ -190,7 +191,7 @@ fn set_pinned(reference: &str, pinned: bool, session: &Session) -> Result<()> {
 }
 
 fn delete(reference: &str, session: &Session) -> Result<()> {
-    let repository = session.repository()?;
+    let repository = session.repository_to_change()?;
     let (id, plan) = repository.plan_deletion(reference)?;
     if !session.confirm(&plan)? {
         return Ok(());

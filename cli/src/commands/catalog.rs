@@ -81,6 +81,7 @@ fn marks(backup: &Backup) -> Option<String> {
         (manifest.safety, "safety"),
         (manifest.stale, "stale"),
         (manifest.suspect, "suspect"),
+        (manifest.is_set_back(), "went-backwards"),
         (backup.proof.as_ref().is_some_and(|proof| proof.passed), "proven"),
         (backup.proof.as_ref().is_some_and(|proof| !proof.passed), "drill-failed"),
     ];

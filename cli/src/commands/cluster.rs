@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use clap::Subcommand;
 use etcdplus_core::Result;
+use etcdplus_core::backup::{Recipients, Repository};
 use etcdplus_core::operation::{self, Discovery};
 use etcdplus_core::release::Version;
 
@@ -17,6 +18,15 @@ pub(crate) enum Command {
         /// Write it to this file, which must not exist
         #[arg(long, value_name = "FILE")]
         out: Option<PathBuf>,
+        /// Encrypt its backups to this age public key (repeatable) [default: as the store's newest backup]
+        #[arg(
+            long,
+            env = "ETCDPLUS_RECIPIENT",
+            value_delimiter = ',',
+            value_name = "KEY",
+            hide_env_values = true
+        )]
+        recipient: Vec<String>,
     },
     /// Create a new, empty cluster; refused if any member has data
     Create {
@@ -40,7 +50,7 @@ pub(crate) enum Command {
 
 pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
     match command {
-        Command::Discover { out } => discover(out, session),
+        Command::Discover { out, recipient } => discover(out, recipient, session),
         Command::Create { etcd_version } => carry_out(session, |site| operation::create(site, etcd_version)),
         Command::Start => carry_out(session, operation::start),
         Command::Stop => carry_out(session, operation::stop),
@@ -49,7 +59,7 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
     }
 }
 
-fn discover(out: Option<PathBuf>, session: &Session) -> Result<()> {
+fn discover(out: Option<PathBuf>, mut recipients: Vec<String>, session: &Session) -> Result<()> {
     let connection = &session.options.connection;
     let request = Discovery {
         connect: connection.options(None)?,
@@ -58,7 +68,19 @@ fn discover(out: Option<PathBuf>, session: &Session) -> Result<()> {
         store: session.options.store.clone().filter(|store| !store.is_empty()),
         out: out.filter(|_| !session.options.dry_run),
     };
-    let discovered = operation::discover(&request)?;
+    recipients.retain(|key| !key.is_empty());
+    // The cluster file that is named may be the very one to write.
+    if let Some(file) = session.cluster_file().ok().flatten().filter(|_| recipients.is_empty()) {
+        recipients.clone_from(&file.recipients);
+    }
+    let settings =
+        etcdplus_storage::Options { retries: 0, ..session.options.store_settings.options_to_read() };
+    let repository = request
+        .store
+        .as_deref()
+        .and_then(|store| Repository::open(store, &settings, session.options.cluster_id).ok());
+    let discovered =
+        operation::discover_with_recipients(&request, &Recipients::parse(&recipients)?, repository.as_ref())?;
     discovered.guesses.iter().for_each(|guess| tracing::warn!("{guess}"));
     session.output.result(&discovered, |discovered| match &request.out {
         Some(path) => format!("Wrote {}", path.display()),

@@ -90,10 +90,10 @@ pub(crate) fn create(args: CreateArgs, session: &Session) -> Result<()> {
     session.reject_dry_run()?;
     let monitor = Monitor::new(args.routine.metrics_file.clone());
     let take = || {
-        let (repository, context) = (session.repository()?, args.routine.context(session)?);
+        let (repository, context) = (session.repository_to_change()?, args.routine.context(session)?);
         args.routine.routine(args.new.options(session)?)?.run(
             &context,
-            &session.connector()?,
+            &session.connector_for_data()?,
             &repository,
             &monitor,
         )
@@ -119,8 +119,8 @@ pub(crate) fn run(args: RunArgs, session: &Session) -> Result<()> {
         schedule: schedule(args.schedule.as_deref().unwrap_or("@hourly"))?,
         continuous: args.continuous.then_some(args.flush_interval),
         context: &args.routine.context(session)?,
-        connect: &|| session.connector(),
-        repository: &session.repository()?,
+        connect: &|| session.connector_for_data(),
+        repository: &session.repository_to_change()?,
         monitor: &Monitor::new(args.routine.metrics_file),
         routine,
         drills,

@@ -225,7 +225,7 @@ fn diff(args: DiffArgs, session: &Session) -> Result<()> {
             keys::diff(&open(&args.source, session)?, &to, &selection)?
         }
         None => {
-            let connector = session.connector()?;
+            let connector = session.connector_for_data()?;
             keys::diff_with_cluster(&open(&args.source, session)?, &connector, &selection)?
         }
     };
@@ -249,7 +249,7 @@ fn restore(source: &SourceArgs, selection: SelectionArgs, overwrite: bool, sessi
         return Err(Error::usage("no keys are named")
             .next("give --prefix, --only or --namespace; --prefix '' means all keys"));
     }
-    let connector = session.connector()?;
+    let connector = session.connector_for_data()?;
     let view = open(source, session)?;
     let restoration = Restoration::plan(&session.context()?, &view, &connector, &selection, overwrite)?;
     let needs_no_answer = restoration.has_nothing_to_write() && !session.options.dry_run;

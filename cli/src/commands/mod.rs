@@ -46,6 +46,7 @@ pub(crate) enum Command {
     #[command(after_help = "Examples:
   etcdctl-plus restore latest --cluster cluster.toml
   etcdctl-plus restore latest --cluster cluster.toml --to-time 2026-03-14T09:25:00Z
+  etcdctl-plus restore latest --cluster staging.toml --from-store s3://backups/prod
   etcdctl-plus restore snapshot.db --data-dir /var/lib/etcd --name m0 --initial-cluster m0=https://10.0.0.1:2380")]
     Restore(restore::RestoreArgs),
     /// Rebuild a lost quorum from the best surviving disk, or the newest backup if that is newer

@@ -35,8 +35,18 @@ pub(crate) fn carry_out(
     session: &Session,
     prepare: impl for<'a> FnOnce(&'a Site) -> Result<Prepared<'a>>,
 ) -> Result<()> {
-    let site = session.site()?;
-    let prepared = prepare(&site)?;
+    carry_out_prepared(session, prepare(&session.site()?)?)
+}
+
+/// As `carry_out`, for an operation that takes backups.
+pub(crate) fn carry_out_with_backups(
+    session: &Session,
+    prepare: impl for<'a> FnOnce(&'a Site) -> Result<Prepared<'a>>,
+) -> Result<()> {
+    carry_out_prepared(session, prepare(&session.site_with_own_store()?.0)?)
+}
+
+pub(crate) fn carry_out_prepared(session: &Session, prepared: Prepared<'_>) -> Result<()> {
     if prepared.needs_confirmation || session.options.dry_run {
         if !session.confirm(&prepared.plan)? {
             return Ok(());
@@ -100,6 +110,13 @@ pub(crate) fn hosts_text(status: &HostsStatus) -> String {
                     output::time(upgrade.started_at)
                 )
             }),
+        ),
+        (
+            "Checkpoints",
+            output::joined(
+                status.upgrade.iter().flat_map(|upgrade| &upgrade.checkpoint_ids).map(ToString::to_string),
+                "\n",
+            ),
         ),
         (
             "Ways out",

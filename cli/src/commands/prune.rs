@@ -54,7 +54,7 @@ fn parse_zone(text: &str) -> Result<Tz, &'static str> {
 }
 
 pub(crate) fn run(args: &RetentionArgs, session: &Session) -> Result<()> {
-    let repository = session.repository()?;
+    let repository = session.repository_to_change()?;
     let plan = repository.plan_prune(&args.policy(), None)?;
     if session.options.dry_run {
         let result = serde_json::json!({ "dry_run": true, "plan": plan.plan, "backups": plan.backups });

@@ -3,7 +3,7 @@ use etcdplus_core::Result;
 use etcdplus_core::operation::{self, Recovery};
 use etcdplus_core::release::Version;
 
-use super::operation::{WithoutArgs, carry_out};
+use super::operation::{WithoutArgs, carry_out_with_backups};
 use crate::session::Session;
 
 #[derive(Args)]
@@ -23,7 +23,7 @@ pub(crate) struct RecoverArgs {
 
 pub(crate) fn run(args: RecoverArgs, session: &Session) -> Result<()> {
     let RecoverArgs { from, etcd_binary, etcd_version, left_out } = args;
-    carry_out(session, |site| {
+    carry_out_with_backups(session, |site| {
         operation::recover(site, &Recovery { from, etcd_binary, etcd_version, without: left_out.without })
     })
 }

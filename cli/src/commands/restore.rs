@@ -1,15 +1,18 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use etcdplus_core::backup::Repository;
 use etcdplus_core::datadir::{DataDir, Owner};
 use etcdplus_core::operation::{self, ClusterRestore, MemberRestore, Restored, Style};
 use etcdplus_core::release::Version;
 use etcdplus_core::{Error, Result};
 
 use super::SourceArgs;
-use super::operation::{WithoutArgs, carry_out};
+use super::operation::{WithoutArgs, carry_out_prepared};
+use crate::args::StoreArgs;
 use crate::output;
 use crate::session::Session;
+use crate::stores::is_same_store;
 
 const DEFAULT_NAME: &str = "default";
 
@@ -17,6 +20,12 @@ const DEFAULT_NAME: &str = "default";
 pub(crate) struct RestoreArgs {
     #[command(flatten)]
     source: SourceArgs,
+    /// Read the backup from another cluster's store, and never write to that
+    #[arg(long, value_name = "STORE")]
+    from_store: Option<String>,
+    /// A file of NAME=VALUE lines with that store's settings and credentials [default: those of --store]
+    #[arg(long, value_name = "FILE", requires = "from_store")]
+    from_env_file: Option<PathBuf>,
     #[command(flatten)]
     member: MemberArgs,
     /// Raise the revision by this much and mark it compacted; 0 keeps it [default: 1000000000]
@@ -86,6 +95,26 @@ impl MemberArgs {
     }
 }
 
+impl RestoreArgs {
+    fn other_store(&self, session: &Session) -> Result<Option<Repository>> {
+        let Some(location) = &self.from_store else { return Ok(None) };
+        let settings = match &self.from_env_file {
+            Some(file) => StoreArgs::options_in(file)?,
+            None => session.options.store_settings.options_to_read(),
+        };
+        Repository::open(location, &settings, session.options.cluster_id).map(Some)
+    }
+
+    /// The words that name the source, as a shell takes them.
+    fn as_typed(&self) -> String {
+        let file = self.from_env_file.as_ref().map(|file| file.display().to_string());
+        let flags = [("--from-store", self.from_store.as_ref()), ("--from-env-file", file.as_ref())];
+        let given =
+            flags.into_iter().filter_map(|(flag, value)| Some((flag, etcdplus_core::shell::quote(value?))));
+        given.fold(self.source.as_typed(), |words, (flag, value)| format!("{words} {flag} {value}"))
+    }
+}
+
 pub(crate) fn run(args: RestoreArgs, session: &Session) -> Result<()> {
     if session.options.cluster.is_some() && args.member.data_dir.is_none() {
         return restore_cluster(args, session);
@@ -93,14 +122,11 @@ pub(crate) fn run(args: RestoreArgs, session: &Session) -> Result<()> {
     if !args.left_out.without.is_empty() {
         return Err(Error::usage("--without goes with --cluster, and not with --data-dir"));
     }
-    let source = session.source_at(&args.source)?;
+    let repository =
+        args.other_store(session)?.map_or_else(|| session.optional_repository(), |other| Ok(Some(other)))?;
+    let source = session.source_in(repository.as_ref(), &args.source)?;
     let request = args.member.request(Style::Guarded, args.bump_revision, session);
-    let restored = operation::restore_member(
-        &session.context()?,
-        &source,
-        session.optional_repository()?.as_ref(),
-        &request,
-    )?;
+    let restored = operation::restore_member(&session.context()?, &source, repository.as_ref(), &request)?;
     match request.dry_run {
         true => session.output.plan(&restored.plan),
         false => session.output.result(&restored, text),
@@ -123,12 +149,33 @@ fn restore_cluster(args: RestoreArgs, session: &Session) -> Result<()> {
             .next("leave out the flags that describe a member, or add --data-dir to restore one directory"));
     }
     let request = ClusterRestore {
-        reference: args.source.as_typed(),
+        reference: args.as_typed(),
         etcd_version: args.member.etcd_version,
         bump: args.bump_revision,
-        without: args.left_out.without,
+        without: args.left_out.without.clone(),
     };
-    carry_out(session, |site| operation::restore_cluster(site, &request, || session.source_at(&args.source)))
+    let (mut site, foreign) = session.site_with_own_store()?;
+    let Some(from) = args.other_store(session)?.or(foreign) else {
+        let resolve = || session.source_at(&args.source);
+        return carry_out_prepared(session, operation::restore_cluster(&site, &request, resolve)?);
+    };
+    // With settings of its own, the same name can be a bucket of another service.
+    let may_be_the_same = args.from_env_file.is_none() || !from.location().contains("://");
+    if site
+        .repository
+        .as_ref()
+        .is_some_and(|own| may_be_the_same && is_same_store(own.location(), from.location()))
+    {
+        return Err(Error::refused(format!(
+            "{} is also this cluster's own store, so new backups would be written to it",
+            from.location()
+        ))
+        .next("set another `store` in the cluster file; or, if this cluster replaces that one, leave out --from-store"));
+    }
+    // --cluster-id picks a cluster in the other store.
+    site.repository = site.repository.map(Repository::of_every_cluster);
+    let resolve = || session.source_in(Some(&from), &args.source);
+    carry_out_prepared(session, operation::clone_cluster(&site, &request, &from, resolve)?)
 }
 
 pub(crate) fn text(restored: &Restored) -> String {

@@ -68,14 +68,17 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
         Command::Save { file, allow_stale } => {
             session.reject_dry_run()?;
             context.allowed.extend(allow_stale.then_some(Guard::Stale));
-            session.output.result(&backup::save_snapshot(&context, &session.connector()?, &file)?, |saved| {
-                let version = if saved.version.is_empty() {
-                    String::new()
-                } else {
-                    format!("\nServer version {}", saved.version)
-                };
-                format!("Snapshot saved at {}{version}", file.display())
-            })
+            session.output.result(
+                &backup::save_snapshot(&context, &session.connector_for_data()?, &file)?,
+                |saved| {
+                    let version = if saved.version.is_empty() {
+                        String::new()
+                    } else {
+                        format!("\nServer version {}", saved.version)
+                    };
+                    format!("Snapshot saved at {}{version}", file.display())
+                },
+            )
         }
         Command::Status { file, .. } => {
             let status = backup::snapshot_status(&context, &Source::file(&file, false)?)?;

@@ -3,7 +3,7 @@ use etcdplus_core::Result;
 use etcdplus_core::operation::{self, CheckReport, DowngradeMethod, UpgradeMethod};
 use etcdplus_core::release::Version;
 
-use super::operation::carry_out;
+use super::operation::carry_out_with_backups;
 use crate::output;
 use crate::session::Session;
 
@@ -83,7 +83,9 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
     match command {
         Command::Check(target) => {
             let report = match session.cluster_file()? {
-                Some(_) => operation::check_upgrade(&session.site()?, target.to, target.method())?,
+                Some(_) => {
+                    operation::check_upgrade(&session.site_with_own_store()?.0, target.to, target.method())?
+                }
                 None => operation::check_endpoints(
                     &session.context()?,
                     &session.connector()?,
@@ -94,11 +96,11 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
             session.output.result(&report, report_text)?;
             report.verdict()
         }
-        Command::Run { target, pause_before_last } => {
-            carry_out(session, |site| operation::upgrade(site, target.to, target.method(), pause_before_last))
-        }
+        Command::Run { target, pause_before_last } => carry_out_with_backups(session, |site| {
+            operation::upgrade(site, target.to, target.method(), pause_before_last)
+        }),
         Command::Rollback { to_checkpoint } => {
-            carry_out(session, |site| operation::rollback(site, to_checkpoint))
+            carry_out_with_backups(session, |site| operation::rollback(site, to_checkpoint))
         }
     }
 }
@@ -109,7 +111,7 @@ pub(crate) fn downgrade(args: &DowngradeArgs, session: &Session) -> Result<()> {
         DownMethod::Online => DowngradeMethod::Online,
         DownMethod::Dump => DowngradeMethod::Dump,
     };
-    carry_out(session, |site| match args.to {
+    carry_out_with_backups(session, |site| match args.to {
         Some(to) => operation::downgrade(site, to, method),
         None => operation::cancel_downgrade(site),
     })

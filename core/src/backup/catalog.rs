@@ -83,6 +83,22 @@ impl Repository {
         Ok(None)
     }
 
+    /// The newest backup, if it is of a cluster that has none of these peer URLs, and no backup has one of these IDs.
+    /// A store that cannot be read shows nothing.
+    pub(crate) fn stranger_to(&self, peer_urls: &[&str], ids: &[Id]) -> Option<Manifest> {
+        let entries = self.entries().ok()?;
+        if entries.iter().any(|entry| entry.cluster_id.is_some_and(|id| ids.contains(&id))) {
+            return None;
+        }
+        let newest = self.manifest(entries.iter().rfind(|entry| entry.cluster_id.is_some())?).ok()?;
+        (!newest.has_peer_among(peer_urls)).then_some(newest)
+    }
+
+    /// Of the newest backup that has one.
+    pub(crate) fn newest_cluster_id(&self) -> Option<Id> {
+        self.entries().ok()?.iter().rev().find_map(|entry| entry.cluster_id)
+    }
+
     /// The highest revision that any client of this history is known to have seen.
     pub(crate) fn highest_revision(&self) -> Result<Option<i64>> {
         let entries = self.all_entries()?;

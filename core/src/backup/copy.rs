@@ -84,6 +84,7 @@ impl<'a> Copying<'a> {
     }
 
     pub fn run(&self, context: &Context) -> Result<Copied> {
+        self.warn_of_plaintext();
         let mut outcome = Copied { already_there: self.present.len(), ..Copied::default() };
         self.copy_all(context, &mut outcome).map_err(|error| {
             error
@@ -91,6 +92,21 @@ impl<'a> Copying<'a> {
                 .or_next("run the command again; it goes on where it stopped")
         })?;
         Ok(outcome)
+    }
+
+    fn warn_of_plaintext(&self) {
+        let is_plain =
+            |entry: &Entry| self.from.manifest(entry).is_ok_and(|manifest| !manifest.data.encrypted);
+        if !self.missing.is_empty()
+            && self.to.encryption().is_ok_and(|found| found.is_some())
+            && let Some(plain) = self.missing.iter().find(|entry| is_plain(entry))
+        {
+            tracing::warn!(
+                "backup {} is not encrypted, though the last one in {} is; a copy does not encrypt it",
+                plain.id,
+                self.to.location()
+            );
+        }
     }
 
     fn copy_all(&self, context: &Context, outcome: &mut Copied) -> Result<()> {

@@ -2,11 +2,13 @@
 
 use chrono::Utc;
 
+use super::clock::TOLERANCE;
 use super::codec::{self, Encoded};
 use super::pace::paced;
 use super::pick::{self, Candidate};
+use super::prior::Prior;
 use super::repository::data_key;
-use super::{Backup, BackupId, Label, Manifest, Recipients, Repository};
+use super::{Backup, Label, Manifest, Recipients, Repository};
 use crate::client::{Connector, Survey};
 use crate::database::KvHash;
 use crate::{Context, Error, Id, Result};
@@ -28,31 +30,17 @@ pub fn create(
     options: &CreateOptions,
 ) -> Result<Backup> {
     let take = || {
-        let newest = repository.all_entries()?.pop();
+        let prior = Prior::read(repository)?;
         let survey = Survey::take(connector, connector.endpoints());
         let candidates = pick::candidates(context, &survey)?;
-        let job = Job {
-            context,
-            repository,
-            options,
-            survey: &survey,
-            newest: newest.as_ref().map(|entry| &entry.id),
-        };
-        let mut setbacks: Vec<String> = Vec::new();
+        let job = Job { context, repository, options, survey: &survey, prior: &prior };
+        let mut failures: Vec<String> = Vec::new();
         let mut manifest = pick::first_that_serves(&candidates, |candidate| {
-            job.take_from(candidate).inspect_err(|error| setbacks.push(error.message.clone()))
+            job.take_from(candidate).inspect_err(|error| failures.push(error.message.clone()))
         })?;
         manifest.warnings.extend(job.troubles(&manifest));
         manifest.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        manifest.warnings.extend(setbacks);
-        let previous = newest.as_ref().and_then(|entry| entry.cluster_id);
-        if let Some(previous) =
-            previous.filter(|&id| Some(id) != manifest.cluster_id && options.succeeds.is_none())
-        {
-            tracing::warn!(
-                "the backup before this one is of cluster {previous}; unless that was restored into this one, use another store"
-            );
-        }
+        manifest.warnings.extend(failures);
         Ok(manifest)
     };
     let manifest = take().map_err(|error: Error| error.state("no backup was stored"))?;
@@ -65,13 +53,13 @@ struct Job<'a> {
     repository: &'a Repository,
     options: &'a CreateOptions,
     survey: &'a Survey,
-    newest: Option<&'a BackupId>,
+    prior: &'a Prior,
 }
 
 impl Job<'_> {
     fn take_from(&self, source: &Candidate<'_>) -> Result<Manifest> {
         let now = Utc::now();
-        let id = BackupId::after(self.newest, now);
+        let id = self.prior.next_id(now);
         let store = &self.repository.store;
         tracing::info!(
             "taking a snapshot from {} (etcd {})",
@@ -92,8 +80,9 @@ impl Job<'_> {
                 .map_err(|error| source.blame_damage(error.about("the snapshot")))?
                 .summary;
             source.require_current(summary.revision)?;
+            let clock_offset = source.connection.clock_offset().filter(|offset| offset.abs() > TOLERANCE);
             let described = Manifest::describing(id, now, summary, &encoded);
-            self.cross_check(
+            let mut manifest = self.cross_check(
                 source,
                 Manifest {
                     label: self.options.label.clone().map(|label| label.0),
@@ -105,9 +94,13 @@ impl Job<'_> {
                     stale: source.floor.is_none(),
                     safety: self.options.safety,
                     succeeds: self.options.succeeds,
+                    member_time: clock_offset
+                        .and_then(|offset| described.created_at.checked_add_signed(offset)),
                     ..described
                 },
-            )
+            )?;
+            self.prior.review(&mut manifest, |revision| source.connection.hash_at(revision).ok());
+            Ok(manifest)
         };
         describe().inspect_err(|_| drop(store.delete(&encoded.stored.key)))
     }

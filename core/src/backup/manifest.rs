@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Proof;
 use super::codec::Encoded;
+use super::setback::Setback;
 use crate::database::{Alarm, KvHash, Member, Summary};
 use crate::release::Version;
 use crate::{Error, Id, Result};
@@ -117,6 +118,11 @@ pub struct Manifest {
     pub safety: bool,
     /// The cluster that this one was rebuilt from.
     pub succeeds: Option<Id>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setback: Option<Setback>,
+    /// What the source member's clock showed at `created_at`, if it showed another time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub member_time: Option<DateTime<Utc>>,
     /// What was wrong with the cluster at the time.
     pub warnings: Vec<String>,
     pub tool_version: String,
@@ -129,6 +135,9 @@ pub struct StoredData {
     pub size: u64,
     pub sha256: String,
     pub encrypted: bool,
+    /// The public keys that it is encrypted to. Older versions did not record them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recipients: Vec<String>,
 }
 
 /// A manifest, and what the store holds about it in objects of their own.
@@ -175,9 +184,20 @@ impl Manifest {
             stale: false,
             safety: false,
             succeeds: None,
+            setback: None,
+            member_time: None,
             warnings: Vec::new(),
             tool_version: env!("CARGO_PKG_VERSION").to_owned(),
         }
+    }
+
+    pub(crate) fn peer_urls(&self) -> Vec<&str> {
+        self.members.iter().flat_map(|member| &member.peer_urls).map(String::as_str).collect()
+    }
+
+    /// A cluster's ID changes with each rebuild, but its addresses stay.
+    pub(crate) fn has_peer_among(&self, peer_urls: &[&str]) -> bool {
+        self.peer_urls().iter().any(|url| peer_urls.contains(url))
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Result<Self> {

@@ -2,11 +2,13 @@
 
 mod catalog;
 mod changes;
+mod clock;
 mod codec;
 mod copy;
 mod create;
 mod drill;
 mod dump;
+mod encryption;
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) mod fuzz;
 mod job;
@@ -14,10 +16,12 @@ mod leftovers;
 mod manifest;
 mod pace;
 mod pick;
+mod prior;
 mod proof;
 mod prune;
 mod repository;
 mod retention;
+mod setback;
 mod soundness;
 mod source;
 mod transfer;
@@ -36,6 +40,7 @@ pub use proof::Proof;
 pub use prune::{PrunePlan, Pruned};
 pub use repository::{Listing, Repository};
 pub use retention::{Policy, Verdict};
+pub use setback::Setback;
 pub use source::{Source, SourceName};
 pub(crate) use transfer::download;
 pub use transfer::{Exported, Imported, Saved, export, import, save_snapshot};

@@ -61,7 +61,10 @@ impl Repository {
 
     /// The last drill of each backup that has had one.
     pub(super) fn last_proofs(&self) -> Result<BTreeMap<BackupId, Proof>> {
-        Ok(self.proofs()?.into_iter().map(|proof| (proof.backup.clone(), proof)).collect())
+        let mut proofs = self.proofs()?;
+        // A drill that is dated in the future must not hide those that have come since.
+        proofs.sort_by_key(|proof| super::clock::is_plausible(proof.drilled_at));
+        Ok(proofs.into_iter().map(|proof| (proof.backup.clone(), proof)).collect())
     }
 
     pub(super) fn record_proof(&self, of: &Manifest, passed: bool, evidence: &impl Serialize) -> Result<()> {

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::repository::Entry;
 use super::retention::{self, Facts, Grade, Policy, Verdict};
-use super::{Backup, BackupId, Listing, Repository};
+use super::{Backup, BackupId, Listing, Repository, Timeline};
 use crate::{Error, ErrorKind, Plan, Result};
 
 #[derive(Debug, Serialize)]
@@ -47,8 +47,10 @@ impl Repository {
         super::catalog::refuse_interleaved(&self.entries()?)?;
         let listing = self.list()?;
         let mut notes: Vec<String> = Vec::new();
-        for (_, error) in &listing.unreadable {
-            if error.kind != ErrorKind::Damaged {
+        let newest_read = listing.backups.last().map(|backup| &backup.manifest.id);
+        for (id, error) in &listing.unreadable {
+            // Archive tiers list what they will not serve. They take old objects, so a new one is another fault.
+            if error.kind != ErrorKind::Damaged && Some(id) > newest_read {
                 return Err(error.clone().state("nothing was deleted"));
             }
             notes.push(format!("{error}; it stays until `etcdctl-plus backup delete` removes it"));
@@ -58,7 +60,7 @@ impl Repository {
         let damaged = facts.iter().filter(|backup| backup.grade == Grade::Damaged);
         notes.extend(damaged.map(|backup| format!("backup {} is damaged, and fills no rule", backup.id)));
 
-        let backups = retention::decide(policy, &facts, &self.needed(&listing, policy)?, Utc::now());
+        let backups = retention::decide(policy, &facts, &self.needed(&listing)?, Utc::now());
         let doomed = listing.backups.iter().zip(&backups).filter(|(_, verdict)| !verdict.keep);
         let doomed: Vec<Entry> = doomed.map(|(backup, _)| Entry::of(&backup.manifest)).collect();
         let leftovers = self.leftovers(newest_good.as_ref())?;
@@ -74,34 +76,39 @@ impl Repository {
     }
 
     /// The backups that must stay whatever the rules say, each with the reason.
-    fn needed(&self, listing: &Listing, policy: &Policy) -> Result<Vec<(BackupId, String)>> {
+    fn needed(&self, listing: &Listing) -> Result<Vec<(BackupId, String)>> {
         let pinned = listing.backups.iter().filter(|backup| backup.pinned);
         Ok(pinned
             .map(|backup| (backup.manifest.id.clone(), "pinned".to_owned()))
-            .chain(self.needed_by_changes(policy.within)?)
+            .chain(self.needed_by_changes()?)
             .collect())
     }
 
     fn facts(&self, backups: &[Backup]) -> Result<Vec<Facts>> {
-        let sizes: BTreeMap<String, u64> = self.data_sizes()?;
+        let (sizes, timeline): (BTreeMap<String, u64>, Timeline) = (self.data_sizes()?, self.timeline()?);
         let facts = |Backup { manifest, proof, .. }: &Backup| {
             let is_whole = sizes.get(&manifest.data.key) == Some(&manifest.data.size);
             let grade = match manifest {
                 _ if !is_whole || proof.as_ref().is_some_and(|proof| !proof.passed) => Grade::Damaged,
                 _ if manifest.safety => Grade::Safety,
-                _ if manifest.is_good() => Grade::Good,
+                _ if manifest.is_good() && !manifest.is_set_back() => Grade::Good,
                 _ => Grade::Doubtful,
             };
             Facts {
                 id: manifest.id.clone(),
                 created_at: manifest.created_at,
+                member_time: manifest.member_time,
+                changes_until: timeline.changes_of(&manifest.id).map(|changes| changes.time),
                 revision: manifest.revision,
+                before_setback: manifest.setback.as_ref().map(|setback| setback.backup.clone()),
                 cluster_id: manifest.cluster_id,
                 succeeds: manifest.succeeds,
                 grade,
             }
         };
-        Ok(backups.iter().map(facts).collect())
+        let mut facts: Vec<Facts> = backups.iter().map(facts).collect();
+        retention::doubt_lower_revisions(&mut facts);
+        Ok(facts)
     }
 
     /// Marks good backups as damaged, from the newest on, until one's checksum holds.

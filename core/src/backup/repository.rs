@@ -55,12 +55,22 @@ pub struct Listing {
     pub unreadable: Vec<(BackupId, Error)>,
 }
 
+impl std::fmt::Debug for Repository {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.location())
+    }
+}
+
 impl Repository {
     pub fn open(location: &str, options: &Options, cluster_id: Option<Id>) -> Result<Self> {
         Ok(Self {
             store: etcdplus_storage::open(location, options, parallel::runtime()?.handle())?,
             cluster_id,
         })
+    }
+
+    pub fn of_every_cluster(self) -> Self {
+        Self { cluster_id: None, ..self }
     }
 
     pub fn location(&self) -> &str {
@@ -75,8 +85,12 @@ impl Repository {
     /// Oldest first.
     pub(crate) fn entries(&self) -> Result<Vec<Entry>> {
         let mut entries = self.all_entries()?;
-        entries.retain(|entry| self.cluster_id.is_none() || entry.cluster_id == self.cluster_id);
+        entries.retain(|entry| self.covers(entry));
         Ok(entries)
+    }
+
+    pub(super) fn covers(&self, entry: &Entry) -> bool {
+        self.cluster_id.is_none() || entry.cluster_id == self.cluster_id
     }
 
     pub(super) fn read_small(&self, key: &str) -> Result<Vec<u8>> {

@@ -1,21 +1,15 @@
 //! The questions about a store that need no key: which backup is the newest good one, and is it whole and recent.
 
+use std::cell::Cell;
 use std::time::Duration;
 
-use chrono::{DateTime, TimeDelta, Utc};
+use chrono::Utc;
 
+use super::clock::is_plausible;
 use super::codec::StoredReader;
 use super::repository::Entry;
 use super::{Manifest, Repository};
 use crate::{Error, ErrorKind, Id, Result};
-
-/// How far another host's clock may be ahead.
-const CLOCK_TOLERANCE: TimeDelta = TimeDelta::minutes(1);
-
-/// What is dated in the future would pass for fresh until then.
-pub(super) fn is_plausible(time: DateTime<Utc>) -> bool {
-    time <= Utc::now() + CLOCK_TOLERANCE
-}
 
 impl Manifest {
     pub(crate) fn is_good(&self) -> bool {
@@ -25,7 +19,14 @@ impl Manifest {
     pub fn require_younger_than(&self, limit: Duration) -> Result<()> {
         let age = Duration::from_secs((Utc::now() - self.created_at).num_seconds().max(0).unsigned_abs());
         let problem = match is_plausible(self.created_at) {
-            false => format!("is dated {}, which is in the future", self.created_at.format("%F %T UTC")),
+            false => {
+                let time = self.created_at.format("%F %T UTC");
+                return Err(Error::failed(format!(
+                    "backup {} is dated {time}, which is in the future",
+                    self.id
+                ))
+                .next("set the clock of this host or of the job's, and run `etcdctl-plus backup create`"));
+            }
             true if (Utc::now() - self.created_at).to_std().unwrap_or_default() <= limit => return Ok(()),
             true => format!(
                 "is too old: it was taken {} ago, and --max-age is {}",
@@ -48,7 +49,12 @@ impl Repository {
     pub fn require_good_within(&self, limit: Duration) -> Result<()> {
         let entries = self.entries()?;
         super::catalog::refuse_interleaved(&entries)?;
-        let newest = self.newest_good(&entries, |manifest| Ok(is_plausible(manifest.created_at)))?;
+        // One backup from the future had a wrong clock. Two in a row outvote this host's, by which an old backup
+        // would look fresh.
+        let from_the_future = Cell::new(0);
+        let newest = self.newest_good(&entries, |manifest| {
+            Ok(is_plausible(manifest.created_at) || from_the_future.replace(from_the_future.get() + 1) > 0)
+        })?;
         newest
             .ok_or_else(|| {
                 Error::failed(format!("{} holds no good backup", self.location()))

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::catalog::{LATEST, refuse_interleaved};
 use super::changes::Chain;
+use super::clock::is_plausible;
 use super::repository::Entry;
 use super::{BackupId, Changes, Manifest, Moment, Point, Repository};
 use crate::error::IoContext;
@@ -206,6 +207,16 @@ impl Source {
                 .next("for a store, give it as --store and name a backup; for a data directory, see `etcdctl-plus recover`"));
         }
         Ok(Self::File { path: path.to_owned(), skip_hash_check })
+    }
+
+    /// The words that name the stored point from before its cluster went backwards, and that point's revision.
+    pub(crate) fn better_point(&self) -> Option<(String, i64)> {
+        let Self::Stored { repository, manifest, .. } = self else { return None };
+        repository.better_than(manifest).ok()?
+    }
+
+    pub(crate) fn is_dated_in_the_future(&self) -> bool {
+        self.moment().is_some_and(|moment| !is_plausible(moment.time))
     }
 
     /// Of the full backup that it starts from.

@@ -133,6 +133,9 @@ pub fn import(
         .flatten()
         .find(|other| is_twin(other) && is_sound(other))
     else {
+        if !manifest.data.encrypted && repository.encryption().is_ok_and(|found| found.is_some()) {
+            tracing::warn!("{}", super::encryption::not_encrypted("the imported backup"));
+        }
         let backup = repository.commit(manifest, options.pin)?;
         pending.finish();
         return Ok(Imported { backup, already_stored: false });

@@ -71,7 +71,7 @@ pub(super) async fn explain_connection(transport: &Transport, symptom: Error) ->
 
 async fn answers_in_plain_text(transport: &Transport) -> bool {
     let endpoint = Endpoint { uses_tls: false, ..transport.endpoint.clone() };
-    Transport { endpoint, ..transport.clone() }.get("/version").await.is_ok_and(|(status, _)| status == 200)
+    Transport { endpoint, ..transport.clone() }.get("/version").await.is_ok_and(|reply| reply.status() == 200)
 }
 
 fn explain_server_certificate(problem: &CertificateError, cacert: Option<String>) -> Error {

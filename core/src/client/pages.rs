@@ -1,5 +1,6 @@
 //! What a member tells only over plain HTTP. None of it needs a login or a quorum.
 
+use chrono::{DateTime, TimeDelta, Utc};
 use serde_json::Value;
 
 use super::transport::Transport;
@@ -10,8 +11,8 @@ use crate::release::Version;
 impl Transport {
     /// The body, if the member serves HTTP on this port and has that page.
     fn page(&self, path: &str) -> Option<String> {
-        let (status, body) = parallel::runtime().ok()?.block_on(self.get(path)).ok()?;
-        (status == 200).then_some(body)
+        let reply = parallel::runtime().ok()?.block_on(self.get(path)).ok()?;
+        (reply.status() == 200).then(|| reply.into_body())
     }
 
     fn json(&self, path: &str) -> Option<Value> {
@@ -41,6 +42,13 @@ impl Connection {
     /// A field of `/version`.
     pub(crate) fn version_field(&self, field: &str) -> Option<Version> {
         self.transport.json("/version")?[field].as_str()?.parse().ok()
+    }
+
+    /// How far the member's clock is ahead of this host's, to a few seconds.
+    pub(crate) fn clock_offset(&self) -> Option<TimeDelta> {
+        let reply = parallel::runtime().ok()?.block_on(self.transport.get("/version")).ok()?;
+        let date = reply.headers().get(hyper::header::DATE)?.to_str().ok()?;
+        Some(DateTime::parse_from_rfc2822(date).ok()?.to_utc() - Utc::now())
     }
 
     /// It rises with every change to a user or a role.

@@ -81,8 +81,7 @@ impl Transport {
             .map_err(io::Error::other)
     }
 
-    /// The status and the body.
-    pub(super) async fn get(&self, path: &str) -> io::Result<(u16, String)> {
+    pub(super) async fn get(&self, path: &str) -> io::Result<hyper::Response<String>> {
         let socket = self.dial(b"http/1.1").await?;
         let exchange = async {
             let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(socket))
@@ -94,12 +93,9 @@ impl Transport {
                 .body(Empty::<Bytes>::new());
             let response =
                 sender.send_request(request.map_err(io::Error::other)?).await.map_err(io::Error::other)?;
-            let status = response.status().as_u16();
-            let body = Limited::new(response.into_body(), MAX_HTTP_BODY)
-                .collect()
-                .await
-                .map_err(io::Error::other)?;
-            Ok((status, String::from_utf8_lossy(&body.to_bytes()).into_owned()))
+            let (head, body) = response.into_parts();
+            let body = Limited::new(body, MAX_HTTP_BODY).collect().await.map_err(io::Error::other)?;
+            Ok(hyper::Response::from_parts(head, String::from_utf8_lossy(&body.to_bytes()).into_owned()))
         };
         within(self.connector.command_timeout(), "answer", exchange).await
     }

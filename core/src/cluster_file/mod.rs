@@ -1,5 +1,6 @@
 //! The cluster file: where each member lives, what supervises it, and which releases it can run.
 
+mod identity;
 mod parse;
 mod schema;
 
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use identity::describe_none_of;
 pub(crate) use schema::{ClientTable, Document, MemberTable, SupervisorKind};
 
 use crate::client::ConnectOptions;

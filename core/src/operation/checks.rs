@@ -6,7 +6,28 @@ use crate::backup::Source;
 use crate::datadir::WAL_ROOM;
 use crate::{Finding, Guard};
 
-pub(crate) fn source(source: &Source) -> Option<Finding> {
+/// All that is doubtful about a source.
+pub(crate) fn source(source: &Source) -> Vec<Finding> {
+    let setback = source.better_point().map(|(reference, revision)| {
+        Finding::warning(
+            Guard::RevisionRewind,
+            format!(
+                "{source} was taken after the cluster was wiped or went backwards from revision {revision}"
+            ),
+            format!("the better backup may be the last one from before that: give `{reference}` as the REF"),
+        )
+    });
+    let clock = source.is_dated_in_the_future().then(|| {
+        Finding::warning(
+            Guard::Stale,
+            format!("{source} is dated in the future, so a clock is wrong, and its age is not known"),
+            "compare the revisions in `etcdctl-plus backup list`",
+        )
+    });
+    marks(source).into_iter().chain(setback).chain(clock).collect()
+}
+
+fn marks(source: &Source) -> Option<Finding> {
     let manifest = source.manifest()?;
     let remedy = "choose another with `etcdctl-plus backup list`";
     if manifest.suspect {

@@ -9,7 +9,7 @@ use crate::backup::{self, Backup, CreateOptions, Recipients, Repository};
 use crate::client::Connector;
 use crate::cluster_file::{ClusterFile, MemberSpec};
 use crate::host::{Host, Launch, Release, Report, Request};
-use crate::{Context, Error, ErrorKind, Result, parallel, shell, wait};
+use crate::{Context, Error, ErrorKind, Finding, Guard, Result, guard, parallel, shell, wait};
 
 /// Two rounds at etcd's default timeout.
 const ELECTION_PATIENCE: Duration = Duration::from_secs(4);
@@ -34,6 +34,8 @@ pub(super) struct Cluster<'a> {
     pub site: &'a Site,
     pub nodes: Vec<Node<'a>>,
     pub journal: Journal,
+    /// What `--allow` names, and what a way back has taken over from the operation that it undoes.
+    pub allowed: Vec<Guard>,
 }
 
 impl Node<'_> {
@@ -77,7 +79,7 @@ impl<'a> Cluster<'a> {
 
     fn reach(site: &'a Site) -> Self {
         let nodes = parallel::map(&site.file.members, |spec| Node { spec, host: Host::connect(spec) });
-        Self { site, nodes, journal: Journal::default() }
+        Self { site, nodes, journal: Journal::default(), allowed: site.context.allowed.clone() }
     }
 
     /// Fails if no host can say whether it has one: an unfinished operation would go unseen.
@@ -114,6 +116,16 @@ impl<'a> Cluster<'a> {
             }
             operation => Ok(operation.clone()),
         }
+    }
+
+    /// An operation that is being finished keeps what its first run was allowed.
+    pub(super) fn allows(&self, guard: Guard) -> bool {
+        self.allowed.contains(&guard)
+            || self.journal.operation.as_ref().is_some_and(|operation| operation.allowed.contains(&guard))
+    }
+
+    pub(super) fn enforce(&self, findings: impl IntoIterator<Item = Finding>) -> Result<Vec<Finding>> {
+        guard::enforce(findings, &self.allowed)
     }
 
     pub(super) fn node(&self, name: &str) -> Result<&Node<'a>> {
@@ -193,7 +205,7 @@ impl<'a> Cluster<'a> {
             .connector
             .with_endpoints(live.healthy().iter().map(|member| member.endpoint.clone()).collect());
         let recipients =
-            if options.recipients.is_empty() { site.recipients.clone() } else { options.recipients.clone() };
+            if options.recipients.is_empty() { self.recipients()? } else { options.recipients.clone() };
         backup::create(&site.context, &connector, repository, &CreateOptions { recipients, ..options })
     }
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use toml::Spanned;
 
+use crate::backup::{Recipients, Repository};
 use crate::client::kubeadm::Manifest;
 use crate::client::{ConnectOptions, Connector, Login, Survey};
 use crate::cluster_file::{ClientTable, ClusterFile, Document, MemberTable, SupervisorKind};
@@ -35,6 +36,15 @@ pub struct Discovered {
 }
 
 pub fn discover(request: &Discovery) -> Result<Discovered> {
+    discover_with_recipients(request, &Recipients::default(), None)
+}
+
+/// If no recipients are given, the file gets those of the newest backup in `repository`.
+pub fn discover_with_recipients(
+    request: &Discovery,
+    given: &Recipients,
+    repository: Option<&Repository>,
+) -> Result<Discovered> {
     if let Some(out) = request.out.as_ref().filter(|out| out.exists()) {
         return Err(Error::refused(format!("{} already exists", out.display())).next("choose another name"));
     }
@@ -65,7 +75,7 @@ pub fn discover(request: &Discovery) -> Result<Discovered> {
             .store
             .as_ref()
             .map(|store| if store.contains("://") { store.clone() } else { absolute(Path::new(store)) }),
-        recipients: Vec::new(),
+        recipients: finder.recipients(given, repository),
         client: Some(finder.client()).filter(|client| *client != ClientTable::default()),
         releases: finder.releases.into_iter().map(release).collect(),
         members: tables.into_iter().map(|table| Spanned::new(0..0, table)).collect(),
@@ -161,6 +171,24 @@ impl Finder<'_> {
             manifest: self.request.kubeadm.as_deref().map(absolute),
             ..table
         }
+    }
+
+    fn recipients(&mut self, given: &Recipients, repository: Option<&Repository>) -> Vec<String> {
+        let (recipients, guess) = match repository.filter(|_| given.is_empty()).map(Repository::encryption) {
+            None | Some(Ok(None)) => return given.given().to_vec(),
+            Some(Ok(Some(found))) => match Recipients::parse(&found.recipients) {
+                Ok(recipients) if !recipients.is_empty() => {
+                    (found.recipients, format!("`recipients` are those of backup {}", found.backup))
+                }
+                _ => (Vec::new(), "the store is encrypted: add its public keys as `recipients`".to_owned()),
+            },
+            Some(Err(error)) => (
+                Vec::new(),
+                format!("add `recipients` if the store is encrypted, which is not known: {error}"),
+            ),
+        };
+        self.guesses.push(guess);
+        recipients
     }
 
     fn client(&mut self) -> ClientTable {

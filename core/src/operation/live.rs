@@ -1,9 +1,12 @@
 //! The running cluster, matched with the members of the cluster file.
 
+use std::net::{TcpStream, ToSocketAddrs};
+use std::time::Duration;
+
 use super::Site;
 use super::cluster::Cluster;
 use crate::client::{self, Connection, MemberStatus, Probe, Survey};
-use crate::cluster_file::MemberSpec;
+use crate::cluster_file::{MemberSpec, describe_none_of};
 use crate::database::Member;
 use crate::host::Request;
 use crate::{Error, ErrorKind, Id, Result, wait};
@@ -18,6 +21,14 @@ pub(super) struct Live<'a> {
 
 pub(super) fn quorum_of(voters: usize) -> usize {
     voters / 2 + 1
+}
+
+pub(super) fn accepts_connections(url: &str) -> bool {
+    let addresses = url.split_once("://").and_then(|(_, address)| address.to_socket_addrs().ok());
+    addresses
+        .into_iter()
+        .flatten()
+        .any(|address| TcpStream::connect_timeout(&address, Duration::from_secs(2)).is_ok())
 }
 
 impl<'a> Live<'a> {
@@ -127,6 +138,15 @@ impl<'a> Live<'a> {
 
     /// For a guard: without a quorum, nothing is tried.
     pub(super) fn refuse_without_quorum(&self) -> Result<&MemberStatus> {
+        if let Some((member, status)) =
+            self.survey.witness().filter(|_| describe_none_of(self.specs, &self.roster))
+        {
+            return Err(Error::refused(format!(
+                "{} is a member of cluster {}, which has none of the cluster file's members",
+                member.endpoint, status.cluster_id
+            ))
+            .next("correct client-url and peer-url in the cluster file; `etcdctl-plus cluster discover` shows etcd's own"));
+        }
         self.require_quorum().map_err(|error| {
             let next = "start the members with `etcdctl-plus cluster start`; if too many are lost, run `etcdctl-plus recover`";
             let is_about_quorum = error.next.as_ref().is_none_or(|next| next.contains("quorum") || next.contains("listens"));

@@ -122,12 +122,8 @@ impl<'a> Prepared<'a> {
         procedure: P,
         image: Option<Image>,
     ) -> Self {
-        let operation = Operation::new(
-            command,
-            plan.summary.clone(),
-            &cluster.site.context.allowed,
-            procedure.clone().intent(),
-        );
+        let operation =
+            Operation::new(command, plan.summary.clone(), &cluster.allowed, procedure.clone().intent());
         Self::of(Run { image, ..Run::new(cluster, operation) }, plan, procedure)
     }
 

@@ -1,6 +1,7 @@
 //! Continuous backup, restoring to a point, and single keys.
 
 mod archive;
+mod clocks;
 mod faults;
 mod following;
 mod format;

@@ -1,7 +1,9 @@
 //! Operations on whole clusters: restoring, recovering, and mending members.
 
+mod encrypted;
 mod going_back;
 mod healing;
+mod identity;
 mod kills;
 mod left_out;
 mod lifecycle;

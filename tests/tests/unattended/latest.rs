@@ -84,4 +84,6 @@ fn max_age_goes_by_the_newest_good_backup() {
         check(flags).exits(1).mentions(&format!("backup {} is too old", id(&old))).never_mentions("OK");
     }
     check("4h").ok();
+    site.forge(&old, hours_ago(-25), json!({}));
+    check("4h").exits(1).mentions("in the future");
 }

@@ -9,4 +9,5 @@ mod latest;
 mod one_shot;
 mod pruning;
 mod runbooks;
+mod setbacks;
 mod site;

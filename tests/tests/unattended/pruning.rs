@@ -2,7 +2,7 @@ use std::fs::{self, File};
 use std::time::{Duration, SystemTime};
 
 use etcdplus_tests::Setup;
-use etcdplus_tests::stores::{Backend, Seaweed};
+use etcdplus_tests::stores::{Backend, HttpFault, Seaweed, Step};
 use serde_json::{Value, json};
 
 use crate::site::{ETCD, Site, data_key, hours_ago, id, keys, manifest_key, redated, write};
@@ -125,6 +125,30 @@ fn data_whose_manifests_are_all_lost_is_not_taken_for_a_leftover() {
     fs::remove_dir_all(format!("{}/backups", site.store.url())).unwrap();
     site.run("backup prune --keep-last 1 --yes").ok();
     assert_eq!(keys(&site.store, "data").len(), 2);
+}
+
+#[test]
+fn an_archived_manifest_stays_and_stops_no_prune() {
+    let site = Site::on(Setup::members(1), Backend::S3);
+    let [archived, spent, newest] = [(); 3].map(|()| id(&site.create("")));
+    let (proxy, store) = site.store.proxied();
+    let archive = |id: String| {
+        let is_it = move |request: &etcdplus_tests::stores::Request| {
+            request.path().contains(&format!("/backups/{id}"))
+        };
+        proxy.fail_if(
+            move |request| request.step() == Step::Get && is_it(request),
+            usize::MAX,
+            HttpFault::Refuse(403, "InvalidObjectState"),
+        );
+    };
+    archive(archived.clone());
+    let prune = site.command_on(&store, "backup prune --keep-last 1 --yes -w json");
+    assert_eq!(prune.run().ok().mentions(&archived).json()["deleted"], json!([spent]));
+
+    archive(newest.clone());
+    prune.run().exits(1).mentions("nothing was deleted");
+    assert_eq!(site.ids(), [archived, newest]);
 }
 
 #[test]

@@ -10,3 +10,4 @@ mod rollbacks;
 mod runbooks;
 mod trial;
 mod upgrades;
+mod way_back;

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::name::{MARKERS, Marker, SEGMENTS, SegmentName};
 use super::segment::{MAX_STORED_LEN, Segment};
 use crate::backup::repository::Entry;
-use crate::backup::{BackupId, Manifest, Repository};
+use crate::backup::{BackupId, Manifest, Repository, clock};
 use crate::{Error, Result, parallel};
 
 /// Jobs move on to each new backup, so only the newest few chains can be growing.
@@ -44,6 +44,8 @@ pub(super) struct Listed {
 #[derive(Debug, Clone)]
 pub(crate) struct Chain {
     pub(crate) base: Entry,
+    /// When its backup was taken.
+    pub(super) began_at: DateTime<Utc>,
     pub(super) follows: Vec<BackupId>,
     /// By first revision. They overlap where several jobs ran.
     pub(super) segments: Vec<Listed>,
@@ -70,14 +72,14 @@ pub struct Changes {
 
 impl Chain {
     pub(crate) fn start(&self) -> Moment {
-        Moment { revision: self.base.revision, time: self.base.id.time }
+        Moment { revision: self.base.revision, time: self.began_at }
     }
 
     /// The last point that the segments reach without a hole.
     pub(crate) fn end(&self) -> Moment {
         let reach =
             |end: Moment, Listed { name, .. }: &Listed| match name.holds(end.revision.saturating_add(1)) {
-                true => Moment { revision: name.last, time: name.seen_at.max(end.time) },
+                true => Moment { revision: name.last, time: clock::advance(end.time, name.seen_at) },
                 false => end,
             };
         self.segments.iter().fold(self.start(), reach)
@@ -163,10 +165,22 @@ impl Repository {
     pub(crate) fn chain(&self, base: &Entry) -> Result<Chain> {
         let list = || {
             let segments = self.segments(&format!("{SEGMENTS}/{}", base.id))?.remove(&base.id);
-            Ok(Chain { base: base.clone(), follows: Vec::new(), segments: segments.unwrap_or_default() })
+            Ok(self.chain_of(base.clone(), segments.unwrap_or_default()))
         };
         // A listing that runs beside a job can miss one new segment and show the next.
         list().and_then(|chain: Chain| if chain.is_broken() { list() } else { Ok(chain) })
+    }
+
+    /// IDs never go back, so once a clock was ahead, those of later backups are ahead too. Only then is the
+    /// manifest read for the time.
+    pub(super) fn chain_of(&self, base: Entry, segments: Vec<Listed>) -> Chain {
+        let first_seen = segments.first().map(|segment| segment.name.seen_at);
+        let is_sound = |time: &DateTime<Utc>| {
+            clock::is_plausible(*time) && first_seen.is_none_or(|seen| clock::is_in_order(*time, seen))
+        };
+        let recorded = || self.manifest(&base).ok().map(|manifest| manifest.created_at).filter(is_sound);
+        let began_at = Some(base.id.time).filter(is_sound).or_else(recorded).or(first_seen);
+        Chain { began_at: began_at.unwrap_or(base.id.time), base, follows: Vec::new(), segments }
     }
 
     pub fn changes_of(&self, backup: &Manifest) -> Result<Option<ChainSummary>> {
@@ -174,7 +188,7 @@ impl Repository {
     }
 
     /// The newest chains of these backups that jobs have followed, oldest first.
-    pub(super) fn recent_chains(&self, entries: &[Entry]) -> Result<Vec<Chain>> {
+    pub(crate) fn recent_chains(&self, entries: &[Entry]) -> Result<Vec<Chain>> {
         let markers = self.markers()?;
         let recent = entries.iter().rev().filter(|entry| is_marked(&markers, entry)).take(RECENT_CHAINS);
         parallel::map(recent, |entry| self.chain(entry)).into_iter().rev().collect()

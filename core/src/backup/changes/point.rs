@@ -210,8 +210,13 @@ impl Repository {
         // An imported file has no cluster, and no time that says anything: the backup before it stands in.
         let anchor =
             entries.iter().rfind(|entry| entry.id <= base.id && entry.cluster_id.is_some()).unwrap_or(&base);
+        let taken_at = if *anchor == base { own.began_at } else { anchor.id.time };
         let goes_on = |chain: &Chain| {
-            chain.base.cluster_id == anchor.cluster_id && chain.furthest().time > anchor.id.time
+            let is_from_before_a_setback =
+                newest.setback.as_ref().is_some_and(|setback| chain.base.id <= setback.backup);
+            chain.base.cluster_id == anchor.cluster_id
+                && chain.furthest().time > taken_at
+                && !is_from_before_a_setback
         };
         let candidates = chains.into_iter().filter(goes_on);
         let furthest = candidates.max_by_key(|chain| chain.furthest().revision);

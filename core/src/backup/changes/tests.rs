@@ -23,6 +23,7 @@ fn name(first: i64, last: i64, seconds: i64) -> SegmentName {
 fn chain(revision: i64, seconds: i64, follows: Option<&Chain>, segments: &[(i64, i64, i64)]) -> Chain {
     Chain {
         base: Entry { id: BackupId::at(at(seconds)), cluster_id: Some(Id(1)), revision },
+        began_at: at(seconds),
         follows: follows.map(|earlier| earlier.base.id.clone()).into_iter().collect(),
         segments: segments
             .iter()

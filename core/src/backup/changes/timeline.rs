@@ -32,7 +32,8 @@ impl Repository {
             let from = markers.partition_point(|marker| marker.base < base.id);
             let own = markers[from..].iter().take_while(|marker| marker.base == base.id);
             let follows = own.filter_map(|marker| marker.follows.clone()).collect();
-            let mut chain = Chain { follows, segments: segments.remove(&base.id).unwrap_or_default(), base };
+            let listed = segments.remove(&base.id).unwrap_or_default();
+            let mut chain = Chain { follows, ..self.chain_of(base, listed) };
             if chain.is_broken() {
                 chain.segments = self.chain(&chain.base)?.segments;
             }

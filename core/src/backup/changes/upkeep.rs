@@ -1,9 +1,8 @@
 //! Deleting and copying chains, and which of them a prune must keep. None of it needs a key.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
-use chrono::{TimeDelta, Utc};
+use chrono::TimeDelta;
 
 use super::Chain;
 use super::name::{SEGMENTS, SegmentName};
@@ -37,13 +36,13 @@ impl Repository {
     }
 
     /// The backups that must stay for the sake of their changes, each with the reason.
-    /// `within` is the span in which every point is to be kept.
-    pub(crate) fn needed_by_changes(&self, within: Option<Duration>) -> Result<Vec<(BackupId, String)>> {
+    pub(crate) fn needed_by_changes(&self) -> Result<Vec<(BackupId, String)>> {
         let entries = self.entries()?;
         let Some(newest) = entries.iter().rfind(|entry| entry.cluster_id.is_some()) else {
             return Ok(Vec::new());
         };
         let mut needed: Vec<(BackupId, String)> = Vec::new();
+        let taken_at = self.chain_of(newest.clone(), Vec::new()).began_at;
         let recent = self.recent_chains(&entries)?;
         for (age, chain) in recent.iter().rev().enumerate().filter(|(_, chain)| chain.base != *newest) {
             let end = chain.furthest();
@@ -51,22 +50,12 @@ impl Repository {
             let is_unmatched = newer
                 .iter()
                 .all(|newer| newer.furthest().revision < end.revision || chain.is_rewound_by(newer));
-            let is_followed = age == 0 && end.time + HANDOVER > newest.id.time;
-            if is_unmatched && end.revision > newest.revision && end.time > newest.id.time {
+            let is_followed = age == 0 && end.time + HANDOVER > taken_at;
+            if is_unmatched && end.revision > newest.revision {
                 needed.push((chain.base.id.clone(), format!("its changes reach revision {}", end.revision)));
             } else if is_followed && chain.base.cluster_id == newest.cluster_id {
                 needed.push((chain.base.id.clone(), "a job may still be adding changes to it".to_owned()));
             }
-        }
-        let start = |span: Duration| {
-            newest.id.time.min(Utc::now()).checked_sub_signed(TimeDelta::from_std(span).ok()?)
-        };
-        if let Some((span, start)) = within.zip(within.and_then(start)) {
-            let earlier = &entries[..entries.partition_point(|entry| entry.id.time < start)];
-            let reason = format!("its changes are within {}", humantime::format_duration(span));
-            let reaching =
-                self.recent_chains(earlier)?.into_iter().filter(|chain| chain.furthest().time >= start);
-            needed.extend(reaching.map(|chain| (chain.base.id, reason.clone())));
         }
         Ok(needed)
     }

@@ -75,6 +75,7 @@ pub(crate) fn encode(
         size: sink.size,
         sha256: hex::encode(sink.sha.finalize()),
         encrypted: own_key.is_some(),
+        recipients: recipients.given().to_vec(),
     };
     Ok(Encoded { plain, stored, frame_ends, own_key })
 }

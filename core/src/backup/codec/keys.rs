@@ -71,12 +71,14 @@ fn read_identities(path: &Path) -> Result<Vec<Identity>> {
 pub struct Recipients {
     classic: Vec<x25519::Recipient>,
     post_quantum: Vec<pq::Recipient>,
+    given: Vec<String>,
 }
 
 impl Recipients {
     pub fn parse(keys: &[String]) -> Result<Self> {
         let mut recipients = Self::default();
         for (key, position) in keys.iter().map(|key| key.trim()).zip(1..) {
+            recipients.given.push(key.to_owned());
             match (key.parse(), key.parse()) {
                 (Ok(classic), _) => recipients.classic.push(classic),
                 (_, Ok(post_quantum)) => recipients.post_quantum.push(post_quantum),
@@ -96,6 +98,11 @@ impl Recipients {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.classic.is_empty() && self.post_quantum.is_empty()
+    }
+
+    /// As they were written, and without any key that `with_own_key` has added.
+    pub(crate) fn given(&self) -> &[String] {
+        &self.given
     }
 
     /// Adds a new key that lives only in the returned value, so that a job which holds no private key can

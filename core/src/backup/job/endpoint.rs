@@ -13,7 +13,7 @@ use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::sync::Semaphore;
 
-use super::metrics::seconds;
+use super::metrics::{latest_plausible, seconds};
 use super::{Metrics, Schedule};
 use crate::{Error, Result, parallel};
 
@@ -80,7 +80,7 @@ fn respond(path: &str, metrics: &Metrics, schedule: &Schedule) -> Response<Strin
 fn problems(metrics: &Metrics, schedule: &Schedule, now: DateTime<Utc>) -> Vec<String> {
     let previous = schedule.at_or_before(now).and_then(|due| schedule.before(due));
     let overdue = match previous {
-        Ok(due) if metrics.last_success.get() >= seconds(due) => None,
+        Ok(due) if (seconds(due)..=latest_plausible(now)).contains(&metrics.last_success.get()) => None,
         Ok(due) => Some(format!("no good backup is known since the one due at {}", due.format("%F %T UTC"))),
         Err(error) => Some(error.message),
     };
@@ -100,5 +100,6 @@ mod tests {
         metrics.last_success.set(seconds(at("06:00:01")));
         assert!(problems(&metrics, &schedule, at("07:59:59")).is_empty());
         assert_eq!(problems(&metrics, &schedule, at("08:00:00")).len(), 1);
+        assert_eq!(problems(&metrics, &schedule, at("03:00:00")).len(), 1, "the clock was set back");
     }
 }

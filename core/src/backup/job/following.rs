@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use prometheus_client::metrics::counter::Counter;
 
 use super::metrics::{Value, locked, seconds};
@@ -34,8 +34,8 @@ impl Job<'_> {
             stop,
             lag,
         };
-        let gauges = Gauges::register(&self.monitor.metrics);
-        let report = || gauges.show(*locked(lag), flush_interval, &self.monitor.metrics);
+        let mut gauges = Gauges::register(&self.monitor.metrics);
+        let mut report = || gauges.show(*locked(lag), flush_interval, &self.monitor.metrics);
         thread::scope(|scope| {
             let following = scope.spawn(|| {
                 let _stop_all = stop.when_dropped();
@@ -97,7 +97,8 @@ struct Gauges {
     stored_until: Value,
     histories_started: Counter,
     failures: Counter,
-    since: chrono::DateTime<Utc>,
+    /// The last `stored_until`, and when it was first seen, by a clock that nobody can set.
+    seen: (Option<DateTime<Utc>>, Instant),
 }
 
 impl Gauges {
@@ -114,17 +115,21 @@ impl Gauges {
             histories_started: metrics.add("changes_histories_started", "Starts from a new full backup"),
             failures: metrics
                 .add("changes_failures", "Broken watches, and failed attempts to connect or store"),
-            since: Utc::now(),
+            seen: (None, Instant::now()),
         }
     }
 
-    fn show(&self, lag: Lag, flush_interval: Duration, metrics: &Metrics) {
-        let behind = (Utc::now() - lag.stored_until.unwrap_or(self.since)).to_std().unwrap_or_default();
+    fn show(&mut self, lag: Lag, flush_interval: Duration, metrics: &Metrics) {
+        if self.seen.0 != lag.stored_until {
+            self.seen = (lag.stored_until, Instant::now());
+        }
+        let by_the_clock = lag.stored_until.and_then(|time| (Utc::now() - time).to_std().ok());
+        let behind = by_the_clock.unwrap_or_default().max(self.seen.1.elapsed());
         self.following.set(f64::from(u8::from(lag.is_following)));
         self.lag_seconds.set(behind.as_secs_f64());
         self.lag_revisions.set((lag.cluster_revision - lag.stored_revision).max(0) as f64);
         self.stored_revision.set(lag.stored_revision as f64);
-        self.stored_until.set(lag.stored_until.map_or(0.0, seconds));
+        self.stored_until.set(lag.stored_until.map_or(0.0, |time| seconds(time.min(Utc::now()))));
         self.histories_started.inc_by(lag.histories_started - self.histories_started.get());
         self.failures.inc_by(lag.failures - self.failures.get());
         let trouble = match lag.stored_until {
@@ -135,5 +140,26 @@ impl Gauges {
             Some(_) => None,
         };
         metrics.set_trouble(CHANGES, trouble);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lag_grows_after_the_clock_was_set_back() {
+        let metrics = Metrics::resume(None);
+        let mut gauges = Gauges::register(&metrics);
+        let lag = Lag { stored_until: Some(Utc::now() + chrono::TimeDelta::days(1)), ..Lag::default() };
+        gauges.show(lag, Duration::ZERO, &metrics);
+        assert!(metrics.troubles().is_empty());
+
+        let waited = TOLERATED_LAG + Duration::from_secs(1);
+        gauges.seen.1 -= waited;
+        gauges.show(lag, Duration::ZERO, &metrics);
+        assert!(gauges.lag_seconds.get() >= waited.as_secs_f64());
+        assert!(gauges.stored_until.get() <= seconds(Utc::now()));
+        assert_eq!(metrics.troubles().len(), 1);
     }
 }

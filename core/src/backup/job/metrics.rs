@@ -15,6 +15,7 @@ use prometheus_client::registry::{Metric, Registry};
 
 use crate::Result;
 use crate::backup::Manifest;
+use crate::backup::clock::TOLERANCE;
 use crate::error::IoContext;
 use crate::files::Draft;
 
@@ -25,6 +26,7 @@ pub(crate) struct Metrics {
     last_revision: Value,
     last_size: Value,
     last_stored: Value,
+    went_backwards: Value,
     pub(super) last_duration: Value,
     pub(super) last_run_succeeded: Value,
     pub(super) failures: Counter,
@@ -47,7 +49,10 @@ impl Metrics {
         let registry = Mutex::new(Registry::with_prefix("etcdplus"));
         let gauge = |name: &str, help: &str| {
             let gauge: Value = register(&registry, name, help);
-            gauge.set(earlier(name));
+            // A clock that was ahead must not vouch for the time until it is right.
+            let is_in_the_future =
+                name.ends_with("_timestamp_seconds") && earlier(name) > latest_plausible(Utc::now());
+            gauge.set(if is_in_the_future { 0.0 } else { earlier(name) });
             gauge
         };
         let counter = |name: &str, help: &str| {
@@ -63,6 +68,10 @@ impl Metrics {
             last_revision: gauge("backup_last_revision", "The revision of the newest good backup"),
             last_size: gauge("backup_last_size_bytes", "The size of its snapshot"),
             last_stored: gauge("backup_last_stored_bytes", "Its size in the store"),
+            went_backwards: gauge(
+                "backup_revision_went_backwards",
+                "1 if the cluster was wiped, or is behind an earlier backup",
+            ),
             last_duration: gauge("backup_last_duration_seconds", "How long this job's last good backup took"),
             last_run_succeeded: gauge("backup_last_run_succeeded", "1 if the last run left a good backup"),
             failures: counter("backup_failures", "Attempts that left no good backup"),
@@ -82,6 +91,7 @@ impl Metrics {
     pub(super) fn note_good_backup(&self, manifest: &Manifest) {
         self.last_success.set(seconds(manifest.created_at));
         self.last_revision.set(manifest.revision as f64);
+        self.went_backwards.set(f64::from(u8::from(manifest.is_set_back())));
         self.last_size.set(manifest.size as f64);
         self.last_stored.set(manifest.data.size as f64);
     }
@@ -123,6 +133,10 @@ fn register<M: Metric + Clone + Default>(registry: &Mutex<Registry>, name: &str,
 
 pub(super) fn seconds(time: DateTime<Utc>) -> f64 {
     time.timestamp_millis() as f64 / 1000.0
+}
+
+pub(super) fn latest_plausible(now: DateTime<Utc>) -> f64 {
+    seconds(now + TOLERANCE)
 }
 
 pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::metrics::seconds;
 use super::{Metrics, Ping};
-use crate::backup::soundness::is_plausible;
+use crate::backup::clock::is_plausible;
 use crate::backup::{self, Backup, CreateOptions, Manifest, Policy, Proof, Pruned, Repository};
 use crate::client::Connector;
 use crate::{Context, Error, Result};

@@ -1,16 +1,21 @@
 //! Decides which backups stay. docs/retention.md has the rules in words.
 
+mod age;
+#[cfg(test)]
+mod clock_tests;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use chrono_tz::Tz;
 use serde::Serialize;
 
+use self::age::{Age, ages};
 use super::BackupId;
+use super::clock::is_in_order;
 use crate::Id;
 
 /// A backup stays if any rule wants it. A count of 0 is no rule.
@@ -46,25 +51,60 @@ impl Policy {
         let last = backups.iter().zip(1..=self.last);
         let mut wanted: Vec<(&Facts, String)> =
             last.map(|(backup, rank)| (*backup, format!("last {rank}"))).collect();
-        for (rule, count, format) in self.periods() {
-            let mut seen: BTreeSet<String> = BTreeSet::new();
-            let newest_of_each = backups.iter().filter_map(|backup| {
+        let ages = ages(backups, now);
+        for (rule, count, format) in self.periods().into_iter().filter(|(_, count, _)| *count > 0) {
+            let mut seen: BTreeSet<(usize, String)> = BTreeSet::new();
+            for (backup, Age { jumps, .. }) in backups.iter().zip(&ages) {
+                // A wrong clock makes up a period, and cuts a real one in two. Neither may cost an older one its place.
+                if seen.len() >= count as usize + 2 * jumps {
+                    continue;
+                }
                 let period = backup.created_at.with_timezone(&self.timezone).format(format).to_string();
-                seen.insert(period.clone()).then(|| (*backup, format!("{rule} {period}")))
-            });
-            wanted.extend(newest_of_each.take(count as usize));
+                if seen.insert((*jumps, period.clone())) {
+                    wanted.push((backup, format!("{rule} {period}")));
+                }
+            }
         }
-        if let (Some(span), Some(newest)) = (self.within, backups.first()) {
-            // Counting from the newest backup, an outage expires nothing; nor does one dated in the future.
-            let end = newest.created_at.min(now);
-            let recent = backups
-                .iter()
-                .filter(|backup| (end - backup.created_at).to_std().unwrap_or_default() <= span);
-            wanted.extend(
-                recent.map(|backup| (*backup, format!("within {}", humantime::format_duration(span)))),
-            );
+        if let Some((span, name)) = self.window() {
+            let mut next_is_within = false;
+            for (backup, Age { elapsed, .. }) in backups.iter().zip(&ages) {
+                if *elapsed <= span {
+                    wanted.push((backup, format!("within {name}")));
+                } else if backup.has_changes_within(*elapsed - span, next_is_within, now) {
+                    wanted.push((backup, format!("its changes are within {name}")));
+                }
+                next_is_within = *elapsed <= span;
+            }
         }
         wanted
+    }
+
+    /// The span in which every stored point stays, and how it reads.
+    fn window(&self) -> Option<(TimeDelta, String)> {
+        let hours = (self.hourly > 0).then(|| {
+            // A backup of N hours ago belongs to the hour before the last N.
+            (TimeDelta::hours(self.hourly.into()) - TimeDelta::milliseconds(1), format!("{}h", self.hourly))
+        });
+        let within = self.within.map(|span| {
+            (
+                TimeDelta::from_std(span).unwrap_or(TimeDelta::MAX),
+                humantime::format_duration(span).to_string(),
+            )
+        });
+        hours.max(within)
+    }
+}
+
+impl Facts {
+    /// Whether its changes reach into a window that begins `distance` after it. If their time cannot be right, they
+    /// are taken to reach the next backup.
+    fn has_changes_within(&self, distance: TimeDelta, next_is_within: bool, now: DateTime<Utc>) -> bool {
+        self.changes_until.is_some_and(|until| {
+            match is_in_order(self.created_at, until) && is_in_order(until, now) {
+                true => until - self.created_at >= distance,
+                false => next_is_within,
+            }
+        })
     }
 }
 
@@ -72,7 +112,7 @@ impl Policy {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Grade {
     Good,
-    /// Stale or suspect.
+    /// Stale, suspect, or of a cluster that has gone backwards.
     Doubtful,
     Safety,
     Damaged,
@@ -82,7 +122,12 @@ pub(super) enum Grade {
 pub(super) struct Facts {
     pub id: BackupId,
     pub created_at: DateTime<Utc>,
+    pub member_time: Option<DateTime<Utc>>,
+    /// When the last of its changes was seen.
+    pub changes_until: Option<DateTime<Utc>>,
     pub revision: i64,
+    /// The last backup from before its cluster went backwards.
+    pub before_setback: Option<BackupId>,
     pub cluster_id: Option<Id>,
     pub succeeds: Option<Id>,
     pub grade: Grade,
@@ -96,6 +141,19 @@ pub struct Verdict {
     pub keep: bool,
     /// Never empty.
     pub reasons: Vec<String>,
+}
+
+/// An etcd that has lost its data starts again from revision 1, with the same cluster ID. `backups` are oldest first.
+pub(super) fn doubt_lower_revisions(backups: &mut [Facts]) {
+    let mut highest: BTreeMap<Id, i64> = BTreeMap::new();
+    for backup in backups.iter_mut().filter(|backup| backup.grade == Grade::Good) {
+        let Some(cluster_id) = backup.cluster_id else { continue };
+        let highest = highest.entry(cluster_id).or_default();
+        match backup.revision < *highest {
+            true => backup.grade = Grade::Doubtful,
+            false => *highest = backup.revision,
+        }
+    }
 }
 
 /// The backups of the newest one's cluster, and of the clusters that it was rebuilt from.
@@ -124,14 +182,16 @@ pub(super) fn decide(
     let mut kept: Vec<(&BackupId, String)> = Vec::new();
     let newest_good = own.iter().rfind(|backup| backup.grade == Grade::Good);
     kept.extend(newest_good.map(|backup| (&backup.id, "newest good backup".to_owned())));
-    // An etcd that has lost its data starts again from revision 1, with the same cluster ID.
     let furthest =
         own.iter().filter(|backup| backup.grade == Grade::Good).max_by_key(|backup| backup.revision);
-    if let Some(furthest) =
-        furthest.filter(|furthest| newest_good.is_some_and(|newest| newest.id != furthest.id))
-    {
-        kept.push((&furthest.id, "the revision has gone back since".to_owned()));
-    }
+    let furthest =
+        furthest.filter(|furthest| newest_good.is_some_and(|newest| newest.revision < furthest.revision));
+    let before_setbacks: BTreeSet<&BackupId> = own
+        .iter()
+        .filter_map(|backup| backup.before_setback.as_ref())
+        .chain(furthest.map(|backup| &backup.id))
+        .collect();
+    kept.extend(before_setbacks.into_iter().map(|id| (id, "the revision has gone back since".to_owned())));
     kept.extend(needed.iter().map(|(id, reason)| (id, reason.clone())));
     for grade in [Grade::Good, Grade::Doubtful, Grade::Safety, Grade::Damaged] {
         let rivals: Vec<&Facts> = own.iter().rev().copied().filter(|backup| backup.grade <= grade).collect();

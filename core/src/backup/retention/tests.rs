@@ -9,7 +9,17 @@ fn at(text: &str) -> DateTime<Utc> {
 
 fn good(created_at: DateTime<Utc>) -> Facts {
     let id = BackupId::at(created_at);
-    Facts { id, created_at, revision: 1, cluster_id: Some(Id(1)), succeeds: None, grade: Grade::Good }
+    Facts {
+        id,
+        created_at,
+        member_time: None,
+        changes_until: None,
+        before_setback: None,
+        revision: 1,
+        cluster_id: Some(Id(1)),
+        succeeds: None,
+        grade: Grade::Good,
+    }
 }
 
 fn hourly(count: i64) -> Vec<Facts> {
@@ -60,6 +70,49 @@ fn neither_an_outage_nor_a_wrong_clock_expires_recent_backups() {
 }
 
 #[test]
+fn an_hourly_rule_keeps_every_backup_of_its_hours_and_the_changes_that_reach_into_them() {
+    let start = at("2026-01-01T00:05:00Z");
+    let mut backups: Vec<Facts> = (0..10).map(|step| good(start + TimeDelta::minutes(25 * step))).collect();
+    let policy = Policy { hourly: 1, ..Policy::default() };
+    assert_eq!(ids(&survivors(&policy, &backups, &[])), ids(&backups[7..]));
+
+    backups[5].changes_until = Some(backups[6].created_at);
+    backups[6].changes_until = Some(backups[7].created_at);
+    assert_eq!(ids(&survivors(&policy, &backups, &[])), ids(&backups[6..]));
+}
+
+#[test]
+fn a_host_whose_own_clock_is_ahead_expires_nothing_until_the_span_has_passed() {
+    let policy = Policy { within: Some(Duration::from_secs(2 * 3600)), ..Policy::default() };
+    let mut backups = hourly(8);
+    backups[5..].iter_mut().for_each(|backup| *backup = good(backup.created_at + TimeDelta::days(365)));
+    assert_eq!(ids(&survivors(&policy, &backups[..6], &[])), ids(&backups[2..6]));
+    assert_eq!(ids(&survivors(&policy, &backups, &[])), ids(&backups[4..]));
+}
+
+#[test]
+fn backups_that_are_taken_in_bursts_still_expire() {
+    let policy = Policy { within: Some(Duration::from_secs(3600)), ..Policy::default() };
+    let time = |n: i64| at("2026-01-01T00:00:00Z") + TimeDelta::days(n / 4) + TimeDelta::seconds(n % 4);
+    let backups: Vec<Facts> = (0..40).map(|n| good(time(n))).collect();
+    assert_eq!(ids(&survivors(&policy, &backups, &[])), ids(&backups[28..]));
+}
+
+#[test]
+fn backups_of_a_wiped_cluster_push_out_no_real_one_and_the_last_real_one_outlasts_their_revisions() {
+    let policy = Policy { last: 2, ..Policy::default() };
+    let mut backups = hourly(8);
+    for (backup, revision) in backups.iter_mut().zip([10, 20, 30, 1, 2, 3, 40, 50]) {
+        backup.revision = revision;
+    }
+    doubt_lower_revisions(&mut backups);
+    assert_eq!(ids(&survivors(&policy, &backups[..6], &[])), ids([1, 2, 4, 5].map(|index| &backups[index])));
+
+    backups[7].before_setback = Some(backups[2].id.clone());
+    assert_eq!(ids(&survivors(&policy, &backups, &[])), ids([2, 6, 7].map(|index| &backups[index])));
+}
+
+#[test]
 fn a_predecessor_is_pruned_with_its_successor_but_a_stranger_is_not() {
     let mut backups = hourly(6);
     backups[0].cluster_id = Some(Id(7));
@@ -81,6 +134,11 @@ fn policies() -> impl Strategy<Value = Policy> {
             Policy { last, hourly, daily, weekly, monthly, within, timezone }
         },
     )
+}
+
+/// A window reaches across an unusual gap between backups, and what is unusual changes as they are deleted.
+fn policies_without_a_window() -> impl Strategy<Value = Policy> {
+    policies().prop_map(|policy| Policy { hourly: 0, within: None, ..policy })
 }
 
 /// Of one cluster, with gaps from minutes to weeks.
@@ -126,14 +184,14 @@ proptest! {
     }
 
     #[test]
-    fn pruning_twice_deletes_nothing_more(policy in policies(), backups in histories()) {
+    fn pruning_twice_deletes_nothing_more(policy in policies_without_a_window(), backups in histories()) {
         let once = survivors(&policy, &backups, &[]);
         prop_assert_eq!(ids(&survivors(&policy, &once, &[])), ids(&once));
     }
 
     #[test]
     fn pruning_after_each_backup_loses_no_good_one_that_a_single_prune_keeps(
-        policy in policies(),
+        policy in policies_without_a_window(),
         backups in histories(),
     ) {
         let stepwise = backups.iter().fold(Vec::new(), |kept, next| {

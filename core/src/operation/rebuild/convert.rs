@@ -38,7 +38,7 @@ pub(in crate::operation) fn convert<'a>(
         .filter(|name| !conversion.releases.contains_key(name));
     let outsiders: Vec<String> = outsiders.collect();
     let ground = Groundwork::lay(&cluster, Some(outsiders.as_slice()).filter(|names| !names.is_empty()));
-    let ground = ground.or_else(|error| context.enforce(plan.findings.clone()).and(Err(error)))?;
+    let ground = ground.or_else(|error| cluster.enforce(plan.findings.clone()).and(Err(error)))?;
     let cluster_id = ground.live.refuse_without_quorum()?.cluster_id;
     let largest = ground
         .seated()
@@ -69,7 +69,7 @@ pub(in crate::operation) fn convert<'a>(
         .chain(scratch)
         .filter(|finding| !plan.findings.contains(finding))
         .collect();
-    plan.findings = context.enforce(plan.findings.into_iter().chain(further))?;
+    plan.findings = cluster.enforce(plan.findings.into_iter().chain(further))?;
     plan.notes.push(
         "Revisions go on exactly. The cluster and its members get new IDs, and the old data is moved aside."
             .to_owned(),

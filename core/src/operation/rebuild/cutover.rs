@@ -7,7 +7,7 @@ use crate::backup::CreateOptions;
 use crate::datadir::LogState;
 use crate::host::{Report, Request};
 use crate::operation::runner::Run;
-use crate::{Error, Guard, Result};
+use crate::{Error, ErrorKind, Guard, Result};
 
 impl Rebuild {
     /// A later run takes another, since the old cluster may have served all the time in between.
@@ -42,6 +42,7 @@ impl Rebuild {
     pub(super) fn stop(&mut self, run: &mut Run<'_>) -> Result<()> {
         let reports = self.reports(run)?;
         self.has_stopped = true;
+        self.note_upgrade(&mut run.cluster.journal, true);
         run.record(self)?;
         if self.purpose().is_some() && !reports.iter().any(|report| self.is_touched(report, &run.tag())) {
             run.final_state = self.take_final_state(run)?;
@@ -131,9 +132,14 @@ impl Rebuild {
         }
         match run.cluster.back_up(CreateOptions { succeeds: self.replaces, ..CreateOptions::default() }) {
             Ok(backup) => self.backup = Some(backup.manifest.id),
-            Err(error) => run.warn(format!(
-                "the new cluster has no backup yet: {error}; take one with `etcdctl-plus backup create`"
-            )),
+            Err(error) => {
+                let is_for_a_key =
+                    run.cluster.recipients().is_err_and(|error| error.kind == ErrorKind::Refused);
+                let recipient = if is_for_a_key { " --recipient KEY" } else { "" };
+                run.warn(format!(
+                    "the new cluster has no backup yet: {error}; take one with `etcdctl-plus backup create{recipient}`"
+                ));
+            }
         }
         run.record(self)
     }

@@ -1,8 +1,6 @@
 //! What every rebuild looks at and checks before it is planned.
 
-use std::net::{TcpStream, ToSocketAddrs};
 use std::sync::OnceLock;
-use std::time::Duration;
 
 use super::{Origin, Rebuild, Seat};
 use crate::client::{Connection, Probe};
@@ -10,7 +8,7 @@ use crate::database::{Member, Summary};
 use crate::datadir::{Disk, InitialCluster};
 use crate::host::Report;
 use crate::operation::cluster::{Cluster, Node};
-use crate::operation::live::{Live, quorum_of};
+use crate::operation::live::{Live, accepts_connections, quorum_of};
 use crate::operation::version::Releases;
 use crate::operation::{checks, releases};
 use crate::release::{DEFAULT_QUOTA, Version};
@@ -193,6 +191,16 @@ impl<'c, 'a> Groundwork<'c, 'a> {
             }));
         }
         plan.findings.extend(self.check_left_out());
+        // A new cluster gets no backup, and a change of version has checked its own.
+        if !matches!(goal.origin, Origin::Empty | Origin::FinalState { .. }) {
+            let needs_safety_backup =
+                self.live.survey.has_quorum() && !self.cluster.allows(Guard::SafetyBackup);
+            let ids: Vec<Id> = self.disks().filter_map(Disk::cluster_id).collect();
+            let Plan { notes, findings, .. } =
+                self.cluster.check_own_backups(&self.live, &ids, needs_safety_backup);
+            plan.notes.extend(notes);
+            plan.findings.extend(findings);
+        }
         if goal.summary.is_some_and(|summary| summary.auth_enabled)
             && !self.cluster.site.connector.has_credentials()
         {
@@ -222,6 +230,7 @@ impl<'c, 'a> Groundwork<'c, 'a> {
             built: None,
             is_retreating: false,
             backup: None,
+            source_store: None,
         };
         Ok((rebuild, plan))
     }
@@ -291,14 +300,6 @@ impl<'c, 'a> Groundwork<'c, 'a> {
             )),
         }
     }
-}
-
-fn accepts_connections(url: &str) -> bool {
-    let addresses = url.split_once("://").and_then(|(_, address)| address.to_socket_addrs().ok());
-    addresses
-        .into_iter()
-        .flatten()
-        .any(|address| TcpStream::connect_timeout(&address, Duration::from_secs(2)).is_ok())
 }
 
 /// The flags of a command, for the journal.

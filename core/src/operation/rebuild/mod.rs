@@ -17,13 +17,13 @@ pub(super) use convert::{Conversion, FinalState, convert};
 pub use create::create;
 pub use recover::{Recovery, recover};
 pub(super) use restore::plan as plan_restore;
-pub use restore::{ClusterRestore, restore_cluster};
+pub use restore::{ClusterRestore, clone_cluster, restore_cluster};
 use serde::{Deserialize, Serialize};
 
 use super::journal::{Intent, Journal};
 use super::runner::{Outcome, Procedure, Run};
 use super::version::{self, Purpose};
-use crate::backup::{BackupId, SourceName};
+use crate::backup::{BackupId, Repository, SourceName};
 use crate::database::{Founding, KvHash};
 use crate::datadir::LogState;
 use crate::host::{Release, Report};
@@ -56,6 +56,9 @@ pub(super) struct Rebuild {
     /// Set while the old data is being put back. A run that finds it finishes that, and starts over.
     is_retreating: bool,
     backup: Option<BackupId>,
+    /// Another cluster's store, which holds the source. Each run is given it anew.
+    #[serde(skip)]
+    source_store: Option<Repository>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -196,8 +199,10 @@ impl Procedure for Rebuild {
                 format!("Moved the cluster to etcd {}, with every write", self.target)
             }
         };
-        if self.purpose() == Some(Purpose::Downgrade) {
-            journal.upgrade = None;
+        match self.purpose() {
+            Some(Purpose::Upgrade) => journal.settle_upgrade(),
+            Some(Purpose::Downgrade) => journal.upgrade = None,
+            _ => {}
         }
         let (checkpoint, safety_backup) = match self.purpose() {
             Some(_) => (self.safety_backup.clone(), None),
@@ -219,6 +224,12 @@ impl Rebuild {
     /// Of a change of version.
     pub(super) fn purpose(&self) -> Option<Purpose> {
         if let Origin::FinalState { purpose, .. } = self.origin { Some(purpose) } else { None }
+    }
+
+    fn note_upgrade(&self, journal: &mut Journal, has_moved: bool) {
+        if self.purpose() == Some(Purpose::Upgrade) {
+            self.seats.iter().for_each(|seat| journal.note_upgrade_of(&seat.name, has_moved));
+        }
     }
 
     fn names(&self) -> Vec<&str> {

@@ -2,8 +2,9 @@
 
 use super::Origin;
 use super::groundwork::{Goal, Groundwork, without_flags};
-use crate::backup::Source;
+use crate::backup::{Repository, Source};
 use crate::operation::cluster::Cluster;
+use crate::operation::journal::Intent;
 use crate::operation::revision::{self, DEFAULT_BUMP};
 use crate::operation::runner::Image;
 use crate::operation::version::Releases;
@@ -26,6 +27,25 @@ pub fn restore_cluster<'a>(
     request: &ClusterRestore,
     resolve: impl FnOnce() -> Result<Source>,
 ) -> Result<Prepared<'a>> {
+    prepare(site, request, None, resolve)
+}
+
+/// As `restore_cluster`, for a source in another cluster's store. That is only read.
+pub fn clone_cluster<'a>(
+    site: &'a Site,
+    request: &ClusterRestore,
+    from: &Repository,
+    resolve: impl FnOnce() -> Result<Source>,
+) -> Result<Prepared<'a>> {
+    prepare(site, request, Some(from), resolve)
+}
+
+fn prepare<'a>(
+    site: &'a Site,
+    request: &ClusterRestore,
+    from: Option<&Repository>,
+    resolve: impl FnOnce() -> Result<Source>,
+) -> Result<Prepared<'a>> {
     let ClusterRestore { reference, etcd_version, bump, without } = request;
     let command = format!(
         "restore {reference}{}{}{}",
@@ -35,8 +55,13 @@ pub fn restore_cluster<'a>(
     );
     let cluster = Cluster::lock(site)?;
     match cluster.unfinished(&command)? {
-        Some(operation) => Ok(Prepared::resume(cluster, operation)),
-        None => plan(cluster, command, request, &resolve()?, &Releases::new()),
+        Some(mut operation) => {
+            if let Intent::Rebuild(rebuild) = &mut operation.intent {
+                rebuild.source_store = from.cloned();
+            }
+            Ok(Prepared::resume(cluster, operation))
+        }
+        None => plan(cluster, command, request, &resolve()?, from, &Releases::new()),
     }
 }
 
@@ -45,6 +70,7 @@ pub(in crate::operation) fn plan<'a>(
     command: String,
     request: &ClusterRestore,
     source: &Source,
+    from: Option<&Repository>,
     known: &Releases,
 ) -> Result<Prepared<'a>> {
     let site = cluster.site;
@@ -61,10 +87,26 @@ pub(in crate::operation) fn plan<'a>(
         bump,
         summary: Some(summary),
     })?;
-    rebuild.replaces = rebuild.replaces.or(source.manifest().and_then(|manifest| manifest.cluster_id));
-
     let seen = ground.highest_seen_revision();
-    plan.notes.insert(0, checks::how_far_back(source, summary.revision, seen));
+    match from {
+        None => {
+            rebuild.replaces =
+                rebuild.replaces.or(source.manifest().and_then(|manifest| manifest.cluster_id));
+            plan.notes.insert(0, checks::how_far_back(source, summary.revision, seen));
+        }
+        Some(from) => {
+            rebuild.replaces = rebuild.replaces.or_else(|| site.repository.as_ref()?.newest_cluster_id());
+            // The other cluster's clients may come over, as they do to a second site.
+            rebuild.highest_revision = rebuild.highest_revision.max(from.highest_revision()?.unwrap_or(0));
+            rebuild.source_store = Some(from.clone());
+            plan.notes.insert(0, checks::how_far_back(source, summary.revision, None));
+            plan.notes.insert(
+                1,
+                format!("It replaces all that this cluster holds. {} is only read.", from.location()),
+            );
+            plan.findings.extend(check_secrets(&cluster, source));
+        }
+    }
     plan.findings.extend(checks::source(source));
     if bump > 0 {
         let revision = revision::bumped(summary.revision.max(rebuild.highest_revision), bump)?;
@@ -96,6 +138,19 @@ pub(in crate::operation) fn plan<'a>(
         );
     }
     let summary = format!("Restore {source} on {}, for etcd {minor}", rebuild.names().join(", "));
-    let plan = Plan { summary, findings: site.context.enforce(plan.findings)?, ..plan };
+    let plan = Plan { summary, findings: cluster.enforce(plan.findings)?, ..plan };
     Ok(Prepared::new(cluster, command, plan, rebuild, Some(image)))
+}
+
+/// The copy of an encrypted cluster has the same secrets, and a store that may never have needed a key.
+fn check_secrets(cluster: &Cluster<'_>, source: &Source) -> Option<Finding> {
+    let store = cluster.site.repository.as_ref()?.location();
+    let is_exposed = source.manifest()?.data.encrypted && cluster.recipients().ok()?.is_empty();
+    is_exposed.then(|| {
+        Finding::warning(
+            Guard::Plaintext,
+            format!("{source} is encrypted, but the backups of its copy in {store} will not be"),
+            "set `recipients` in the cluster file",
+        )
+    })
 }

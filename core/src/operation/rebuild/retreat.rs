@@ -97,6 +97,7 @@ impl Rebuild {
             })?;
         }
         (self.is_retreating, self.has_stopped, self.built, self.safety_backup) = (false, false, None, None);
+        self.note_upgrade(&mut run.cluster.journal, false);
         run.record(self)
     }
 }

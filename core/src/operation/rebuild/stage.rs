@@ -100,7 +100,11 @@ impl Rebuild {
             }
             Origin::Backup { source } => match run.image.take() {
                 Some(image) => Ok((image, source.to_string())),
-                None => Image::of_named_source(site, source),
+                None => {
+                    let source =
+                        Source::reopen(source, self.source_store.as_ref().or(site.repository.as_ref()))?;
+                    Ok((Image::of_source(site, &source)?, source.to_string()))
+                }
             },
             Origin::FinalState { cluster_id, .. } => {
                 match run.final_state.take().filter(|state| state.is_proven_by(reports)) {

@@ -6,6 +6,7 @@ mod checks_tests;
 mod cluster_version;
 mod facts;
 mod plan;
+mod record;
 mod roll;
 mod rollback;
 mod route;
@@ -13,14 +14,13 @@ mod shift;
 
 use std::collections::BTreeMap;
 
-use chrono::{DateTime, Utc};
 pub use plan::{
     CheckReport, DowngradeMethod, UpgradeMethod, check_endpoints, check_upgrade, downgrade, upgrade,
 };
+pub(super) use record::UpgradeRecord;
 pub(super) use roll::{Purpose, Roll};
 pub(super) use rollback::standing;
 pub use rollback::{UpgradeStanding, cancel_downgrade, rollback};
-use serde::{Deserialize, Serialize};
 
 use super::runner::Run;
 use crate::backup::{self, BackupId, CreateOptions, Label, Source};
@@ -31,16 +31,6 @@ use crate::{Context, Error, Guard, Result};
 /// Each member's release, by its name.
 pub(super) type Releases = BTreeMap<String, Release>;
 
-/// The last upgrade, finished or not. It is what a rollback undoes.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct UpgradeRecord {
-    from: Releases,
-    to: Version,
-    started_at: DateTime<Utc>,
-    /// The first one, taken on the release that it came from.
-    checkpoint: Option<BackupId>,
-}
-
 /// A pinned backup that was read back and verified. There is none if the store fails and that is allowed.
 pub(super) fn take_checkpoint(
     run: &mut Run<'_>,
@@ -50,7 +40,7 @@ pub(super) fn take_checkpoint(
     let site = run.cluster.site;
     let take = || {
         // With a key of its own, it can verify what it encrypts to keys that are not here.
-        let (recipients, identities) = site.recipients.with_own_key();
+        let (recipients, identities) = run.cluster.recipients()?.with_own_key();
         let label = Label(format!("before-{before}-{}", run.operation.id.time.format("%Y%m%dT%H%M%SZ")));
         let manifest = run
             .cluster
@@ -79,7 +69,7 @@ pub(super) fn take_checkpoint(
         }
     };
     if let Some(record) = run.cluster.journal.upgrade.as_mut().filter(|_| purpose == Purpose::Upgrade) {
-        record.checkpoint.get_or_insert(id.clone());
+        record.add_checkpoint(id.clone());
     }
     Ok(Some(id))
 }

@@ -132,6 +132,8 @@ pub fn check_upgrade(site: &Site, to: Version, method: UpgradeMethod) -> Result<
             Err(error) if error.findings.is_empty() => return Err(error),
             Err(error) => error.findings,
         };
+    } else {
+        findings.extend(route.check_backups(&cluster, Purpose::Upgrade).findings);
     }
     Ok(CheckReport::new(&site.context, &facts, hops, findings, Vec::new()))
 }

@@ -206,7 +206,10 @@ impl Procedure for Roll {
                     live.probe(name).and_then(|probe| probe.healthy()).map(|(_, status)| status.version);
                 version.map_or(format!("{name} is not healthy"), |version| format!("{name} runs {version}"))
             });
-        let state = format!("no write was lost; {}", versions.collect::<Vec<String>>().join(", "));
+        let mut state = format!("no write was lost; {}", versions.collect::<Vec<String>>().join(", "));
+        state.extend(self.hops.iter().filter_map(|hop| {
+            Some(format!("; the checkpoint before etcd {} is {}", hop.to, hop.checkpoint.as_ref()?))
+        }));
         let back = match self.purpose {
             Purpose::Upgrade => "go back with `etcdctl-plus upgrade rollback`",
             Purpose::Downgrade => "go back with `etcdctl-plus downgrade --cancel`",
@@ -223,8 +226,10 @@ impl Procedure for Roll {
             Purpose::Downgrade => "Downgraded",
             Purpose::Return => "Went back",
         };
-        if self.purpose == Purpose::Downgrade {
-            journal.upgrade = None;
+        match self.purpose {
+            Purpose::Upgrade => journal.settle_upgrade(),
+            Purpose::Downgrade => journal.upgrade = None,
+            Purpose::Return => {}
         }
         Outcome {
             summary: self.hops.last().map(|hop| format!("{verb} to etcd {}", hop.to)).unwrap_or_default(),

@@ -31,15 +31,15 @@ pub struct UpgradeStanding {
     pub to: Version,
     pub started_at: DateTime<Utc>,
     pub checkpoint_id: Option<BackupId>,
+    /// One for each hop, oldest first.
+    pub checkpoint_ids: Vec<BackupId>,
     pub cluster_version: Option<Version>,
     /// The cluster version has moved, so the old binaries alone no longer lead back.
     pub past_point_of_no_return: bool,
 }
 
-impl UpgradeRecord {
-    fn oldest(&self) -> Version {
-        self.from.values().map(|release| release.version).min().unwrap_or(self.to)
-    }
+pub(super) fn is_upgrade(operation: &Operation) -> bool {
+    purpose_of(operation) == Some(Purpose::Upgrade)
 }
 
 /// The purpose of a version change, by either way.
@@ -64,7 +64,7 @@ pub(in crate::operation) fn standing(cluster: &Cluster<'_>) -> (Option<UpgradeSt
         is_rolling(Purpose::Downgrade)
             .then(|| WayOut::new(CANCEL, "calls the downgrade off, and loses nothing")),
     );
-    let Some(record) = &cluster.journal.upgrade else { return (None, ways) };
+    let Some(record) = cluster.journal.last_upgrade() else { return (None, ways) };
     let (from, minor) = (record.oldest(), recorded_minor(cluster, None));
     let is_past = minor.is_some_and(|minor| minor > from.minor);
     if operation.is_none() || is_rolling(Purpose::Upgrade) {
@@ -85,6 +85,7 @@ pub(in crate::operation) fn standing(cluster: &Cluster<'_>) -> (Option<UpgradeSt
         to: record.to,
         started_at: record.started_at,
         checkpoint_id: record.checkpoint.clone(),
+        checkpoint_ids: record.checkpoints(),
         cluster_version: minor.map(Version::from),
         past_point_of_no_return: is_past,
     };
@@ -127,7 +128,10 @@ pub fn rollback(site: &Site, to_checkpoint: bool) -> Result<Prepared<'_>> {
         Takeover::PutBack => return unfinished::put_back(cluster),
         Takeover::Fresh(unfinished) => unfinished,
     };
+    // From here on it counts even if it moved no member, or a second rollback would go further back.
+    cluster.journal.settle_upgrade();
     let record = cluster.journal.upgrade.clone();
+    inherit(&mut cluster, record.iter().flat_map(|record| record.allowed.clone()).collect());
     if to_checkpoint {
         return restore_checkpoint(cluster, record);
     }
@@ -165,8 +169,7 @@ pub fn rollback(site: &Site, to_checkpoint: bool) -> Result<Prepared<'_>> {
             // Somebody else's upgrade is the last one now. An older record would lead a second rollback further back.
             let from = route::releases_before(site, &facts);
             let to = facts.versions().max().unwrap_or(facts.lowest_version());
-            cluster.journal.upgrade =
-                Some(UpgradeRecord { from: from.clone(), to, started_at: Utc::now(), checkpoint: None });
+            cluster.journal.upgrade = Some(UpgradeRecord::new(from.clone(), to, Vec::new()));
             from
         }
         None => {
@@ -192,6 +195,13 @@ pub fn rollback(site: &Site, to_checkpoint: bool) -> Result<Prepared<'_>> {
     )
 }
 
+/// What an operation was allowed to pass must not block the way back from it.
+fn inherit(cluster: &mut Cluster<'_>, allowed: Vec<Guard>) {
+    cluster.allowed.extend(allowed);
+    cluster.allowed.sort();
+    cluster.allowed.dedup();
+}
+
 /// A way back is taken because something is wrong, and returns to what ran before.
 fn lenient(mut findings: Vec<Finding>, way: Way) -> Vec<Finding> {
     let is_expected = |check: Guard| {
@@ -212,7 +222,7 @@ fn swap_back<'a>(cluster: Cluster<'a>, unfinished: &Roll, command: &str, hop: Ho
     let plan = Plan {
         summary: format!("Go back to etcd {}, one member at a time", route.hops[0].to),
         notes: vec!["No acknowledged write is lost.".to_owned()],
-        findings: cluster.site.context.enforce(route.release_findings(&cluster))?,
+        findings: cluster.enforce(route.release_findings(&cluster))?,
         steps: Vec::new(),
     };
     let roll = Roll {
@@ -233,17 +243,24 @@ fn restore_checkpoint(cluster: Cluster<'_>, record: Option<UpgradeRecord>) -> Re
     let source = Source::resolve(&id.to_string(), cluster.site.repository.as_ref(), false)?;
     let request =
         ClusterRestore { etcd_version: Some(record.oldest().minor.into()), ..ClusterRestore::default() };
-    rebuild::plan_restore(cluster, TO_CHECKPOINT.to_owned(), &request, &source, &record.from)
+    let mut prepared =
+        rebuild::plan_restore(cluster, TO_CHECKPOINT.to_owned(), &request, &source, None, &record.from)?;
+    prepared.plan.notes.extend(record.checkpoints().iter().skip(1).map(|later| {
+        format!("A later hop of the upgrade has the checkpoint {later}; `restore {later}` goes back only that far.")
+    }));
+    Ok(prepared)
 }
 
 /// Also calls off a downgrade that somebody enabled with etcdctl.
 pub fn cancel_downgrade(site: &Site) -> Result<Prepared<'_>> {
-    let cluster = Cluster::lock(site)?;
+    let mut cluster = Cluster::lock(site)?;
     let unfinished = match take_over(&cluster, CANCEL, Purpose::Downgrade)? {
         Takeover::Resume(operation) => return Ok(Prepared::resume(cluster, operation)),
         Takeover::PutBack => return unfinished::put_back(cluster),
         Takeover::Fresh(unfinished) => unfinished,
     };
+    let allowed = cluster.journal.operation.iter().flat_map(|operation| operation.allowed.clone()).collect();
+    inherit(&mut cluster, allowed);
     unfinished.iter().for_each(|roll| roll.let_arrive(&cluster));
     let live = cluster.live();
     let facts = Facts::gather(&live, Some(&cluster))?;

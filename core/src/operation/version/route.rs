@@ -8,7 +8,7 @@ use crate::operation::cluster::{Cluster, Node};
 use crate::operation::rebuild::{self, Conversion};
 use crate::operation::{Prepared, Site, releases};
 use crate::release::{Minor, Version};
-use crate::{Error, Finding, Plan, Result, parallel};
+use crate::{Error, Finding, Guard, Plan, Result, parallel};
 
 /// A version change, worked out but not yet judged.
 pub(super) struct Route {
@@ -43,6 +43,15 @@ impl Route {
         findings
     }
 
+    /// Of the checkpoints, and of the backup that closes a dump.
+    pub(super) fn check_backups(&self, cluster: &Cluster<'_>, purpose: Purpose) -> Plan {
+        let needs_checkpoint = purpose != Purpose::Return && !cluster.allows(Guard::Checkpoint);
+        match (purpose, self.way) {
+            (Purpose::Return, Way::Rolling) => Plan::default(),
+            _ => cluster.check_own_backups(&cluster.live_now(), &[], needs_checkpoint),
+        }
+    }
+
     pub(super) fn release_findings(&self, cluster: &Cluster<'_>) -> Vec<Finding> {
         let of_node = |node: &Node<'_>| {
             let stops = self
@@ -73,7 +82,7 @@ impl Route {
         mut cluster: Cluster<'a>,
         facts: &Facts,
         order: Order,
-        findings: Vec<Finding>,
+        mut findings: Vec<Finding>,
     ) -> Result<Prepared<'a>> {
         let Order { purpose, command, pauses } = order;
         let site = cluster.site;
@@ -98,16 +107,18 @@ impl Route {
             .iter()
             .filter_map(|member| Some(format!("{} runs {}", member.name, member.version?)))
             .collect();
-        let notes = vec![
+        let mut notes = vec![
             format!("The cluster version is {}; {}.", facts.cluster_minor, running.join(", ")),
             "No acknowledged write is lost.".to_owned(),
         ];
+        let of_backups = self.check_backups(&cluster, purpose);
+        notes.extend(of_backups.notes);
+        findings.extend(of_backups.findings);
         let plan = Plan { summary, notes, findings, steps: Vec::new() };
         let record = (purpose == Purpose::Upgrade).then(|| (releases_before(site, facts), last.to));
         let takes_checkpoints = purpose != Purpose::Return && site.repository.is_some();
         if let Some((from, to)) = record {
-            cluster.journal.upgrade =
-                Some(UpgradeRecord { from, to, started_at: chrono::Utc::now(), checkpoint: None });
+            cluster.journal.begin_upgrade(UpgradeRecord::new(from, to, cluster.allowed.clone()));
         }
         if self.way == Way::Dump {
             let conversion = Conversion {
@@ -118,7 +129,7 @@ impl Route {
             };
             return rebuild::convert(cluster, command, plan, conversion);
         }
-        let plan = Plan { findings: site.context.enforce(plan.findings)?, ..plan };
+        let plan = Plan { findings: cluster.enforce(plan.findings)?, ..plan };
         // It could not be proven healthy on the new release, and left on the old one it holds the cluster version back.
         if let Some(learner) = facts.members.iter().find(|member| member.member.is_learner) {
             return Err(Error::refused(format!(

@@ -59,6 +59,9 @@ impl Roll {
                 .or(seen)
                 .unwrap_or_else(|| hop.releases[name].clone());
             (self.in_flight, self.has_begun) = (Some((name.to_owned(), before.clone())), true);
+            if self.purpose == Purpose::Upgrade {
+                run.cluster.journal.note_upgrade_of(name, true);
+            }
             run.record(self)?;
             self.restart(hop, name, &before, run)?;
         }
@@ -109,6 +112,7 @@ impl Roll {
             if healthy(&live, name).is_some() {
                 self.clear_for_stop(hop, name, run).inspect_err(|_| {
                     self.in_flight = None;
+                    self.note_if_back(name, run);
                     let _ = run.record(self);
                 })?;
             }
@@ -125,7 +129,20 @@ impl Roll {
         if outcome.is_ok() || healthy(&run.cluster.live(), name).is_some() {
             self.in_flight = None;
         }
+        if outcome.is_err() {
+            self.note_if_back(name, run);
+        }
         run.record(self).and(outcome)
+    }
+
+    fn note_if_back(&self, name: &str, run: &mut Run<'_>) {
+        let running = healthy(&run.cluster.live(), name).map(|(_, status)| status.version);
+        let journal = &mut run.cluster.journal;
+        let came_from = journal.upgrade.as_ref().and_then(|record| record.from.get(name));
+        let is_back = came_from.zip(running).is_some_and(|(old, running)| old.version.covers(running));
+        if self.purpose == Purpose::Upgrade && is_back {
+            journal.note_upgrade_of(name, false);
+        }
     }
 
     /// Gives a member that was left starting the time to come up, since that can move the cluster version.

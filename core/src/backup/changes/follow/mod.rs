@@ -42,6 +42,11 @@ pub(crate) struct Lag {
 }
 
 impl Lag {
+    fn note_stored_until(&mut self, time: DateTime<Utc>) {
+        // A time in the future is from before the clock was set back.
+        self.stored_until = self.stored_until.filter(|known| *known <= Utc::now()).max(Some(time));
+    }
+
     pub(crate) fn require_all_stored(&self) -> Result<()> {
         match self.cluster_revision > self.stored_revision {
             true => Err(unstored(
@@ -104,7 +109,7 @@ impl Follower<'_> {
                     }
                     Err(error) if self.stop.is_requested() => tracing::warn!("{error}"),
                     Err(error) => {
-                        if self.lag().stored_until > stored_until {
+                        if self.lag().stored_until != stored_until {
                             backoff = Backoff::default();
                         }
                         self.note_failure("changes are not being followed", &error);

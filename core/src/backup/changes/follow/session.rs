@@ -7,7 +7,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, SubsecRound, Utc};
 
 use super::ship::Shipper;
 use super::start::Start;
@@ -16,6 +16,7 @@ use super::witness::Witness;
 use super::{Backoff, Follower, unstored};
 use crate::backup::changes::name::SegmentName;
 use crate::backup::changes::segment::Segment;
+use crate::backup::clock::is_plausible;
 use crate::{Error, ErrorKind, Result, parallel};
 
 /// A segment is closed once it holds this much, uncompressed.
@@ -42,11 +43,16 @@ pub(super) struct Ended {
 }
 
 impl Follower<'_> {
-    pub(super) fn follow(&self, witness: &Witness, Start { base, at, keyspace }: Start) -> Result<Ended> {
+    pub(super) fn follow(&self, witness: &Witness, Start { base, mut at, keyspace }: Start) -> Result<Ended> {
+        // A time from a clock that was ahead would be handed on to every change until then.
+        if !is_plausible(at.time) {
+            let known = self.lag().stored_until.filter(|known| is_plausible(*known));
+            at.time = known.unwrap_or_else(Utc::now).trunc_subsecs(3);
+        }
         let stream = Stream::open(&witness.member, at, keyspace)?;
         let mut lag = self.lag();
         (lag.is_following, lag.stored_revision) = (true, at.revision);
-        lag.stored_until = lag.stored_until.max(Some(at.time));
+        lag.note_stored_until(at.time);
         drop(lag);
         tracing::info!(
             "following changes on {} after revision {}, for backup {}",
@@ -80,7 +86,7 @@ impl Follower<'_> {
             self.store(&mut shipper, &segment)?;
             let mut lag = self.lag();
             lag.stored_revision = segment.name.last;
-            lag.stored_until = lag.stored_until.max(Some(complete_until));
+            lag.note_stored_until(complete_until);
             queue.unstored.fetch_sub(1, Ordering::Relaxed);
         }
     }
@@ -157,7 +163,7 @@ impl Packer<'_> {
         let mut lag = self.follower.lag();
         lag.cluster_revision = self.stream.cluster_revision.max(self.stream.revision());
         if lag.stored_revision == self.stream.revision() {
-            lag.stored_until = lag.stored_until.max(Some(self.stream.complete_until));
+            lag.note_stored_until(self.stream.complete_until);
         }
         Ok(())
     }

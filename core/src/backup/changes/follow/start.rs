@@ -3,6 +3,7 @@
 use super::witness::{Verdict, Witness};
 use crate::backup::changes::name::Marker;
 use crate::backup::changes::{Chain, Moment};
+use crate::backup::encryption::not_encrypted;
 use crate::backup::repository::Entry;
 use crate::backup::{Manifest, Repository};
 use crate::client::is_compacted;
@@ -74,6 +75,9 @@ impl Starter<'_> {
         let Some(base) = backups.first() else { return Ok(Err("its backup is gone".to_owned())) };
         if let Some(objection) = self.objection(base, &backups)? {
             return Ok(Err(objection));
+        }
+        if base.data.encrypted && !self.encrypts {
+            tracing::warn!("{}", not_encrypted("the stream of changes"));
         }
         let (at, id) = (chain.end(), &base.id);
         if self.witness.member.linearizable_revision()? < at.revision {

@@ -7,6 +7,7 @@ use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
 
 use crate::backup::changes::Moment;
 use crate::backup::changes::segment::append_change;
+use crate::backup::clock;
 use crate::client::{Connection, Event, Watch, is_compacted};
 use crate::database::{Change, Keyspace};
 use crate::{Error, Result};
@@ -170,7 +171,7 @@ impl Stream {
     }
 
     fn accept(&mut self, events: Vec<Event>) -> Result<()> {
-        let time = Utc::now().trunc_subsecs(3).max(self.received.time);
+        let time = clock::advance(self.received.time, Utc::now().trunc_subsecs(3));
         let mut is_within_a_revision = false;
         for event in events {
             let Change { revision, is_delete, record, .. } = event.change();

@@ -1,0 +1,74 @@
+//! Which store a command may write to, where a flag or a variable names another than the cluster file.
+
+use std::path::Path;
+
+use etcdplus_core::backup::Repository;
+use etcdplus_core::operation::Site;
+use etcdplus_core::{Error, Guard, Id, Result};
+
+use crate::args::variable;
+use crate::session::Session;
+
+impl Session {
+    /// The store, for a command that adds to it or deletes from it.
+    pub(crate) fn repository_to_change(&self) -> Result<Repository> {
+        let repository = self.repository()?;
+        if self.has_store_from_variable()
+            && let Some((id, _)) = self.other_cluster_in(&repository)?
+        {
+            return Err(self.refuse_variable(&repository, id));
+        }
+        Ok(repository)
+    }
+
+    /// The site, for an operation that takes backups. Another cluster's store is only read, and the backups go to the
+    /// cluster file's. That other store is returned too.
+    pub(crate) fn site_with_own_store(&self) -> Result<(Site, Option<Repository>)> {
+        let mut site = self.site()?;
+        let Some(given) = site.repository.clone() else { return Ok((site, None)) };
+        let Some((id, own)) = self.other_cluster_in(&given)? else { return Ok((site, None)) };
+        if self.has_store_from_variable() {
+            return Err(self.refuse_variable(&given, id));
+        }
+        tracing::warn!(
+            "{} holds the backups of another cluster, {id}, and is only read; new backups go to {own}",
+            given.location()
+        );
+        site.repository = Some(Repository::open(own, &self.options.store_settings.options_for(own), None)?);
+        Ok((site, Some(given)))
+    }
+
+    /// The cluster whose store this is, and the cluster file's store, if both are others.
+    fn other_cluster_in(&self, repository: &Repository) -> Result<Option<(Id, &str)>> {
+        let file = self.cluster_file()?.filter(|_| !self.options.allow.contains(&Guard::OtherCluster));
+        Ok(file.and_then(|file| {
+            let own = file.store.as_deref().filter(|own| !is_same_store(own, repository.location()))?;
+            Some((file.other_cluster_in(repository)?, own))
+        }))
+    }
+
+    fn has_store_from_variable(&self) -> bool {
+        let has_flag = std::env::args_os()
+            .any(|word| word == "--store" || word.as_encoded_bytes().starts_with(b"--store="));
+        variable("ETCDPLUS_STORE").is_some() && !has_flag
+    }
+
+    fn refuse_variable(&self, repository: &Repository, id: Id) -> Error {
+        Error::refused(format!(
+            "ETCDPLUS_STORE names {}, which holds the backups of cluster {id}, but the cluster file describes \
+             another cluster with another store",
+            repository.location()
+        ))
+        .next(
+            "run `unset ETCDPLUS_STORE`; to copy that cluster's data into this one, name its store with \
+             `restore --from-store`; or accept the risk with --allow other-cluster",
+        )
+    }
+}
+
+pub(crate) fn is_same_store(one: &str, other: &str) -> bool {
+    let [one, other] =
+        [one, other].map(|location| location.trim_start_matches("file://").trim_end_matches('/'));
+    let real = |location: &str| Path::new(location).canonicalize().ok();
+    one == other || real(one).is_some_and(|path| Some(path) == real(other))
+}

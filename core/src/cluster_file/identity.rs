@@ -1,0 +1,117 @@
+//! Whether endpoints and a store, wherever they came from, are those of the cluster that the file describes.
+
+use url::Url;
+
+use super::{ClusterFile, MemberSpec};
+use crate::backup::Repository;
+use crate::client::Connector;
+use crate::database::Member;
+use crate::{Context, Finding, Guard, Id, Result, parallel};
+
+/// What an endpoint says of itself.
+struct Answer<'a> {
+    endpoint: &'a str,
+    cluster_id: Id,
+    /// Empty if it will not list them.
+    members: Vec<Member>,
+}
+
+impl ClusterFile {
+    /// Refuses endpoints that a flag or a variable has put in place of the file's, if they lead to another cluster.
+    /// One that does not answer passes, since it cannot be written to either.
+    pub fn check_given_endpoints(&self, context: &Context, connector: &Connector) -> Result<()> {
+        let is_listed = |endpoint: &&String| {
+            self.members.iter().any(|member| address(&member.client_url) == address(endpoint))
+        };
+        let given: Vec<String> =
+            connector.endpoints().iter().filter(|one| !is_listed(one)).cloned().collect();
+        let answers = ask(connector, &given);
+        // A loopback address is the same on every host, so it says little of an endpoint that is elsewhere.
+        let is_proven = |answer: &Answer<'_>| self.shared_peers(answer).any(|url| !is_loopback(url));
+        if answers.iter().all(is_proven) {
+            return Ok(());
+        }
+        let own = ask(connector, &self.connect.endpoints);
+        let is_foreign = |answer: &&Answer<'_>| match own.is_empty() {
+            _ if is_proven(answer) => false,
+            true => self.shared_peers(answer).next().is_none(),
+            false => own.iter().all(|own| own.cluster_id != answer.cluster_id),
+        };
+        let remedy = "leave out --endpoints and --kubeadm, and run `unset ETCDCTL_ENDPOINTS ETCDPLUS_KUBEADM`; \
+                      or give that cluster's own file";
+        context.enforce_and_warn(answers.iter().find(is_foreign).map(|answer| self.refuse(answer, remedy)))
+    }
+
+    /// As `check_given_endpoints`, and the file's own client URLs must lead to its members, too.
+    pub fn check_endpoints(&self, context: &Context, connector: &Connector) -> Result<()> {
+        self.check_given_endpoints(context, connector)?;
+        let is_used = |url: &&String| connector.endpoints().iter().any(|used| address(used) == address(url));
+        let used: Vec<String> = self.connect.endpoints.iter().filter(is_used).cloned().collect();
+        let answers = ask(connector, &used);
+        let foreign = answers.iter().find(|answer| describe_none_of(&self.members, &answer.members));
+        let remedy = "correct its client-url, or run this on a host from which that leads to the member";
+        context.enforce_and_warn(foreign.map(|answer| self.refuse(answer, remedy)))
+    }
+
+    /// The ID of the cluster whose backups the store holds, if that has none of these members.
+    pub fn other_cluster_in(&self, repository: &Repository) -> Option<Id> {
+        repository.stranger_to(&self.peer_urls(), &[])?.cluster_id
+    }
+
+    pub(crate) fn peer_urls(&self) -> Vec<&str> {
+        self.members.iter().map(|member| member.peer_url.as_str()).collect()
+    }
+
+    fn shared_peers<'a>(&'a self, answer: &'a Answer<'_>) -> impl Iterator<Item = &'a String> {
+        let urls = answer.members.iter().flat_map(|member| &member.peer_urls);
+        urls.filter(|url| self.members.iter().any(|member| address(&member.peer_url) == address(url)))
+    }
+
+    fn refuse(&self, answer: &Answer<'_>, remedy: &str) -> Finding {
+        let message = format!(
+            "{} is a member of cluster {}, which is not the one that {} describes",
+            answer.endpoint,
+            answer.cluster_id,
+            self.path.display()
+        );
+        Finding::blocker(Guard::OtherCluster, message, remedy)
+    }
+}
+
+/// The file may name a host otherwise than etcd does, so a member's name and port count as well.
+pub(crate) fn describe_none_of(specs: &[MemberSpec], members: &[Member]) -> bool {
+    let port = |url: &str| Url::parse(url).ok()?.port_or_known_default();
+    let describes = |spec: &MemberSpec, member: &Member| {
+        member.peer_urls.iter().any(|url| {
+            address(url) == address(&spec.peer_url)
+                || (member.name == spec.name && port(url) == port(&spec.peer_url))
+        })
+    };
+    !specs.is_empty()
+        && !members.is_empty()
+        && !members.iter().any(|member| specs.iter().any(|spec| describes(spec, member)))
+}
+
+/// Of those that answer. Neither call needs a quorum.
+fn ask<'a>(connector: &Connector, endpoints: &'a [String]) -> Vec<Answer<'a>> {
+    let answer = |endpoint: &'a String| {
+        let member = connector.connect(endpoint).ok()?;
+        let cluster_id = member.status().ok()?.cluster_id;
+        Some(Answer { endpoint, cluster_id, members: member.members().unwrap_or_default() })
+    };
+    parallel::map(endpoints, answer).into_iter().flatten().collect()
+}
+
+/// An endpoint may leave out the scheme.
+fn address(url: &str) -> &str {
+    url.split_once("://").map_or(url, |(_, address)| address).trim_end_matches('/')
+}
+
+fn is_loopback(url: &str) -> bool {
+    Url::parse(url).is_ok_and(|url| match url.host() {
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        Some(url::Host::Domain(name)) => name == "localhost",
+        None => true,
+    })
+}

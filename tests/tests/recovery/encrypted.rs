@@ -1,0 +1,108 @@
+//! An encrypted store, and commands that run in a shell which names no recipient.
+
+use std::fs;
+use std::path::PathBuf;
+
+use etcdplus_tests::{Cluster, Command, Etcd, Setup, Site, product, tools};
+use serde_json::{Value, json};
+
+struct Encrypted {
+    cluster: Cluster,
+    site: Site,
+    key: PathBuf,
+    recipient: String,
+}
+
+impl Encrypted {
+    fn new() -> Self {
+        let cluster = Setup::members(1).start(Etcd::V3_5);
+        let (site, key) = (Site::of(&cluster), cluster.dir().join("key.txt"));
+        let keygen = Command::new(tools::path("age", "age-keygen"));
+        keygen.clone().arg("-o").arg(&key).run().ok();
+        let recipient = keygen.arg("-y").arg(&key).run().ok().stdout.trim().to_owned();
+        site.command("backup create").flag("--recipient", &recipient).run().ok();
+        Self { cluster, site, key, recipient }
+    }
+
+    fn with_key(&self, words: &str) -> Command {
+        self.site.command(words).flag("--identity", &self.key)
+    }
+
+    /// The `data` of each backup.
+    fn stored(&self) -> Vec<Value> {
+        self.site
+            .json("backup list")
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|backup| backup["data"].clone())
+            .collect()
+    }
+
+    fn discover(&self) -> Command {
+        product().words("cluster discover").args(self.cluster.access().flags())
+    }
+
+    /// Leaves the manifests as versions that recorded no recipients wrote them.
+    fn forget_recipients(&self) {
+        for entry in fs::read_dir(self.site.store().join("backups")).unwrap() {
+            let path = entry.unwrap().path();
+            let mut manifest: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+            manifest["data"].as_object_mut().unwrap().remove("recipients");
+            fs::write(path, manifest.to_string()).unwrap();
+        }
+    }
+}
+
+#[test]
+fn safety_backups_checkpoints_and_closing_backups_go_to_the_stores_recipients() {
+    let store = Encrypted::new();
+    store.with_key("restore latest").env("ETCDPLUS_RECIPIENT", "").run().ok().mentions(&store.recipient);
+    store.site.run("upgrade run --to 3.6").ok();
+    let recipients: Vec<Value> = store.stored().iter().map(|data| data["recipients"].clone()).collect();
+    assert_eq!(recipients, vec![json!([store.recipient]); 4]);
+    store.with_key("backup verify --all").run().ok();
+
+    let line = format!("recipients = [\"{}\"]", store.recipient);
+    store.discover().flag("--store", store.site.store()).run().ok().mentions(&line);
+    store.discover().env("ETCDPLUS_RECIPIENT", &store.recipient).run().ok().mentions(&line);
+    store.discover().env("ETCDPLUS_RECIPIENT", "").run().ok().never_mentions("recipients");
+}
+
+#[test]
+fn unknown_recipients_block_all_but_a_restore_in_a_disaster() {
+    let store = Encrypted::new();
+    store.forget_recipients();
+    store.discover().flag("--store", store.site.store()).run().ok().mentions("the store is encrypted");
+    for words in ["restore latest", "upgrade check --to 3.6", "upgrade run --to 3.6", "downgrade --to 3.4"] {
+        store.with_key(words).run().exits(3).mentions("plaintext");
+    }
+    store.cluster.destroy_all();
+    let restored = store.with_key("restore latest -w json").run().ok().json();
+    assert!(restored["warnings"].to_string().contains("--recipient"), "{restored}");
+    assert_eq!(store.stored().len(), 1);
+
+    store.with_key("restore latest --allow plaintext").run().ok().mentions("not encrypted");
+    assert_eq!(store.stored()[1]["encrypted"], false);
+}
+
+#[test]
+fn a_backup_an_import_or_a_copy_says_when_it_brings_plaintext_in() {
+    let store = Encrypted::new();
+    let [file, plain] = ["snapshot.db", "plain"].map(|name| store.cluster.dir().join(name));
+    store.site.command("snapshot save").arg(&file).run().ok();
+    store
+        .site
+        .command("backup import")
+        .arg(&file)
+        .flag("--store", &plain)
+        .run()
+        .ok()
+        .never_mentions("encrypted");
+    let copy = product().words("backup copy").flag("--store", &plain).flag("--to", store.site.store());
+    for command in [store.site.command("backup create"), store.site.command("backup import").arg(&file), copy]
+    {
+        store.site.command("backup create").flag("--recipient", &store.recipient).run().ok();
+        command.run().ok().mentions("is not encrypted");
+    }
+}
