@@ -3,7 +3,7 @@ export ETCDPLUS_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/etcdctl-plus/too
 export PROTOC ?= $(or $(shell command -v protoc),$(ETCDPLUS_TOOLS)/protoc/bin/protoc)
 export AWS_EC2_METADATA_DISABLED = true
 
-SERVERS = etcd-3.3 etcd-3.4 etcd-3.4-early etcd-3.5 etcd-3.6 etcd-3.7 age azurite curl cwrap jq kubernetes openssh openssl prometheus seaweedfs strace systemd zstd
+SERVERS = etcd-3.3 etcd-3.4 etcd-3.4-early etcd-3.5 etcd-3.6 etcd-3.7 age azurite curl cwrap jq kubernetes openssh openssl prometheus seaweedfs strace systemd time zstd
 SCRIPTS = .ci/run $(wildcard scripts/*)
 
 .PHONY: bench build debug demo dist fuzz lint servers test test-full
@@ -40,16 +40,18 @@ lint: $(PROTOC)
 	! cargo tree --locked --workspace --prefix none | grep '^ring '
 
 servers:
-	scripts/fetch-tools $(SERVERS)
+	scripts/fetch-tools $(SERVERS) $(MORE_SERVERS)
 
 # The tests mostly wait for servers, so more of them run at once than there are cores.
 test test-full: export RUST_TEST_THREADS ?= 4
 test-full: export ETCDPLUS_TEST_FULL = 1
+test-full: export MORE_SERVERS = garage minio
+test-full: TEST_FLAGS = -- --include-ignored
 test test-full: $(PROTOC)
 	@# Fetching partly waits, so it goes on beside the build. The lints take the time that the tests leave idle.
 	$(MAKE) servers & fetching=$$!; $(MAKE) debug; built=$$?; wait $$fetching && exit $$built
 	CARGO_TERM_QUIET=true nice -n 19 $(MAKE) lint & linting=$$!; \
-	  cargo test --locked --workspace --no-fail-fast; tested=$$?; \
+	  cargo test --locked --workspace --no-fail-fast $(TEST_FLAGS); tested=$$?; \
 	  wait $$linting || { echo 'The lints failed; `make lint` runs them alone.' >&2; exit 1; }; exit $$tested
 
 $(ETCDPLUS_TOOLS)/protoc/bin/protoc:

@@ -2,12 +2,13 @@
 
 use std::fmt::{Display, Write as _};
 use std::io::{self, IsTerminal, Write};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use chrono::{DateTime, Utc};
 use clap::ValueEnum;
 use comfy_table::{Table, presets};
-use etcdplus_core::{Error, Finding, Plan, Result, Severity};
+use etcdplus_core::{Error, Finding, Plan, Result, Severity, backup};
 use serde::Serialize;
 
 use crate::args::variable;
@@ -18,7 +19,7 @@ use crate::{advice, escape};
 pub(crate) enum Format {
     Simple,
     Json,
-    // These two differ from `simple` only in `snapshot status`, as in etcdutl.
+    // These two differ from `simple` only in `snapshot status` and `endpoint`, as in etcdutl and etcdctl.
     #[value(hide = true)]
     Table,
     #[value(hide = true)]
@@ -28,6 +29,8 @@ pub(crate) enum Format {
 pub(crate) struct Output {
     pub(crate) format: Format,
     has_printed: AtomicBool,
+    /// Standard output is taken by a snapshot or a dump.
+    is_taken: AtomicBool,
 }
 
 impl Output {
@@ -36,6 +39,7 @@ impl Output {
         Self {
             format: format.or_else(from_etcdctl).unwrap_or(Format::Simple),
             has_printed: AtomicBool::new(false),
+            is_taken: AtomicBool::new(false),
         }
     }
 
@@ -65,10 +69,28 @@ impl Output {
         self.print(text.collect::<String>().as_bytes())
     }
 
+    /// A line on standard error that is no log entry, since scripts look for it as it is.
+    pub(crate) fn aside(&self, text: &str) {
+        let _ = writeln!(io::stderr(), "{}", escape::lines(text));
+    }
+
+    /// If the file to write is `-`, results go to standard error from now on. Returns what to call the file.
+    pub(crate) fn make_way_for(&self, file: &Path) -> String {
+        if !backup::is_standard_stream(file) {
+            return file.display().to_string();
+        }
+        self.is_taken.store(true, Ordering::Relaxed);
+        "standard output".to_owned()
+    }
+
     /// A reader that has seen enough, such as `head`, is no error.
     fn print(&self, bytes: &[u8]) -> Result<()> {
         self.has_printed.store(true, Ordering::Relaxed);
-        match io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()) {
+        let written = match self.is_taken.load(Ordering::Relaxed) {
+            true => io::stderr().write_all(bytes),
+            false => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
+        };
+        match written {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
                 Err(Error::failed(format!("cannot print the result: {error}")))
             }

@@ -60,7 +60,7 @@ impl Session {
         &self,
         check: fn(&ClusterFile, &Context, &Connector) -> Result<()>,
     ) -> Result<Connector> {
-        let connector = Connector::new(self.options.connection.options(self.cluster_file()?)?)?;
+        let connector = self.options.connection.connector(self.cluster_file()?)?;
         if let Some(file) = self.cluster_file()? {
             check(file, &self.context_with(Identities::default()), &connector)?;
         }

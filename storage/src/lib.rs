@@ -29,6 +29,12 @@ pub trait Store: Send + Sync {
     /// Durably writes a small object, or fails with [`Error::AlreadyExists`] and changes nothing.
     fn create(&self, key: &str, content: &[u8]) -> Result<()>;
 
+    /// False where two writers that `create` one key at the same moment may both succeed. The later content stays.
+    /// A bucket finds this out in its first `create`.
+    fn creates_atomically(&self) -> bool {
+        true
+    }
+
     /// Streams the object from `offset` to its end, or for `length` bytes if it has that many.
     /// A stream that cannot be completed fails; it never ends early.
     fn read(&self, key: &str, offset: u64, length: Option<u64>) -> Result<Box<dyn Read + Send>>;

@@ -28,7 +28,8 @@ pub struct Options {
     pub s3_storage_class: Option<String>,
     /// Lock put on every object. Deleting then hides an object, and its version stays until the lock ends.
     pub s3_object_lock: Option<ObjectLock>,
-    /// False for a service that rejects or ignores `If-None-Match`: look first, then write, which is not atomic.
+    /// False for a service that rejects `If-None-Match`: look first, then write, which is not atomic.
+    /// One that ignores it is noticed, and treated the same.
     pub s3_conditional_writes: bool,
     /// Read instead of the process's variables. It must hold static credentials: no other source is tried.
     pub environment: Option<Environment>,

@@ -1,12 +1,13 @@
 //! etcdctl's connection flags and variables.
 
 use std::io::IsTerminal;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use clap::Args;
-use etcdplus_core::client::{ConnectOptions, Login, kubeadm};
+use etcdplus_core::client::{ConnectOptions, Connector, Discovery, Login, kubeadm};
 use etcdplus_core::cluster_file::ClusterFile;
 use etcdplus_core::{Error, Result};
 
@@ -20,6 +21,18 @@ pub(crate) struct ConnectionArgs {
     /// Client URLs, separated by commas [default: 127.0.0.1:2379]
     #[arg(long, global = true, value_delimiter = ',', value_name = "URLS")]
     endpoints: Vec<String>,
+    /// Take the endpoints from this domain's SRV records, in place of --endpoints
+    #[arg(short = 'd', long, global = true, value_name = "DOMAIN")]
+    discovery_srv: Option<String>,
+    /// The suffix of those records' service, for one of several clusters in a domain
+    #[arg(long, global = true, value_name = "NAME")]
+    discovery_srv_name: Option<String>,
+    /// With false, take only TLS endpoints from those records, whose certificates must name the domain [default: true]
+    #[arg(long, global = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    insecure_discovery: Option<String>,
+    /// Ask this server for those records, as IP or IP:PORT [default: those in /etc/resolv.conf]
+    #[arg(long, global = true, env = "ETCDPLUS_DNS_SERVER", value_name = "ADDR", value_parser = parse_dns_server)]
+    dns_server: Option<SocketAddr>,
     /// The CA certificates that sign the servers'
     #[arg(long, global = true, value_name = "FILE")]
     cacert: Option<String>,
@@ -67,8 +80,6 @@ struct IgnoredArgs {
     debug: Option<String>,
     #[arg(long, global = true, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = parse_bool)]
     hex: Option<bool>,
-    #[arg(long, global = true, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    insecure_discovery: Option<String>,
     #[arg(long, global = true, hide = true)]
     keepalive_time: Option<String>,
     #[arg(long, global = true, hide = true)]
@@ -80,6 +91,34 @@ struct IgnoredArgs {
 }
 
 impl ConnectionArgs {
+    pub(crate) fn connector(&self, file: Option<&ClusterFile>) -> Result<Connector> {
+        match self.discovery()? {
+            Some(discovery) => discovery.connector(self.options(file)?),
+            None => Connector::new(self.options(file)?),
+        }
+    }
+
+    /// As in etcdctl, even the variable beats `--endpoints`. An empty flag turns it off.
+    fn discovery(&self) -> Result<Option<Discovery>> {
+        let inherited = || variable("ETCDCTL_DISCOVERY_SRV").filter(|_| self.kubeadm.is_none());
+        let Some(domain) = self.discovery_srv.clone().or_else(inherited).filter(|domain| !domain.is_empty())
+        else {
+            return Ok(None);
+        };
+        if self.discovery_srv.is_none() && !self.endpoints.is_empty() {
+            tracing::warn!(
+                "--endpoints is ignored, since ETCDCTL_DISCOVERY_SRV is set; add --discovery-srv= to use it"
+            );
+        }
+        let service_name = self.discovery_srv_name.clone().or_else(|| variable("ETCDCTL_DISCOVERY_SRV_NAME"));
+        Ok(Some(Discovery {
+            domain,
+            service_name: service_name.filter(|name| !name.is_empty()),
+            is_secure: setting(&self.insecure_discovery, "insecure-discovery", parse_bool)? == Some(false),
+            server: self.dns_server,
+        }))
+    }
+
     /// A flag beats `--kubeadm`, which beats a variable, which beats the cluster file.
     pub(crate) fn options(&self, file: Option<&ClusterFile>) -> Result<ConnectOptions> {
         let path = |text: &Option<String>| text.clone().filter(|text| !text.is_empty()).map(PathBuf::from);
@@ -174,6 +213,11 @@ pub(crate) fn parse_bool(text: &str) -> Result<bool, String> {
         "0" | "f" | "false" => Ok(false),
         _ => Err("it should be true or false".to_owned()),
     }
+}
+
+fn parse_dns_server(text: &str) -> Result<SocketAddr, &'static str> {
+    let on_usual_port = |_| text.parse::<IpAddr>().map(|address| SocketAddr::new(address, 53));
+    text.parse().or_else(on_usual_port).map_err(|_| "it should be an IP address, with or without a port")
 }
 
 /// In etcdctl, 0 means no limit.

@@ -99,9 +99,10 @@ pub(crate) fn parse() -> Cli {
         _ => arg,
     };
     let program = || Cli::command().mut_args(ignore_if_empty);
-    let matches = program().try_get_matches().unwrap_or_else(|error| match error.kind() {
+    let words = crate::commands::respell_cluster_switch(std::env::args_os().collect());
+    let matches = program().try_get_matches_from(&words).unwrap_or_else(|error| match error.kind() {
         ErrorKind::DisplayHelp | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
-            manual::with_short_help(program()).get_matches()
+            manual::with_short_help(program()).get_matches_from(&words)
         }
         _ => crate::terminal::exit_with(&error),
     });

@@ -4,7 +4,7 @@ use clap::{Args, Subcommand};
 use etcdplus_core::backup::{self, Backup, CreateOptions, Imported, Label};
 use etcdplus_core::{Error, Result};
 
-use super::{SourceArgs, catalog, copy, job, prune, verify};
+use super::{SourceArgs, catalog, copy, drills, job, prune, verify};
 use crate::output;
 use crate::session::Session;
 
@@ -36,11 +36,16 @@ pub(crate) enum Command {
   etcdctl-plus backup verify latest --store /var/backups/etcd --boot /usr/bin/etcd
   etcdctl-plus backup verify --store /var/backups/etcd --checksum-only --max-age 2h")]
     Verify(verify::VerifyArgs),
+    /// List the drills that the store records, oldest first: time, result, backup, revision, etcd and duration
+    #[command(after_help = "Examples:
+  etcdctl-plus backup drills --store /var/backups/etcd --since 90d
+  etcdctl-plus backup drills --store /var/backups/etcd --since 2026-01-01 -w json")]
+    Drills(drills::DrillsArgs),
     /// Write the plain file that `etcdctl snapshot save` would have written
     Export {
         #[command(flatten)]
         source: SourceArgs,
-        /// The file to write. It holds every secret in the clear
+        /// The file to write, or - for standard output. It holds every secret in the clear
         file: PathBuf,
         /// Replace FILE if it exists
         #[arg(long)]
@@ -48,7 +53,7 @@ pub(crate) enum Command {
     },
     /// Verify snapshot files (plain, zstd, gzip, zip or age) and add them to the store
     Import {
-        /// The snapshots or dumps to add
+        /// The snapshots or dumps to add, or - for standard input
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
         #[command(flatten)]
@@ -126,15 +131,16 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
         Command::List { ranges: true } => catalog::list_ranges(session),
         Command::Show(Reference { reference }) => catalog::show(&reference, session),
         Command::Verify(args) => verify::run(&args, session),
+        Command::Drills(args) => drills::run(&args, session),
         Command::Export { source, file, overwrite } => {
+            let name = session.output.make_way_for(&file);
             session.reject_dry_run()?;
             let source = session.source_at(&source)?;
             session.output.result(
                 &backup::export(&session.context()?, &source, &file, overwrite)?,
                 |exported| {
                     format!(
-                        "Exported {source} to {} (revision {}, {})",
-                        file.display(),
+                        "Exported {source} to {name} (revision {}, {})",
                         exported.revision,
                         output::size(exported.size)
                     )
@@ -159,6 +165,9 @@ fn import(files: &[PathBuf], new: NewBackupArgs, skip_hash_check: bool, session:
         return Err(
             Error::usage("one label cannot stand for several files").next("import them one at a time")
         );
+    }
+    if files.iter().filter(|file| backup::is_standard_stream(file)).count() > 1 {
+        return Err(Error::usage("standard input can be read only once").next("give - only once"));
     }
     let (mut imported, mut errors): (Vec<Imported>, Vec<Error>) = (Vec::new(), Vec::new());
     for file in files {

@@ -14,7 +14,7 @@ use crate::session::Session;
 pub(crate) struct DumpArgs {
     #[command(flatten)]
     source: SourceArgs,
-    /// The file to write. It holds every secret in the clear
+    /// The file to write, or - for standard output. It holds every secret in the clear
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
     /// Replace FILE if it exists
@@ -26,6 +26,7 @@ pub(crate) struct DumpArgs {
 const LIVE: &str = "\0";
 
 pub(crate) fn run(args: &DumpArgs, session: &Session) -> Result<()> {
+    let name = session.output.make_way_for(&args.out);
     session.reject_dry_run()?;
     let dump = |origin: DumpOf<'_>| backup::dump(&session.context()?, &origin, &args.out, args.overwrite);
     let dumped = match args.source.reference.as_str() {
@@ -38,13 +39,8 @@ pub(crate) fn run(args: &DumpArgs, session: &Session) -> Result<()> {
     session.output.result(&dumped, |dumped| {
         let counts = &dumped.counts;
         format!(
-            "Dumped revision {} to {}: {} records, {} leases, {} users, {} roles",
-            dumped.revision,
-            dumped.path.display(),
-            counts.records,
-            counts.leases,
-            counts.users,
-            counts.roles
+            "Dumped revision {} to {name}: {} records, {} leases, {} users, {} roles",
+            dumped.revision, counts.records, counts.leases, counts.users, counts.roles
         )
     })
 }

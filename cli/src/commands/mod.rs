@@ -4,7 +4,10 @@ mod backup;
 mod catalog;
 mod cluster;
 mod copy;
+mod drills;
 mod dump;
+mod endpoint;
+mod etcdctl_style;
 mod job;
 mod keys;
 mod member;
@@ -24,6 +27,7 @@ use std::path::PathBuf;
 use clap::{CommandFactory, Subcommand};
 use etcdplus_core::{Error, ErrorKind, Result};
 
+pub(crate) use endpoint::respell_cluster_switch;
 pub(crate) use source::SourceArgs;
 
 use crate::args::Cli;
@@ -84,6 +88,11 @@ pub(crate) enum Command {
     /// Drop-in for `etcdctl snapshot` and `etcdutl snapshot`, with their flags and defaults
     #[command(subcommand)]
     Snapshot(snapshot::Command),
+    /// Drop-in for `etcdctl endpoint`, with its output; it exits 1 if any endpoint fails
+    #[command(after_help = "Examples:
+  etcdctl-plus endpoint health --endpoints 10.0.0.1:2379,10.0.0.2:2379
+  etcdctl-plus endpoint status --all-members -w table")]
+    Endpoint(endpoint::EndpointArgs),
     /// The far end of an ssh connection
     #[command(hide = true)]
     Agent,
@@ -116,6 +125,7 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
         Command::Agent => etcdplus_core::host::serve(),
         Command::Keys(command) => keys::run(command, session),
         Command::Snapshot(command) => snapshot::run(command, session),
+        Command::Endpoint(args) => endpoint::run(&args, session),
         Command::KeepSandbox => etcdplus_core::host::keep_sandbox(),
         Command::ManPages { dir } => manual::write_man_pages(&Cli::command(), &dir)
             .map_err(|error| Error::failed(format!("cannot write to {}: {error}", dir.display()))),

@@ -8,6 +8,7 @@ use etcdplus_core::database::SnapshotStatus;
 use etcdplus_core::operation::{self, Style};
 use etcdplus_core::{Error, Guard, Result};
 
+use super::etcdctl_style;
 use super::restore::{self, MemberArgs};
 use crate::args::parse_bool;
 use crate::output::Format;
@@ -17,7 +18,7 @@ use crate::session::Session;
 pub(crate) enum Command {
     /// Save a snapshot of a healthy, current member to a file
     Save {
-        /// The file to write
+        /// The file to write, or - for standard output
         file: PathBuf,
         /// Without a quorum, take what a member has
         #[arg(long)]
@@ -63,25 +64,23 @@ pub(crate) struct RestoreArgs {
 }
 
 pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
-    let mut context = session.context()?;
     match command {
         Command::Save { file, allow_stale } => {
+            let name = session.output.make_way_for(&file);
             session.reject_dry_run()?;
+            let mut context = session.context()?;
             context.allowed.extend(allow_stale.then_some(Guard::Stale));
-            session.output.result(
-                &backup::save_snapshot(&context, &session.connector_for_data()?, &file)?,
-                |saved| {
-                    let version = if saved.version.is_empty() {
-                        String::new()
-                    } else {
-                        format!("\nServer version {}", saved.version)
-                    };
-                    format!("Snapshot saved at {}{version}", file.display())
-                },
-            )
+            session.output.result(&backup::save_snapshot(&context, &session.connector_for_data()?, &file)?, |saved| {
+                let version = if saved.version.is_empty() {
+                    String::new()
+                } else {
+                    format!("\nServer version {}", saved.version)
+                };
+                format!("Snapshot saved at {name}{version}")
+            })
         }
         Command::Status { file, .. } => {
-            let status = backup::snapshot_status(&context, &Source::file(&file, false)?)?;
+            let status = backup::snapshot_status(&session.context()?, &Source::file(&file, false)?)?;
             session.output.line(&status_text(&status, session.output.format)?)
         }
         Command::Restore(args) => {
@@ -91,7 +90,7 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
             }
             let source = Source::file(&args.file, args.skip_hash_check.unwrap_or(false))?;
             let request = args.member.request(Style::Upstream, Some(args.bump_revision), session);
-            let restored = operation::restore_member(&context, &source, None, &request)?;
+            let restored = operation::restore_member(&session.context()?, &source, None, &request)?;
             match (request.dry_run, session.output.format) {
                 (true, _) => session.output.plan(&restored.plan),
                 (_, Format::Json) => session.output.result(&restored, restore::text),
@@ -106,11 +105,11 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
 
 fn status_text(status: &SnapshotStatus, format: Format) -> Result<String> {
     let SnapshotStatus { hash, revision, total_key, total_size, version } = status;
-    let row = [
+    let row = vec![
         format!("{hash:x}"),
         revision.to_string(),
         total_key.to_string(),
-        go_size(*total_size),
+        etcdctl_style::size(*total_size),
         version.clone(),
     ];
     Ok(match format {
@@ -119,26 +118,8 @@ fn status_text(status: &SnapshotStatus, format: Format) -> Result<String> {
         Format::Fields => format!(
             "\"Hash\" : {hash}\n\"Revision\" : {revision}\n\"Keys\" : {total_key}\n\"Size\" : {total_size}\n\"Version\" : {version}"
         ),
-        Format::Table => go_table(&["HASH", "REVISION", "TOTAL KEYS", "TOTAL SIZE", "VERSION"], &row),
+        Format::Table => {
+            etcdctl_style::table(&["HASH", "REVISION", "TOTAL KEYS", "TOTAL SIZE", "VERSION"], &[row])
+        }
     })
-}
-
-/// As etcdutl draws a table of one row.
-fn go_table(header: &[&str], row: &[String]) -> String {
-    let (mut rule, mut titles, mut cells) = ("+".to_owned(), "|".to_owned(), "|".to_owned());
-    for (title, cell) in header.iter().zip(row) {
-        let width = title.len().max(cell.len());
-        rule += &format!("-{:-<width$}-+", "");
-        titles += &format!(" {title:^width$} |");
-        cells += &format!(" {cell:>width$} |");
-    }
-    format!("{rule}\n{titles}\n{rule}\n{cells}\n{rule}")
-}
-
-/// Decimal units, with one decimal below 10, as etcdutl prints a size.
-fn go_size(bytes: u64) -> String {
-    let units = ["B", "kB", "MB", "GB", "TB"];
-    let exponent = (bytes.max(1).ilog(1000) as usize).min(units.len() - 1);
-    let value = (bytes as f64 / 1000_f64.powi(exponent as i32) * 10.0).round() / 10.0;
-    format!("{value:.*} {}", usize::from(value < 10.0), units[exponent])
 }

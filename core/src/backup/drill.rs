@@ -62,7 +62,9 @@ pub fn drill(context: &Context, source: &Source, etcd: &Etcd) -> Result<Verifica
         Some(_) => source.clone(),
         None => with_all_changes(source)?,
     };
+    let started = Instant::now();
     let mut outcome = restore_and_ask(context, source, etcd);
+    let run = serde_json::json!({ "etcd_version": etcd.version, "seconds": started.elapsed().as_secs_f64() });
     let Source::Stored { repository, manifest, .. } = source else { return outcome };
     let fails_alone = |manifest: &Manifest| {
         tracing::info!("trying backup {} without its changes", manifest.id);
@@ -81,7 +83,10 @@ pub fn drill(context: &Context, source: &Source, etcd: &Etcd) -> Result<Verifica
         }
         // Damage in the changes says nothing against the full backup.
         Err(_) if source.changes().is_some() && !fails_alone(manifest) => Ok(()),
-        Err(error) => repository.record_proof(manifest, false, &serde_json::json!({ "error": error })),
+        Err(error) => {
+            let evidence = serde_json::json!({ "error": error, "revision": source.revision(), "drill": run });
+            repository.record_proof(manifest, false, &evidence)
+        }
     };
     if let Err(error) = recorded {
         tracing::warn!("the outcome of the drill was not recorded: {error}");

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::transfer::{download, refuse_to_replace};
+use super::destination::Destination;
+use super::transfer::download;
 use super::{Source, pick, verify_into};
 use crate::client::{Connector, Survey};
 use crate::database::{Counts, Database};
 use crate::error::IoContext;
-use crate::files::Draft;
 use crate::release::Version;
 use crate::{Context, Result};
 
@@ -28,10 +28,9 @@ pub struct Dumped {
     pub counts: Counts,
 }
 
-/// The file appears only when it is whole.
+/// The file appears only when it is whole. `-` is standard output.
 pub fn dump(context: &Context, origin: &DumpOf<'_>, path: &Path, overwrite: bool) -> Result<Dumped> {
-    refuse_to_replace(path, overwrite)?;
-    let draft = Draft::beside(path)?;
+    let draft = Destination::open(context, path, overwrite)?;
     let database: Database = match origin {
         DumpOf::Source(source) => verify_into(context, source, &context.scratch_file()?)?.0.database,
         DumpOf::Live(connector) => {
@@ -48,7 +47,7 @@ pub fn dump(context: &Context, origin: &DumpOf<'_>, path: &Path, overwrite: bool
     let counts = database.write_dump(&mut output)?;
     output.flush().cannot("write", path)?;
     drop(output);
-    draft.publish(overwrite)?;
+    draft.publish()?;
     Ok(Dumped {
         path: path.to_owned(),
         revision: database.summary.revision,

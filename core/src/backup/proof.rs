@@ -9,7 +9,10 @@ use super::manifest::ID_TIME;
 use super::{BackupId, Manifest, Repository, Source};
 use crate::{Error, Id, Result};
 
-const PROOFS: &str = "proofs";
+/// Pruned with their backups, since every listing reads this folder.
+pub(super) const PROOFS: &str = "proofs";
+/// The same objects again, for good.
+pub(super) const DRILLS: &str = "drills";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Proof {
@@ -18,25 +21,29 @@ pub struct Proof {
     #[serde(skip)]
     pub(super) backup: BackupId,
     #[serde(skip)]
-    cluster_id: Option<Id>,
+    pub(super) cluster_id: Option<Id>,
 }
 
 impl Proof {
     pub(super) fn key(&self) -> String {
-        let cluster = self.cluster_id.map_or("unknown".to_owned(), |id| id.to_string());
-        let outcome = if self.passed { "passed" } else { "failed" };
-        format!("{PROOFS}/{}_{cluster}_{}_{outcome}.json", self.backup, self.drilled_at.format(ID_TIME))
+        self.key_in(PROOFS)
     }
 
-    fn parse(key: &str) -> Option<Self> {
-        let mut parts = key.strip_prefix(PROOFS)?.strip_prefix('/')?.split('_');
+    pub(super) fn key_in(&self, folder: &str) -> String {
+        let cluster = self.cluster_id.map_or("unknown".to_owned(), |id| id.to_string());
+        let outcome = if self.passed { "passed" } else { "failed" };
+        format!("{folder}/{}_{cluster}_{}_{outcome}.json", self.backup, self.drilled_at.format(ID_TIME))
+    }
+
+    fn parse(folder: &str, key: &str) -> Option<Self> {
+        let mut parts = key.strip_prefix(folder)?.strip_prefix('/')?.split('_');
         let proof = Self {
             backup: BackupId::try_from(parts.next()?.to_owned()).ok()?,
             cluster_id: parts.next()?.parse().ok(),
             drilled_at: NaiveDateTime::parse_from_str(parts.next()?, ID_TIME).ok()?.and_utc(),
             passed: parts.next()? == "passed.json",
         };
-        (proof.key() == key).then_some(proof)
+        (proof.key_in(folder) == key).then_some(proof)
     }
 }
 
@@ -52,8 +59,13 @@ impl Source {
 impl Repository {
     /// In the order of the drills.
     pub(super) fn proofs(&self) -> Result<Vec<Proof>> {
-        let objects = self.store.list(PROOFS)?;
-        let mut proofs: Vec<Proof> = objects.iter().filter_map(|object| Proof::parse(&object.key)).collect();
+        self.proofs_in(PROOFS)
+    }
+
+    pub(super) fn proofs_in(&self, folder: &str) -> Result<Vec<Proof>> {
+        let objects = self.store.list(folder)?;
+        let mut proofs: Vec<Proof> =
+            objects.iter().filter_map(|object| Proof::parse(folder, &object.key)).collect();
         proofs.retain(|proof| self.cluster_id.is_none() || proof.cluster_id == self.cluster_id);
         proofs.sort_by_key(|proof| proof.drilled_at);
         Ok(proofs)
@@ -70,6 +82,11 @@ impl Repository {
     pub(super) fn record_proof(&self, of: &Manifest, passed: bool, evidence: &impl Serialize) -> Result<()> {
         let drilled_at = Utc::now().trunc_subsecs(3);
         let proof = Proof { drilled_at, passed, backup: of.id.clone(), cluster_id: of.cluster_id };
-        Ok(self.store.create(&proof.key(), &serde_json::to_vec_pretty(evidence).map_err(Error::failed)?)?)
+        let content = serde_json::to_vec_pretty(evidence).map_err(Error::failed)?;
+        self.store.create(&proof.key(), &content)?;
+        if let Err(error) = self.store.create(&proof.key_in(DRILLS), &content) {
+            tracing::warn!("`backup drills` lists this drill only until its backup is pruned: {error}");
+        }
+        Ok(())
     }
 }

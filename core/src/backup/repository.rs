@@ -13,7 +13,7 @@ pub(super) const MANIFESTS: &str = "backups";
 pub(super) const DATA: &str = "data";
 const PINS: &str = "pins";
 const MAX_MANIFEST_LEN: u64 = 16 << 20;
-const PARALLEL_READS: usize = 16;
+pub(super) const PARALLEL_READS: usize = 16;
 
 /// One cluster's history in one store.
 #[derive(Clone)]
@@ -95,8 +95,14 @@ impl Repository {
 
     pub(super) fn read_small(&self, key: &str) -> Result<Vec<u8>> {
         let mut bytes: Vec<u8> = Vec::new();
-        let read = self.store.read(key, 0, Some(MAX_MANIFEST_LEN))?.read_to_end(&mut bytes);
-        read.map(|_| bytes).map_err(|error| Error::failed(format!("cannot read {key}: {error}")))
+        let read = self.store.read(key, 0, Some(MAX_MANIFEST_LEN + 1))?.read_to_end(&mut bytes);
+        match read.map_err(|error| Error::failed(format!("cannot read {key}: {error}")))? as u64 {
+            0..=MAX_MANIFEST_LEN => Ok(bytes),
+            _ => Err(Error::damaged(format!(
+                "{key} is larger than the limit of {} MiB",
+                MAX_MANIFEST_LEN >> 20
+            ))),
+        }
     }
 
     pub(crate) fn manifest(&self, entry: &Entry) -> Result<Manifest> {

@@ -1,13 +1,14 @@
 //! Plain snapshot files, in and out.
 
 use std::fs::File;
-use std::io::{Read, Seek, Write};
+use std::io::{IsTerminal, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use chrono::{DateTime, TimeDelta, Utc};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
+use super::destination::{Destination, is_standard_stream};
 use super::pace::paced;
 use super::repository::{Entry, data_key};
 use super::verify::verify_into;
@@ -15,7 +16,6 @@ use super::{Backup, BackupId, CreateOptions, Manifest, Repository, Source, Unpac
 use crate::client::{Connection, Connector, Survey};
 use crate::database::Database;
 use crate::error::IoContext;
-use crate::files::Draft;
 use crate::{Context, Error, Result};
 
 #[derive(Debug, Serialize)]
@@ -26,9 +26,9 @@ pub struct Exported {
 }
 
 /// Writes the very file that `etcdctl snapshot save` would have. It appears only once it is verified.
+/// `-` is standard output.
 pub fn export(context: &Context, source: &Source, path: &Path, overwrite: bool) -> Result<Exported> {
-    refuse_to_replace(path, overwrite)?;
-    let draft = Draft::beside(path)?;
+    let draft = Destination::open(context, path, overwrite)?;
     let (unpacked, verification) = verify_into(context, source, draft.file())?;
     let minor = unpacked.database.summary.minor();
     if unpacked.is_replayed && minor.is_unknown() {
@@ -37,27 +37,8 @@ pub fn export(context: &Context, source: &Source, path: &Path, overwrite: bool) 
         })?;
     }
     let size = append_trailer(draft.file(), &unpacked).cannot("write", path)?;
-    draft.publish(overwrite)?;
+    draft.publish()?;
     Ok(Exported { path: path.to_owned(), revision: verification.revision, size })
-}
-
-pub(super) fn refuse_to_replace(path: &Path, overwrite: bool) -> Result<()> {
-    require_replaceable(path)?;
-    if !overwrite && path.symlink_metadata().is_ok() {
-        return Err(Error::refused(format!("{} already exists", path.display()))
-            .next("choose another name, or add --overwrite"));
-    }
-    Ok(())
-}
-
-/// The file is renamed into place, which would put it where a pipe, a device or the link to one was.
-fn require_replaceable(path: &Path) -> Result<()> {
-    let is_special = path.metadata().is_ok_and(|metadata| !metadata.is_file());
-    if is_special || (path.is_symlink() && path.parent() == Some(Path::new("/dev"))) {
-        return Err(Error::usage(format!("{} is not a regular file", path.display()))
-            .next("give the name of the file to write"));
-    }
-    Ok(())
 }
 
 /// Returns the file's new length.
@@ -87,7 +68,7 @@ pub struct Imported {
     pub already_stored: bool,
 }
 
-/// The file's modification time becomes the backup's.
+/// The file's modification time becomes the backup's. `-` is standard input.
 pub fn import(
     context: &Context,
     repository: &Repository,
@@ -95,6 +76,7 @@ pub fn import(
     skip_hash_check: bool,
     options: &CreateOptions,
 ) -> Result<Imported> {
+    let path = if is_standard_stream(path) { standard_input()? } else { path };
     let mut file = context.scratch_file()?;
     let (unpacked, _) = verify_into(context, &Source::file(path, skip_hash_check)?, &file)?;
     let size = append_trailer(&file, &unpacked).cannot("write in", &context.temp_dir)?;
@@ -102,8 +84,10 @@ pub fn import(
     let summary = unpacked.database.summary;
 
     let entries = repository.all_entries()?;
-    let modified = path.metadata().and_then(|metadata| metadata.modified()).cannot("examine", path)?;
-    let created_at = DateTime::<Utc>::from(modified).min(Utc::now());
+    let metadata = path.metadata().cannot("examine", path)?;
+    // The time of a pipe says nothing about what came through it.
+    let modified = metadata.is_file().then(|| metadata.modified()).transpose().cannot("examine", path)?;
+    let created_at = modified.map_or_else(Utc::now, DateTime::<Utc>::from).min(Utc::now());
     let id = BackupId::at(place_in_history(&entries, created_at, summary.revision));
     let pending = repository.announce(&id)?;
     let key = data_key(&id, !options.recipients.is_empty());
@@ -150,6 +134,14 @@ pub fn import(
     Ok(Imported { backup: repository.show(&twin.id.to_string())?, already_stored: true })
 }
 
+fn standard_input() -> Result<&'static Path> {
+    match std::io::stdin().is_terminal() {
+        true => Err(Error::usage("- is standard input, which is a terminal")
+            .next("send a snapshot into the command, or give a file's name")),
+        false => Ok(Path::new(codec::STANDARD_INPUT)),
+    }
+}
+
 /// A copy of an old file looks new. It is still put before every backup that holds a higher revision,
 /// or it would become `latest`.
 fn place_in_history(entries: &[Entry], modified: DateTime<Utc>, revision: i64) -> DateTime<Utc> {
@@ -166,21 +158,24 @@ pub struct Saved {
     pub version: String,
 }
 
-/// Replaces `path`, as etcdctl does, but only with a whole and current snapshot.
+/// Replaces `path`, as etcdctl does, but only with a whole and current snapshot. `-` is standard output.
 pub fn save_snapshot(context: &Context, connector: &Connector, path: &Path) -> Result<Saved> {
-    require_replaceable(path)?;
+    Destination::check(path, true)?;
     let survey = Survey::take(connector, connector.endpoints());
-    pick::first_that_serves(&pick::candidates(context, &survey)?, |source| {
-        let draft = Draft::beside(path)?;
-        let (database, version) = download(context, source.connection, draft.file(), true)
+    let (draft, saved) = pick::first_that_serves(&pick::candidates(context, &survey)?, |source| {
+        let draft = Destination::open(context, path, true)?;
+        let (database, version) = download(context, source.connection, draft.file(), draft.is_kept())
             .map_err(|error| source.blame_damage(error))?;
         let (revision, size) =
             (database.summary.revision, draft.file().metadata().cannot("examine", path)?.len());
         source.require_current(revision)?;
-        draft.publish(true)?;
-        Ok(Saved { path: path.to_owned(), revision, size, version })
+        Ok((draft, Saved { path: path.to_owned(), revision, size, version }))
     })
-    .map_err(|error| error.state(format!("{} was not touched", path.display())))
+    .map_err(|error| match is_standard_stream(path) {
+        true => error.state("nothing was written to standard output"),
+        false => error.state(format!("{} was not touched", path.display())),
+    })?;
+    draft.publish().map(|()| saved)
 }
 
 /// Copies a member's snapshot, trailer and all, into the empty `file`. Also returns the storage version that it sent.

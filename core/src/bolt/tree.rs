@@ -44,7 +44,9 @@ impl<'a, 'f> Tree<'a, 'f> {
             return Err(Error::damaged(format!("key \"{}\" is empty or out of order", key.escape_ascii())));
         }
         if key.len() > MAX_KEY_LEN || value.len() >= i32::MAX as usize {
-            return Err(Error::damaged("an entry is too large for bbolt"));
+            return Err(Error::damaged(format!(
+                "an entry is too large for bbolt, whose limit is {MAX_KEY_LEN} bytes for a key and 2 GiB for a value"
+            )));
         }
         if self.leaf_is_full(ELEMENT_LEN + key.len() + value.len()) {
             self.close_leaf()?;

@@ -1,5 +1,6 @@
 //! An endpoint, in any of the forms that etcdctl takes.
 
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use url::{Host, Url};
@@ -47,7 +48,8 @@ impl Endpoint {
             return Err(Error::usage("an endpoint holds a login").next("give that with --user"));
         }
         let has_scheme = text.contains("://");
-        let url = Url::parse(&if has_scheme { text.to_owned() } else { format!("etcd://{text}") });
+        let bare = without_ipv4_brackets(text);
+        let url = Url::parse(&if has_scheme { bare } else { format!("etcd://{bare}") });
         let url = url.map_err(|error| invalid(&error))?;
         let uses_tls = match url.scheme() {
             "http" => false,
@@ -76,6 +78,16 @@ impl Endpoint {
     }
 }
 
+/// Many tutorials write `https://[127.0.0.1]:2379`, which etcdctl took while Go did.
+fn without_ipv4_brackets(text: &str) -> String {
+    let unbracketed = || {
+        let (before, rest) = text.split_once('[')?;
+        let (address, after) = rest.split_once(']')?;
+        Some(format!("{before}{}{after}", address.parse::<Ipv4Addr>().ok()?))
+    };
+    unbracketed().unwrap_or_else(|| text.to_owned())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -86,6 +98,8 @@ mod tests {
             ("localhost:2379", false, "localhost:2379", false),
             ("10.0.0.1", true, "10.0.0.1:2379", true),
             ("http://h:1/", true, "h:1", false),
+            ("https://[127.0.0.1]:2379", false, "127.0.0.1:2379", true),
+            ("[10.0.0.1]:1", false, "10.0.0.1:1", false),
             ("https://[::1]:2379", false, "[::1]:2379", true),
         ] {
             let endpoint = Endpoint::parse(text, has_certificates).unwrap();

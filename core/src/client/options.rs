@@ -88,6 +88,8 @@ impl ConnectOptions {
 pub struct Connector {
     pub(super) options: Arc<ConnectOptions>,
     pub(super) tls: Arc<tls::Tls>,
+    /// What every server's certificate must name, in place of its endpoint's host.
+    pub(super) server_name: Option<Arc<str>>,
 }
 
 impl Connector {
@@ -101,17 +103,15 @@ impl Connector {
         if options.endpoints.is_empty() {
             options.endpoints.push(DEFAULT_ENDPOINT.to_owned());
         }
-        let connector = Self { tls: Arc::new(tls::Tls::load(&options)?), options: Arc::new(options) };
+        let connector =
+            Self { tls: Arc::new(tls::Tls::load(&options)?), options: Arc::new(options), server_name: None };
         connector.endpoints().iter().try_for_each(|text| connector.parse(text).map(drop))?;
         Ok(connector)
     }
 
     /// The same credentials, for other members.
     pub(crate) fn with_endpoints(&self, endpoints: Vec<String>) -> Self {
-        Self {
-            options: Arc::new(ConnectOptions { endpoints, ..(*self.options).clone() }),
-            tls: self.tls.clone(),
-        }
+        Self { options: Arc::new(ConnectOptions { endpoints, ..(*self.options).clone() }), ..self.clone() }
     }
 
     pub(crate) fn has_credentials(&self) -> bool {

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http_body_util::{BodyExt, Empty, Limited};
+use http_body_util::{BodyExt, Empty, LengthLimitError, Limited};
 use hyper::body::Bytes;
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
@@ -51,7 +51,8 @@ impl Transport {
                 }
             };
             let Some(tls) = tls else { return Ok(socket) };
-            let name = ServerName::try_from(self.endpoint.host.clone()).map_err(io::Error::other)?;
+            let name = self.connector.server_name.as_deref().unwrap_or(&self.endpoint.host);
+            let name = ServerName::try_from(name.to_owned()).map_err(io::Error::other)?;
             Ok(Box::new(TlsConnector::from(Arc::new(tls)).connect(name, socket).await?) as Box<dyn Socket>)
         };
         within(self.connector.dial_timeout(), "connection", dialling).await
@@ -94,7 +95,15 @@ impl Transport {
             let response =
                 sender.send_request(request.map_err(io::Error::other)?).await.map_err(io::Error::other)?;
             let (head, body) = response.into_parts();
-            let body = Limited::new(body, MAX_HTTP_BODY).collect().await.map_err(io::Error::other)?;
+            let body = Limited::new(body, MAX_HTTP_BODY).collect().await.map_err(
+                |error| match error.is::<LengthLimitError>() {
+                    true => io::Error::other(format!(
+                        "the answer is longer than the limit of {} MiB",
+                        MAX_HTTP_BODY >> 20
+                    )),
+                    false => io::Error::other(error),
+                },
+            )?;
             Ok(hyper::Response::from_parts(head, String::from_utf8_lossy(&body.to_bytes()).into_owned()))
         };
         within(self.connector.command_timeout(), "answer", exchange).await

@@ -10,8 +10,10 @@ const MAX_REVISION: i64 = i64::MAX / 2;
 
 pub(crate) fn bumped(revision: i64, bump: u64) -> Result<i64> {
     revision.checked_add_unsigned(bump).filter(|&sum| sum <= MAX_REVISION).ok_or_else(|| {
-        Error::usage(format!("revision {revision} cannot be raised by {bump}"))
-            .next("give a smaller --bump-revision")
+        Error::usage(format!(
+            "revision {revision} cannot be raised by {bump}: the limit is revision {MAX_REVISION}"
+        ))
+        .next("give a smaller --bump-revision")
     })
 }
 

@@ -6,7 +6,7 @@
 use std::ops::RangeInclusive;
 
 use super::minors::{V3_4, V3_5, V3_6, V3_7};
-use super::settings::{Setting, Settings};
+use super::settings::{Origin, Setting, Settings};
 use super::{Minor, Version};
 
 const ANY_LATER: Minor = Minor(u32::MAX, 0);
@@ -114,9 +114,31 @@ const LIMITED: &[(&[&str], RangeInclusive<Minor>)] = &[
         V3_6..=ANY_LATER,
     ),
 ];
-/// Flags that 3.4 got in a late patch.
-const LATE_IN_3_4: &[(&str, u32)] =
-    &[("listen-client-http-urls", 26), ("tls-max-version", 25), ("tls-min-version", 25)];
+/// Flags that came in a patch: the minor, and its first patch that has them.
+const LATE: &[(Minor, u32, &[&str])] = &[
+    (V3_4, 10, &["auth-token-ttl", "unsafe-no-fsync"]),
+    (V3_4, 11, &["experimental-watch-progress-notify-interval"]),
+    (V3_4, 16, &["experimental-warning-apply-duration"]),
+    (V3_4, 20, &["experimental-enable-lease-checkpoint-persist", "max-concurrent-streams"]),
+    (V3_4, 25, &["listen-client-http-urls", "tls-max-version", "tls-min-version"]),
+    (V3_4, 31, &["next-cluster-version-compatible"]),
+    (V3_5, 2, &["experimental-enable-lease-checkpoint-persist"]),
+    (
+        V3_5,
+        5,
+        &[
+            "experimental-compact-hash-check-enabled",
+            "experimental-compact-hash-check-time",
+            "max-concurrent-streams",
+        ],
+    ),
+    (V3_5, 8, &["listen-client-http-urls", "tls-max-version", "tls-min-version"]),
+    (V3_5, 11, &["experimental-distributed-tracing-sampling-rate"]),
+    (V3_5, 14, &["experimental-snapshot-catchup-entries", "experimental-stop-grpc-service-on-defrag"]),
+    (V3_5, 16, &["experimental-compaction-sleep-interval"]),
+];
+/// Flags that a config file can give only from a later minor than the command line.
+const LATE_IN_CONFIG: &[(&str, Minor)] = &[("experimental-peer-skip-client-san-verification", V3_6)];
 
 /// Values that a minor and all later ones reject, where the default means the same.
 const RETIRED_VALUES: &[(&str, &str, Minor)] = &[
@@ -139,10 +161,11 @@ pub(crate) fn translate(settings: &Settings, target: Version) -> Translation {
     let mut translation = Translation::default();
     for setting in &settings.0 {
         match setting.name.as_str() {
-            FEATURE_GATES => translation.add_gates(setting, target.minor),
+            FEATURE_GATES => translation.add_gates(setting, target),
             _ => translation.add(setting, target),
         }
     }
+    translation.choose_logger(target.minor);
     translation
 }
 
@@ -155,7 +178,12 @@ impl Translation {
         {
             return self.changes.push(format!("{setting}={value} is dropped"));
         }
-        if has_flag(target, name) {
+        let takes = |name: &str| {
+            let is_unread = |late: &(&str, Minor)| late.0 == name && target.minor < late.1;
+            has_flag(target, name)
+                && !(setting.origin == Origin::ConfigFile && LATE_IN_CONFIG.iter().any(is_unread))
+        };
+        if takes(name) {
             return self.settings.0.push(setting.clone());
         }
         let other_spelling =
@@ -165,7 +193,7 @@ impl Translation {
                 self.changes.push(format!("{setting} becomes the feature gate {gate}"));
                 self.append_gate(&format!("{gate}={}", is_true(value)), setting);
             }
-            _ if promoted(name).is_some() && has_flag(target, &other_spelling) => {
+            _ if promoted(name).is_some() && takes(&other_spelling) => {
                 self.respell(setting, &other_spelling, value)
             }
             ("log-output", _) => self.respell(setting, "log-outputs", value),
@@ -177,18 +205,32 @@ impl Translation {
         }
     }
 
-    fn add_gates(&mut self, setting: &Setting, target: Minor) {
+    fn add_gates(&mut self, setting: &Setting, target: Version) {
         for pair in setting.value().split(',').map(str::trim).filter(|pair| !pair.is_empty()) {
             let (gate, value) = pair.split_once('=').unwrap_or((pair, "true"));
             let since = LATER_GATES.iter().find(|later| later.0 == gate).map_or(V3_6, |later| later.1);
-            match GATED.iter().find(|gated| gated.1 == gate && target >= gated.2) {
-                _ if target >= since => self.append_gate(pair, setting),
+            match GATED.iter().find(|gated| gated.1 == gate && has_flag(target, gated.0)) {
+                _ if target.minor >= since => self.append_gate(pair, setting),
                 Some((flag, ..)) => self.respell(setting, flag, value),
                 None if !is_true(value) => {
                     self.changes.push(format!("the feature gate {gate} is dropped, and was off"))
                 }
                 None => self.lost.push(format!("the feature gate {gate}")),
             }
+        }
+    }
+
+    /// 3.4's default logger takes one standard stream. With anything else it does not start, though `--version` passes.
+    fn choose_logger(&mut self, target: Minor) {
+        let is_beyond_it =
+            |outputs: &&Setting| !["", "default", "stderr", "stdout"].contains(&outputs.value());
+        let outputs =
+            self.settings.0.iter().rfind(|setting| setting.name == "log-outputs").filter(is_beyond_it);
+        if let Some(outputs) =
+            outputs.filter(|_| target == V3_4 && self.settings.get("logger") != Some("zap"))
+        {
+            self.changes.push(format!("logger=zap is added, which {outputs} needs"));
+            self.settings.set("logger", "zap", outputs.origin);
         }
     }
 
@@ -214,11 +256,11 @@ fn promoted(name: &str) -> Option<RangeInclusive<Minor>> {
 fn has_flag(release: Version, name: &str) -> bool {
     let gated = || GATED.iter().find(|gated| gated.0 == name).map(|gated| gated.2..=V3_6);
     let limited = || LIMITED.iter().find(|group| group.0.contains(&name)).map(|group| group.1.clone());
-    let is_too_early = |late: &(&str, u32)| {
-        late.0 == name && release.minor == V3_4 && release.patch.is_some_and(|patch| patch < late.1)
+    let is_too_early = |(minor, first, names): &(Minor, u32, &[&str])| {
+        release.minor == *minor && release.patch.is_some_and(|patch| patch < *first) && names.contains(&name)
     };
     promoted(name).or_else(gated).or_else(limited).is_none_or(|minors| minors.contains(&release.minor))
-        && !LATE_IN_3_4.iter().any(is_too_early)
+        && !LATE.iter().any(is_too_early)
 }
 
 /// Switched off, a default, or only read when a cluster first starts.
@@ -285,6 +327,32 @@ mod tests {
             ["the feature gate PriorityRequest"]
         );
         assert_eq!(translated("--tls-min-version=TLS1.3", "3.4.23").1, ["--tls-min-version"]);
+    }
+
+    #[test]
+    fn a_flag_is_given_only_to_the_patches_that_have_it() {
+        for (flag, last_without, first_with) in [
+            ("--auth-token-ttl=9", "3.4.9", "3.4.10"),
+            ("--listen-client-http-urls=http://a:1", "3.4.24", "3.4.25"),
+            ("--max-concurrent-streams=9", "3.5.4", "3.5.5"),
+            ("--snapshot-catchup-entries=9", "3.5.13", "3.5.14"),
+            ("--feature-gates=StopGRPCServiceOnDefrag=true", "3.5.13", "3.5.14"),
+            ("--feature-gates=LeaseCheckpointPersist=true", "3.4.19", "3.4.20"),
+        ] {
+            let (early, late) = (translated(flag, last_without), translated(flag, first_with));
+            assert_eq!((early.0.as_str(), early.1.len()), ("", 1), "{flag}");
+            assert!(!late.0.is_empty() && late.1.is_empty(), "{flag}");
+        }
+    }
+
+    #[test]
+    fn outputs_that_the_old_logger_lacks_bring_in_the_new_one() {
+        for outputs in ["/var/log/etcd.log", "systemd/journal", "stderr,stdout"] {
+            let flag = format!("--log-outputs={outputs}");
+            assert_eq!(translated(&flag, "3.4.23").0, format!("{flag} --logger=zap"));
+            assert_eq!(translated(&flag, "3.5.30").0, flag);
+        }
+        assert_eq!(translated("--log-outputs=stderr", "3.4.23").0, "--log-outputs=stderr");
     }
 
     #[test]

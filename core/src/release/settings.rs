@@ -43,6 +43,36 @@ impl std::fmt::Display for Setting {
     }
 }
 
+/// Where a `--config-file` holds a setting.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct ConfigKey<'a> {
+    pub(crate) section: Option<&'a str>,
+    pub(crate) key: &'a str,
+}
+
+/// The flags whose key is not their name.
+const ODD_KEYS: [(&str, ConfigKey<'static>); 2] = [
+    (
+        "experimental-snapshot-catchup-entries",
+        ConfigKey { section: None, key: "experimental-snapshot-catch-up-entries" },
+    ),
+    (
+        "peer-skip-client-san-verification",
+        ConfigKey { section: Some("peer-transport-security"), key: "skip-client-san-verification" },
+    ),
+];
+
+impl<'a> ConfigKey<'a> {
+    pub(crate) fn of(flag: &'a str) -> Self {
+        ODD_KEYS.iter().find(|odd| odd.0 == flag).map_or(Self { section: None, key: flag }, |odd| odd.1)
+    }
+
+    /// Of the settings that are translated, these are lists in a file, and separated by commas elsewhere.
+    pub(crate) fn holds_list(flag: &str) -> bool {
+        ["log-outputs", "log-output"].contains(&flag)
+    }
+}
+
 /// Variables first, then flags, each in the order given. The last one of a name wins.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Settings(pub(crate) Vec<Setting>);
@@ -71,16 +101,24 @@ impl Settings {
         Self(settings)
     }
 
-    /// The top-level keys of a `--config-file` that hold a single value.
+    /// The keys of a `--config-file` that stand for a flag, under that flag's name.
     pub(crate) fn of_config(config: &yaml_serde::Mapping) -> Self {
-        let setting = |(key, value): (&yaml_serde::Value, &yaml_serde::Value)| {
-            Some(Setting {
-                name: key.as_str()?.to_owned(),
-                value: Some(scalar_text(value)?),
-                origin: Origin::ConfigFile,
-            })
+        let top_level = config.iter().filter_map(|(key, value)| Some((key.as_str()?, value)));
+        // etcd ignores a flag's name where the key is another.
+        let plain = top_level.filter(|(key, _)| {
+            ODD_KEYS.iter().all(|(flag, odd)| flag != key && (odd.section, odd.key) != (None, key))
+        });
+        let odd = ODD_KEYS.iter().filter_map(|(flag, ConfigKey { section, key })| {
+            Some((*flag, section.map_or(config.get(key), |section| config.get(section)?.get(key))?))
+        });
+        let setting = |(name, value): (&str, &yaml_serde::Value)| {
+            let value = match value.as_sequence().filter(|_| ConfigKey::holds_list(name)) {
+                Some(items) => items.iter().map(scalar_text).collect::<Option<Vec<String>>>()?.join(","),
+                None => scalar_text(value)?,
+            };
+            Some(Setting { name: name.to_owned(), value: Some(value), origin: Origin::ConfigFile })
         };
-        Self(config.iter().filter_map(setting).collect())
+        Self(plain.chain(odd).filter_map(setting).collect())
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&str> {

@@ -12,7 +12,7 @@ impl From<object_store::Error> for Failure {
         match (status, &error) {
             // Token services answer in JSON. Their 404 says nothing about the object.
             (Some(400..408), _) if text.contains("oken request") => {
-                Self::permanent(format!("{}; check the credentials", describe(&error)))
+                Self::of_login(format!("{}; check the credentials", describe(&error)))
             }
             (Some(status), _) => from_xml(status, &text),
             (None, NotFound { .. }) => Self::from_reply(404, "", ""),

@@ -10,6 +10,8 @@ pub(crate) enum Kind {
     Transient,
     NotFound,
     Exists,
+    /// The server took the bytes, without the encryption or the lock that was asked for.
+    Unprotected,
     Permanent,
 }
 
@@ -17,15 +19,25 @@ pub(crate) enum Kind {
 pub(crate) struct Failure {
     pub(crate) kind: Kind,
     pub(crate) reason: String,
+    /// Newer credentials might succeed.
+    pub(crate) blames_login: bool,
 }
 
 impl Failure {
+    pub(crate) fn new(kind: Kind, reason: impl Into<String>) -> Self {
+        Self { kind, reason: reason.into(), blames_login: false }
+    }
+
+    pub(crate) fn of_login(reason: impl Into<String>) -> Self {
+        Self { blames_login: true, ..Self::permanent(reason) }
+    }
+
     pub(crate) fn transient(reason: impl Into<String>) -> Self {
-        Self { kind: Kind::Transient, reason: reason.into() }
+        Self::new(Kind::Transient, reason)
     }
 
     pub(crate) fn permanent(reason: impl Into<String>) -> Self {
-        Self { kind: Kind::Permanent, reason: reason.into() }
+        Self::new(Kind::Permanent, reason)
     }
 
     /// A refusal by the server, with the provider's error code and message where it sent them.
@@ -58,7 +70,10 @@ impl Failure {
                 reason = format!("{reason}{separator}{text}");
             }
         }
-        Self { kind, reason: without_queries(&reason) }
+        // A reply to HEAD has no code.
+        let blames_login =
+            matches!((status, code), (401 | 403, _) | (400, "" | "ExpiredToken" | "InvalidToken"));
+        Self { kind, reason: without_queries(&reason), blames_login }
     }
 
     /// A request that got no usable reply.
@@ -71,11 +86,13 @@ impl Failure {
         } else if reason.contains("corrupt message") {
             Self::permanent(format!("{reason}; check whether the endpoint is http:// and not https://"))
         } else if reason.contains("no credentials found") || reason.contains("no providers in chain") {
-            Self::permanent(
+            Self::of_login(
                 "no credentials were found; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or give the host a role",
             )
         } else {
-            Self::transient(format!("{reason}; check the endpoint and the network"))
+            // The SDK also remembers that a profile was broken, or that a role was refused.
+            let blames_login = reason.contains("credential");
+            Self { blames_login, ..Self::transient(format!("{reason}; check the endpoint and the network")) }
         }
     }
 

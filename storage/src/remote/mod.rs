@@ -1,8 +1,10 @@
 //! All that network stores share: retries, deadlines, parts, resumed downloads and whole listings.
 
 mod address;
+mod create;
 mod download;
 mod failure;
+mod renewing;
 mod retry;
 mod service;
 mod upload;
@@ -16,8 +18,10 @@ use bytes::Bytes;
 use tokio::runtime::Handle;
 
 pub(crate) use self::address::{Address, checked_endpoint, read_authorities};
+use self::create::Exclusion;
 use self::download::Download;
 pub(crate) use self::failure::{Failure, Kind, describe};
+use self::renewing::Renewing;
 use self::retry::Patience;
 pub(crate) use self::service::{Body, Page, Reply, Role, Service, Unfinished};
 use self::upload::PartedUpload;
@@ -30,7 +34,8 @@ pub(crate) struct Remote<S> {
 
 /// The part of a store that its uploads and downloads keep alive.
 struct Bucket<S> {
-    service: S,
+    service: Renewing<S>,
+    exclusion: Exclusion,
     address: Address,
     patience: Patience,
     part_size: usize,
@@ -42,11 +47,13 @@ impl<S: Service> Remote<S> {
         address: Address,
         options: &Options,
         runtime: &Handle,
-        service: impl FnOnce(&str, &Options) -> std::result::Result<S, String>,
+        service: fn(&str, &Options) -> std::result::Result<S, String>,
     ) -> std::result::Result<Arc<dyn Store>, String> {
         let location = address.url_of(&address.prefix);
+        let (name, settings) = (address.bucket.clone(), options.clone());
         let bucket = Bucket {
-            service: service(&address.bucket, options)?,
+            service: Renewing::new(Box::new(move || service(&name, &settings)))?,
+            exclusion: Exclusion::of::<S>(options),
             address,
             patience: Patience { timeout: options.timeout, retries: options.retries },
             part_size: usize::try_from(options.part_size).map_err(|error| error.to_string())?,
@@ -59,18 +66,6 @@ impl<S: Service> Remote<S> {
 impl<S: Service> Bucket<S> {
     fn wait<T>(&self, action: &'static str, name: &str, work: impl Future<Output = Reply<T>>) -> Result<T> {
         self.runtime.block_on(work).map_err(|failure| failure.into_error(action, self.address.url_of(name)))
-    }
-
-    async fn put_new(self: &Arc<Self>, name: &str, content: Bytes, role: Role) -> Reply<()> {
-        let put = || self.service.put_new(name, content.clone(), role);
-        match self.patience.sending(content.len()).retry_counting(name, put).await {
-            // What is in the way may be our own write, whose reply was lost.
-            (Err(failure), true) if failure.kind == Kind::Exists => {
-                let download = Download::open(self.clone(), name.to_owned(), 0, None).await?;
-                if download.equals(&content).await? { Ok(()) } else { Err(failure) }
-            }
-            (reply, _) => reply,
-        }
     }
 
     async fn size(&self, name: &str) -> Reply<u64> {
@@ -112,6 +107,10 @@ impl<S: Service> Store for Remote<S> {
             &name,
             self.bucket.put_new(&name, Bytes::copy_from_slice(content), Role::Record),
         )
+    }
+
+    fn creates_atomically(&self) -> bool {
+        self.bucket.exclusion.is_proven()
     }
 
     fn read(&self, key: &str, offset: u64, length: Option<u64>) -> Result<Box<dyn Read + Send>> {

@@ -12,8 +12,16 @@ pub(crate) type Reply<T> = Result<T, Failure>;
 
 /// One bucket. Names are full names within it.
 pub(crate) trait Service: Send + Sync + 'static {
+    /// Whether some servers of this kind accept `put_new` for a name that is taken.
+    const MAY_OVERWRITE: bool = false;
+
     /// Writes a whole object unless the name is taken, which is `Kind::Exists`.
     fn put_new(&self, name: &str, content: Bytes, role: Role) -> impl Future<Output = Reply<()>> + Send;
+
+    /// Checks that an object whose write began at that time has the lock that was asked for.
+    fn require_protection(&self, _name: &str, _began: SystemTime) -> impl Future<Output = Reply<()>> + Send {
+        async { Ok(()) }
+    }
 
     /// Starts a multipart upload and returns its ID.
     fn begin(&self, name: &str) -> impl Future<Output = Reply<String>> + Send;

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::mem;
 use std::sync::{Arc, mpsc};
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use tokio::task::JoinHandle;
@@ -19,6 +20,7 @@ const COMPLETION_TIMEOUTS: u32 = 10;
 pub(super) struct PartedUpload<S: Service> {
     bucket: Arc<Bucket<S>>,
     name: String,
+    began: SystemTime,
     filling: Vec<u8>,
     /// The service's ID of the upload, for as long as there is something to abort.
     id: Option<String>,
@@ -35,6 +37,7 @@ impl<S: Service> PartedUpload<S> {
             filling: Vec::with_capacity(bucket.part_size),
             bucket,
             name,
+            began: SystemTime::now(),
             id: None,
             in_flight: VecDeque::new(),
             receipts: Vec::new(),
@@ -112,7 +115,7 @@ impl<S: Service> PartedUpload<S> {
             reply?;
         }
         self.id = None;
-        Ok(())
+        self.bucket.keep_if_protected(&self.name, self.began, Ok(())).await
     }
 }
 

@@ -5,11 +5,13 @@ use std::time::{Duration, SystemTime};
 use aws_sdk_s3::primitives::DateTime;
 use aws_sdk_s3::types::{ObjectLockMode, ServerSideEncryption, StorageClass};
 
-use crate::remote::{Failure, Reply, Role};
+use crate::remote::{Failure, Kind, Reply, Role};
 use crate::{LockMode, ObjectLock, Options};
 
 /// S3's own limit.
 const LONGEST_LOCK: Duration = Duration::from_secs(36_500 * 24 * 3600);
+/// How far this host's clock may be set back during a write.
+const CLOCK_STEP_SECONDS: i64 = 60;
 
 pub(super) struct Attributes {
     pub(super) kms_key: Option<String>,
@@ -39,11 +41,33 @@ impl Attributes {
     /// A compatible service may ignore the key. One that uses it says so in its reply.
     pub(super) fn require_encryption(&self, confirmed: Option<&ServerSideEncryption>) -> Reply<()> {
         if self.kms_key.is_some() && confirmed != Some(&ServerSideEncryption::AwsKms) {
-            return Err(Failure::permanent(
+            return Err(Failure::new(
+                Kind::Unprotected,
                 "the server did not confirm encryption with the KMS key; if it has no KMS, use --recipient",
             ));
         }
         Ok(())
+    }
+
+    /// A compatible service may ignore the lock, too, and no reply to a write tells.
+    pub(super) fn require_lock(
+        &self,
+        mode: Option<&ObjectLockMode>,
+        until: Option<&DateTime>,
+        began: SystemTime,
+    ) -> Reply<()> {
+        let Some(lock) = self.lock else { return Ok(()) };
+        let earliest = DateTime::from(began + lock.period).secs() - CLOCK_STEP_SECONDS;
+        let problem = match mode.zip(until) {
+            None => {
+                "the server shows no Object Lock on it; if the server has Object Lock, give these credentials the right s3:GetObjectRetention, and if not, leave out --s3-object-lock"
+            }
+            Some((mode, until)) if Some(mode) != self.lock_mode().as_ref() || until.secs() < earliest => {
+                "the server locked it in another mode or for less time than --s3-object-lock asks; check the bucket's default retention"
+            }
+            Some(_) => return Ok(()),
+        };
+        Err(Failure::new(Kind::Unprotected, problem))
     }
 
     pub(super) fn class(&self, role: Role) -> Option<StorageClass> {

@@ -3,6 +3,8 @@
 mod attributes;
 mod connect;
 
+use std::collections::HashSet;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 use aws_sdk_s3::Client;
@@ -18,7 +20,7 @@ use tokio::sync::OnceCell;
 
 use self::attributes::Attributes;
 use self::connect::Connection;
-use crate::remote::{Body, Failure, Kind, Page, Reply, Role, Service, Unfinished, describe};
+use crate::remote::{Body, Failure, Page, Reply, Role, Service, Unfinished, describe};
 use crate::{Object, Options};
 
 pub(crate) struct S3 {
@@ -26,6 +28,8 @@ pub(crate) struct S3 {
     attributes: Attributes,
     conditional_writes: bool,
     connection: Connection,
+    /// The uploads whose encryption was confirmed when they began. MinIO confirms it only for each part.
+    encrypted_uploads: Mutex<HashSet<String>>,
     /// Made on first use, because finding the region may take a request.
     client: OnceCell<Client>,
 }
@@ -37,12 +41,17 @@ impl S3 {
             attributes: Attributes::new(options)?,
             conditional_writes: options.s3_conditional_writes,
             connection: Connection::new(options)?,
+            encrypted_uploads: Mutex::default(),
             client: OnceCell::new(),
         })
     }
 
     async fn client(&self) -> Reply<&Client> {
         self.client.get_or_try_init(|| Box::pin(self.connection.client())).await
+    }
+
+    fn encrypted_uploads(&self) -> MutexGuard<'_, HashSet<String>> {
+        self.encrypted_uploads.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// For services that do not say when an upload began.
@@ -56,14 +65,9 @@ impl S3 {
 }
 
 impl Service for S3 {
+    const MAY_OVERWRITE: bool = true;
+
     async fn put_new(&self, name: &str, content: Bytes, role: Role) -> Reply<()> {
-        if !self.conditional_writes {
-            match self.size(name).await {
-                Ok(_) => return Err(Failure { kind: Kind::Exists, reason: "it exists".to_owned() }),
-                Err(failure) if failure.kind == Kind::NotFound => {}
-                Err(failure) => return Err(failure),
-            }
-        }
         let reply = (self.client().await?.put_object().bucket(&self.bucket).key(name))
             .set_if_none_match(self.conditional_writes.then(|| "*".to_owned()))
             .set_server_side_encryption(self.attributes.encryption())
@@ -79,6 +83,14 @@ impl Service for S3 {
         self.attributes.require_encryption(reply.server_side_encryption())
     }
 
+    async fn require_protection(&self, name: &str, began: SystemTime) -> Reply<()> {
+        if self.attributes.lock_mode().is_none() {
+            return Ok(());
+        }
+        let head = self.client().await?.head_object().bucket(&self.bucket).key(name).send().await?;
+        self.attributes.require_lock(head.object_lock_mode(), head.object_lock_retain_until_date(), began)
+    }
+
     async fn begin(&self, name: &str) -> Reply<String> {
         let reply = (self.client().await?.create_multipart_upload().bucket(&self.bucket).key(name))
             .set_server_side_encryption(self.attributes.encryption())
@@ -88,8 +100,11 @@ impl Service for S3 {
             .set_object_lock_retain_until_date(self.attributes.locked_until())
             .send()
             .await?;
-        self.attributes.require_encryption(reply.server_side_encryption())?;
-        reply.upload_id.ok_or_else(|| lacks("an upload ID"))
+        let upload = reply.upload_id().ok_or_else(|| lacks("an upload ID"))?.to_owned();
+        if self.attributes.require_encryption(reply.server_side_encryption()).is_ok() {
+            self.encrypted_uploads().insert(upload.clone());
+        }
+        Ok(upload)
     }
 
     async fn put_part(&self, name: &str, upload: &str, index: usize, content: Bytes) -> Reply<String> {
@@ -99,10 +114,14 @@ impl Service for S3 {
             .body(content.into())
             .send()
             .await?;
+        if !self.encrypted_uploads().contains(upload) {
+            self.attributes.require_encryption(reply.server_side_encryption())?;
+        }
         reply.e_tag.ok_or_else(|| lacks("the part's ETag"))
     }
 
     async fn complete(&self, name: &str, upload: &str, receipts: &[String]) -> Reply<()> {
+        self.encrypted_uploads().remove(upload);
         let parts = (receipts.iter().zip(1..))
             .map(|(etag, number)| CompletedPart::builder().e_tag(etag).part_number(number).build());
         let request = self.client().await?.complete_multipart_upload().bucket(&self.bucket).key(name);
@@ -115,6 +134,7 @@ impl Service for S3 {
     }
 
     async fn abort(&self, name: &str, upload: &str) -> Reply<()> {
+        self.encrypted_uploads().remove(upload);
         let request = self.client().await?.abort_multipart_upload().bucket(&self.bucket).key(name);
         match request.upload_id(upload).send().await {
             Err(error) if error.code() != Some("NoSuchUpload") => Err(error.into()),

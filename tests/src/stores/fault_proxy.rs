@@ -26,6 +26,8 @@ pub enum HttpFault {
     Refuse(u16, &'static str),
     /// The server gets nothing, and the client this body with status 200.
     Answer(&'static str),
+    /// The server gets nothing, and the client the reply to a write that succeeded.
+    Acknowledge,
     /// The server does the work, and the client's connection closes without a reply.
     LoseReply,
     /// The reply ends after this many bytes of its body.
@@ -146,6 +148,9 @@ fn relay(client: impl Read + Write, server: SocketAddr, orders: &Mutex<Orders>) 
             return Response::error(status, code).write(&request, client.get_mut());
         }
         Some(HttpFault::Answer(body)) => return Response::new(200, body).write(&request, client.get_mut()),
+        Some(HttpFault::Acknowledge) => {
+            return Response::new(200, "").header("etag", "\"0\"").write(&request, client.get_mut());
+        }
         Some(HttpFault::LoseReply) => return drain(send(&body)?),
         Some(HttpFault::CutReply(bytes) | HttpFault::StallReply(bytes)) => bytes,
         None => u64::MAX,

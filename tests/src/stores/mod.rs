@@ -7,6 +7,8 @@ mod fault_proxy;
 mod gcs_fake;
 mod listener;
 mod message;
+mod other_s3;
+mod s3_client;
 mod seaweed;
 
 use std::collections::BTreeMap;
@@ -21,6 +23,7 @@ pub use self::azurite::Azurite;
 pub use self::fault_proxy::{ALWAYS, FaultProxy, HttpFault};
 pub use self::gcs_fake::GcsFake;
 pub use self::message::{Request, Step};
+pub use self::other_s3::OtherS3;
 pub use self::seaweed::Seaweed;
 use crate::client::RUNTIME;
 
@@ -35,12 +38,15 @@ pub enum Backend {
     S3,
     Azure,
     Gcs,
+    Minio,
+    Garage,
 }
 
 impl Backend {
+    /// One of each kind of store.
     pub const ALL: [Self; 4] = [Self::Directory, Self::S3, Self::Azure, Self::Gcs];
 
-    /// An empty store in a new bucket. The tests of one binary share SeaweedFS and Azurite.
+    /// An empty store in a new bucket. The tests of one binary share each server but the fake.
     pub fn store(self) -> TestStore {
         match self {
             Self::Directory => {
@@ -49,6 +55,8 @@ impl Backend {
                 TestStore::new(Server::Directory(Arc::new(directory)), root, &[])
             }
             Self::S3 => Seaweed::shared().store(false),
+            Self::Minio => OtherS3::minio().store(false),
+            Self::Garage => OtherS3::garage().store(false),
             Self::Azure => Azurite::shared().store(),
             Self::Gcs => GcsFake::start().store(),
         }
@@ -59,6 +67,7 @@ impl Backend {
 enum Server {
     Directory(#[expect(dead_code, reason = "it only has to live")] Arc<TempDir>),
     S3(Arc<Seaweed>),
+    OtherS3(Arc<OtherS3>),
     Azure(Arc<Azurite>),
     Gcs(Arc<GcsFake>),
 }
@@ -86,7 +95,7 @@ impl TestStore {
     pub fn url(&self) -> String {
         let scheme = match self.server {
             Server::Directory(_) => "",
-            Server::S3(_) => "s3://",
+            Server::S3(_) | Server::OtherS3(_) => "s3://",
             Server::Azure(_) => "az://",
             Server::Gcs(_) => "gs://",
         };
@@ -98,7 +107,7 @@ impl TestStore {
         let origin = self.origin.clone();
         let endpoint = match self.server {
             Server::Directory(_) => None,
-            Server::S3(_) => Some(("AWS_ENDPOINT_URL", origin)),
+            Server::S3(_) | Server::OtherS3(_) => Some(("AWS_ENDPOINT_URL", origin)),
             Server::Azure(_) => Some(("AZURE_STORAGE_ENDPOINT", format!("{origin}/{}", Azurite::ACCOUNT))),
             Server::Gcs(_) => Some(("GOOGLE_BASE_URL", origin)),
         };
@@ -168,10 +177,11 @@ impl TestStore {
         (proxy, store)
     }
 
-    /// The server's own list of the bucket's unfinished uploads, by full name. Azure has no such thing.
+    /// The server's own list of the bucket's unfinished uploads, by full name. Azure and MinIO have none.
     pub fn unfinished_uploads(&self) -> Option<Vec<String>> {
         match &self.server {
-            Server::S3(server) => Some(server.unfinished_uploads(&self.bucket)),
+            Server::S3(server) => Some(s3_client::unfinished_uploads(&server.client, &self.bucket)),
+            Server::OtherS3(server) => server.unfinished_uploads(&self.bucket),
             Server::Gcs(server) => Some(server.unfinished_uploads()),
             Server::Directory(_) | Server::Azure(_) => None,
         }
@@ -181,6 +191,7 @@ impl TestStore {
         match &self.server {
             Server::Directory(_) => None,
             Server::S3(server) => Some(server.address()),
+            Server::OtherS3(server) => Some(server.address()),
             Server::Azure(server) => Some(server.address()),
             Server::Gcs(server) => Some(server.address()),
         }

@@ -6,13 +6,11 @@ use std::process::ChildStdin;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use aws_sdk_s3::config::retry::RetryConfig;
-use aws_sdk_s3::config::{BehaviorVersion, Credentials, Region, RequestChecksumCalculation};
+use aws_sdk_s3::Client;
 use aws_sdk_s3::error::DisplayErrorContext;
-use aws_sdk_s3::{Client, Config};
 use serde_json::json;
 
-use super::{Server, TestStore, new_bucket_name};
+use super::{Server, TestStore, new_bucket_name, s3_client};
 use crate::client::RUNTIME;
 use crate::{Command, Port, tools, wait_until};
 
@@ -30,7 +28,7 @@ const PORT_FLAGS: [&str; 8] = [
 pub struct Seaweed {
     _janitor: ChildStdin,
     ports: [Port; PORT_FLAGS.len()],
-    client: Client,
+    pub(super) client: Client,
 }
 
 impl Seaweed {
@@ -63,15 +61,7 @@ impl Seaweed {
             // Each bucket would otherwise start with seven volumes.
             .env("WEED_MASTER_VOLUME_GROWTH_COPY_1", "1")
             .spawn();
-        let config = Config::builder()
-            .behavior_version(BehaviorVersion::latest())
-            .credentials_provider(Credentials::new(Self::ADMIN, Self::SECRET, None, None, "tests"))
-            .region(Region::from_static("us-east-1"))
-            .endpoint_url(format!("http://{}", ports[0].address()))
-            .force_path_style(true)
-            .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
-            .retry_config(RetryConfig::disabled());
-        let client = Client::from_conf(config.build());
+        let client = s3_client::new(ports[0].address(), Self::ADMIN, Self::SECRET);
         // After the first write, the master holds all others back until it is 15 s old.
         for _ in 0..2 {
             wait_until("SeaweedFS stores an object", || {
@@ -144,13 +134,6 @@ impl Seaweed {
         F: Future<Output = Result<T, E>>,
     {
         RUNTIME.block_on(request(&self.client)).map_err(|error| DisplayErrorContext(error).to_string())
-    }
-
-    pub(super) fn unfinished_uploads(&self, bucket: &str) -> Vec<String> {
-        let reply = self.call(|s3| s3.list_multipart_uploads().bucket(bucket).send());
-        let mut names: Vec<String> = reply.uploads().iter().filter_map(|upload| upload.key.clone()).collect();
-        names.sort();
-        names
     }
 
     pub(super) fn address(&self) -> SocketAddr {

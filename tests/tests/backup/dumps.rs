@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use etcdplus_tests::{Cluster, Etcd, Setup, State, auth, full_matrix, product, workload};
+use etcdplus_tests::{Cluster, Etcd, Setup, State, auth, full_matrix, product, tools, workload};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
@@ -125,5 +125,30 @@ fn a_damaged_dump_is_diagnosed_and_leaves_nothing_to_boot_from() {
         fs::write(&dump, damaged).unwrap();
         restore_file(&dump, &layout, 0).run().exits(code).mentions(cause);
         assert!(!layout.members[0].data_dir.join("member").exists(), "{cause}");
+    }
+}
+
+#[test]
+fn a_long_line_takes_a_small_multiple_of_its_size_and_a_limit_is_named() {
+    const LEN: usize = 8 << 20;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let header = r#"{"type":"header","kind":"etcdctl-plus-dump","format":1,"etcd_version":"3.5","revision":1,"compact_revision":0,"raft_index":5,"auth_enabled":false}"#;
+    let peak_with = |line: String, cause: &str| {
+        fs::write(&file, format!("{header}\n{line}\n")).unwrap();
+        let verify = product().words("backup verify").arg(file.path());
+        let outcome =
+            verify.under(tools::path("time", "time"), &["--format=%M"]).run().exits(4).mentions(cause);
+        outcome.stderr.lines().last().unwrap().parse::<usize>().unwrap() << 10
+    };
+    let idle = peak_with(String::new(), "no trailer");
+    for (before, item, after, cause) in [
+        (r#"{"x":["#, "0,", r#"0],"type":"put"}"#, "malformed"),
+        (r#"{"type":"put","x":"#, "[", "", "cut short"),
+        (r#"{"type":"user","roles":["#, r#""a","#, r#""a"]}"#, "limit of 100000"),
+        (r#"{"type":"role","permissions":["#, r#"["read","",""],"#, "[]]}", "limit of 100000"),
+        (r#"{"type":"delete","revision":2,"sub":0,"key":""#, "AAAA", r#""}"#, "no trailer"),
+    ] {
+        let peak = peak_with(format!("{before}{}{after}", item.repeat(LEN / item.len())), cause);
+        assert!(peak < idle + 6 * LEN, "{before}: {peak} bytes, and {idle} without the line");
     }
 }

@@ -150,7 +150,7 @@ pub(crate) fn a_failed_or_killed_backup_is_not_listed_and_harms_no_other(backend
 pub(crate) fn stray_characters_in_credentials_cause_no_crash(backend: Backend) {
     let store = backend.store();
     let names = match backend {
-        Backend::S3 => vec!["AWS_ACCESS_KEY_ID", secret_variable(backend)],
+        Backend::S3 | Backend::Minio | Backend::Garage => vec!["AWS_ACCESS_KEY_ID", secret_variable(backend)],
         Backend::Azure => vec!["AZURE_STORAGE_ACCOUNT", secret_variable(backend)],
         _ => vec![secret_variable(backend)],
     };

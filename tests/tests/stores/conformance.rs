@@ -7,7 +7,7 @@ use std::thread;
 use etcdplus_storage::{Error, Object};
 use etcdplus_tests::stores::{Backend, PART_SIZE, PREFIX};
 
-use crate::{NOTHING, THREE_PARTS, assert_holds, keys, noise, read_range, upload};
+use crate::{NOTHING, THREE_PARTS, assert_holds, keys, noise, read, read_range, upload};
 
 pub(crate) fn objects_of_every_size_come_back_exactly(backend: Backend) {
     let fixture = backend.store();
@@ -139,9 +139,14 @@ pub(crate) fn exactly_one_of_several_creators_wins(backend: Backend) {
             let writers = Vec::from_iter((0..WRITERS).map(|writer| scope.spawn(move || create(writer))));
             writers.into_iter().filter_map(|writer| writer.join().unwrap()).collect()
         });
-        assert_eq!(winners.len(), 1, "{winners:?}");
-        assert_holds(store, key, &winners);
-        assert!(matches!(store.create(key, &winners), Err(Error::AlreadyExists(_))));
+        // Garage cannot do this. Its store has to say so, and still keep what is there.
+        assert_eq!(store.creates_atomically(), backend != Backend::Garage);
+        assert!(winners.len() == 1 || !store.creates_atomically(), "{winners:?}");
+        let kept = read(store, key).unwrap();
+        assert!(matches!(kept[..], [writer] if winners.contains(&writer)), "{kept:?} of {winners:?}");
+        assert!(matches!(store.create(key, &kept), Err(Error::AlreadyExists(_))));
+        assert!(matches!(store.create(key, b"late"), Err(Error::AlreadyExists(_))));
+        assert_holds(store, key, &kept);
     }
 }
 

@@ -29,7 +29,7 @@ pub(crate) fn assert_all_fail(fixture: &TestStore, words: &[&str], secret: &str)
 
 pub(crate) fn secret_variable(backend: Backend) -> &'static str {
     match backend {
-        Backend::S3 => "AWS_SECRET_ACCESS_KEY",
+        Backend::S3 | Backend::Minio | Backend::Garage => "AWS_SECRET_ACCESS_KEY",
         Backend::Azure => "AZURE_STORAGE_KEY",
         Backend::Gcs => "GOOGLE_BEARER_TOKEN",
         Backend::Directory => panic!("a directory has no credentials"),

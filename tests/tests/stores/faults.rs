@@ -131,7 +131,7 @@ pub(crate) fn a_repeated_create_does_not_claim_another_writers_object(backend: B
     let store = &*proxied.open();
     store.create("x", b"theirs").unwrap();
     for ours in ["ours!!", "their", "theirs and more", ""] {
-        proxy.fail(Step::Put, 1, LoseReply);
+        proxy.fail(if store.creates_atomically() { Step::Put } else { Step::Head }, 1, LoseReply);
         assert!(matches!(store.create("x", ours.as_bytes()), Err(Error::AlreadyExists(_))), "{ours}");
     }
     assert_holds(store, "x", b"theirs");

@@ -6,7 +6,9 @@ mod conformance;
 mod directory;
 mod errors;
 mod faults;
+mod garage;
 mod google;
+mod minio;
 mod s3;
 
 use std::io::{Read, Write};
@@ -16,20 +18,27 @@ use etcdplus_tests::stores::PART_SIZE;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-/// Makes a test of each function that takes a backend.
+/// Makes a test of each function that takes a backend, with the attribute in brackets.
 macro_rules! cases {
-    ($backend:ident: $($module:ident::{$($case:ident),* $(,)?}),* $(,)?) => {$($(
+    ($backend:ident $attribute:tt: $($module:ident::{$($case:ident),* $(,)?}),* $(,)?) => {$($(
+        crate::case!($backend $attribute $module $case);
+    )*)*};
+}
+
+macro_rules! case {
+    ($backend:ident [$($attribute:meta)?] $module:ident $case:ident) => {
         #[test]
+        $(#[$attribute])?
         fn $case() {
             crate::$module::$case(etcdplus_tests::stores::Backend::$backend);
         }
-    )*)*};
+    };
 }
 
 /// What every store has to pass.
 macro_rules! conformance_suite {
-    ($backend:ident) => {
-        crate::cases!($backend:
+    ($backend:ident $(, $attribute:meta)?) => {
+        crate::cases!($backend [$($attribute)?]:
             conformance::{
                 objects_of_every_size_come_back_exactly,
                 an_upload_is_invisible_until_committed_and_leaves_nothing_when_dropped,
@@ -47,8 +56,8 @@ macro_rules! conformance_suite {
 
 /// What every store behind a network has to pass as well.
 macro_rules! network_suite {
-    ($backend:ident) => {
-        crate::cases!($backend:
+    ($backend:ident $(, $attribute:meta)?) => {
+        crate::cases!($backend [$($attribute)?]:
             faults::{
                 every_request_is_repeated_after_a_cut_an_error_or_a_lost_reply,
                 stalled_requests_and_replies_are_given_up_and_repeated,
@@ -75,7 +84,7 @@ macro_rules! network_suite {
     };
 }
 
-use {cases, conformance_suite, network_suite};
+use {case, cases, conformance_suite, network_suite};
 
 /// Two whole parts and a bit.
 const THREE_PARTS: usize = 2 * PART_SIZE + 1000;

@@ -4,10 +4,10 @@ use std::io::Write;
 use std::time::{Duration, SystemTime};
 use std::{fs, mem};
 
-use etcdplus_storage::Error;
-use etcdplus_tests::stores::HttpFault::{Answer, Refuse};
+use etcdplus_storage::{Error, LockMode, ObjectLock};
+use etcdplus_tests::stores::HttpFault::{Acknowledge, Answer, LoseReply, Refuse};
 use etcdplus_tests::stores::{ALWAYS, Backend, PART_SIZE, PREFIX, Request, Seaweed, Step, TestStore};
-use etcdplus_tests::{Pki, wait_until};
+use etcdplus_tests::{Etcd, Pki, Setup, wait_until};
 
 use crate::commands::{command, create, id_from, large_cluster, listed};
 use crate::{NOTHING, assert_fails, assert_holds, keys, noise};
@@ -116,7 +116,9 @@ fn every_object_gets_the_kms_key_and_only_data_the_storage_class() {
     proxy.heal();
     let unconfirmed = "<InitiateMultipartUploadResult><UploadId>1</UploadId></InitiateMultipartUploadResult>";
     proxy.fail(Step::Begin, 1, Answer(unconfirmed));
+    proxy.fail(Step::Part, ALWAYS, Acknowledge);
     assert_fails(crate::upload(&*with_key, "y", &noise(PART_SIZE + 1)), &["did not confirm encryption"]);
+    assert_eq!((proxy.requests(Step::Abort).len(), proxy.requests(Step::Complete).len()), (1, 0));
 
     proxy.heal();
     id_from(create(&proxied, &cluster).env("ETCDPLUS_S3_STORAGE_CLASS", "standard_ia"));
@@ -169,6 +171,58 @@ fn a_lock_on_a_bucket_without_object_lock_fails_the_backup() {
     create(&store, &cluster).arg("--s3-object-lock=governance:1h").run().exits(1).mentions("InvalidRequest");
     assert_eq!(listed(&store), NOTHING);
     command(&store, "backup list --s3-object-lock=1h").run().exits(2).mentions("governance:30d");
+}
+
+#[test]
+fn a_lock_that_cannot_be_read_back_fails_the_write_and_leaves_no_object() {
+    let fixture = Seaweed::shared().store(true);
+    let (proxy, proxied) = fixture.proxied();
+    let lock = ObjectLock { mode: LockMode::Governance, period: Duration::from_secs(3600) };
+    let store = &*proxied.open_with(|options| options.s3_object_lock = Some(lock));
+    store.create("locked", b"").unwrap();
+    proxy.fail(Step::Head, ALWAYS, Acknowledge);
+    let words = ["no Object Lock", "s3:GetObjectRetention"];
+    assert_fails(store.create("record", b""), &words);
+    assert_fails(crate::upload(store, "small", b"x"), &words);
+    // A lost reply is no way around the check.
+    proxy.fail(Step::Complete, 1, LoseReply);
+    assert_fails(crate::upload(store, "large", &noise(PART_SIZE + 1)), &words);
+    assert_eq!(keys(store, ""), ["locked"]);
+}
+
+#[test]
+fn a_service_that_ignores_conditions_is_noticed_and_then_asked_before_each_write() {
+    let fixture = Backend::S3.store();
+    let (proxy, proxied) = fixture.proxied();
+    let honest = &*proxied.open();
+    honest.create("x", b"first").unwrap();
+    assert!(honest.creates_atomically());
+
+    proxy.fail(Step::Put, ALWAYS, Acknowledge);
+    let store = &*proxied.open();
+    for _ in ["before it is known", "after"] {
+        assert!(matches!(store.create("x", b"second"), Err(Error::AlreadyExists(_))));
+        store.create("y", b"").unwrap();
+        assert!(!store.creates_atomically());
+    }
+}
+
+#[test]
+fn a_job_picks_up_a_rotated_key_from_its_profile() {
+    let (fixture, cluster) = (Backend::S3.store(), Setup::members(1).start(Etcd::V3_6));
+    let profile = cluster.dir().join("credentials");
+    let rotate = |secret: &str| {
+        let keys = format!("aws_access_key_id = {}\naws_secret_access_key = {secret}", Seaweed::APPEND_ONLY);
+        fs::write(&profile, format!("[default]\n{keys}\n")).unwrap();
+    };
+    rotate("withdrawn");
+    let variables = fixture.variables().into_iter().filter(|(name, _)| !name.contains("ACCESS_KEY"));
+    let run = etcdplus_tests::product().envs(variables).env("AWS_SHARED_CREDENTIALS_FILE", &profile);
+    let mut job = run.words("backup run --schedule @yearly").args(cluster.access().flags()).spawn();
+    job.wait_for_line("check the credentials");
+    rotate(Seaweed::SECRET);
+    job.wait_for_line("the next backup is due");
+    assert_eq!(listed(&fixture).len(), 1);
 }
 
 #[test]

@@ -21,8 +21,6 @@ pub(super) const MAX_STORED_LEN: u64 = 1 << 30;
 const MAX_HEADER_LEN: usize = 64 << 10;
 /// etcd accepts requests of 1.5 MiB by default.
 const MAX_RECORD_LEN: usize = 256 << 20;
-/// As a power of two: 8 MiB.
-const MAX_WINDOW_LOG: u32 = 23;
 
 const PUT: u8 = b'P';
 const DELETE: u8 = b'D';
@@ -100,7 +98,9 @@ impl Segment {
             return Err(Error::damaged("it does not match the SHA-256 checksum at its end"));
         }
         let end = bytes.iter().take(MAX_HEADER_LEN).position(|&byte| byte == b'\n');
-        let line: Vec<u8> = bytes.drain(..=end.ok_or_else(|| Error::damaged("it has no header"))?).collect();
+        let headless =
+            || Error::damaged(format!("it has no header within the limit of {} KiB", MAX_HEADER_LEN >> 10));
+        let line: Vec<u8> = bytes.drain(..=end.ok_or_else(headless)?).collect();
         let malformed =
             |error: serde_json::Error| Error::damaged(format!("its header is malformed: {error}"));
         let Envelope { format } = serde_json::from_slice(&line).map_err(malformed)?;
@@ -126,7 +126,7 @@ impl Segment {
             false => Box::new(self.body.as_slice()),
         };
         let mut decoder = zstd::Decoder::new(compressed).map_err(read_failure)?;
-        decoder.window_log_max(MAX_WINDOW_LOG).map_err(read_failure)?;
+        decoder.window_log_max(crate::backup::codec::MAX_CHANGES_WINDOW_LOG).map_err(read_failure)?;
         let mut input = BufReader::with_capacity(64 << 10, decoder).take(self.name.plain_size);
         let (mut reached, mut record): (Option<i64>, Vec<u8>) = (None, Vec::new());
         while input.limit() > 0 {

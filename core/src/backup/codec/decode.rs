@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read, Seek, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -13,12 +14,13 @@ use sha2::{Digest, Sha256};
 
 use super::chunk::{Chunk, Chunks};
 use super::digest::{Digester, Digests};
-use super::{CHUNK_LEN, Identities, read_failure};
+use super::{CHUNK_LEN, Identities, MAX_WINDOW_LOG, read_failure};
 use crate::backup::manifest::StoredData;
 use crate::database::dump;
 use crate::error::IoContext;
 use crate::{Error, Meter, Result, bolt, parallel};
 
+pub(crate) const STANDARD_INPUT: &str = "/dev/stdin";
 const MAX_LAYERS: usize = 4;
 /// etcd recommends 8 GiB at most.
 const MAX_SNAPSHOT_LEN: u64 = 1 << 40;
@@ -92,7 +94,12 @@ impl Read for StoredReader<'_> {
 
 /// Hands `consume` the file's bytes, or those of the one file inside it if it is a zip archive.
 pub(crate) fn read_file<T>(path: &Path, consume: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<T> {
-    let file = File::open(path).cannot("open", path)?;
+    // A socket, or another user's pipe, cannot be opened again by name.
+    let file = match path == Path::new(STANDARD_INPUT) {
+        true => io::stdin().as_fd().try_clone_to_owned().map(File::from),
+        false => File::open(path),
+    };
+    let file = file.cannot("open", path)?;
     let mut magic = [0; 4];
     // A pipe fails here, and is not an archive.
     if file.read_exact_at(&mut magic, 0).is_err() || !matches!(&magic, b"PK\x03\x04" | b"PK\x05\x06") {
@@ -147,11 +154,12 @@ pub(crate) fn unwrap_layers<'a>(
             head => return Err(not_a_snapshot(head)),
         };
     }
-    Err(Error::damaged(format!("it is wrapped in more than {MAX_LAYERS} layers")))
+    Err(Error::damaged(format!("it is wrapped in more than the limit of {MAX_LAYERS} layers")))
 }
 
 fn zstd_decoder<'a>(input: impl Read + 'a) -> io::Result<impl Read + 'a> {
-    zstd::Decoder::with_buffer(BufReader::with_capacity(CHUNK_LEN, input))
+    let mut decoder = zstd::Decoder::with_buffer(BufReader::with_capacity(CHUNK_LEN, input))?;
+    decoder.window_log_max(MAX_WINDOW_LOG).map(|()| decoder)
 }
 
 fn not_a_snapshot(head: &[u8]) -> Error {

@@ -3,6 +3,7 @@
 //! Whoever creates the next number for a run has it. The holder goes on creating numbers while it works, and
 //! the others take over when none has come for a while, by their own clocks. At worst a run is done twice.
 
+use std::io::Read;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,8 @@ use crate::{Result, Stop, parallel};
 
 const CLAIMS: &str = "claims";
 const RELEASED: &str = "_released";
+/// Longer than another copy takes from finding a claim free to writing it.
+const SETTLING: Duration = Duration::from_secs(2);
 
 /// One copy's view of the claims to one run.
 pub(super) struct Claims {
@@ -21,6 +24,8 @@ pub(super) struct Claims {
     folder: String,
     /// Of the keys of this run's claims.
     prefix: String,
+    /// The content of this copy's claims. It is unique, since it tells whose write a store has kept.
+    holder: String,
     takeover_after: Duration,
     /// The highest number, and since when it has been that.
     seen: Option<(u32, Instant)>,
@@ -37,7 +42,17 @@ impl Claims {
     ) -> Self {
         let folder = format!("{CLAIMS}/{task}");
         let prefix = format!("{folder}/{}_", due.format("%Y%m%dT%H%M%SZ"));
-        Self { store: repository.store.clone(), folder, prefix, takeover_after, seen: None, held: None }
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let holder = format!("{host} {} {:016x}\n", std::process::id(), rand::random::<u64>());
+        Self {
+            store: repository.store.clone(),
+            folder,
+            prefix,
+            holder,
+            takeover_after,
+            seen: None,
+            held: None,
+        }
     }
 
     /// Runs `work`, unless another copy is at it. `is_done` says whether the others need no longer try.
@@ -47,7 +62,7 @@ impl Claims {
         is_done: impl FnOnce(&T) -> bool,
     ) -> Result<Option<T>> {
         let Some(mut number) = self.next_free()? else { return Ok(None) };
-        if !self.create(number)? {
+        if !self.create(number)? || !self.stays_ours(number)? {
             return Ok(None);
         }
         let finished = Stop::default();
@@ -92,11 +107,26 @@ impl Claims {
         Ok((is_released || is_ours || since.elapsed() >= self.takeover_after).then_some(highest + 1))
     }
 
-    /// The content is unique, since a store tells by it whether a write with a lost reply was its own.
+    fn key(&self, number: u32) -> String {
+        format!("{}{number:06}", self.prefix)
+    }
+
+    /// Where copies that write at the same moment all succeed, the one whose content stays has the claim.
+    fn stays_ours(&self, number: u32) -> Result<bool> {
+        if self.store.creates_atomically() {
+            return Ok(true);
+        }
+        std::thread::sleep(SETTLING);
+        let mut holder = String::new();
+        match self.store.read(&self.key(number), 0, Some(self.holder.len() as u64)) {
+            Ok(mut claim) => Ok(claim.read_to_string(&mut holder).is_ok() && holder == self.holder),
+            Err(StoreError::NotFound(_)) => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+
     fn create(&self, number: u32) -> Result<bool> {
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let holder = format!("{host} {} {:016x}\n", std::process::id(), rand::random::<u64>());
-        match self.store.create(&format!("{}{number:06}", self.prefix), holder.as_bytes()) {
+        match self.store.create(&self.key(number), self.holder.as_bytes()) {
             Ok(()) => Ok(true),
             Err(StoreError::AlreadyExists(_)) => Ok(false),
             Err(error) => Err(error.into()),

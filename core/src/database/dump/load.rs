@@ -6,15 +6,14 @@ use std::io::{self, BufRead, Read};
 use prost::Message;
 use sha2::{Digest, Sha256};
 
-use super::{AUTH_REVISION, FORMAT, Header, KIND, Line, put_record};
+use super::line::{self, Delete, Header, Line, MAX_ITEMS, MAX_LINE_LEN, Put, Trailer};
+use super::{AUTH_REVISION, FORMAT, KIND, put_record};
 use crate::bolt::Writer;
 use crate::database::records::{Lease, Permission, Role, User, UserOptions};
 use crate::database::summary::{self, Entries};
 use crate::database::{Counts, KeyValue, PAGE_SIZE, Revision, bucket};
 use crate::{Error, Result};
 
-/// etcd accepts values of 1.5 MiB by default, and base64 adds a third.
-const MAX_LINE_LEN: u64 = 128 << 20;
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 pub(crate) fn looks_like_dump(head: &[u8]) -> bool {
@@ -50,8 +49,8 @@ impl Lines<'_> {
             if text.is_empty() {
                 continue;
             }
-            let line = serde_json::from_slice(text).map_err(|error| self.explain(text, &error))?;
-            if !matches!(line, Line::Trailer { .. }) {
+            let line = Line::parse(text).map_err(|error| self.explain(text, &error))?;
+            if !matches!(line, Line::Trailer(_)) {
                 self.sha.update(text);
                 self.sha.update(b"\n");
             }
@@ -64,10 +63,15 @@ impl Lines<'_> {
     }
 
     fn explain(&self, text: &[u8], error: &serde_json::Error) -> Error {
-        let format =
-            serde_json::from_slice::<serde_json::Value>(text).ok().and_then(|line| line["format"].as_u64());
-        match format {
-            Some(format) if format > FORMAT.into() => too_new(format),
+        #[derive(serde::Deserialize)]
+        struct Envelope {
+            format: u64,
+        }
+        match serde_json::from_slice(text).ok() {
+            Some(Envelope { format }) if format > FORMAT.into() => too_new(format),
+            _ if line::has_too_many_items(error) => {
+                self.damaged(format_args!("has more than the limit of {MAX_ITEMS} roles or permissions"))
+            }
             _ if error.is_eof() => self.damaged("is cut short"),
             _ if text.contains(&b'\r') => {
                 self.damaged("is malformed: a line must end with LF or CRLF, not CR")
@@ -102,16 +106,16 @@ pub(crate) fn load(input: &mut dyn BufRead, read_failure: fn(io::Error) -> Error
         loop {
             let line = lines.require_next()?;
             let (at, record) = match &line {
-                Line::Put { revision, sub, key, value, create_revision, version, lease } => (
+                Line::Put(Put { revision, sub, key, value, create_revision, version, lease }) => (
                     Revision { main: *revision, sub: *sub, is_tombstone: false },
                     put_record(*revision, &key.0, &value.0, *create_revision, *version, *lease),
                 ),
-                Line::Delete { revision, sub, key } => (
+                Line::Delete(Delete { revision, sub, key }) => (
                     Revision { main: *revision, sub: *sub, is_tombstone: true },
                     KeyValue { key: &key.0, ..KeyValue::default() },
                 ),
-                Line::Trailer { .. } => {
-                    return check_trailer(&mut lines, &line, small.counts(records), &header, last_revision);
+                Line::Trailer(trailer) => {
+                    return check_trailer(&mut lines, trailer, small.counts(records), &header, last_revision);
                 }
                 _ => {
                     small.add(line).ok_or_else(|| lines.damaged("repeats an earlier one"))?;
@@ -136,19 +140,18 @@ pub(crate) fn load(input: &mut dyn BufRead, read_failure: fn(io::Error) -> Error
 
 fn check_trailer(
     lines: &mut Lines<'_>,
-    trailer: &Line,
+    trailer: &Trailer,
     counted: Counts,
     header: &Header,
     last_revision: i64,
 ) -> Result<()> {
-    let is_whole = matches!(trailer, &Line::Trailer { leases, users, roles, records, .. } if Counts { records, leases, users, roles } == counted);
-    if !is_whole {
+    let &Trailer { leases, users, roles, records, .. } = trailer;
+    if (Counts { records, leases, users, roles }) != counted {
         return Err(Error::damaged(
             "the dump has other counts than its trailer gives: lines are missing, or were added",
         ));
     }
-    if !matches!(trailer, Line::Trailer { sha256, .. } if *sha256 == hex::encode(lines.sha.clone().finalize()))
-    {
+    if trailer.sha256 != hex::encode(lines.sha.clone().finalize()) {
         return Err(Error::damaged(
             "the dump does not match the SHA-256 checksum in its trailer: it was edited, reformatted or damaged",
         ));
@@ -173,11 +176,11 @@ impl SmallBuckets {
     /// `None` for a second header, or a second entry of one name.
     fn add(&mut self, line: Line) -> Option<()> {
         let replaced = match line {
-            Line::Lease { id, ttl, remaining_ttl } => self.leases.insert(
+            Line::Lease(line::Lease { id, ttl, remaining_ttl }) => self.leases.insert(
                 id.0.to_be_bytes().to_vec(),
                 Lease { id: id.0.cast_signed(), ttl, remaining_ttl }.encode_to_vec(),
             ),
-            Line::User { name, password_hash, roles, no_password } => {
+            Line::User(line::User { name, password_hash, roles, no_password }) => {
                 let user = User {
                     name: name.into_bytes(),
                     password_hash: password_hash.into_bytes(),
@@ -186,8 +189,8 @@ impl SmallBuckets {
                 };
                 self.users.insert(user.name.clone(), user.encode_to_vec())
             }
-            Line::Role { name, permissions } => {
-                let stored = |each: super::Permission| Permission {
+            Line::Role(line::Role { name, permissions }) => {
+                let stored = |each: line::Permission| Permission {
                     access: each.access as i32,
                     key: each.key.0,
                     range_end: each.range_end.0,

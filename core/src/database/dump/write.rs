@@ -2,7 +2,8 @@ use std::io::Write;
 
 use sha2::{Digest, Sha256};
 
-use super::{AUTH_REVISION, Access, Bytes, FORMAT, Header, KIND, Line, Permission, put_record};
+use super::line::{self, Access, Bytes, Header, Line, MAX_ITEMS, MAX_LINE_LEN, Permission};
+use super::{AUTH_REVISION, FORMAT, KIND, put_record};
 use crate::database::records::{self, Lease, Named, Role, User};
 use crate::database::{Counts, Database, KeyValue, bucket, summary};
 use crate::{Error, Id, Result};
@@ -18,6 +19,13 @@ impl Lines<'_> {
         self.buffer.clear();
         serde_json::to_writer(&mut self.buffer, line).map_err(Error::failed)?;
         self.buffer.push(b'\n');
+        if self.buffer.len() as u64 >= MAX_LINE_LEN || line.items() > MAX_ITEMS {
+            return Err(Error::failed(format!(
+                "an entry is beyond a dump's limit of {} MiB, or of {MAX_ITEMS} roles or permissions",
+                MAX_LINE_LEN >> 20
+            ))
+            .next("use `etcdctl-plus backup export` instead"));
+        }
         self.sha.update(&self.buffer);
         self.output
             .write_all(&self.buffer)
@@ -62,30 +70,30 @@ impl Database {
         let users = lines.push_bucket(self, bucket::AUTH_USERS, user)?;
         let roles = lines.push_bucket(self, bucket::AUTH_ROLES, role)?;
         let records = lines.push_bucket(self, bucket::KEY, record)?;
-        lines.push(&Line::Trailer {
+        lines.push(&Line::Trailer(line::Trailer {
             leases,
             users,
             roles,
             records,
             sha256: hex::encode(lines.sha.clone().finalize()),
-        })?;
+        }))?;
         Ok(Counts { records, leases, users, roles })
     }
 }
 
 fn lease(key: &[u8], value: &[u8]) -> Result<Line> {
     let Lease { id, ttl, remaining_ttl } = Lease::stored(key, value)?;
-    Ok(Line::Lease { id: Id(id.cast_unsigned()), ttl, remaining_ttl })
+    Ok(Line::Lease(line::Lease { id: Id(id.cast_unsigned()), ttl, remaining_ttl }))
 }
 
 fn user(key: &[u8], value: &[u8]) -> Result<Line> {
     let User { name, password_hash, roles, options } = User::stored(key, value)?;
-    Ok(Line::User {
+    Ok(Line::User(line::User {
         name: text(name)?,
         password_hash: text(password_hash)?,
         roles: roles.into_iter().map(text).collect::<Result<_>>()?,
         no_password: options.map(|options| options.no_password),
-    })
+    }))
 }
 
 fn role(key: &[u8], value: &[u8]) -> Result<Line> {
@@ -97,10 +105,10 @@ fn role(key: &[u8], value: &[u8]) -> Result<Line> {
         let access = access.ok_or_else(|| inexact("a role's permission"))?;
         Ok(Permission { access, key: Bytes(stored.key), range_end: Bytes(stored.range_end) })
     };
-    Ok(Line::Role {
+    Ok(Line::Role(line::Role {
         name: text(name)?,
         permissions: permissions.into_iter().map(permission).collect::<Result<_>>()?,
-    })
+    }))
 }
 
 /// Fails on a record that would not load as the very same bytes, such as one with a field from a newer etcd.
@@ -112,11 +120,11 @@ fn record(key: &[u8], stored: &[u8]) -> Result<Line> {
     let (loaded, line) = match at.is_tombstone {
         true => (
             KeyValue { key, ..KeyValue::default() },
-            Line::Delete { revision, sub, key: Bytes(key.to_vec()) },
+            Line::Delete(line::Delete { revision, sub, key: Bytes(key.to_vec()) }),
         ),
         false => (
             put_record(revision, key, value, create_revision, version, lease),
-            Line::Put {
+            Line::Put(line::Put {
                 revision,
                 sub,
                 key: Bytes(key.to_vec()),
@@ -124,7 +132,7 @@ fn record(key: &[u8], stored: &[u8]) -> Result<Line> {
                 create_revision,
                 version,
                 lease,
-            },
+            }),
         ),
     };
     let mut bytes: Vec<u8> = Vec::with_capacity(stored.len());

@@ -1,0 +1,50 @@
+use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
+use clap::Args;
+use etcdplus_core::Result;
+use etcdplus_core::backup::{DrillHistory, DrillRecord, Point};
+
+use crate::output::{self, or_dash};
+use crate::session::Session;
+
+#[derive(Args)]
+pub(crate) struct DrillsArgs {
+    /// Only from then on: a date in UTC, RFC 3339 with a zone, or as in 90d or "90d ago"
+    #[arg(long, value_name = "TIME", value_parser = parse_since)]
+    since: Option<DateTime<Utc>>,
+}
+
+fn parse_since(text: &str) -> Result<DateTime<Utc>, String> {
+    match text.trim().parse::<NaiveDate>() {
+        Ok(date) => Ok(date.and_time(NaiveTime::MIN).and_utc()),
+        Err(_) => Point::parse_time(&format!("{text} ago")).or_else(|_| Point::parse_time(text)),
+    }
+}
+
+pub(crate) fn run(args: &DrillsArgs, session: &Session) -> Result<()> {
+    let repository = session.repository()?;
+    let DrillHistory { drills, errors } = repository.drills(args.since)?;
+    session.output.result(&drills, |drills| match drills.is_empty() {
+        true => {
+            let since = args.since.map_or(String::new(), |since| format!(" since {}", output::time(since)));
+            format!("{} records no drill{since}", repository.location())
+        }
+        false => output::table(
+            &["TIME", "RESULT", "BACKUP", "REVISION", "ETCD", "DURATION", "KEYS", "ERROR"],
+            drills.iter().map(row),
+        ),
+    })?;
+    super::fail_with_last(errors)
+}
+
+fn row(drill: &DrillRecord) -> Vec<String> {
+    vec![
+        output::time(drill.drilled_at),
+        if drill.passed { "passed" } else { "failed" }.to_owned(),
+        drill.backup.to_string(),
+        or_dash(drill.revision),
+        or_dash(drill.etcd_version),
+        or_dash(drill.seconds.map(|seconds| format!("{seconds:.1}s"))),
+        or_dash(drill.keys),
+        or_dash(drill.error.as_deref().and_then(|error| error.lines().next())),
+    ]
+}

@@ -1,0 +1,29 @@
+//! Tables and sizes as etcdctl and etcdutl print them.
+
+pub(super) fn table(header: &[&str], rows: &[Vec<String>]) -> String {
+    let width = |(column, title): (usize, &&str)| {
+        rows.iter()
+            .filter_map(|row| row.get(column))
+            .map(|cell| cell.chars().count())
+            .fold(title.len(), usize::max)
+    };
+    let widths: Vec<usize> = header.iter().enumerate().map(width).collect();
+    let rule = String::from_iter(widths.iter().map(|&width| format!("+-{:-<width$}-", ""))) + "+";
+    let titles =
+        String::from_iter(header.iter().zip(&widths).map(|(title, &width)| format!("| {title:^width$} ")));
+    let line = |row: &Vec<String>| {
+        String::from_iter(row.iter().zip(&widths).map(|(cell, &width)| format!("| {cell:>width$} "))) + "|\n"
+    };
+    format!("{rule}\n{titles}|\n{rule}\n{}{rule}", String::from_iter(rows.iter().map(line)))
+}
+
+/// Decimal units, with one decimal below 10.
+pub(super) fn size(bytes: u64) -> String {
+    if bytes < 10 {
+        return format!("{bytes} B");
+    }
+    let units = ["B", "kB", "MB", "GB", "TB"];
+    let exponent = (bytes.ilog(1000) as usize).min(units.len() - 1);
+    let value = (bytes as f64 / 1000_f64.powi(exponent as i32) * 10.0).round() / 10.0;
+    format!("{value:.*} {}", usize::from(value < 10.0), units[exponent])
+}

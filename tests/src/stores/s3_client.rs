@@ -1,0 +1,28 @@
+//! The harness's own requests to an S3 service.
+
+use std::net::SocketAddr;
+
+use aws_sdk_s3::config::retry::RetryConfig;
+use aws_sdk_s3::config::{BehaviorVersion, Credentials, Region, RequestChecksumCalculation};
+use aws_sdk_s3::{Client, Config};
+
+use crate::client::RUNTIME;
+
+pub(super) fn new(address: SocketAddr, key: &str, secret: &str) -> Client {
+    let config = Config::builder()
+        .behavior_version(BehaviorVersion::latest())
+        .credentials_provider(Credentials::new(key, secret, None, None, "tests"))
+        .region(Region::from_static("us-east-1"))
+        .endpoint_url(format!("http://{address}"))
+        .force_path_style(true)
+        .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
+        .retry_config(RetryConfig::disabled());
+    Client::from_conf(config.build())
+}
+
+pub(super) fn unfinished_uploads(client: &Client, bucket: &str) -> Vec<String> {
+    let reply = RUNTIME.block_on(client.list_multipart_uploads().bucket(bucket).send()).unwrap();
+    let mut names: Vec<String> = reply.uploads().iter().filter_map(|upload| upload.key.clone()).collect();
+    names.sort();
+    names
+}
