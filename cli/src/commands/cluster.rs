@@ -44,6 +44,8 @@ pub(crate) enum Command {
         #[arg(long)]
         compact: bool,
     },
+    /// Clear CORRUPT alarms, once every member is proven to hold the same keys
+    Disarm,
     /// Delete the old data that restores and replacements moved aside
     Clean,
 }
@@ -55,6 +57,7 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
         Command::Start => carry_out(session, operation::start),
         Command::Stop => carry_out(session, operation::stop),
         Command::Defrag { compact } => carry_out(session, |site| operation::defrag(site, compact)),
+        Command::Disarm => carry_out(session, operation::disarm),
         Command::Clean => carry_out(session, operation::clean),
     }
 }

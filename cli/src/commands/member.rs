@@ -26,6 +26,11 @@ pub(crate) enum Command {
         /// Its name in the cluster file
         name: String,
     },
+    /// Have etcd list a running member at the peer URL that the cluster file gives
+    Update {
+        /// Its name in the cluster file
+        name: String,
+    },
     /// For a timer: replace the one member that stays unhealthy, while the rest hold a quorum
     Heal {
         /// How long the member is watched before it is replaced, such as 10s or 5m
@@ -42,6 +47,7 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
         Command::Add { name, move_aside } => operation::add_member(site, &name, move_aside),
         Command::Remove { name } => operation::remove_member(site, &name),
         Command::Replace { name } => operation::replace_member(site, &name),
+        Command::Update { name } => operation::update_member(site, &name),
         Command::Heal { after, cooldown } => operation::heal(site, after, cooldown),
     })
 }

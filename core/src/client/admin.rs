@@ -6,6 +6,7 @@ use etcd_client::{
 
 use super::Connection;
 use super::connection::SCAN_TIMEOUT;
+use crate::database::Alarm;
 use crate::release::Minor;
 use crate::{Id, Result};
 
@@ -49,6 +50,13 @@ impl Connection {
         self.call("MemberAdd", add).map(drop)
     }
 
+    pub(crate) fn set_peer_url(&self, member: Id, peer_url: &str) -> Result<()> {
+        let update = |mut client: etcd_client::Client| async move {
+            client.member_update(member.0, [peer_url.to_owned()]).await
+        };
+        self.call("MemberUpdate", update).map(drop)
+    }
+
     /// Fails while the learner is behind.
     pub(crate) fn promote(&self, member: Id) -> Result<()> {
         self.call("MemberPromote", |mut client| async move { client.member_promote(member.0).await })
@@ -81,11 +89,12 @@ impl Connection {
         }
     }
 
-    pub(crate) fn disarm_nospace(&self, member: Id) -> Result<()> {
+    pub(crate) fn disarm(&self, alarm: &Alarm) -> Result<()> {
+        let kind = if alarm.is_corruption() { AlarmType::Corrupt } else { AlarmType::Nospace };
         let disarm = |mut client: etcd_client::Client| async move {
             let mut options = AlarmOptions::new();
-            options.with_member(member.0);
-            client.alarm(AlarmAction::Deactivate, AlarmType::Nospace, Some(options)).await
+            options.with_member(alarm.member_id.0);
+            client.alarm(AlarmAction::Deactivate, kind, Some(options)).await
         };
         self.call("disarming the alarm", disarm).map(drop)
     }

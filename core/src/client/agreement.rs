@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::Connection;
+use super::{Connection, MemberStatus};
 use crate::database::KvHash;
 use crate::{Error, Result, parallel};
 
@@ -23,6 +23,14 @@ pub struct EndpointHash {
 }
 
 impl Agreement {
+    /// The endpoints that differ from what more than half of `voters` hold. `None` if that many do not agree.
+    pub(crate) fn outvoted(&self, voters: usize) -> Option<Vec<&str>> {
+        let Self::Disagree { hashes, .. } = self else { return Some(Vec::new()) };
+        let votes = |hash: u32| hashes.iter().filter(|each| each.hash == hash).count();
+        let right = hashes.iter().map(|each| each.hash).find(|&hash| votes(hash) > voters / 2)?;
+        Some(hashes.iter().filter(|each| each.hash != right).map(|each| each.endpoint.as_str()).collect())
+    }
+
     /// Only proven agreement passes.
     pub(crate) fn require(self) -> Result<KvHash> {
         match self {
@@ -34,9 +42,7 @@ impl Agreement {
                     "the members disagree on HashKV at revision {revision}: {}",
                     hashes.join(", ")
                 ))
-                .next(
-                    "replace the member that differs from the majority, with `etcdctl-plus member replace`",
-                ))
+                .next("`etcdctl-plus status` says which member to replace"))
             }
             Self::Unknown { reason } => {
                 Err(Error::failed(format!("cannot compare the members' hashes: {reason}")))
@@ -65,11 +71,23 @@ pub(crate) fn compare_hashes(members: &[&Connection]) -> Agreement {
 }
 
 fn compare_once(members: &[&Connection]) -> Result<Agreement> {
-    let revisions = parallel::map(members, |member| member.status().map(|status| status.revision));
-    let revisions: Vec<i64> = revisions.into_iter().collect::<Result<_>>()?;
-    let revision = revisions.into_iter().min().ok_or_else(|| Error::failed("no member answers"))?;
-    let hashes: Vec<KvHash> = members.iter().map(|member| member.hash_at(revision)).collect::<Result<_>>()?;
-    if !hashes.iter().all(|hash| hash.is_comparable_with(&hashes[0])) {
+    let statuses = parallel::map(members, |member| member.status());
+    let statuses: Vec<MemberStatus> = statuses.into_iter().collect::<Result<_>>()?;
+    let revisions = || statuses.iter().map(|status| status.revision);
+    let (lowest, highest) =
+        revisions().min().zip(revisions().max()).ok_or_else(|| Error::failed("no member answers"))?;
+    // A linearizable read waits for every write that came before. A member that then still lacks a revision has
+    // skipped writes, and agrees with the others as far as it has got.
+    let stuck_at: Vec<Option<i64>> = parallel::map(members.iter().zip(&statuses), |(member, status)| {
+        let may_lag = status.revision < highest && status.leader.is_some();
+        may_lag.then(|| member.linearizable_revision().ok())?.filter(|&reached| reached < highest)
+    });
+    let is_any_stuck = stuck_at.iter().any(Option::is_some);
+    let revision = if is_any_stuck { highest } else { lowest };
+    let hashes =
+        members.iter().zip(stuck_at).map(|(member, stuck_at)| member.hash_at(stuck_at.unwrap_or(revision)));
+    let hashes: Vec<KvHash> = hashes.collect::<Result<_>>()?;
+    if !is_any_stuck && !hashes.iter().all(|hash| hash.is_comparable_with(&hashes[0])) {
         return Err(Error::failed("they are compacted at different revisions"));
     }
     if hashes.iter().all(|hash| *hash == hashes[0]) {

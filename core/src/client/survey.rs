@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Connection, Connector, MemberStatus};
+use super::{Agreement, Connection, Connector, MemberStatus, compare_hashes};
 use crate::database::Member;
 use crate::{Error, Id, Result, parallel};
 
@@ -25,7 +25,9 @@ impl Probe {
             (_, Ok(status)) if status.leader.is_none() => {
                 Err(Error::failed("it has no leader").about(endpoint))
             }
-            (_, Ok(status)) if status.is_learner => Err(Error::failed("it is a learner").about(endpoint)),
+            (_, Ok(status)) if status.is_learner => Err(Error::failed("it is a learner")
+                .about(endpoint)
+                .next("give the endpoint of a voting member")),
             (Ok(connection), Ok(_)) => connection.linearizable_revision(),
         };
         Self { endpoint: endpoint.to_owned(), connection: connection.ok(), status: status.ok(), health }
@@ -93,8 +95,10 @@ impl Survey {
     /// Whether a member says that the quorum is lost. That none is healthy can also mean that they are out
     /// of reach, or that they refuse our login.
     pub(crate) fn shows_lost_quorum(&self) -> bool {
-        !self.has_quorum()
-            && self.answering().any(|(member, status)| status.leader.is_none() || member.accepts_login())
+        let says_so = |(member, status): (&Connection, &MemberStatus)| {
+            status.leader.is_none() || (!status.is_learner && member.accepts_login())
+        };
+        !self.has_quorum() && self.answering().any(says_so)
     }
 
     /// The member to believe: a healthy one, or else whichever answers.
@@ -106,7 +110,7 @@ impl Survey {
     pub(crate) fn require_one_cluster(&self) -> Result<()> {
         let Some((first, ours)) = self.answering().next() else { return Ok(()) };
         match self.answering().find(|(_, status)| status.cluster_id != ours.cluster_id) {
-            None => self.require_one_quorum(),
+            None => self.require_one_quorum().and_then(|()| self.require_no_copies()),
             Some((other, theirs)) => Err(Error::damaged(format!(
                 "{} is in cluster {}, but {} is in cluster {}",
                 first.endpoint, ours.cluster_id, other.endpoint, theirs.cluster_id
@@ -128,8 +132,28 @@ impl Survey {
                 "{} and {} have the same cluster ID, but each has its own leader and members",
                 first.endpoint, other.endpoint
             ))
-            .next("stop the member that has started a cluster of its own, and run `etcdctl-plus member replace` for it")),
+            .next("`etcdctl-plus status --cluster` says which member to replace")),
         }
+    }
+
+    /// One snapshot that was restored on several hosts with the same flags makes clusters whose IDs are all equal.
+    /// Only their keys tell them from several ways to one member.
+    fn require_no_copies(&self) -> Result<()> {
+        let healthy: Vec<(&Connection, &MemberStatus)> =
+            self.probes.iter().filter_map(Probe::healthy).collect();
+        for (position, (member, status)) in healthy.iter().enumerate() {
+            let twin = healthy[..position].iter().find(|(_, other)| other.member_id == status.member_id);
+            if let Some((twin, _)) = twin
+                && matches!(compare_hashes(&[twin, member]), Agreement::Disagree { .. })
+            {
+                return Err(Error::damaged(format!(
+                    "{} and {} both answer as member {}, but hold different keys, so they are separate clusters",
+                    twin.endpoint, member.endpoint, status.member_id
+                ))
+                .next("give one of them as the only endpoint; `etcdctl-plus status --cluster` says how to make them one"));
+            }
+        }
+        Ok(())
     }
 
     /// Everything that is wrong with the endpoints, as one error.

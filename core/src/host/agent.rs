@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::protocol::{self, Reply};
 use super::supervisor::{self, Supervisor};
-use super::{Launch, Release, ReleaseCheck, Report, Request, salvage};
+use super::{Launch, Release, ReleaseCheck, Report, Request, Supervision, salvage};
 use crate::cluster_file::MemberSpec;
 use crate::database::{Database, Founding};
 use crate::datadir::{DataDir, DirLock, Disk};
@@ -43,10 +43,18 @@ impl Agent {
             Request::WriteJournal(text) => reply(self.write(JOURNAL, &text)?),
             Request::CheckRelease(release) => reply(self.check_release(&release)?),
             Request::FindV2Remains => reply(self.dir.find_v2_remains()?),
+            Request::Supervision => reply(Supervision {
+                hold: self.supervisor.hold(),
+                fatal_line: if self.supervisor.is_running()? { None } else { self.supervisor.fatal_line() },
+            }),
             Request::Stop => reply(self.stop()?),
+            Request::UndoStop => reply(self.undo_stop()?),
             Request::Start(launch) => reply(self.start(&launch)?),
             Request::ExpectRunning => reply(
-                self.supervisor.is_running()?.then_some(()).ok_or_else(|| self.supervisor.not_running())?,
+                self.supervisor
+                    .is_running()?
+                    .then_some(())
+                    .ok_or_else(|| self.supervisor.why_not_running())?,
             ),
             Request::Stage { founding, member_id, len } => {
                 reply(self.stage(&founding, member_id, payload, len)?)
@@ -156,10 +164,33 @@ impl Agent {
         if let Some(release) = self.supervisor.release()? {
             let _ = self.remember(RELEASE, &release);
         }
-        self.supervisor.stop()
+        self.supervisor.stop().map_err(|error| {
+            if self.supervisor.hold().is_none() {
+                return error;
+            }
+            let outcome = match (self.undo_stop(), self.supervisor.hold()) {
+                (Err(second), _) => second.message,
+                (Ok(()), Some(hold)) => format!("{hold}, until `etcdctl-plus cluster start`"),
+                (Ok(()), None) => "the stop was undone".to_owned(),
+            };
+            Error { message: format!("{error}; {outcome}"), ..error }
+        })
+    }
+
+    /// A member that has ended keeps its hold: its directory may be in no state to be started on.
+    fn undo_stop(&self) -> Result<()> {
+        match self.supervisor.hold() {
+            Some(hold) if self.supervisor.is_running()? => self.supervisor.undo_stop().map_err(|error| {
+                error
+                    .about(format!("the stop could not be undone ({hold})"))
+                    .next("mend that, and run `etcdctl-plus cluster start`")
+            }),
+            _ => Ok(()),
+        }
     }
 
     fn start(&self, launch: &Launch) -> Result<()> {
+        self.undo_stop()?;
         if self.supervisor.is_running()? {
             return Ok(());
         }

@@ -3,6 +3,7 @@
 //! [`Host`] is the caller's end. `Agent` does the work, in this process or at the far end of an ssh connection.
 
 mod agent;
+mod fatal_line;
 pub(crate) mod processes;
 mod program;
 mod protocol;
@@ -14,8 +15,9 @@ mod supervisor;
 use std::fs::File;
 use std::sync::{Mutex, PoisonError};
 
+pub(crate) use fatal_line::FatalLine;
 pub use protocol::serve;
-pub(crate) use protocol::{Launch, Release, ReleaseCheck, Report, Request};
+pub(crate) use protocol::{Launch, Release, ReleaseCheck, Report, Request, Supervision};
 pub use sandbox::{KEEPER_COMMAND, keep_sandbox};
 use serde::de::DeserializeOwned;
 

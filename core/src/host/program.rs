@@ -71,13 +71,18 @@ pub(super) fn etcd_version(binary: impl AsRef<OsStr>) -> Result<Version> {
 }
 
 pub(super) fn last_lines(path: &Path, count: usize) -> String {
-    const ENOUGH: u64 = 16 << 10;
+    tail(&end_of(path), count)
+}
+
+/// Enough of a log to reach back past the stack traces of a crash.
+pub(super) fn end_of(path: &Path) -> String {
+    const ENOUGH: u64 = 256 << 10;
     let mut bytes: Vec<u8> = Vec::new();
     let _ = File::open(path).and_then(|mut file| {
         file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(ENOUGH)))?;
         file.read_to_end(&mut bytes)
     });
-    tail(&String::from_utf8_lossy(&bytes), count)
+    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 /// The last lines that give a cause, since a Go stack trace or a usage text follows those. Else the last lines.

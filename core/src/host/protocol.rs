@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Cargo;
 use super::agent::Agent;
+use super::{Cargo, FatalLine};
 use crate::cluster_file::MemberSpec;
 use crate::database::Founding;
 use crate::datadir::{Aside, Disk};
@@ -36,7 +36,13 @@ pub(crate) enum Request {
     CheckRelease(Release),
     /// Answers `V2Remains`.
     FindV2Remains,
+    /// Answers `Supervision`.
+    Supervision,
+    /// If it fails, it is undone, or the error says what remains of it.
     Stop,
+    /// Undoes what a stop that failed or was killed has left on a member that still runs.
+    UndoStop,
+    /// On a member that runs, the same as `UndoStop`.
     Start(Launch),
     /// Fails, with the end of its log, if the member does not run.
     ExpectRunning,
@@ -98,6 +104,15 @@ pub(crate) struct Report {
     pub(crate) device: u64,
     pub(crate) quota: Option<u64>,
     pub(crate) asides: Vec<Aside>,
+}
+
+/// What the supervisor knows of a member that is in trouble.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Supervision {
+    /// What a stop has left, which ends the member or keeps it down after a reboot.
+    pub(crate) hold: Option<String>,
+    /// Only of a member that does not run.
+    pub(crate) fatal_line: Option<FatalLine>,
 }
 
 /// That there is one at all means that the release is present and is that version, unless `unverified`.

@@ -55,7 +55,7 @@ impl Session {
         match greeting.as_deref().map(String::from_utf8_lossy) {
             None => Err(session.broken("cannot start etcdctl-plus on").next(format!(
                 "check that `ssh {} {PROGRAM} --version` works with no prompt, or set `tool` for this member",
-                ssh.destination
+                crate::shell::quote(&ssh.destination)
             ))),
             Some(theirs) if theirs != GREETING => {
                 Err(Error::failed(format!("{} runs {theirs}, not {GREETING}", ssh.destination))

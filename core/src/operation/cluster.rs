@@ -152,17 +152,23 @@ impl<'a> Cluster<'a> {
 
     /// Sits out an election, so that a cluster between two leaders does not pass for one that has lost its quorum.
     pub(super) fn live(&self) -> Live<'a> {
+        self.live_with(&[])
+    }
+
+    /// As `live`, and also asks at endpoints that the cluster file lacks.
+    pub(super) fn live_with(&self, endpoints: &[String]) -> Live<'a> {
+        let look = || Live::take(self.site, endpoints, self.journal.cluster_id);
         let settled = wait::until("an election", ELECTION_PATIENCE, || {
-            let live = self.live_now();
+            let live = look();
             let is_electing =
                 !live.survey.has_quorum() && live.survey.answering().count() >= quorum_of(self.nodes.len());
             Ok(if is_electing { Err(live.survey.failure()) } else { Ok(live) })
         });
-        settled.unwrap_or_else(|_| self.live_now())
+        settled.unwrap_or_else(|_| look())
     }
 
     pub(super) fn live_now(&self) -> Live<'a> {
-        Live::take(self.site, self.journal.cluster_id)
+        Live::take(self.site, &[], self.journal.cluster_id)
     }
 
     /// Followers first: a leader that stops among live followers spends seconds handing over.

@@ -11,6 +11,7 @@ use super::live::Live;
 use super::runner::{Outcome, Procedure, Run};
 use super::{Prepared, Site, checks};
 use crate::client::{Connection, MemberStatus};
+use crate::database::Alarm;
 use crate::release::DEFAULT_QUOTA;
 use crate::{Error, ErrorKind, Finding, Guard, Id, Plan, Result};
 
@@ -57,7 +58,7 @@ pub fn defrag(site: &Site, compact: bool) -> Result<Prepared<'_>> {
             Finding::blocker(
                 Guard::Health,
                 trouble,
-                "mend it first: a member serves nothing while it is defragmented",
+                "mend it first, as `etcdctl-plus status` says: a member serves nothing while it is defragmented",
             )
         })
         .collect();
@@ -154,21 +155,24 @@ impl Defrag {
 
 fn clear_alarms(cluster: &Cluster<'_>, live: &Live<'_>) -> Result<()> {
     let leader = live.leader()?.0;
-    let alarms: Vec<Id> =
-        leader.alarms()?.iter().filter(|alarm| !alarm.is_corruption()).map(|alarm| alarm.member_id).collect();
+    let alarms: Vec<Alarm> = leader.alarms()?.into_iter().filter(|alarm| !alarm.is_corruption()).collect();
     for voter in live.voters().filter(|_| !alarms.is_empty()) {
         let Some((member, status)) = live.healthy_member(voter.id) else { continue };
         let name = live.name_of(voter);
         let quota = quota_of(cluster, &name, member, status);
-        if status.db_size > quota / 100 * (100 - HEADROOM_PERCENT) {
+        if !has_room(status.db_size, quota) {
             return Err(Error::failed(format!("{name} still takes {} of its quota of {}, so the NOSPACE alarm stays", ByteSize(status.db_size), ByteSize(quota)))
-                .next("run it again with --compact, after deleting keys if that was not enough, or raise --quota-backend-bytes"));
+                .next("run `etcdctl-plus cluster defrag --compact`, after deleting keys if that was not enough, or raise --quota-backend-bytes"));
         }
     }
-    alarms.into_iter().try_for_each(|member| leader.disarm_nospace(member))
+    alarms.iter().try_for_each(|alarm| leader.disarm(alarm))
 }
 
-fn quota_of(cluster: &Cluster<'_>, name: &str, member: &Connection, status: &MemberStatus) -> u64 {
+pub(super) fn has_room(size: u64, quota: u64) -> bool {
+    size <= quota / 100 * (100 - HEADROOM_PERCENT)
+}
+
+pub(super) fn quota_of(cluster: &Cluster<'_>, name: &str, member: &Connection, status: &MemberStatus) -> u64 {
     let by_metric = || {
         member.metric("etcd_server_quota_backend_bytes").map(|bytes| bytes as u64).filter(|&bytes| bytes > 0)
     };

@@ -22,6 +22,9 @@ pub(super) struct Journal {
     /// Of the copies on the hosts, the one with the highest counts.
     sequence: i64,
     pub operation: Option<Operation>,
+    /// A change of version that waits for `operation`, which replaces a member.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suspended: Option<Operation>,
     /// The cluster that the last rebuild made. A disk of any other is a leftover.
     pub cluster_id: Option<Id>,
     pub upgrade: Option<UpgradeRecord>,
@@ -89,7 +92,7 @@ impl Operation {
 
     pub(super) fn in_the_way(&self) -> Error {
         Error::refused(format!("an operation is unfinished: {}", self.summary)).next(format!(
-            "finish it with `etcdctl-plus {}`, see the ways out with `operation status`, or drop it with `operation abandon`",
+            "finish it with `etcdctl-plus {}`, see the ways out with `etcdctl-plus operation status`, or drop it with `etcdctl-plus operation abandon`",
             self.command
         ))
     }

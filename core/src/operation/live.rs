@@ -1,11 +1,12 @@
 //! The running cluster, matched with the members of the cluster file.
 
+use std::collections::BTreeSet;
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use super::Site;
 use super::cluster::Cluster;
-use crate::client::{self, Connection, MemberStatus, Probe, Survey};
+use crate::client::{self, Agreement, Connection, MemberStatus, Probe, Survey};
 use crate::cluster_file::{MemberSpec, describe_none_of};
 use crate::database::Member;
 use crate::host::Request;
@@ -13,7 +14,7 @@ use crate::{Error, ErrorKind, Id, Result, wait};
 
 pub(super) struct Live<'a> {
     specs: &'a [MemberSpec],
-    /// One probe for each member of the file, in its order, and then those of members that the file lacks.
+    /// One probe for each member of the file, in its order, and then those of members that it lacks or has elsewhere.
     pub survey: Survey,
     /// The members that etcd lists. Empty if none answers.
     pub roster: Vec<Member>,
@@ -33,8 +34,11 @@ pub(super) fn accepts_connections(url: &str) -> bool {
 
 impl<'a> Live<'a> {
     /// `expected` settles which cluster is meant, if the members are split between several.
-    pub(super) fn take(site: &'a Site, expected: Option<Id>) -> Self {
-        let urls: Vec<String> = site.file.members.iter().map(|spec| spec.client_url.clone()).collect();
+    pub(super) fn take(site: &'a Site, endpoints: &[String], expected: Option<Id>) -> Self {
+        let mut urls: Vec<String> = site.file.members.iter().map(|spec| spec.client_url.clone()).collect();
+        let more: Vec<String> =
+            endpoints.iter().filter(|endpoint| !urls.contains(endpoint)).cloned().collect();
+        urls.extend(more);
         Self::at(&site.connector, &urls, &site.file.members, expected)
     }
 
@@ -62,12 +66,14 @@ impl<'a> Live<'a> {
         else {
             return live;
         };
+        // One that is to move still serves at its old address, and may lead.
         let is_unmet = |member: &&Member| {
-            !specs.iter().any(|spec| describes(spec, member))
+            !specs.iter().any(|spec| member.peer_urls.contains(&spec.peer_url))
                 && !live.survey.probes.iter().any(|probe| probe.member_id() == Some(member.id))
         };
-        let others: Vec<String> =
-            roster.iter().filter(is_unmet).filter_map(|member| member.client_urls.first().cloned()).collect();
+        let advertised = roster.iter().filter(is_unmet).filter_map(|member| member.client_urls.first());
+        let others: BTreeSet<&String> = advertised.filter(|url| !urls.contains(url)).collect();
+        let others: Vec<String> = others.into_iter().cloned().collect();
         live.survey.probes.extend(Survey::take(connector, &others).probes);
         for probe in live.survey.probes.iter_mut().filter(|probe| probe.is_foreign_to(&witness, &roster)) {
             probe.health = Err(Error::failed("it belongs to another cluster").about(&probe.endpoint));
@@ -119,6 +125,24 @@ impl<'a> Live<'a> {
         Some(format!("{} is not healthy: {reason}", self.name_of(member)))
     }
 
+    /// Whether etcd lists the member at a peer URL that leads nowhere, while it listens at the cluster file's.
+    pub(super) fn has_stale_peer_url(&self, spec: &MemberSpec, member: &Member) -> bool {
+        // From another host, a loopback URL leads nowhere even if it does from here.
+        let leads_there =
+            |url: &String| accepts_connections(url) && (!is_loopback(url) || is_loopback(&spec.peer_url));
+        !member.peer_urls.contains(&spec.peer_url)
+            && self.probe(&spec.name).and_then(Probe::member_id) == Some(member.id)
+            && accepts_connections(&spec.peer_url)
+            && !member.peer_urls.iter().any(leads_there)
+    }
+
+    /// The healthy members that differ from a majority of the voters. `None` if no majority agrees.
+    pub(super) fn outvoted(&self, agreement: &Agreement) -> Option<Vec<Id>> {
+        let endpoints = agreement.outvoted(self.voters().count())?;
+        let odd = self.survey.probes.iter().filter(|probe| endpoints.contains(&probe.endpoint.as_str()));
+        Some(odd.filter_map(Probe::member_id).collect())
+    }
+
     pub(super) fn require_quorum(&self) -> Result<&MemberStatus> {
         match self.survey.healthy().first() {
             Some((_, status)) if !self.roster.is_empty() => Ok(status),
@@ -148,7 +172,7 @@ impl<'a> Live<'a> {
             .next("correct client-url and peer-url in the cluster file; `etcdctl-plus cluster discover` shows etcd's own"));
         }
         self.require_quorum().map_err(|error| {
-            let next = "start the members with `etcdctl-plus cluster start`; if too many are lost, run `etcdctl-plus recover`";
+            let next = "`etcdctl-plus status` says whether to start the members, or to recover or restore the cluster";
             let is_about_quorum = error.next.as_ref().is_none_or(|next| next.contains("quorum") || next.contains("listens"));
             let error = error.with_kind(ErrorKind::Refused).state("nothing was changed");
             if is_about_quorum { error.next(next) } else { error }
@@ -172,6 +196,18 @@ impl<'a> Live<'a> {
             .find(|(_, probe)| is_leader(probe))
             .map(|(spec, _)| spec.name.as_str())
     }
+}
+
+fn addresses(url: &str) -> impl Iterator<Item = std::net::SocketAddr> {
+    url.split_once("://").and_then(|(_, address)| address.to_socket_addrs().ok()).into_iter().flatten()
+}
+
+pub(super) fn accepts_connections(url: &str) -> bool {
+    addresses(url).any(|address| TcpStream::connect_timeout(&address, Duration::from_secs(2)).is_ok())
+}
+
+fn is_loopback(url: &str) -> bool {
+    addresses(url).any(|address| address.ip().is_loopback())
 }
 
 fn describes(spec: &MemberSpec, member: &Member) -> bool {
@@ -198,6 +234,11 @@ impl<'a> Cluster<'a> {
 
     /// Waits until the named members are healthy voters under one leader, and all healthy members agree on HashKV.
     pub(super) fn wait_until_sound(&self, names: &[&str]) -> Result<Live<'a>> {
+        self.wait_until_sound_but_for(names, &[])
+    }
+
+    /// As `wait_until_sound`, where the members in `outvoted` are known to differ.
+    pub(super) fn wait_until_sound_but_for(&self, names: &[&str], outvoted: &[Id]) -> Result<Live<'a>> {
         self.wait_for(&format!("{} to be healthy", names.join(", ")), names, |live| {
             for name in names {
                 live.probe(name)
@@ -212,7 +253,10 @@ impl<'a> Cluster<'a> {
             if live.survey.healthy().iter().any(|(_, status)| status.leader != Some(leader)) {
                 return Err(Error::failed("the members do not follow one leader"));
             }
-            client::compare_hashes(&live.healthy()).require()?;
+            let compared =
+                live.survey.healthy().into_iter().filter(|(_, status)| !outvoted.contains(&status.member_id));
+            client::compare_hashes(&compared.map(|(member, _)| member).collect::<Vec<&Connection>>())
+                .require()?;
             Ok(live)
         })
     }

@@ -23,7 +23,7 @@ pub use clean::clean;
 pub use cluster::Site;
 pub use defrag::defrag;
 pub use discover::{Discovered, Discovery, discover, discover_with_recipients};
-pub use membership::{add_member, heal, remove_member, replace_member};
+pub use membership::{add_member, disarm, heal, remove_member, replace_member, update_member};
 pub use offline::{MemberRestore, Restored, Style, restore_member};
 pub use power::{start, stop};
 pub use rebuild::{ClusterRestore, Recovery, clone_cluster, create, recover, restore_cluster};

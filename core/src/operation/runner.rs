@@ -196,7 +196,7 @@ impl<'a> Run<'a> {
     }
 
     pub(super) fn close(&mut self) -> Result<()> {
-        self.cluster.journal.operation = None;
+        self.cluster.journal.operation = self.cluster.journal.suspended.take();
         self.cluster.save_journal()
     }
 
@@ -217,7 +217,7 @@ impl<'a> Run<'a> {
     pub(super) fn incomplete(&self, error: Error, state: impl Display) -> Error {
         let first = error.next.as_ref().map_or("mend the cause".to_owned(), Clone::clone);
         let next = format!(
-            "{first}; then run `etcdctl-plus {}` again. `operation status` shows the other ways out",
+            "{first}; then run `etcdctl-plus {}` again. `etcdctl-plus operation status` shows the other ways out",
             self.operation.command
         );
         error.with_kind(ErrorKind::Incomplete).state(state).next(next)

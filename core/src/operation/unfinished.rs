@@ -3,12 +3,13 @@
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, Node};
 use super::journal::{Intent, Operation};
 use super::runner::{MovedAside, Outcome, Run};
 use super::version::{self, UpgradeStanding};
 use super::{Prepared, Site};
 use crate::backup::BackupId;
+use crate::host::Report;
 use crate::release::Version;
 use crate::{Error, Guard, Id, Plan, Result};
 
@@ -59,8 +60,14 @@ impl WayOut {
 /// Takes no lock, so it also works while an operation runs.
 pub fn hosts_status(site: &Site) -> Result<HostsStatus> {
     let cluster = Cluster::visit(site)?;
-    let host = |(node, report): (&super::cluster::Node<'_>, Result<crate::host::Report>)| {
-        let (error, report) = (report.as_ref().err().map(|error| error.message.clone()), report.ok());
+    let reports = cluster.reports();
+    Ok(describe_hosts(cluster, &reports))
+}
+
+pub(super) fn describe_hosts(cluster: Cluster<'_>, reports: &[Result<Report>]) -> HostsStatus {
+    let host = |(node, report): (&Node<'_>, &Result<Report>)| {
+        let (error, report) =
+            (report.as_ref().err().map(|error| error.message.clone()), report.as_ref().ok());
         let disk = report.as_ref().and_then(|report| report.disk.as_ref());
         HostStatus {
             member: node.spec.name.clone(),
@@ -77,7 +84,7 @@ pub fn hosts_status(site: &Site) -> Result<HostsStatus> {
         operation: None,
         upgrade,
         ways_out,
-        hosts: cluster.nodes.iter().zip(cluster.reports()).map(host).collect(),
+        hosts: cluster.nodes.iter().zip(reports).map(host).collect(),
         moved_aside: cluster.moved_aside(),
     };
     if let Some(operation) = cluster.journal.operation.clone() {
@@ -89,7 +96,7 @@ pub fn hosts_status(site: &Site) -> Result<HostsStatus> {
         status.operation =
             Some(OperationStatus { started_at: id.time, id, command, summary, started_on, allowed });
     }
-    Ok(status)
+    status
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -150,7 +157,7 @@ pub fn abandon(site: &Site) -> Result<Prepared<'_>> {
         went_back.map_err(|error| {
             Error::failed(error.about("going back did not finish"))
                 .state("the operation is abandoned and no data was lost, but members may be stopped, or their old data still aside")
-                .next("see `etcdctl-plus status`, and then run `cluster start`, `recover` or `restore`")
+                .next("`etcdctl-plus status` says what to run")
         })?;
         let outcome = Outcome {
             summary: format!("Abandoned: {}", operation.summary),

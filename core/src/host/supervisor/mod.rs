@@ -12,11 +12,14 @@ mod unit;
 use std::process::Command;
 
 use super::processes::{self, EtcdProcess};
-use super::{Launch, Release, ReleaseCheck, program};
+use super::{FatalLine, Launch, Release, ReleaseCheck, program};
 use crate::cluster_file::{MemberSpec, SupervisorSpec};
 use crate::datadir::{DataDir, Owner};
 use crate::release::{self, Origin, Settings};
 use crate::{Error, Result, wait};
+
+/// How much of a log is asked for: enough to reach back past the stack traces of a crash.
+const LOG_LINES: &str = "2000";
 
 pub(super) trait Supervisor: Send {
     fn dir(&self) -> &DataDir;
@@ -51,6 +54,32 @@ pub(super) trait Supervisor: Send {
 
     /// Says that it does not run, and where to look for the reason.
     fn not_running(&self) -> Error;
+
+    /// Describes what `stop` has put in place to keep it stopped, if that is there.
+    fn hold(&self) -> Option<String> {
+        None
+    }
+
+    /// Lifts the hold of a member that still runs, and sees to it that it goes on running.
+    fn undo_stop(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The end of etcd's log, if it can be found.
+    fn log(&self) -> Option<String> {
+        None
+    }
+
+    fn fatal_line(&self) -> Option<FatalLine> {
+        FatalLine::find(&self.log()?)
+    }
+
+    /// As `not_running`, with the reason if the log gives one.
+    fn why_not_running(&self) -> Error {
+        let error = self.not_running();
+        let Some(fatal) = self.fatal_line() else { return error };
+        Error { message: format!("{error}; {fatal}"), ..error }
+    }
 }
 
 pub(super) fn of(member: &MemberSpec) -> Box<dyn Supervisor> {
@@ -189,7 +218,7 @@ fn wait_until_started(
                 Ok(Err(Error::failed(format!("it has not opened {}", supervisor.dir().database().display()))))
             }
             false if may_start => Ok(Err(supervisor.not_running())),
-            false => Err(supervisor.not_running()),
+            false => Err(supervisor.why_not_running()),
         }
     })
 }

@@ -5,6 +5,7 @@ use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::time::{Duration, UNIX_EPOCH};
 
 use super::Supervisor;
 use crate::cluster_file::MemberSpec;
@@ -14,6 +15,9 @@ use crate::host::{Launch, processes, program};
 use crate::release::{Origin, Settings};
 use crate::{Error, Result, files};
 
+/// How long after its last log line etcd may still write to its database.
+const LAST_WRITE: Duration = Duration::from_secs(2);
+
 pub(super) struct Process {
     pub member: MemberSpec,
     pub dir: DataDir,
@@ -22,15 +26,20 @@ pub(super) struct Process {
 }
 
 impl Process {
-    fn log(&self) -> PathBuf {
+    fn log_path(&self) -> PathBuf {
         self.dir.work_dir().join("etcd.log")
     }
 
     /// Keeps the log of the run before, and no more.
     fn open_log(&self) -> Result<File> {
-        files::if_exists(fs::rename(self.log(), self.log().with_extension("log.1")))
-            .cannot("rename", self.log())?;
-        File::options().create(true).append(true).mode(0o600).open(self.log()).cannot("create", self.log())
+        files::if_exists(fs::rename(self.log_path(), self.log_path().with_extension("log.1")))
+            .cannot("rename", self.log_path())?;
+        File::options()
+            .create(true)
+            .append(true)
+            .mode(0o600)
+            .open(self.log_path())
+            .cannot("create", self.log_path())
     }
 
     /// 3.4 does not start over the socket of a member that was killed.
@@ -88,7 +97,7 @@ impl Supervisor for Process {
         let mut command = Command::new(binary);
         // Its own process group keeps Ctrl-C and a hang-up away from it. Its name is how it is found again.
         command.arg0("etcd").args(settings.flags()).current_dir(&self.directory).process_group(0);
-        command.stdin(Stdio::null()).stdout(log.try_clone().cannot("open", self.log())?).stderr(log);
+        command.stdin(Stdio::null()).stdout(log.try_clone().cannot("open", self.log_path())?).stderr(log);
         // It outlives this run, and has no use for the store's credentials.
         program::withhold(&mut command, &["AWS_", "AZURE_", "GOOGLE_"]);
         let mut child = program::without_secrets(&mut command).spawn().cannot("run", binary)?;
@@ -100,10 +109,22 @@ impl Supervisor for Process {
     }
 
     fn not_running(&self) -> Error {
-        Error::failed(format!(
-            "etcd is not running; {} ends with: {}",
-            self.log().display(),
-            program::last_lines(&self.log(), 2)
-        ))
+        let path = self.log_path();
+        Error::failed(match self.fatal_line() {
+            Some(_) => format!("etcd is not running, and logged to {}", path.display()),
+            None => format!(
+                "etcd is not running; {} ends with: {}",
+                path.display(),
+                program::last_lines(&path, 2)
+            ),
+        })
+    }
+
+    /// Not if the database was written since, as by an etcd that somebody else started.
+    fn log(&self) -> Option<String> {
+        let written = |path: PathBuf| fs::metadata(path).and_then(|file| file.modified()).ok();
+        let is_current =
+            written(self.log_path())? + LAST_WRITE >= written(self.dir.database()).unwrap_or(UNIX_EPOCH);
+        is_current.then(|| program::end_of(&self.log_path()))
     }
 }

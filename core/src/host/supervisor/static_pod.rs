@@ -12,7 +12,7 @@ use crate::cluster_file::MemberSpec;
 use crate::datadir::{DataDir, Owner};
 use crate::host::{Launch, Release, ReleaseCheck, processes, program};
 use crate::release::{Origin, Settings};
-use crate::{Error, Result, files};
+use crate::{Error, Result, files, shell};
 
 /// A pod's default grace period is 30 s.
 const TERMINATION: Duration = Duration::from_secs(90);
@@ -128,7 +128,8 @@ impl Supervisor for StaticPod {
                 Ok((status, _)) if status.success() => None,
                 Ok((_, text)) if text.contains("no such image") => {
                     return Err(Error::failed(format!(
-                        "the image {image} is not on this host; fetch it with `crictl pull`"
+                        "the image {image} is not on this host; fetch it with `crictl pull {}`",
+                        shell::quote(image)
                     )));
                 }
                 _ => Some(format!("crictl cannot say whether the image {image} is on this host")),
@@ -165,5 +166,33 @@ impl Supervisor for StaticPod {
         Error::failed(
             "etcd's pod is not running; look at `crictl ps -a`, `crictl logs` and the kubelet's log",
         )
+    }
+
+    fn hold(&self) -> Option<String> {
+        (self.current_path() != self.manifest).then(|| {
+            format!("its manifest is parked at {}, so the kubelet ends the pod", self.parked().display())
+        })
+    }
+
+    fn undo_stop(&self) -> Result<()> {
+        // Not a move, whose draft the kubelet could see on another file system.
+        files::write_like(&self.manifest, files::read_text(&self.parked())?.as_bytes(), &self.parked())?;
+        files::remove(&self.parked())
+    }
+
+    fn log(&self) -> Option<String> {
+        let crictl = |arguments: &[&str]| {
+            program::output(Command::new("crictl").args(arguments), "crictl", program::QUICK).ok()
+        };
+        let manifest = self.read().ok()?;
+        let name = format!("^{}$", manifest.container()["name"].as_str()?);
+        let namespace = manifest.pod["metadata"]["namespace"].as_str().unwrap_or("default");
+        let label = format!("io.kubernetes.pod.namespace={namespace}");
+        let listing = crictl(&["ps", "--all", "--latest", "--quiet", "--name", &name, "--label", &label])?;
+        // Its warnings come along with the ID.
+        let id = listing
+            .lines()
+            .find(|line| !line.is_empty() && line.bytes().all(|byte| byte.is_ascii_hexdigit()))?;
+        crictl(&["logs", "--tail", super::LOG_LINES, id])
     }
 }

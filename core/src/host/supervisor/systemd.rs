@@ -14,7 +14,7 @@ use crate::datadir::{DataDir, Owner};
 use crate::host::processes::{self, EtcdProcess};
 use crate::host::{Launch, Release, ReleaseCheck, program};
 use crate::release::{Origin, Settings};
-use crate::{Error, Result, files};
+use crate::{Error, Result, files, shell};
 
 const HEADER: &str = "# Written by etcdctl-plus at each start. Changes made here are lost.\n";
 const VARIABLES: &str = "etcdctl-plus.env";
@@ -47,7 +47,7 @@ impl Systemd {
         self.own_file("zz-etcdctl-plus.conf")
     }
 
-    fn hold(&self) -> PathBuf {
+    fn hold_path(&self) -> PathBuf {
         self.own_file("zz-etcdctl-plus-stopped.conf")
     }
 
@@ -184,13 +184,13 @@ impl Supervisor for Systemd {
     fn stop(&self) -> Result<()> {
         // The root directory always exists, so this condition never holds.
         self.write_or_remove(
-            &self.hold(),
+            &self.hold_path(),
             "# `etcdctl-plus cluster start` removes it.\n[Unit]\nConditionPathExists=!/\n",
         )?;
         self.reload()?;
-        let is_hold = |path: &PathBuf| path.file_name() == self.hold().file_name();
+        let is_hold = |path: &PathBuf| path.file_name() == self.hold_path().file_name();
         if !self.read_unit(None)?.files.iter().any(is_hold) {
-            files::remove(&self.hold())?;
+            files::remove(&self.hold_path())?;
             return Err(Error::usage(format!(
                 "systemd does not read drop-ins from {}",
                 self.unit_dir.display()
@@ -228,7 +228,7 @@ impl Supervisor for Systemd {
         if variables.is_empty() {
             files::remove(&self.own_file(VARIABLES))?;
         }
-        files::remove(&self.hold())?;
+        files::remove(&self.hold_path())?;
         self.reload()?;
         // It fails on a unit that is not loaded, which is as good.
         let _ = self.systemctl(&["reset-failed", &self.unit], program::QUICK);
@@ -238,6 +238,29 @@ impl Supervisor for Systemd {
     }
 
     fn not_running(&self) -> Error {
-        Error::failed(format!("etcd is not running; look at `journalctl -u {}`", self.unit))
+        Error::failed(format!("etcd is not running; look at `journalctl -u {}`", shell::quote(&self.unit)))
+    }
+
+    fn hold(&self) -> Option<String> {
+        let path = self.hold_path();
+        path.exists().then(|| format!("{} keeps systemd from starting it again", path.display()))
+    }
+
+    /// The start replaces a stop that systemd is still working on, and does nothing to a unit that is active.
+    fn undo_stop(&self) -> Result<()> {
+        files::remove(&self.hold_path())?;
+        self.reload()?;
+        let state =
+            self.systemctl(&["show", "--property=ActiveState,SubState,Job", &self.unit], program::QUICK)?;
+        // The etcd that runs is then not this unit's, and a second one must not be started on its directory.
+        if state.contains("ActiveState=inactive") || state.contains("ActiveState=failed") {
+            return Ok(());
+        }
+        self.systemctl(&["start", "--no-block", &self.unit], program::QUICK).map(drop)
+    }
+
+    fn log(&self) -> Option<String> {
+        let arguments = ["--unit", &self.unit, "--lines", super::LOG_LINES, "--output", "cat", "--no-pager"];
+        program::output(Command::new("journalctl").args(arguments), "journalctl", program::QUICK).ok()
     }
 }

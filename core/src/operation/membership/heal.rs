@@ -6,6 +6,7 @@ use super::plan::plan_joining;
 use crate::operation::cluster::Cluster;
 use crate::operation::live::Live;
 use crate::operation::{Prepared, Site};
+use crate::shell::quote;
 use crate::{Error, Id, Result, wait};
 
 const COMMAND: &str = "member heal";
@@ -67,7 +68,7 @@ fn refuse_if_a_learner_is_down(live: &Live<'_>) -> Result<()> {
         Some(learner) => {
             let name = live.name_of(learner);
             Err(Error::refused(format!("{name} is still a learner, and does not answer"))
-                .next(format!("run `etcdctl-plus member replace {name}`, or remove it")))
+                .next(format!("run `etcdctl-plus member replace {}`, or remove it", quote(&name))))
         }
         None => Ok(()),
     }
@@ -80,7 +81,10 @@ fn refuse_if_healed_lately(cluster: &Cluster<'_>, name: &str, cooldown: Duration
                 "{name} is unhealthy again, and was already replaced at {}",
                 time.format("%F %T UTC")
             ))
-            .next(format!("find out why it fails, and then run `etcdctl-plus member replace {name}`")))
+            .next(format!(
+                "find out why it fails, and then run `etcdctl-plus member replace {}`",
+                quote(name)
+            )))
         }
         _ => Ok(()),
     }

@@ -1,18 +1,23 @@
 //! Adding, removing and replacing one member, never at the cost of the quorum.
 
+mod disarm;
 mod heal;
 mod plan;
+mod update;
 
 use std::fmt::{self, Display};
 use std::path::PathBuf;
 
+pub use disarm::disarm;
 pub use heal::heal;
 pub use plan::{add_member, remove_member, replace_member};
 use serde::{Deserialize, Serialize};
+pub use update::update_member;
 
 use super::journal::{Intent, Journal};
 use super::live::Live;
 use super::runner::{Outcome, Procedure, Run};
+use crate::client::{DowngradeAction, MemberStatus};
 use crate::database::Member;
 use crate::host::{Launch, Release, Request};
 use crate::{Error, Id, Result};
@@ -28,6 +33,15 @@ pub(super) struct Change {
     /// False for a member that is removed while its host is out of reach.
     has_host: bool,
     is_healing: bool,
+    /// The members whose keys differed from the majority's. The newcomer must not copy theirs.
+    #[serde(default)]
+    outvoted: Vec<Id>,
+    /// Set if an alarm was raised when this was planned.
+    #[serde(default)]
+    clears_alarms: bool,
+    /// etcd takes no new member while its own downgrade is enabled.
+    #[serde(default)]
+    ends_downgrade: bool,
 }
 
 pub(super) struct Step(Action, String);
@@ -37,10 +51,12 @@ enum Action {
     Remove,
     Stop,
     SetAside,
+    EndDowngrade,
     AddLearner,
     Start,
     Promote,
     Prove,
+    ClearAlarms,
 }
 
 impl Display for Step {
@@ -52,6 +68,12 @@ impl Display for Step {
             }
             Action::Stop => write!(f, "stop {name}"),
             Action::SetAside => write!(f, "move any old data of {name} aside"),
+            Action::EndDowngrade => {
+                f.write_str("call etcd's downgrade off, which leaves each member on its release")
+            }
+            Action::ClearAlarms => {
+                write!(f, "clear the alarms of the old {name}; CORRUPT only if the members agree")
+            }
             Action::AddLearner => write!(f, "add {name} as a learner"),
             Action::Start => write!(f, "start {name}"),
             Action::Promote => write!(f, "promote {name} once it has caught up"),
@@ -69,10 +91,12 @@ impl Procedure for Change {
 
     /// Removal comes before the stop, which would cost a cluster of two its quorum.
     fn steps(&self) -> Vec<Step> {
-        let parts: [(bool, &[Action]); 3] = [
+        let parts: [(bool, &[Action]); 5] = [
             (self.leaving.is_some(), &[Action::Remove]),
             (self.has_host, &[Action::Stop, Action::SetAside]),
+            (self.ends_downgrade, &[Action::EndDowngrade]),
             (self.joining.is_some(), &[Action::AddLearner, Action::Start, Action::Promote, Action::Prove]),
+            (self.clears_alarms, &[Action::ClearAlarms]),
         ];
         parts
             .iter()
@@ -85,7 +109,7 @@ impl Procedure for Change {
     fn perform(&mut self, step: &Step, run: &mut Run<'_>) -> Result<()> {
         match step.0 {
             Action::Remove => self.remove(run),
-            Action::Stop | Action::SetAside if self.has_been_added(run)? => Ok(()),
+            Action::Stop | Action::SetAside | Action::EndDowngrade if self.has_been_added(run)? => Ok(()),
             Action::Stop => run.cluster.node(&self.name)?.run(Request::Stop),
             Action::SetAside => run
                 .cluster
@@ -93,10 +117,12 @@ impl Procedure for Change {
                 .host()?
                 .ask::<Option<PathBuf>>(Request::SetAside { tag: run.tag() })
                 .map(drop),
+            Action::EndDowngrade => self.end_downgrade(run),
             Action::AddLearner => self.add_learner(run),
             Action::Start => self.start(run),
             Action::Promote => self.promote(run),
-            Action::Prove => run.cluster.wait_until_sound(&[&self.name]).map(drop),
+            Action::Prove => run.cluster.wait_until_sound_but_for(&[&self.name], &self.outvoted).map(drop),
+            Action::ClearAlarms => self.clear_alarms(run),
         }
     }
 
@@ -119,7 +145,14 @@ impl Procedure for Change {
         if self.is_healing {
             journal.healed.insert(self.name.clone(), chrono::Utc::now());
         }
-        Outcome { summary: format!("{} member {}", self.verb().1, self.name), ..Outcome::default() }
+        let waiting = journal.suspended.iter().map(|roll| {
+            format!(
+                "this is still unfinished: {}; finish it with `etcdctl-plus {}`",
+                roll.summary, roll.command
+            )
+        });
+        let summary = format!("{} member {}", self.verb().1, self.name);
+        Outcome { summary, warnings: waiting.collect(), ..Outcome::default() }
     }
 }
 
@@ -158,16 +191,84 @@ impl Change {
 
     fn remove(&self, run: &Run<'_>) -> Result<()> {
         let Some(id) = self.leaving else { return Ok(()) };
-        run.cluster.hand_over(id, |_| true)?;
+        // A leader that is out of reach from here cannot be asked to hand over, and steps down once it is removed.
+        if run.cluster.live().healthy_member(id).is_some() {
+            run.cluster.hand_over(id, |other| !self.outvoted.contains(&other.member_id))?;
+        }
         self.when_quorate("the removal", &[], run, |live| {
             let Some(member) = live.roster.iter().find(|member| member.id == id) else { return Ok(()) };
             plan::require_quorum_without(live, member)?;
-            live.leader()?.0.remove_member(id)
+            let staying = live.survey.healthy().into_iter().filter(|(_, status)| status.member_id != id);
+            staying
+                .max_by_key(|(_, status)| status.is_leader())
+                .ok_or_else(|| live.survey.failure())?
+                .0
+                .remove_member(id)
         })
+    }
+
+    /// Without the downgrade, etcd raises the cluster version again if every member that is left runs the newer minor.
+    fn end_downgrade(&self, run: &Run<'_>) -> Result<()> {
+        let minor = self.joining.as_ref().map(|release| release.version.minor);
+        self.when_quorate("etcd to call its downgrade off", &[], run, |live| {
+            for (member, status) in live.survey.healthy() {
+                // Only a member of the newer minor reports it, and only such a one survives the call.
+                if status.downgrade_target.is_some() {
+                    return member
+                        .downgrade(DowngradeAction::Cancel)
+                        .and(Err(Error::failed("it is still enabled")));
+                }
+                if member.version_field("etcdcluster").is_some_and(|version| Some(version.minor) != minor) {
+                    return Err(Error::failed("the cluster version has not settled yet"));
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// The newcomer gets its data from the leader. One on a newer minor may send entries that it cannot apply.
+    fn choose_leader(&self, run: &Run<'_>) -> Result<()> {
+        let minor = self.joining.as_ref().map(|release| release.version.minor);
+        let is_fit = |status: &MemberStatus| !self.outvoted.contains(&status.member_id);
+        let rank = |status: &MemberStatus| (is_fit(status), Some(status.version.minor) == minor);
+        self.when_quorate("the leadership to move", &[], run, |live| {
+            let (leader, status) = live.leader()?;
+            let best =
+                live.survey.healthy().into_iter().map(|(_, other)| other).max_by_key(|other| rank(other));
+            match best.filter(|best| rank(best) > rank(status)) {
+                Some(best) => leader.move_leader(best.member_id),
+                None => Ok(()),
+            }
+        })
+    }
+
+    /// etcd keeps the alarm of a member that is gone. And a damaged leader raises CORRUPT for the sound members.
+    fn clear_alarms(&self, run: &mut Run<'_>) -> Result<()> {
+        let was_outvoted = self.leaving.is_some_and(|id| self.outvoted.contains(&id));
+        let left = self.when_quorate("the alarms to be cleared", &[], run, |live| {
+            let (leader, mut left) = (live.leader()?.0, Vec::new());
+            let agree = disarm::require_agreement(live).is_ok();
+            for alarm in leader.alarms()? {
+                let is_gone = !live.roster.iter().any(|member| member.id == alarm.member_id);
+                match alarm.is_corruption() {
+                    true if agree && (is_gone || was_outvoted) => leader.disarm(&alarm)?,
+                    false if is_gone => leader.disarm(&alarm)?,
+                    _ => left.push(alarm.alarm),
+                }
+            }
+            Ok(left)
+        })?;
+        if let Some(alarm) = left.first() {
+            run.warn(format!(
+                "a {alarm} alarm is still raised, so writes fail; `etcdctl-plus status` says what to run"
+            ));
+        }
+        Ok(())
     }
 
     fn add_learner(&self, run: &Run<'_>) -> Result<()> {
         let peer_url = &run.cluster.site.file.member(&self.name)?.peer_url;
+        self.choose_leader(run)?;
         self.when_quorate("etcd to accept the learner", &[], run, |live| match self.newcomer(live, run) {
             Some(_) => Ok(()),
             None => live.leader()?.0.add_learner(peer_url),

@@ -1,33 +1,39 @@
 //! The guards of a membership change.
 
 use super::Change;
+use crate::client::{self, Agreement};
+use crate::cluster_file::MemberSpec;
 use crate::database::Member;
 use crate::host::{Release, Report};
 use crate::operation::cluster::Cluster;
+use crate::operation::journal::Intent;
 use crate::operation::live::{Live, quorum_of};
 use crate::operation::{Prepared, Site, checks, releases};
-use crate::{Error, ErrorKind, Finding, Plan, Result};
+use crate::shell::quote;
+use crate::{Error, ErrorKind, Finding, Guard, Id, Plan, Result};
 
 pub fn add_member<'a>(site: &'a Site, name: &str, move_aside: bool) -> Result<Prepared<'a>> {
     let spec = site
         .file
         .member(name)
         .map_err(|error| error.next("describe the new member in the cluster file first"))?;
-    start_or_resume(site, format!("member add {name}"), |cluster, live, command| {
+    start_or_resume(site, format!("member add {}", quote(name)), false, |cluster, live, command| {
         match live.member(spec).map(|member| live.trouble(member)) {
             Some(None) => {
                 return Ok(Prepared::nothing_to_do(cluster, format!("{name} is a healthy member already")));
             }
             Some(Some(trouble)) => {
                 return Err(Error::refused(format!("{name} is a member already; {trouble}"))
-                    .next(format!("run `etcdctl-plus member replace {name}`")));
+                    .next(format!("run `etcdctl-plus member replace {}`", quote(name))));
             }
             None => {}
         }
-        let report = cluster.node(name)?.report().map_err(unreachable)?;
+        let report = cluster.node(name)?.report().map_err(|error| unreachable(error, None))?;
         if !move_aside && (report.running || report.disk.is_some()) {
-            return Err(Error::refused(format!("{name} runs, or holds a member's data"))
-                .next("add --move-aside to stop it and keep that data aside"));
+            return Err(Error::refused(format!("{name} runs, or holds a member's data")).next(format!(
+                "to stop it and keep that data aside, run `etcdctl-plus member add {} --move-aside`",
+                quote(name)
+            )));
         }
         plan_joining(cluster, live, command, name, false)
     })
@@ -35,14 +41,14 @@ pub fn add_member<'a>(site: &'a Site, name: &str, move_aside: bool) -> Result<Pr
 
 pub fn replace_member<'a>(site: &'a Site, name: &str) -> Result<Prepared<'a>> {
     site.file.member(name)?;
-    start_or_resume(site, format!("member replace {name}"), |cluster, live, command| {
+    start_or_resume(site, format!("member replace {}", quote(name)), true, |cluster, live, command| {
         plan_joining(cluster, live, command, name, false)
     })
 }
 
 /// `name` may also be the name or the ID of a member that the cluster file lacks.
 pub fn remove_member<'a>(site: &'a Site, name: &str) -> Result<Prepared<'a>> {
-    start_or_resume(site, format!("member remove {name}"), |cluster, live, command| {
+    start_or_resume(site, format!("member remove {}", quote(name)), false, |cluster, live, command| {
         let leaving =
             live.roster.iter().find(|member| live.name_of(member) == name || member.id.to_string() == name);
         let Some(leaving) = leaving else {
@@ -63,6 +69,9 @@ pub fn remove_member<'a>(site: &'a Site, name: &str) -> Result<Prepared<'a>> {
             joining: None,
             has_host,
             is_healing: false,
+            outvoted: Vec::new(),
+            clears_alarms: has_alarms(live),
+            ends_downgrade: false,
         };
         let mut notes = vec![tolerance(live.voters().filter(|voter| voter.id != leaving.id).count())];
         notes.extend((!has_host).then(|| {
@@ -79,12 +88,20 @@ pub fn remove_member<'a>(site: &'a Site, name: &str) -> Result<Prepared<'a>> {
     })
 }
 
+/// With `suspends_a_roll`, an unfinished rolling change of version waits in the journal, and is unfinished again afterwards.
 fn start_or_resume<'a>(
     site: &'a Site,
     command: String,
+    suspends_a_roll: bool,
     plan: impl FnOnce(Cluster<'a>, &Live<'a>, String) -> Result<Prepared<'a>>,
 ) -> Result<Prepared<'a>> {
-    let cluster = Cluster::lock(site)?;
+    let mut cluster = Cluster::lock(site)?;
+    let journal = &mut cluster.journal;
+    if let Some(roll) =
+        journal.operation.take_if(|operation| suspends_a_roll && matches!(operation.intent, Intent::Roll(_)))
+    {
+        journal.suspended = Some(roll);
+    }
     if let Some(operation) = cluster.unfinished(&command)? {
         return Ok(Prepared::resume(cluster, operation));
     }
@@ -95,7 +112,7 @@ fn start_or_resume<'a>(
 
 /// Adds the member, after removing the one of that name if there is one.
 pub(super) fn plan_joining<'a>(
-    cluster: Cluster<'a>,
+    mut cluster: Cluster<'a>,
     live: &Live<'_>,
     command: String,
     name: &str,
@@ -111,19 +128,44 @@ pub(super) fn plan_joining<'a>(
             live.trouble(other)
         };
         if let Some(trouble) = trouble {
+            let first = if other.is_learner {
+                "finish adding it"
+            } else {
+                "start it with `etcdctl-plus cluster start`"
+            };
+            let or = if cluster.journal.suspended.is_some() {
+                "`etcdctl-plus operation abandon` and "
+            } else {
+                ""
+            };
             return Err(Error::refused(format!("etcd takes no new member while {trouble}")).next(format!(
-                "start it, or run `etcdctl-plus member remove {}` first and add it again later",
-                live.name_of(other)
+                "{first}, or run {or}`etcdctl-plus member remove {}` first and add it again later",
+                quote(live.name_of(other))
             )));
         }
+        refuse_stale_peer_url(live, other)?;
     }
-    let (release, findings) = check_host(&cluster, live, name)?;
-    let notes = vec![
+    let (release, mut findings) = check_host(&cluster, live, name, leaving)?;
+    let (outvoted, doubt) = compare_members(live, leaving);
+    findings.extend(doubt);
+    let ends_downgrade = live.survey.healthy().iter().any(|(_, status)| status.downgrade_target.is_some());
+    let mut notes = vec![
         format!("It will run etcd {}, and fetch its data from the others.", release.version),
         tolerance(
             live.voters().filter(|voter| Some(voter.id) != leaving.map(|member| member.id)).count() + 1,
         ),
     ];
+    let spec = cluster.site.file.member(name)?;
+    notes.extend(leaving.and_then(|member| describe_move(spec, member)));
+    notes.extend(cluster.journal.suspended.iter().map(|roll| {
+        format!("This waits meanwhile: {}. If {name} is the last member on the older minor, the cluster version rises.", roll.summary)
+    }));
+    notes.extend((ends_downgrade && cluster.journal.suspended.is_none()).then(|| {
+        "etcd takes no new member during its own downgrade. Start the downgrade again afterwards.".to_owned()
+    }));
+    if let Some(Intent::Roll(roll)) = cluster.journal.suspended.as_mut().map(|roll| &mut roll.intent) {
+        roll.forget_member_in_flight();
+    }
     let change = Change {
         name: name.to_owned(),
         cluster_id: live.require_quorum()?.cluster_id,
@@ -131,6 +173,9 @@ pub(super) fn plan_joining<'a>(
         joining: Some(release),
         has_host: true,
         is_healing,
+        outvoted,
+        clears_alarms: leaving.is_some() && has_alarms(live),
+        ends_downgrade,
     };
     let plan = Plan {
         summary: format!("{} member {name}", change.verb().0),
@@ -141,14 +186,75 @@ pub(super) fn plan_joining<'a>(
     Ok(Prepared::new(cluster, command, plan, change, None))
 }
 
-/// A newcomer runs what the oldest member runs, so that it never moves the cluster version.
-fn check_host(cluster: &Cluster<'_>, live: &Live<'_>, name: &str) -> Result<(Release, Vec<Finding>)> {
+/// Also if they cannot be listed.
+fn has_alarms(live: &Live<'_>) -> bool {
+    !live.healthy().first().is_some_and(|member| member.alarms().is_ok_and(|alarms| alarms.is_empty()))
+}
+
+/// The members that the newcomer must not copy, and a blocker if nothing says which those are.
+fn compare_members(live: &Live<'_>, leaving: Option<&Member>) -> (Vec<Id>, Option<Finding>) {
+    let agreement = client::compare_hashes(&live.healthy());
+    if let Some(outvoted) = live.outvoted(&agreement) {
+        return (outvoted, None);
+    }
+    let Agreement::Disagree { hashes, .. } = &agreement else { return (Vec::new(), None) };
+    let each = || {
+        live.survey.healthy().into_iter().map(|(_, status)| status).zip(hashes.iter().map(|each| each.hash))
+    };
+    let staying = || each().filter(|(status, _)| Some(status.member_id) != leaving.map(|member| member.id));
+    let model = staying().max_by_key(|(status, _)| status.is_leader()).map(|(_, hash)| hash);
+    let doubt = staying().any(|(_, hash)| Some(hash) != model).then(|| {
+        Finding::blocker(
+            Guard::HashAgreement,
+            "the other members hold different keys and no majority agrees, so the newcomer may copy the wrong ones",
+            "`etcdctl-plus status` says what to do; if this is allowed, it copies the leader's",
+        )
+    });
+    (each().filter(|(_, hash)| Some(*hash) != model).map(|(status, _)| status.member_id).collect(), doubt)
+}
+
+/// A newcomer asks for the cluster at the peer URLs that etcd lists.
+fn refuse_stale_peer_url(live: &Live<'_>, member: &Member) -> Result<()> {
+    match live.spec_of(member).filter(|spec| live.has_stale_peer_url(spec, member)) {
+        Some(spec) => Err(Error::refused(format!(
+            "etcd lists {} at the peer URL {}, where no newcomer would reach it; the cluster file gives {}",
+            spec.name,
+            member.peer_urls.join(", "),
+            spec.peer_url
+        ))
+        .next(format!("run `etcdctl-plus member update {}` first", quote(&spec.name)))),
+        None => Ok(()),
+    }
+}
+
+/// What is left behind at the peer URLs that the cluster file does not give.
+fn describe_move(spec: &MemberSpec, old: &Member) -> Option<String> {
+    let dropped: Vec<&str> =
+        old.peer_urls.iter().map(String::as_str).filter(|url| *url != spec.peer_url).collect();
+    let note =
+        format!("etcd will list it at {} alone, and no longer at {}.", spec.peer_url, dropped.join(", "));
+    match old.peer_urls.contains(&spec.peer_url) {
+        true => (!dropped.is_empty()).then_some(note),
+        false => Some(format!(
+            "{note} An etcd that runs there ends once it is removed; see that nothing restarts it."
+        )),
+    }
+}
+
+/// A newcomer runs what the oldest member that stays runs, so that it never moves the cluster version.
+fn check_host(
+    cluster: &Cluster<'_>,
+    live: &Live<'_>,
+    name: &str,
+    leaving: Option<&Member>,
+) -> Result<(Release, Vec<Finding>)> {
     let node = cluster.node(name)?;
-    let report = node.report().map_err(unreachable)?;
+    let report = node.report().map_err(|error| unreachable(error, leaving.map(|_| name)))?;
     refuse_if_anothers(live, name, &report)?;
     let healthy = live.survey.healthy();
-    let oldest =
-        healthy.iter().map(|(_, status)| status.version).min().unwrap_or(live.require_quorum()?.version);
+    let staying =
+        healthy.iter().filter(|(_, status)| Some(status.member_id) != leaving.map(|member| member.id));
+    let oldest = staying.map(|(_, status)| status.version).min().unwrap_or(live.require_quorum()?.version);
     let release =
         releases::keep_or_choose(node.spec, report.release.as_ref(), oldest.minor.into(), Some(oldest));
     let size = healthy.iter().map(|(_, status)| status.db_size).max().unwrap_or(0);
@@ -171,10 +277,16 @@ fn refuse_if_anothers(live: &Live<'_>, name: &str, report: &Report) -> Result<()
     }
 }
 
-fn unreachable(error: Error) -> Error {
+/// `member` is its name, if etcd lists it.
+fn unreachable(error: Error, member: Option<&str>) -> Error {
+    let or_remove =
+        member.map(|name| format!(", or do without it: `etcdctl-plus member remove {}`", quote(name)));
     match error.kind {
         ErrorKind::Usage => error,
-        _ => Error::refused(error).next("bring the host back, point this member at a new one in the cluster file, or run `etcdctl-plus member remove`"),
+        _ => Error::refused(error).next(format!(
+            "bring the host back, or give this member a new one in the cluster file{}",
+            or_remove.unwrap_or_default()
+        )),
     }
 }
 
@@ -184,14 +296,14 @@ pub(super) fn require_quorum_without(live: &Live<'_>, leaving: &Member) -> Resul
     let name = live.name_of(leaving);
     if staying.is_empty() {
         return Err(Error::refused(format!("{name} is the only voting member"))
-            .next("add another first, or use `etcdctl-plus restore --cluster`"));
+            .next("add another first, or go back to a backup with `etcdctl-plus restore latest --cluster`"));
     }
     if staying.len() - troubles.len() < quorum_of(staying.len()) {
         return Err(Error::refused(format!(
             "without {name} there would be no quorum: {}",
             troubles.join("; ")
         ))
-        .next("mend the unhealthy members first"));
+        .next("mend the unhealthy members first, as `etcdctl-plus status` says"));
     }
     Ok(())
 }

@@ -115,6 +115,13 @@ impl Hop {
     }
 }
 
+impl Roll {
+    /// For when a member is replaced meanwhile. That needs all the others healthy, so none is left half moved.
+    pub(in crate::operation) fn forget_member_in_flight(&mut self) {
+        self.in_flight = None;
+    }
+}
+
 impl Procedure for Roll {
     type Step = Step;
 

@@ -84,8 +84,7 @@ impl Roll {
             }
             let trouble = live.voters().find_map(|voter| live.trouble(voter)).filter(|_| needs_all);
             trouble.map_or(Ok(live), |trouble| {
-                Err(Error::failed(trouble)
-                    .next("bring it back, with `etcdctl-plus cluster start` if it is stopped"))
+                Err(Error::failed(trouble).next("bring it back: `etcdctl-plus status` says how"))
             })
         };
         wait::until(

@@ -1,0 +1,41 @@
+//! `cluster disarm`: clears CORRUPT alarms whose cause is gone. etcd never does that by itself.
+
+use crate::client;
+use crate::database::Alarm;
+use crate::operation::cluster::Cluster;
+use crate::operation::live::Live;
+use crate::operation::{Outcome, Prepared, Site};
+use crate::{Error, Finding, Guard, Plan, Result};
+
+pub fn disarm(site: &Site) -> Result<Prepared<'_>> {
+    let cluster = Cluster::lock(site)?;
+    let live = cluster.live();
+    live.refuse_without_quorum()?;
+    let alarms: Vec<Alarm> = live.leader()?.0.alarms()?.into_iter().filter(Alarm::is_corruption).collect();
+    if alarms.is_empty() {
+        return Ok(Prepared::nothing_to_do(cluster, "No CORRUPT alarm is raised".to_owned()));
+    }
+    let remedy = "mend the members first, as `etcdctl-plus status` says";
+    let doubt =
+        require_agreement(&live).err().map(|error| Finding::blocker(Guard::HashAgreement, error, remedy));
+    let plan = Plan {
+        summary: "Clear the CORRUPT alarms".to_owned(),
+        notes: vec!["The cluster then takes writes again.".to_owned()],
+        findings: site.context.enforce(doubt)?,
+        steps: alarms.iter().map(|alarm| format!("clear the alarm of member {}", alarm.member_id)).collect(),
+    };
+    Ok(Prepared::plain(plan, true, move || {
+        let now = cluster.live();
+        alarms.iter().try_for_each(|alarm| now.leader()?.0.disarm(alarm))?;
+        let summary = "Cleared the CORRUPT alarms".to_owned();
+        Ok(Outcome { summary, changed: true, ..Outcome::default() }.with_state_of(&cluster))
+    }))
+}
+
+/// A member that does not answer may be the damaged one.
+pub(super) fn require_agreement(live: &Live<'_>) -> Result<()> {
+    match live.voters().find_map(|voter| live.trouble(voter)) {
+        Some(trouble) => Err(Error::failed(trouble)),
+        None => client::compare_hashes(&live.healthy()).require().map(drop),
+    }
+}

@@ -1,0 +1,52 @@
+//! `member update`: makes etcd's member list give the peer URL of the cluster file.
+
+use crate::client::Probe;
+use crate::operation::cluster::Cluster;
+use crate::operation::live::accepts_connections;
+use crate::operation::{Outcome, Prepared, Site};
+use crate::shell::quote;
+use crate::{Error, Plan, Result};
+
+pub fn update_member<'a>(site: &'a Site, name: &str) -> Result<Prepared<'a>> {
+    let spec = site.file.member(name)?;
+    let cluster = Cluster::lock(site)?;
+    let live = cluster.live();
+    let cluster_id = live.refuse_without_quorum()?.cluster_id;
+    let member = live.member(spec).cloned().ok_or_else(|| {
+        Error::refused(format!("{name} is not a member"))
+            .next(format!("run `etcdctl-plus member add {}`", quote(name)))
+    })?;
+    let url = &spec.peer_url;
+    if member.peer_urls.contains(url) {
+        return Ok(Prepared::nothing_to_do(cluster, format!("etcd lists {name} at {url} already")));
+    }
+    // With a wrong URL, the others would lose a member that is healthy.
+    if live.probe(name).and_then(Probe::member_id) != Some(member.id) || !accepts_connections(url) {
+        return Err(Error::refused(format!("{name} does not answer at {} and {url}", spec.client_url)).next(
+            format!(
+                "correct the cluster file; or, to move it there, run `etcdctl-plus member replace {}`",
+                quote(name)
+            ),
+        ));
+    }
+    let plan = Plan {
+        summary: format!("Change the peer URL of {name}"),
+        notes: vec!["No member is stopped, and no key is changed.".to_owned()],
+        findings: Vec::new(),
+        steps: vec![format!("have etcd list {name} at {url}, in place of {}", member.peer_urls.join(", "))],
+    };
+    Ok(Prepared::plain(plan, true, move || {
+        cluster.wait_for("etcd to list the new URL", &[], |live| {
+            live.require_quorum_of(cluster_id)?;
+            match live.roster.iter().any(|listed| listed.id == member.id && listed.peer_urls.contains(url)) {
+                true => Ok(()),
+                false => {
+                    let any = live.survey.witness().ok_or_else(|| live.survey.failure())?.0;
+                    any.set_peer_url(member.id, url).and(Err(Error::failed("it still lists the old one")))
+                }
+            }
+        })?;
+        let summary = format!("etcd lists {} at {url}", spec.name);
+        Ok(Outcome { summary, changed: true, ..Outcome::default() }.with_state_of(&cluster))
+    }))
+}
