@@ -4,6 +4,7 @@
 pub(crate) mod fuzz;
 mod page;
 mod reader;
+mod remains;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -11,4 +12,5 @@ mod writer;
 
 pub(crate) use page::{HEAD_LEN, declared_len, greatest_declared_len, looks_like_bolt};
 pub(crate) use reader::{ReadAt, Reader};
+pub(crate) use remains::{Entry, Part, Remains, Root};
 pub(crate) use writer::Writer;

@@ -10,9 +10,9 @@ use super::page::{
 use crate::{Error, Result};
 
 /// A tree of 2^64 pages is no deeper.
-const MAX_DEPTH: usize = 64;
+pub(super) const MAX_DEPTH: usize = 64;
 /// A node holds a few values, and etcd accepts values of 1.5 MiB by default.
-const MAX_NODE_LEN: u64 = 256 << 20;
+pub(super) const MAX_NODE_LEN: u64 = 256 << 20;
 
 pub(crate) trait ReadAt: Send + Sync {
     fn size(&self) -> Result<u64>;
@@ -121,7 +121,7 @@ impl Reader {
 }
 
 /// The valid meta page with the higher transaction ID.
-fn newest_meta(source: &dyn ReadAt, size: u64) -> Result<Meta> {
+pub(super) fn newest_meta(source: &dyn ReadAt, size: u64) -> Result<Meta> {
     let meta_at = |offset: usize| {
         if (offset + HEAD_LEN) as u64 > size {
             return Err(Error::damaged(format!("it is cut short: only {size} bytes are there")));
@@ -350,7 +350,7 @@ impl<'a> Walk<'a> {
 
 /// `None` unless each entry lies behind the one before. Entries that shared their bytes could make a small
 /// file take for ever to read.
-fn used_len(node: &[u8], header: Header) -> Option<u64> {
+pub(super) fn used_len(node: &[u8], header: Header) -> Option<u64> {
     (0..header.count).try_fold(header.table_end() as u64, |end, index| {
         let element = Element::decode(node, header.flags, index);
         (element.key_start >= end).then_some(element.value_end)

@@ -1,5 +1,6 @@
 //! etcd's buckets on top of bbolt: revisions, leases, auth, membership and hashes.
 
+mod content;
 pub(crate) mod dump;
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) mod fuzz;
@@ -9,6 +10,8 @@ mod keyspace;
 mod live_keys;
 mod records;
 mod replay;
+mod replica;
+mod rescue;
 mod retarget;
 mod rewrite;
 mod summary;
@@ -16,6 +19,7 @@ mod summary;
 use std::collections::BTreeMap;
 use std::fs::File;
 
+pub(crate) use content::{Content, Prefixes};
 pub use hash::{KvHash, SnapshotStatus};
 pub(crate) use inspection::open_to_inspection;
 pub(crate) use keyspace::Keyspace;
@@ -23,6 +27,8 @@ use records::Named;
 pub use records::{Alarm, Member};
 pub(crate) use records::{KeyValue, Revision};
 pub(crate) use replay::{Change, DEFAULT_LEASE_TTL, replay};
+pub(crate) use replica::Identity;
+pub(crate) use rescue::{Losses, Wreck};
 pub(crate) use retarget::{Founding, retarget};
 use serde::Serialize;
 pub(crate) use summary::Summary;
@@ -44,6 +50,9 @@ pub(crate) mod bucket {
     pub(crate) const MEMBERS: &[u8] = b"members";
     pub(crate) const MEMBERS_REMOVED: &[u8] = b"members_removed";
     pub(crate) const META: &[u8] = b"meta";
+
+    pub(super) const ALL: [&[u8]; 10] =
+        [ALARM, AUTH, AUTH_ROLES, AUTH_USERS, CLUSTER, KEY, LEASE, MEMBERS, MEMBERS_REMOVED, META];
 }
 
 pub(crate) struct Database {

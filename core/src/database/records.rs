@@ -1,5 +1,7 @@
 //! The encodings of the entries in etcd's buckets.
 
+use std::ops::RangeInclusive;
+
 use prost::Message;
 use prost::encoding::{
     DecodeContext, WireType, decode_key, decode_varint, encode_key, encode_varint, int64, skip_field,
@@ -31,6 +33,14 @@ impl Revision {
             return Ok(Self { main, sub, is_tombstone: !suffix.is_empty() });
         }
         Err(Error::damaged(format!("{} is not a revision", hex::encode(&bytes[..bytes.len().min(24)]))))
+    }
+
+    /// The revisions that lack records if `next` directly follows this one. Only a compaction leaves such gaps.
+    pub(super) fn gap_before(self, next: Self) -> Option<RangeInclusive<i64>> {
+        let first = if next.main == self.main { self.main } else { self.main.saturating_add(1) };
+        let expected_sub = if next.main == self.main { self.sub.saturating_add(1) } else { 0 };
+        let last = if next.sub == expected_sub { next.main - 1 } else { next.main };
+        (first <= last).then_some(first..=last)
     }
 
     pub(crate) fn encode(self) -> Vec<u8> {

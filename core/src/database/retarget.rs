@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use super::summary::{self, Entries};
 use super::{Database, Member, Revision, bucket};
-use crate::bolt::Writer;
 use crate::release::Traits;
 use crate::{Id, Result};
 
@@ -26,6 +25,20 @@ impl Founding {
     pub(crate) fn voters(&self) -> Vec<u64> {
         self.members.iter().map(|member| member.id.0).collect()
     }
+
+    pub(super) fn members_bucket(&self) -> Entries {
+        self.members.iter().map(|member| (member.id.to_string().into_bytes(), member.encode_as_founder())).collect()
+    }
+
+    /// The entries of the bucket `meta` that raft owns.
+    pub(super) fn raft_state(&self) -> [(&'static [u8], Vec<u8>); 3] {
+        let conf_state = serde_json::json!({ "voters": self.voters(), "auto_leave": false });
+        [
+            (summary::CONSISTENT_INDEX, self.raft_index.to_be_bytes().to_vec()),
+            (summary::TERM, Self::TERM.to_be_bytes().to_vec()),
+            (summary::CONF_STATE, conf_state.to_string().into_bytes()),
+        ]
+    }
 }
 
 /// Rewrites the small buckets of `database`, which lies in `file`, for `target`, and opens the result.
@@ -37,25 +50,17 @@ pub(crate) fn retarget(
     target: &Traits,
     revision: i64,
 ) -> Result<Database> {
-    let members = founding
-        .members
-        .iter()
-        .map(|member| (member.id.to_string().into_bytes(), member.encode_as_founder()));
     let cluster_version = (summary::CLUSTER_VERSION.to_vec(), target.minor.stored_form().into_bytes());
-    let mut writer = Writer::append(file, &database.bolt);
-    for (name, entries) in [
+    let buckets = [
         (bucket::META, meta(database, founding, target, revision)?),
-        (bucket::MEMBERS, members.collect()),
+        (bucket::MEMBERS, founding.members_bucket()),
         (bucket::MEMBERS_REMOVED, Entries::new()),
         // An alarm of a member that no longer exists would block writes for good.
         (bucket::ALARM, Entries::new()),
         // This also drops the state of a downgrade that was under way.
         (bucket::CLUSTER, Entries::from([cluster_version])),
-    ] {
-        writer
-            .write_bucket(name, |tree| entries.iter().try_for_each(|(key, value)| tree.push(key, value)))?;
-    }
-    writer.commit()?;
+    ];
+    database.replace_buckets(file, &buckets)?;
     Database::of_file(file)
 }
 
@@ -65,10 +70,9 @@ fn meta(database: &Database, founding: &Founding, target: &Traits, revision: i64
         true => meta.insert(key.to_vec(), value),
         false => meta.remove(key),
     };
-    let conf_state = serde_json::json!({ "voters": founding.voters(), "auto_leave": false });
-    set(summary::CONSISTENT_INDEX, true, founding.raft_index.to_be_bytes().to_vec());
-    set(summary::TERM, target.stores_raft_state, Founding::TERM.to_be_bytes().to_vec());
-    set(summary::CONF_STATE, target.stores_raft_state, conf_state.to_string().into_bytes());
+    for (key, value) in founding.raft_state() {
+        set(key, target.stores_raft_state || key == summary::CONSISTENT_INDEX, value);
+    }
     set(summary::STORAGE_VERSION, target.stores_storage_version, target.minor.stored_form().into_bytes());
     // Older releases ignore the scheduled mark when they work out the revision, so both are set.
     // Superseded records stay behind the mark until etcd's next compaction.

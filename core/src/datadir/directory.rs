@@ -108,8 +108,7 @@ impl DataDir {
                 .map(|database| database.summary)
                 .map_err(|error| error.about(path.display()))
         });
-        let no_log = || Error::damaged(format!("{} holds no WAL", self.wal().display()));
-        let log = Log::read(&self.wal()).and_then(|log| log.ok_or_else(no_log)?.state());
+        let log = Log::read(&self.wal()).and_then(|log| log.state());
         Ok(Some(Disk { database, log }))
     }
 

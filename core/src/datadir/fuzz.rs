@@ -30,11 +30,13 @@ fn wal(input: &[u8]) -> Result<()> {
         let path = dir.path().join(format!("{number}.wal"));
         fs::write(&path, with_mended_crcs(&segment.concat(), &mut crc)).cannot("write", &path)?;
     }
-    let log = Log::read(dir.path())?.unwrap_or_default();
+    let log = Log::read(dir.path())?;
+    for span in &log.spans {
+        let file = tempfile::tempfile().cannot("create", "a file")?;
+        must(wal::write_excerpt(dir.path(), &(span.first..=span.last), &file));
+    }
     let state = log.state()?;
-    assert!(log.replay_start() <= state.commit);
-    must(log.commit_all(dir.path()));
-    assert_eq!(must(Log::read(dir.path())?.unwrap_or_default().state()).commit, state.last_index);
+    assert!(state.commit <= state.last_index);
     Ok(())
 }
 

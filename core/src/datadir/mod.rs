@@ -1,8 +1,8 @@
 //! A member's directory: its IDs, WAL and `.snap`, and how it is staged, installed and read.
 
 mod aside;
-mod copy;
 mod directory;
+mod examine;
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) mod fuzz;
 mod ids;
@@ -10,17 +10,20 @@ mod install;
 mod interrupted;
 mod owner;
 mod raft;
+mod replica;
 mod snap;
 mod v2;
 mod wal;
 
 pub use aside::Aside;
+pub(crate) use replica::Replica;
 pub use directory::DataDir;
 pub(crate) use directory::{DirLock, Disk};
+pub(crate) use examine::Examination;
 pub(crate) use ids::{InitialCluster, listen_urls};
 pub use owner::Owner;
 pub(crate) use v2::V2Remains;
-pub(crate) use wal::LogState;
+pub(crate) use wal::{Ending, Log, LogState, Span};
 
 /// etcd preallocates two WAL segments of 64 MB.
 pub(crate) const WAL_ROOM: u64 = 128_000_000;

@@ -5,19 +5,50 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::DataDir;
-use super::raft::{Snapshot, SnapshotFile};
+use super::raft::{Entry, Snapshot, SnapshotFile};
 use super::wal::Log;
-use crate::error::IoContext;
-use crate::{Error, Result, files};
+use crate::{Error, Result};
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct V2Remains {
     /// The newest `.snap` holds v2 keys, users or roles.
     pub(crate) in_snap: bool,
-    /// The part of the WAL that is replayed at start holds a v2 request from a client.
+    /// The part of the WAL that is replayed at start holds a v2 write from a client.
     pub(crate) in_wal: bool,
+    /// That part holds v2 requests that carry no data, such as the quorum read behind `/health`.
+    pub(crate) reads_in_wal: bool,
     /// That part holds the v2 requests with which older minors publish their name and version.
     pub(crate) metadata_in_wal: bool,
+}
+
+/// The index of the last entry of each kind that holds a v2 request.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct V2Entries {
+    metadata: u64,
+    read: u64,
+    write: u64,
+}
+
+impl V2Entries {
+    pub(super) fn observe(&mut self, entry: &Entry) {
+        let Some(request) = V2Request::of(entry) else { return };
+        let last = match request.method.as_str() {
+            "PUT" if request.path.starts_with("/0/") => &mut self.metadata,
+            "QGET" | "SYNC" => &mut self.read,
+            _ => &mut self.write,
+        };
+        *last = entry.index;
+    }
+
+    /// `store` is that of the `.snap` at `index`, from which the log is replayed.
+    pub(super) fn remains(self, index: u64, store: &Value) -> V2Remains {
+        V2Remains {
+            in_snap: has_user_data(store),
+            in_wal: self.write > index,
+            reads_in_wal: self.read > index,
+            metadata_in_wal: self.metadata > index,
+        }
+    }
 }
 
 #[derive(Message)]
@@ -30,41 +61,27 @@ pub(super) struct V2Request {
 
 impl V2Request {
     /// An entry is such a request itself, or holds one in the field where a bare one has its method.
-    pub(super) fn find(entry: &[u8]) -> Option<Self> {
+    pub(super) fn of(entry: &Entry) -> Option<Self> {
         #[derive(Message)]
         struct Wrapper {
             #[prost(message, optional, tag = "2")]
             request: Option<V2Request>,
         }
+        let data = entry.data.as_deref().filter(|_| entry.kind == 0)?;
         let is_v2 =
             |request: &Self| ["PUT", "POST", "DELETE", "QGET", "SYNC"].contains(&request.method.as_str());
-        Wrapper::decode(entry)
-            .map_or_else(|_| Self::decode(entry).ok(), |wrapper| wrapper.request)
+        Wrapper::decode(data)
+            .map_or_else(|_| Self::decode(data).ok(), |wrapper| wrapper.request)
             .filter(is_v2)
-    }
-
-    pub(super) fn is_metadata(&self) -> bool {
-        self.method == "PUT" && self.path.starts_with("/0/")
     }
 }
 
 impl DataDir {
     pub(crate) fn find_v2_remains(&self) -> Result<V2Remains> {
-        let log = Log::read(&self.wal())?.unwrap_or_default();
-        let snaps = files::list(&self.member().join("snap"))?;
-        let newest = snaps.iter().rfind(|path| path.extension().is_some_and(|ending| ending == "snap"));
-        let in_snap = newest.map_or(Ok(false), |path| {
-            let store = v2_store(&std::fs::read(path).cannot("read", path)?);
-            store
-                .as_ref()
-                .map(has_user_data)
-                .ok_or_else(|| Error::damaged(format!("{} is damaged", path.display())))
-        })?;
-        Ok(V2Remains {
-            in_snap,
-            in_wal: log.last_v2_request > log.replay_start(),
-            metadata_in_wal: log.last_v2_metadata > log.replay_start(),
-        })
+        let log = Log::read(&self.wal())?;
+        log.state()?;
+        let start = self.start_of_replay(&log)?;
+        start.damage.map_or(Ok(log.v2.remains(start.index, &start.v2_store)), |how| Err(Error::damaged(how)))
     }
 }
 

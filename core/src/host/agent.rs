@@ -5,11 +5,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Serialize;
-
+use super::disk::Replays;
 use super::protocol::{self, Reply};
 use super::supervisor::{self, Supervisor};
-use super::{Launch, Release, ReleaseCheck, Report, Request, Supervision, salvage};
+use super::{Launch, Release, ReleaseCheck, Report, Request, Supervision};
 use crate::cluster_file::MemberSpec;
 use crate::database::{Database, Founding};
 use crate::datadir::{DataDir, DirLock, Disk};
@@ -28,55 +27,44 @@ pub(super) struct Agent {
     dir: DataDir,
     supervisor: Box<dyn Supervisor>,
     lock: Option<DirLock>,
+    replays: Replays,
 }
 
 impl Agent {
     pub(super) fn new(member: MemberSpec) -> Self {
-        Self { dir: member.dir(), supervisor: supervisor::of(&member), member, lock: None }
+        Self { dir: member.dir(), supervisor: supervisor::of(&member), member, lock: None, replays: Replays::default() }
     }
 
     pub(super) fn handle(&mut self, request: Request, payload: &mut dyn Read) -> Result<Reply> {
         match request {
-            Request::Lock => reply(self.lock()?),
-            Request::Report => reply(self.report()?),
-            Request::ReadJournal => reply(self.read(JOURNAL)?),
-            Request::WriteJournal(text) => reply(self.write(JOURNAL, &text)?),
-            Request::CheckRelease(release) => reply(self.check_release(&release)?),
-            Request::FindV2Remains => reply(self.dir.find_v2_remains()?),
-            Request::Supervision => reply(Supervision {
+            Request::Lock => Reply::of(self.lock()?),
+            Request::Report => Reply::of(self.report()?),
+            Request::ReadJournal => Reply::of(self.read(JOURNAL)?),
+            Request::WriteJournal(text) => Reply::of(self.write(JOURNAL, &text)?),
+            Request::CheckRelease(release) => Reply::of(self.check_release(&release)?),
+            Request::FindV2Remains => Reply::of(self.dir.find_v2_remains()?),
+            Request::Supervision => Reply::of(Supervision {
                 hold: self.supervisor.hold(),
                 fatal_line: if self.supervisor.is_running()? { None } else { self.supervisor.fatal_line() },
             }),
-            Request::Stop => reply(self.stop()?),
-            Request::UndoStop => reply(self.undo_stop()?),
-            Request::Start(launch) => reply(self.start(&launch)?),
-            Request::ExpectRunning => reply(
+            Request::Stop => Reply::of(self.stop()?),
+            Request::UndoStop => Reply::of(self.undo_stop()?),
+            Request::Start(launch) => Reply::of(self.start(&launch)?),
+            Request::ExpectRunning => Reply::of(
                 self.supervisor
                     .is_running()?
                     .then_some(())
                     .ok_or_else(|| self.supervisor.why_not_running())?,
             ),
             Request::Stage { founding, member_id, len } => {
-                reply(self.stage(&founding, member_id, payload, len)?)
+                Reply::of(self.stage(&founding, member_id, payload, len)?)
             }
-            Request::Install { tag } => reply(self.while_stopped()?.install(&tag)?),
-            Request::SetAside { tag } => reply(self.while_stopped()?.set_aside(&tag)?),
-            Request::PutBack { tag, rebuilt } => reply(self.dir.put_back(&tag, rebuilt)?),
-            Request::Assign(release) => reply(self.remember(ASSIGNED_RELEASE, &release)?),
-            Request::RemoveAside(path) => reply(self.dir.remove_aside(&path)?),
-            Request::Salvage { binary, patience } => {
-                let file = salvage::apply_log(
-                    self.while_stopped()?,
-                    &self.member.name,
-                    binary.as_deref(),
-                    patience,
-                )?;
-                Ok(Reply {
-                    file_len: file.metadata().cannot("examine", "the copy")?.len(),
-                    file: Some(file),
-                    ..reply(())?
-                })
-            }
+            Request::Install { tag } => Reply::of(self.while_stopped()?.install(&tag)?),
+            Request::SetAside { tag } => Reply::of(self.while_stopped()?.set_aside(&tag)?),
+            Request::PutBack { tag, rebuilt } => Reply::of(self.dir.put_back(&tag, rebuilt)?),
+            Request::Assign(release) => Reply::of(self.remember(ASSIGNED_RELEASE, &release)?),
+            Request::RemoveAside(path) => Reply::of(self.dir.remove_aside(&path)?),
+            Request::Disk(request) => self.replays.handle(&self.dir, request, payload),
         }
     }
 
@@ -216,8 +204,4 @@ impl Agent {
             .map_err(|error| error.about("the staged database"))?;
         stage.seal(founding, member_id)
     }
-}
-
-fn reply(value: impl Serialize) -> Result<Reply> {
-    Ok(Reply { value: serde_json::to_value(value).map_err(Error::failed)?, file_len: 0, file: None })
 }

@@ -3,11 +3,11 @@
 //! [`Host`] is the caller's end. `Agent` does the work, in this process or at the far end of an ssh connection.
 
 mod agent;
+mod disk;
 mod fatal_line;
 pub(crate) mod processes;
 mod program;
 mod protocol;
-mod salvage;
 pub(crate) mod sandbox;
 mod ssh;
 mod supervisor;
@@ -15,6 +15,7 @@ mod supervisor;
 use std::fs::File;
 use std::sync::{Mutex, PoisonError};
 
+pub(crate) use disk::{DiskRequest, Replay, replay};
 pub(crate) use fatal_line::FatalLine;
 pub use protocol::serve;
 pub(crate) use protocol::{Launch, Release, ReleaseCheck, Report, Request, Supervision};

@@ -1,7 +1,7 @@
 //! What a host can be asked, and how that travels: a line of JSON each way, and raw bytes after it for a database.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::thread;
@@ -12,10 +12,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::agent::Agent;
-use super::{Cargo, FatalLine};
+use super::{Cargo, DiskRequest, FatalLine};
 use crate::cluster_file::MemberSpec;
 use crate::database::Founding;
 use crate::datadir::{Aside, Disk};
+use crate::error::IoContext;
 use crate::release::Version;
 use crate::{Error, Id, Result};
 
@@ -68,11 +69,8 @@ pub(crate) enum Request {
     /// Names the release that a stopped member reports until it is next started, whatever it was last started on.
     Assign(Release),
     RemoveAside(PathBuf),
-    /// Has a real etcd apply the whole log to a copy of the database. That copy comes back with the reply.
-    Salvage {
-        binary: Option<String>,
-        patience: Duration,
-    },
+    /// Answers as the `DiskRequest` says.
+    Disk(DiskRequest),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,6 +132,18 @@ pub(super) struct Reply {
     pub file: Option<File>,
 }
 
+impl Reply {
+    pub(super) fn of(value: impl Serialize) -> Result<Self> {
+        Ok(Self { value: serde_json::to_value(value).map_err(Error::failed)?, file_len: 0, file: None })
+    }
+
+    pub(super) fn with_file(mut file: File) -> Result<Self> {
+        let file_len = file.seek(SeekFrom::End(0)).cannot("examine", "the copy")?;
+        file.rewind().cannot("read", "the copy")?;
+        Ok(Self { value: Value::Null, file_len, file: Some(file) })
+    }
+}
+
 /// Reads a file from its start without moving its cursor, so that all hosts can be sent the same one at once.
 pub(super) struct Outgoing<'a> {
     cargo: Option<&'a Cargo<'a>>,
@@ -158,7 +168,11 @@ impl Read for Outgoing<'_> {
 
 impl Request {
     pub(super) fn payload_len(&self) -> u64 {
-        if let Self::Stage { len, .. } = self { *len } else { 0 }
+        match self {
+            Self::Stage { len, .. } => *len,
+            Self::Disk(request) => request.payload_len(),
+            _ => 0,
+        }
     }
 }
 

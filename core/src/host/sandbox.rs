@@ -27,7 +27,6 @@ const PREFIX: &str = "etcdctl-plus-sandbox-";
 /// etcd takes only names of the form HOST:PORT for its sockets, which are files in its working directory.
 const CLIENT_SOCKET: &str = "127.0.0.1:2379";
 pub(crate) const PEER_URL: &str = "unix://127.0.0.1:2380";
-const METRICS_SOCKET: &str = "127.0.0.1:2381";
 /// Nothing can listen on port 0.
 const NO_SUCH_PROXY: &str = "http://127.0.0.1:0";
 const LOG: &str = "etcd.log";
@@ -70,18 +69,9 @@ impl Sandbox {
         DataDir { path: self.dir.path().join("data"), wal_dir: None, owner: None }
     }
 
-    pub(crate) fn endpoint(&self) -> String {
-        self.url_of(CLIENT_SOCKET)
-    }
-
-    /// Unlike `endpoint`, it answers without a quorum.
-    pub(super) fn metrics_endpoint(&self) -> String {
-        self.url_of(METRICS_SOCKET)
-    }
-
     /// Through the open directory, since the path of a socket must be short.
-    fn url_of(&self, socket: &str) -> String {
-        format!("unix:///proc/self/fd/{}/{socket}", self.handle.as_raw_fd())
+    pub(crate) fn endpoint(&self) -> String {
+        format!("unix:///proc/self/fd/{}/{CLIENT_SOCKET}", self.handle.as_raw_fd())
     }
 
     /// It listens on no port, so nobody who cannot enter the directory can reach it.
@@ -99,7 +89,6 @@ impl Sandbox {
             format!("--advertise-client-urls=unix://{CLIENT_SOCKET}"),
             format!("--listen-peer-urls={PEER_URL}"),
             format!("--initial-advertise-peer-urls={PEER_URL}"),
-            format!("--listen-metrics-urls=unix://{METRICS_SOCKET}"),
             format!("--initial-cluster={name}={PEER_URL}"),
             format!("--quota-backend-bytes={}", 64u64 << 30),
             "--enable-grpc-gateway=false".to_owned(),

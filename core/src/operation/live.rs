@@ -24,14 +24,6 @@ pub(super) fn quorum_of(voters: usize) -> usize {
     voters / 2 + 1
 }
 
-pub(super) fn accepts_connections(url: &str) -> bool {
-    let addresses = url.split_once("://").and_then(|(_, address)| address.to_socket_addrs().ok());
-    addresses
-        .into_iter()
-        .flatten()
-        .any(|address| TcpStream::connect_timeout(&address, Duration::from_secs(2)).is_ok())
-}
-
 impl<'a> Live<'a> {
     /// `expected` settles which cluster is meant, if the members are split between several.
     pub(super) fn take(site: &'a Site, endpoints: &[String], expected: Option<Id>) -> Self {

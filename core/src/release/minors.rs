@@ -50,6 +50,11 @@ impl Minor {
         self > NEWEST
     }
 
+    /// Whether it replays its WAL from a `.snap` file. Newer ones start from the database alone.
+    pub(crate) fn reads_snap_file(self) -> bool {
+        self < V3_7
+    }
+
     pub(crate) fn may_hold_v2_keys(self) -> bool {
         self < OLDEST || self.traits().is_ok_and(|traits| traits.has_v2_store)
     }

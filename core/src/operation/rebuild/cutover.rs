@@ -77,7 +77,7 @@ impl Rebuild {
             return Err(Error::failed(format!("{} has run again since its state was taken", seat.name))
                 .next("run the command again"));
         }
-        match disk.revision() {
+        match disk.revision().filter(|_| !seat.is_doubted) {
             Some(revision) if self.bump > 0 && revision >= built.revision => Err(Error::failed(format!(
                 "{} has reached revision {revision} meanwhile, which the bump does not clear",
                 seat.name

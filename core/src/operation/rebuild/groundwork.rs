@@ -19,6 +19,8 @@ pub(super) struct Groundwork<'c, 'a> {
     pub live: Live<'a>,
     /// Of every node, in order.
     pub reports: Vec<Result<Report>>,
+    /// The members whose disks are damaged or outvoted. Their revisions count for nothing.
+    pub doubted: Vec<String>,
     without: &'c [String],
     stored_revision: OnceLock<Option<i64>>,
 }
@@ -46,6 +48,7 @@ impl<'c, 'a> Groundwork<'c, 'a> {
             cluster,
             live: cluster.live(),
             reports: cluster.reports(),
+            doubted: Vec::new(),
             without,
             stored_revision: OnceLock::new(),
         };
@@ -136,9 +139,14 @@ impl<'c, 'a> Groundwork<'c, 'a> {
         self.reports.iter().flatten().filter_map(|report| report.disk.as_ref())
     }
 
+    fn trusted_disks(&self) -> impl Iterator<Item = &Disk> {
+        let all = self.cluster.nodes.iter().zip(&self.reports);
+        all.filter(|(node, _)| !self.doubted.contains(&node.spec.name)).filter_map(|(_, report)| report.as_ref().ok()?.disk.as_ref())
+    }
+
     /// From the store, the live members and the disks. Each log entry that a database lacks may be a revision.
     pub(super) fn highest_revision(&self) -> Option<i64> {
-        let on_disk = self.disks().filter_map(|disk| {
+        let on_disk = self.trusted_disks().filter_map(|disk| {
             let summary = disk.database.as_ref().ok()?;
             let tail = disk.log.as_ref().map_or(0, |log| log.last_index.saturating_sub(summary.raft_index));
             Some(summary.revision.saturating_add_unsigned(tail))
@@ -155,7 +163,7 @@ impl<'c, 'a> Groundwork<'c, 'a> {
                 .ok()?
         });
         let live = self.live.survey.answering().map(|(_, status)| status.revision);
-        self.disks().filter_map(Disk::revision).chain(live).chain(in_store).max()
+        self.trusted_disks().filter_map(Disk::revision).chain(live).chain(in_store).max()
     }
 
     fn old_cluster_id(&self) -> Option<Id> {
@@ -174,6 +182,7 @@ impl<'c, 'a> Groundwork<'c, 'a> {
             release_before: report.release.clone(),
             was_running: report.running,
             old_log: None,
+            is_doubted: self.doubted.contains(&node.spec.name),
         };
         let seats: Vec<Seat> = self.seated().map(seat).collect();
         let members = InitialCluster::new(
@@ -231,6 +240,7 @@ impl<'c, 'a> Groundwork<'c, 'a> {
             is_retreating: false,
             backup: None,
             source_store: None,
+            planned_from: None,
         };
         Ok((rebuild, plan))
     }

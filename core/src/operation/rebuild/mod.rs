@@ -4,12 +4,12 @@
 mod convert;
 mod create;
 mod cutover;
+mod evidence;
 mod groundwork;
 mod recover;
 mod restore;
 mod retreat;
 mod stage;
-mod survivors;
 
 use std::fmt::{self, Display};
 
@@ -59,6 +59,9 @@ pub(super) struct Rebuild {
     /// Another cluster's store, which holds the source. Each run is given it anew.
     #[serde(skip)]
     source_store: Option<Repository>,
+    /// Names the database that the plan worked out from the disks. It holds while each seat's `old_log` does.
+    #[serde(skip)]
+    planned_from: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -68,7 +71,7 @@ enum Origin {
     Backup {
         source: SourceName,
     },
-    /// The best disk of `cluster_id`, unless `backup` turns out to be newer.
+    /// The disks of `cluster_id`, which is 0 if nothing names it, unless `backup` turns out to be newer.
     Survivors {
         cluster_id: Id,
         from: Option<String>,
@@ -92,6 +95,9 @@ struct Seat {
     was_running: bool,
     /// Where its old log ended when the database was taken from the stopped cluster.
     old_log: Option<LogState>,
+    /// Its old database is damaged or outvoted, so its revision means nothing.
+    #[serde(default)]
+    is_doubted: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

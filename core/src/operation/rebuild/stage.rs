@@ -1,15 +1,16 @@
 //! Builds the new database once, on this machine, and sends it to every member.
 
-use super::{Built, Origin, Rebuild, survivors};
-use crate::backup::{self, Source, SourceName};
+use super::evidence::{Evidence, Question, Verdict};
+use super::{Built, Origin, Rebuild};
+use crate::backup::{self, Source};
 use crate::database::{self, Database};
-use crate::datadir::Disk;
+use crate::datadir::{Disk, LogState};
 use crate::host::{Cargo, Report, Request};
 use crate::operation::Site;
 use crate::operation::live::quorum_of;
 use crate::operation::revision;
 use crate::operation::runner::{Image, Run};
-use crate::{Error, Id, Result};
+use crate::{Error, Finding, Guard, Result, Severity};
 
 impl Image {
     /// Does all that `backup verify` does.
@@ -25,11 +26,6 @@ impl Image {
         let file = site.context.scratch_file()?;
         let database = self.database.rewrite(&file)?;
         Ok(std::mem::replace(self, Self { file, database }).database)
-    }
-
-    fn of_named_source(site: &Site, name: &SourceName) -> Result<(Self, String)> {
-        let source = Source::reopen(name, site.repository.as_ref())?;
-        Ok((Self::of_source(site, &source)?, source.to_string()))
     }
 }
 
@@ -88,10 +84,8 @@ impl Rebuild {
     /// The source's database, and a few words that name it.
     fn obtain(&mut self, run: &mut Run<'_>, reports: &[Report]) -> Result<(Image, String)> {
         let site = run.cluster.site;
-        if self.origin.is_the_old_cluster() {
-            for (seat, report) in self.seats.iter_mut().zip(reports) {
-                seat.old_log = report.disk.as_ref().and_then(|disk| disk.log.clone().ok());
-            }
+        if self.origin.is_the_old_cluster() && self.note_old_logs(reports) {
+            run.image = None;
         }
         match &self.origin {
             Origin::Empty => {
@@ -107,44 +101,48 @@ impl Rebuild {
                 }
             },
             Origin::FinalState { cluster_id, .. } => {
-                match run.final_state.take().filter(|state| state.is_proven_by(reports)) {
-                    Some(state) => Ok((state.image, "the leader's final state".to_owned())),
-                    None => {
-                        let is_sound =
-                            |disk: &&Disk| disk.database.is_ok() && disk.cluster_id() == Some(*cluster_id);
-                        if reports.iter().filter_map(|report| report.disk.as_ref()).filter(is_sound).count()
-                            < quorum_of(reports.len())
-                        {
-                            return Err(Error::failed(
-                                "fewer than a majority of the disks can be read, so writes could be lost",
-                            )
-                            .next("run `etcdctl-plus recover`"));
-                        }
-                        salvage(run, *cluster_id, None, None, &mut self.caveats)
-                            .map_err(|error| error.next("run the command again while the cluster is up"))
-                    }
+                if let Some(state) = run.final_state.take().filter(|state| state.is_proven_by(reports)) {
+                    return Ok((state.image, "the leader's final state".to_owned()));
                 }
+                let is_sound = |disk: &&Disk| disk.database.is_ok() && disk.cluster_id() == Some(*cluster_id);
+                let sound = reports.iter().filter_map(|report| report.disk.as_ref()).filter(is_sound).count();
+                if sound < quorum_of(reports.len()) {
+                    return Err(Error::failed("fewer than a majority of the disks can be read, so writes could be lost")
+                        .next("run `etcdctl-plus recover`"));
+                }
+                let question = Question { cluster_id: Some(*cluster_id), from: None, etcd_binary: None, ignores_space: run.allows(Guard::DiskSpace) };
+                let verdict = decide(run, question, None).map_err(|error| error.next("run the command again while the cluster is up"))?;
+                Ok((verdict.image, verdict.from))
             }
             Origin::Survivors { cluster_id, from, etcd_binary, backup } => {
-                let (image, from) =
-                    salvage(run, *cluster_id, from.as_deref(), etcd_binary.as_deref(), &mut self.caveats)?;
-                match backup {
-                    Some(name @ SourceName::Stored { revision, .. })
-                        if *revision > image.database.summary.revision =>
-                    {
-                        tracing::info!(
-                            "{from} ends at revision {}, so {name} is newer",
-                            image.database.summary.revision
-                        );
-                        drop(image);
-                        Image::of_named_source(site, name).map_err(|error| {
-                            error.next("to take a disk instead, name its member with --from")
-                        })
-                    }
-                    _ => Ok((image, from)),
+                if let Some(planned) = run.image.take().zip(self.planned_from.take()) {
+                    return Ok(planned);
                 }
+                let question = Question {
+                    cluster_id: Some(*cluster_id),
+                    from: from.as_deref(),
+                    etcd_binary: etcd_binary.as_deref(),
+                    ignores_space: run.allows(Guard::DiskSpace),
+                };
+                let latest = backup.as_ref().map(|name| Source::reopen(name, site.repository.as_ref())).transpose()?;
+                let verdict = decide(run, question, latest.as_ref())?;
+                let new: Vec<String> = verdict.caveats().filter(|caveat| !self.caveats.contains(caveat)).collect();
+                self.caveats.extend(new);
+                Ok((verdict.image, verdict.from))
             }
         }
+    }
+
+    /// `reports` are in the order of the seats. Returns whether any log ends elsewhere than was noted before.
+    pub(super) fn note_old_logs<'r>(&mut self, reports: impl IntoIterator<Item = &'r Report>) -> bool {
+        let end = |log: &Option<LogState>| log.map(|log| (log.last_term, log.last_index));
+        let mut has_changed = false;
+        for (seat, report) in self.seats.iter_mut().zip(reports) {
+            let now = report.disk.as_ref().and_then(|disk| disk.log.clone().ok());
+            has_changed |= end(&now) != end(&seat.old_log);
+            seat.old_log = now;
+        }
+        has_changed
     }
 
     fn send(&self, run: &Run<'_>, image: &Image) -> Result<()> {
@@ -175,40 +173,19 @@ impl Origin {
     }
 }
 
-/// The whole state of the best stopped disk. The choice is made now, since logs can grow until the stop.
-/// Disks can also have been lost since the plan, which adds to `caveats`.
-fn salvage(
-    run: &Run<'_>,
-    cluster_id: Id,
-    from: Option<&str>,
-    etcd_binary: Option<&str>,
-    caveats: &mut Vec<String>,
-) -> Result<(Image, String)> {
-    let (cluster, reports) = (&run.cluster, run.cluster.reports());
-    let disks = survivors::sound_disks(cluster, &reports);
-    let best = survivors::best(&disks, cluster_id, from)
-        .ok_or_else(|| Error::failed("no sound disk of the cluster is left"))?;
-    let missing = survivors::check_majority(&disks, &best, from.is_some(), cluster.nodes.len());
-    caveats.extend(missing.map(|finding| finding.message).filter(|message| !caveats.contains(message)));
-    let name = format!("the disk of {}", best.spec.name);
-    tracing::info!(
-        "taking {name}, whose log ends at term {}, index {}",
-        best.log.last_term,
-        best.log.last_index
-    );
-    let file = cluster.site.context.scratch_file()?;
-    let meter = cluster.site.context.progress.start(&format!("fetching {name}"), None);
-    let request = Request::Salvage {
-        binary: etcd_binary.or(best.binary()).map(str::to_owned),
-        patience: cluster.site.patience,
-    };
-    cluster
-        .node(&best.spec.name)?
-        .host()?
-        .exchange::<()>(request, Some(Cargo { file: &file, meter: meter.as_ref() }))?;
-    let database = Database::of_file(&file).and_then(|database| database.check().map(|_| database));
-    let database = database.map_err(|error| {
-        error.about(&name).next("take another member's disk with --from, or restore a backup")
-    })?;
-    Ok((Image { file, database }, name))
+/// Logs can grow until the stop, and disks can be lost, so the plan's guards are checked again.
+fn decide(run: &Run<'_>, question: Question<'_>, latest: Option<&Source>) -> Result<Verdict> {
+    let reports = run.cluster.reports();
+    let evidence = Evidence::gather(&run.cluster, &reports);
+    let inquiry = evidence.ask(question)?;
+    if inquiry.cluster_id().is_some_and(|id| Some(id) != question.cluster_id) {
+        return Err(Error::failed("no disk of the cluster is left"));
+    }
+    let verdict = inquiry.decide(latest)?;
+    let blocks = |finding: &&Finding| finding.severity == Severity::Blocker && !run.allows(finding.check);
+    if let Some(Finding { check, message, remedy, .. }) = verdict.findings.iter().find(blocks) {
+        return Err(Error::failed(message).next(format!("{remedy}; or accept the risk with --allow {check}")));
+    }
+    tracing::info!("taking {}", verdict.from);
+    Ok(verdict)
 }

@@ -265,6 +265,13 @@ fn v2_data(facts: &Facts, stops: &[Version], way: Way) -> Vec<Finding> {
                 );
                 findings
                     .extend(remains.in_wal.then(|| block(format!("the WAL of {name} holds v2 requests"))));
+                findings.extend((remains.reads_in_wal && !remains.in_wal && way == Way::Rolling).then(|| {
+                    Finding::blocker(
+                        Guard::V2Data,
+                        format!("the WAL of {name} holds v2 reads, such as those behind /health on etcd 3.4, {effect}"),
+                        format!("wait for its next raft snapshot on etcd 3.5, or upgrade with {BY_DUMP}"),
+                    )
+                }));
                 has_old_entries |= remains.metadata_in_wal;
             }
         }

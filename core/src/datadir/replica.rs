@@ -1,0 +1,134 @@
+//! A made-up member whose etcd applies given entries to a given database, and does nothing else.
+//!
+//! Its cluster has a second voter that does not exist. So it never becomes the leader, adds no entry and expires no
+//! lease. Its WAL and `.snap` are written anew, so the database and the entries may come from different disks.
+
+use std::fs::File;
+use std::io::{BufWriter, Read, Write};
+
+use prost::Message;
+
+use super::raft::{Entry, HardState};
+use super::v2::V2Request;
+use super::wal::{self, Encoder};
+use super::{DataDir, InitialCluster, snap};
+use crate::database::{Database, Founding, Identity};
+use crate::error::IoContext;
+use crate::{Id, Result, files};
+
+/// Of the entries, whatever they had. The database forgets its own term meanwhile.
+const TERM: u64 = 2;
+
+pub(crate) struct Replica {
+    dir: DataDir,
+    file: File,
+    founding: Founding,
+    identity: Identity,
+    /// Whether any entry can change the data.
+    pub(crate) has_work: bool,
+}
+
+/// The requests that concern the members and their versions, and the one that raises an alarm.
+#[derive(Message)]
+struct Request {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(message, optional, tag = "10")]
+    alarm: Option<AlarmRequest>,
+    #[prost(message, optional, tag = "1300")]
+    cluster_version: Option<()>,
+    #[prost(message, optional, tag = "1301")]
+    member_attributes: Option<()>,
+    #[prost(message, optional, tag = "1302")]
+    downgrade: Option<()>,
+}
+
+#[derive(Message)]
+struct AlarmRequest {
+    #[prost(int32, tag = "1")]
+    action: i32,
+    #[prost(uint64, tag = "2")]
+    member_id: u64,
+    #[prost(int32, tag = "3")]
+    kind: i32,
+}
+
+impl Replica {
+    pub(crate) const NAME: &str = "replica";
+
+    /// Creates the empty file that the caller fills with the database.
+    pub(crate) fn database_in(dir: &DataDir) -> Result<File> {
+        files::create_dirs(&dir.member().join("snap"))?;
+        files::create_new(&dir.database())
+    }
+
+    /// `file` is from `database_in`, and `excerpt` holds the entries that follow on from it.
+    pub(crate) fn create(dir: DataDir, file: File, peer_url: &str, excerpt: &mut dyn Read) -> Result<Self> {
+        let members = InitialCluster::new([(Self::NAME, peer_url), ("absent", "unix://127.0.0.1:2382")])?;
+        let founding = members.found("replica", 1);
+        let identity = Database::of_file(&file)?.join(&file, &founding)?;
+        let (name, content) = snap::founding_file(&founding);
+        files::write(&dir.member().join("snap").join(name), &content)?;
+        let mut replica = Self { dir, file, founding, identity, has_work: false };
+        replica.write_log(excerpt)?;
+        Ok(replica)
+    }
+
+    fn id(&self) -> Id {
+        self.founding.members.iter().find(|member| member.name == Self::NAME).map_or(Id(0), |member| member.id)
+    }
+
+    fn write_log(&mut self, excerpt: &mut dyn Read) -> Result<()> {
+        files::create_dirs(&self.dir.wal())?;
+        let path = self.dir.wal().join(wal::FIRST_SEGMENT);
+        let mut out = BufWriter::new(files::create_new(&path)?);
+        let (mut log, mut index) = (Encoder::founding(&self.founding, self.id()), self.founding.raft_index);
+        let mut append = |data: Option<Vec<u8>>| {
+            index += 1;
+            log.push(wal::ENTRY, Some(Entry { kind: 0, term: TERM, index, data }.encode_to_vec()));
+            out.write_all(&std::mem::take(&mut log.bytes)).cannot("write", &path)
+        };
+        while let Some(entry) = wal::read_excerpt(excerpt).cannot("receive the entries for", &path)? {
+            if may_change_data(&entry) {
+                self.has_work = true;
+                append(entry.data)?;
+            }
+        }
+        // 3.4 does not record in its database how far it has applied. It does record an alarm, so one marks the end.
+        let alarm = Some(AlarmRequest { action: 1, member_id: self.id().0, kind: 1 });
+        append(Some(Request { id: 1, alarm, ..Request::default() }.encode_to_vec()))?;
+        log.push(wal::HARD_STATE, Some(HardState { term: TERM, vote: 0, commit: index }.encode_to_vec()));
+        out.write_all(&log.bytes).and_then(|()| out.flush()).cannot("write", &path)
+    }
+
+    /// Whether the database on disk holds every entry. It may be asked while etcd runs.
+    pub(crate) fn has_applied_all(&self) -> bool {
+        Database::of_file(&self.file)
+            .is_ok_and(|database| database.summary.alarms.iter().any(|alarm| alarm.member_id == self.id()))
+    }
+
+    /// Once etcd is gone, gives the database its own members back, and `raft_index`.
+    pub(crate) fn finish(self, raft_index: u64) -> Result<File> {
+        let id = self.id();
+        Database::of_file(&self.file)?.leave(&self.file, self.identity, id, raft_index)?;
+        Ok(self.file)
+    }
+}
+
+/// A rebuild carries over neither the members nor the v2 store, and entries about them would not fit the replica's.
+fn may_change_data(entry: &Entry) -> bool {
+    let is_about_members = |request: Request| {
+        request.cluster_version.or(request.member_attributes).or(request.downgrade).is_some()
+    };
+    let data = entry.data.as_deref().unwrap_or_default();
+    entry.kind == 0
+        && !data.is_empty()
+        && V2Request::of(entry).is_none()
+        && !Request::decode(data).is_ok_and(is_about_members)
+}
+
+impl DataDir {
+    pub(crate) fn scratch(&self) -> Self {
+        self.inner("scratch")
+    }
+}

@@ -1,0 +1,61 @@
+//! The write-ahead log.
+
+mod excerpt;
+mod frames;
+mod log;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use std::path::{Path, PathBuf};
+
+pub(super) use excerpt::{entry_checksums, read_excerpt, write_excerpt};
+pub(crate) use log::{Ending, Log, Span};
+use serde::{Deserialize, Serialize};
+pub(super) use write::{Encoder, founding_segment};
+
+use crate::{Id, Result, files};
+
+pub(super) const FIRST_SEGMENT: &str = "0000000000000000-0000000000000000.wal";
+
+const METADATA: i64 = 1;
+pub(super) const ENTRY: i64 = 2;
+pub(super) const HARD_STATE: i64 = 3;
+const CRC: i64 = 4;
+const SNAPSHOT: i64 = 5;
+
+const MAX_RECORD_LEN: u64 = 256 << 20;
+
+pub(super) fn segments(dir: &Path) -> Result<Vec<PathBuf>> {
+    Ok(files::list(dir)?
+        .into_iter()
+        .filter(|path| path.extension().is_some_and(|ending| ending == "wal"))
+        .collect())
+}
+
+/// Whether the log is a founding segment and nothing more. It then holds no data.
+pub(super) fn is_unused(dir: &Path) -> bool {
+    segments(dir).is_ok_and(|found| found == [dir.join(FIRST_SEGMENT)])
+        && Log::read(dir).is_ok_and(|log| log.state().is_ok() && log.spans.is_empty())
+}
+
+/// Whose log it is, and how far it goes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct LogState {
+    pub(crate) member_id: Id,
+    pub(crate) cluster_id: Id,
+    /// The term and index of the last entry, committed or not. Raft orders logs by them.
+    pub(crate) last_term: u64,
+    pub(crate) last_index: u64,
+    pub(crate) commit: u64,
+}
+
+impl LogState {
+    /// Whether this log would win an election over `other`, and yet lacks entries that `other` knows to be committed.
+    /// Members that have started afresh from empty directories get the old cluster ID, and such logs.
+    pub(crate) fn would_undo(&self, other: &Self) -> bool {
+        self.cluster_id == other.cluster_id
+            && self.last_term > other.last_term
+            && self.last_index < other.commit
+    }
+}

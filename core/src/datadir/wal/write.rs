@@ -1,0 +1,46 @@
+//! Writes WAL records.
+
+use prost::Message;
+
+use super::{CRC, HARD_STATE, METADATA, SNAPSHOT, frames};
+use crate::Id;
+use crate::database::Founding;
+use crate::datadir::raft::{ConfState, HardState, Metadata, Record, SnapshotMark};
+
+/// Frames records: a length word, the record, and zeros up to a multiple of 8.
+#[derive(Default)]
+pub(in crate::datadir) struct Encoder {
+    pub bytes: Vec<u8>,
+    pub crc: u32,
+}
+
+impl Encoder {
+    /// A log with no entries, which starts at the founding snapshot.
+    pub(in crate::datadir) fn founding(founding: &Founding, member_id: Id) -> Self {
+        let (term, index) = (Founding::TERM, founding.raft_index);
+        let conf_state = Some(ConfState { voters: founding.voters(), auto_leave: false });
+        let mut log = Self::default();
+        log.push(CRC, None);
+        log.push(
+            METADATA,
+            Some(Metadata { member_id: member_id.0, cluster_id: founding.cluster_id.0 }.encode_to_vec()),
+        );
+        log.push(SNAPSHOT, Some(SnapshotMark::default().encode_to_vec()));
+        log.push(HARD_STATE, Some(HardState { term, vote: 0, commit: index }.encode_to_vec()));
+        log.push(SNAPSHOT, Some(SnapshotMark { index, term, conf_state }.encode_to_vec()));
+        log
+    }
+
+    pub(in crate::datadir) fn push(&mut self, kind: i64, data: Option<Vec<u8>>) {
+        self.crc = crc32c::crc32c_append(self.crc, data.as_deref().unwrap_or_default());
+        let record = Record { kind, crc: self.crc, data }.encode_to_vec();
+        let padding = record.len().next_multiple_of(8) - record.len();
+        self.bytes.extend(frames::length_word(record.len() as u64).to_le_bytes());
+        self.bytes.extend(record);
+        self.bytes.extend(&[0; 8][..padding]);
+    }
+}
+
+pub(in crate::datadir) fn founding_segment(founding: &Founding, member_id: Id) -> Vec<u8> {
+    Encoder::founding(founding, member_id).bytes
+}

@@ -1,0 +1,140 @@
+//! What a host is asked about a member's files. They are only read: etcd works on a copy.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::protocol::{Reply, copy_exactly};
+use super::sandbox::{PEER_URL, Sandbox};
+use super::{Host, Request};
+use crate::database::{Content, Database};
+use crate::datadir::{DataDir, Examination, Replica};
+use crate::error::IoContext;
+use crate::{Error, Result, files, wait};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum DiskRequest {
+    /// Answers `Examination`.
+    Examine,
+    /// Answers `BTreeMap<u64, u32>`, for ascending indexes.
+    EntryChecksums(Vec<u64>),
+    /// An excerpt of the log comes back with the reply.
+    ReadEntries(RangeInclusive<u64>),
+    /// The database comes back with the reply, sound or not.
+    ReadDatabase,
+    /// Answers `Content`. The host keeps the database under `replay.slot` until it is fetched or dropped.
+    Replay(Replay),
+    /// That database comes back with the reply.
+    Fetch(usize),
+    DropReplays,
+}
+
+/// Has a real etcd apply entries to a copy of a database. The payload is the database, if one is sent, and an excerpt.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Replay {
+    pub(crate) slot: usize,
+    /// `None` for the member's own.
+    pub(crate) database_len: Option<u64>,
+    pub(crate) excerpt_len: u64,
+    /// Where the entries end.
+    pub(crate) raft_index: u64,
+    pub(crate) binary: Option<String>,
+    pub(crate) patience: Duration,
+}
+
+impl DiskRequest {
+    pub(super) fn payload_len(&self) -> u64 {
+        match self {
+            Self::Replay(replay) => replay.database_len.unwrap_or(0) + replay.excerpt_len,
+            _ => 0,
+        }
+    }
+}
+
+impl Host {
+    /// A member that runs can change its files under the reader, so that they seem damaged.
+    pub(crate) fn examine(&self) -> Result<Examination> {
+        self.ask(Request::Disk(DiskRequest::Examine))
+    }
+}
+
+/// The databases that replays have produced. They have no names, so they vanish with the process.
+#[derive(Default)]
+pub(super) struct Replays(BTreeMap<usize, File>);
+
+impl Replays {
+    pub(super) fn handle(&mut self, dir: &DataDir, request: DiskRequest, payload: &mut dyn Read) -> Result<Reply> {
+        match request {
+            DiskRequest::Examine => Reply::of(dir.examine()?),
+            DiskRequest::EntryChecksums(indexes) => Reply::of(dir.entry_checksums(&indexes)?),
+            DiskRequest::ReadEntries(range) => {
+                // A disk that is full or read-only can still give its log.
+                let file = tempfile::tempfile_in(&dir.path);
+                let copied = |file: io::Result<File>| {
+                    let file = file.cannot("create a file in", &dir.path)?;
+                    dir.copy_entries(&range, &file).map(|()| file)
+                };
+                Reply::with_file(copied(file).or_else(|_| copied(tempfile::tempfile()))?)
+            }
+            DiskRequest::ReadDatabase => Reply::with_file(dir.open_database()?),
+            DiskRequest::Replay(request) => {
+                let file = replay(dir, &dir.scratch().path, &request, payload)?;
+                let content: Content = Database::of_file(&file)?.content()?;
+                self.0.insert(request.slot, file);
+                Reply::of(content)
+            }
+            DiskRequest::Fetch(slot) => {
+                Reply::with_file(self.0.remove(&slot).ok_or_else(|| Error::failed("its host has lost the copy"))?)
+            }
+            DiskRequest::DropReplays => {
+ self.0.clear();
+ Reply::of(())
+}
+        }
+    }
+}
+
+/// Returns the database, which no longer has a name. Without entries it is the member's own, only to be read.
+pub(crate) fn replay(dir: &DataDir, scratch: &Path, request: &Replay, payload: &mut dyn Read) -> Result<File> {
+    if request.database_len.is_none() && request.excerpt_len == 0 {
+        return dir.open_database();
+    }
+    let apply = || {
+        files::create_dirs(scratch)?;
+        let mut sandbox = Sandbox::create(scratch)?;
+        let file = Replica::database_in(&sandbox.data_dir())?;
+        match request.database_len {
+            Some(len) => copy_exactly(payload, &mut &file, len),
+            None => io::copy(&mut dir.open_database()?, &mut &file).map(drop),
+        }
+        .cannot("copy the database into", scratch)?;
+        let mut excerpt = BufReader::new(payload.take(request.excerpt_len));
+        let replica = Replica::create(sandbox.data_dir(), file, PEER_URL, &mut excerpt)?;
+        if replica.has_work {
+            run_etcd(&mut sandbox, &replica, request)?;
+        }
+        // etcd must be gone before the file is written.
+        drop(sandbox);
+        replica.finish(request.raft_index)
+    };
+    let applied = apply();
+    files::remove(scratch).and(applied)
+}
+
+fn run_etcd(sandbox: &mut Sandbox, replica: &Replica, request: &Replay) -> Result<()> {
+    let binary = request.binary.as_deref().ok_or_else(|| {
+        Error::refused("its log must be applied by a real etcd, and no binary is known on its host")
+            .next("put the release that it ran on that host, and give its path with --etcd-binary")
+    })?;
+    sandbox.start(Path::new(binary), Replica::NAME, &["--initial-cluster-state=existing"])?;
+    wait::until_true("etcd to apply the log", request.patience, || match sandbox.ending() {
+        None => Ok(replica.has_applied_all()),
+        Some(ending) => Err(Error::failed(format!("{binary} ended before it had applied the log: {ending}"))
+            .next("give the release that this member ran with --etcd-binary")),
+    })
+}

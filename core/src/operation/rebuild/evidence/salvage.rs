@@ -1,0 +1,137 @@
+//! The last resort: every record that still parses, and every entry that is still in a log.
+
+use std::fs::File;
+use std::ops::RangeInclusive;
+
+use super::candidates::{Base, Replayer};
+use super::stored::Stored;
+use super::survivors::Survivor;
+use crate::database::{Database, Losses, Wreck};
+use crate::operation::Site;
+use crate::operation::runner::Image;
+use crate::{Result, parallel};
+
+const RANGES_SHOWN: usize = 5;
+
+pub(super) struct Salvaged {
+    pub image: Image,
+    /// Names what it was made from.
+    pub from: String,
+    /// The members whose databases gave records.
+    pub members: Vec<String>,
+    pub doubts: Doubts,
+}
+
+/// What a database that is not exact may lack.
+#[derive(Default)]
+pub(super) struct Doubts {
+    losses: Losses,
+    /// The entries that no log holds, and the revision before the first of them.
+    gaps: Option<(Vec<RangeInclusive<u64>>, i64)>,
+    /// Its raft index is lost, so no entry could be applied to it.
+    has_no_index: bool,
+}
+
+/// Starts from the database that got furthest. Others fill its holes if they share records and contradict none.
+pub(super) fn salvage<'a>(
+    site: &Site,
+    replayer: &Replayer<'a>,
+    disks: &[Survivor<'a>],
+    stored: Option<&Stored<'_>>,
+) -> Result<Salvaged> {
+    let with_database = disks.iter().filter(|disk| disk.files.database_len > 0);
+    let wrecks = parallel::map(with_database, |disk| Ok((disk.name(), Wreck::open(&replayer.read_database(*disk)?)?)));
+    let mut wrecks: Vec<(&str, Wreck)> = wrecks.into_iter().filter_map(Result::ok).collect();
+    wrecks.sort_by_key(|(_, wreck)| wreck.last_revision());
+    let best = wrecks.pop().filter(|(_, wreck)| wreck.last_revision() > 1);
+    let reached = best.as_ref().map_or(0, |(_, wreck)| wreck.last_revision());
+    let backup = stored.filter(|stored| stored.revision() > reached).and_then(Stored::full_backup);
+
+    let (mut doubts, mut members) = (Doubts::default(), Vec::new());
+    let (base, from) = match (backup.filter(|(backup, _)| backup.database.summary.revision > reached), best) {
+        (Some(backup), _) => backup,
+        (None, Some((name, wreck))) => {
+            let fits = |other: &Wreck| matches!(wreck.compare(other), (1.., differing) if differing.is_empty());
+            wrecks.retain(|(_, other)| fits(other));
+            members = [name].into_iter().chain(wrecks.iter().map(|(name, _)| *name)).map(str::to_owned).collect();
+            let donors: Vec<&Wreck> = wrecks.iter().map(|(_, wreck)| wreck).collect();
+            let (image, losses) = rescue(site, &wreck, &donors, stored)?;
+            doubts.has_no_index = image.database.summary.raft_index == 0;
+            doubts.losses = losses;
+            (image, format!("what can be read of the database of {}", members.join(" and ")))
+        }
+        (None, None) => {
+            let file = site.context.scratch_file()?;
+            (Image { database: Database::create_empty(&file)?, file }, "an empty database".to_owned())
+        }
+    };
+    let route = replayer.route(base.database.summary.raft_index);
+    if !doubts.has_no_index && !route.gaps.is_empty() {
+        doubts.gaps = Some((route.gaps.clone(), base.database.summary.revision));
+    }
+    if doubts.has_no_index || route.legs.is_empty() {
+        base.database.check()?;
+        return Ok(Salvaged { image: base, from, members, doubts });
+    }
+    let image = replayer.fetch(&replayer.replay_file(&Base::Rescued, &base.file, &route)?)?;
+    Ok(Salvaged { image, from: format!("{from} and {}", super::name_logs(replayer, &route)), members, doubts })
+}
+
+/// Takes the store's copy of every record that it has too.
+pub(super) fn repair(site: &Site, file: &File, stored: Option<&Stored<'_>>) -> Result<(Image, Doubts)> {
+    let (image, losses) = rescue(site, &Wreck::open(file)?, &[], stored)?;
+    image.database.check()?;
+    Ok((image, Doubts { losses, ..Doubts::default() }))
+}
+
+fn rescue(site: &Site, wreck: &Wreck, donors: &[&Wreck], stored: Option<&Stored<'_>>) -> Result<(Image, Losses)> {
+    let backup = stored.and_then(|stored| stored.image().as_ref().ok());
+    let trusted = backup.map(|backup| Wreck::open(&backup.file)).transpose()?;
+    let file = site.context.scratch_file()?;
+    let (database, losses) = wreck.rescue(trusted.as_ref(), donors, &file)?;
+    Ok((Image { file, database }, losses))
+}
+
+impl Doubts {
+    pub(super) fn has_gaps(&self) -> bool {
+        self.gaps.is_some()
+    }
+
+    /// Says what `database` holds for certain, and what it may lack.
+    pub(super) fn describe(&self, database: &Database) -> Result<Vec<String>> {
+        let Losses { revisions, maybe_deleted, is_open_ended, has_lost_leases, has_lost_auth } = &self.losses;
+        let mut said: Vec<String> = Vec::new();
+        if let Some(last) = revisions.iter().map(|range| *range.end()).max() {
+            let (earlier, later) = database.keys_around(last)?;
+            said.push(format!(
+                "what was written at revisions {} may be lost, so keys may be missing, and {earlier} may be out of date; {later} were written later",
+                ranges(revisions)
+            ));
+        }
+        if let Some((gaps, revision)) = &self.gaps {
+            let (earlier, later) = database.keys_around(*revision)?;
+            said.push(format!(
+                "no log holds entries {}, so writes after revision {revision} are missing: {earlier} may be out of date, and {later} come from the entries that are left, whose transactions may have gone another way",
+                ranges(gaps)
+            ));
+        }
+        let flags = [
+            (*is_open_ended, "the newest records of the database may be lost"),
+            (self.has_no_index, "the database's raft index is lost, so no entry of the log could be applied to it"),
+            (*has_lost_leases, "leases were lost, and those that keys name start anew"),
+            (*has_lost_auth, "users, roles and whether auth is on may be lost or out of date"),
+        ];
+        said.extend(flags.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.to_owned()));
+        said.extend((*maybe_deleted > 0).then(|| format!("{maybe_deleted} old records may be of keys that were deleted since")));
+        Ok(said)
+    }
+}
+
+pub(super) fn ranges<T: std::fmt::Display + PartialEq>(all: &[RangeInclusive<T>]) -> String {
+    let one = |range: &RangeInclusive<T>| match (range.start(), range.end()) {
+        (first, last) if first == last => first.to_string(),
+        (first, last) => format!("{first} to {last}"),
+    };
+    let more = (all.len() > RANGES_SHOWN).then(|| format!("and {} more ranges", all.len() - RANGES_SHOWN));
+    all.iter().take(RANGES_SHOWN).map(one).chain(more).collect::<Vec<String>>().join(", ")
+}
