@@ -70,14 +70,17 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
             session.reject_dry_run()?;
             let mut context = session.context()?;
             context.allowed.extend(allow_stale.then_some(Guard::Stale));
-            session.output.result(&backup::save_snapshot(&context, &session.connector_for_data()?, &file)?, |saved| {
-                let version = if saved.version.is_empty() {
-                    String::new()
-                } else {
-                    format!("\nServer version {}", saved.version)
-                };
-                format!("Snapshot saved at {name}{version}")
-            })
+            session.output.result(
+                &backup::save_snapshot(&context, &session.connector_for_data()?, &file)?,
+                |saved| {
+                    let version = if saved.version.is_empty() {
+                        String::new()
+                    } else {
+                        format!("\nServer version {}", saved.version)
+                    };
+                    format!("Snapshot saved at {name}{version}")
+                },
+            )
         }
         Command::Status { file, .. } => {
             let status = backup::snapshot_status(&session.context()?, &Source::file(&file, false)?)?;

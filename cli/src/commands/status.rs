@@ -1,7 +1,8 @@
 use etcdplus_core::Result;
 use etcdplus_core::client::Agreement;
-use etcdplus_core::operation::{self, ClusterStatus, HostsStatus, MemberReport};
+use etcdplus_core::operation::{self, ClusterStatus, Diagnosis, HostsStatus, MemberReport, Problem};
 
+use crate::advice;
 use crate::output::{self, or_dash};
 use crate::session::Session;
 
@@ -12,20 +13,42 @@ struct Report<'a> {
     /// With a cluster file.
     #[serde(flatten)]
     hosts: Option<&'a HostsStatus>,
+    findings: &'a [Problem],
 }
 
 pub(crate) fn run(session: &Session) -> Result<()> {
     let repository = session.optional_repository()?;
-    let status = operation::status(&session.connector()?, repository.as_ref());
-    let hosts = session.cluster_file()?.map(|_| operation::hosts_status(&session.site()?)).transpose();
+    let mut status = operation::status(&session.connector()?, repository.as_ref());
     // The members' health is worth printing even if their hosts cannot be asked.
-    let (hosts, hosts_failure) =
-        (hosts.as_ref().ok().and_then(Option::as_ref), hosts.as_ref().err().cloned());
-    session.output.result(&Report { status: &status, hosts }, |_| {
-        let hosts = hosts.map(|hosts| format!("\n\n{}", super::operation::hosts_text(hosts)));
-        text(&status, repository.is_some()) + &hosts.unwrap_or_default()
+    let site = session.cluster_file()?.map(|_| session.site()).transpose();
+    let Diagnosis { mut problems, hosts, .. } =
+        operation::diagnose(&mut status, site.as_ref().ok().and_then(Option::as_ref));
+    problems.iter_mut().for_each(|problem| problem.command = problem.command.as_deref().map(advice::command));
+    let hosts_failure = site.err().or(hosts.as_ref().and_then(|hosts| hosts.as_ref().err().cloned()));
+    let hosts = hosts.and_then(Result::ok);
+    session.output.result(&Report { status: &status, hosts: hosts.as_ref(), findings: &problems }, |_| {
+        let parts = [
+            Some(text(&status, repository.is_some())),
+            hosts.as_ref().map(super::operation::hosts_text),
+            findings(&problems),
+        ];
+        parts.into_iter().flatten().collect::<Vec<String>>().join("\n\n")
     })?;
     status.failure.or(hosts_failure).map_or(Ok(()), Err)
+}
+
+/// Only the first command is shown: the state is another once it has run.
+fn findings(problems: &[Problem]) -> Option<String> {
+    let line = |problem: &Problem| {
+        let severity = format!("{:?}", problem.severity).to_lowercase();
+        format!("\n  {severity}: {}", advice::in_text(&problem.message))
+    };
+    let command = problems
+        .first()?
+        .command
+        .as_ref()
+        .map(|command| format!("\n\nRun this, and then status again:\n  {command}"));
+    Some(format!("Findings:{}{}", problems.iter().map(line).collect::<String>(), command.unwrap_or_default()))
 }
 
 fn text(status: &ClusterStatus, has_store: bool) -> String {

@@ -66,7 +66,8 @@ impl Remains {
     pub(crate) fn open(source: Box<dyn ReadAt>) -> Result<Self> {
         let size = source.size()?;
         let meta = newest_meta(source.as_ref(), size).ok();
-        let page_size = meta.map_or_else(|| guess_page_size(source.as_ref(), size), |meta| meta.page_size as u64);
+        let page_size =
+            meta.map_or_else(|| guess_page_size(source.as_ref(), size), |meta| meta.page_size as u64);
         Ok(Self { source, size, page_size, root: meta.map(|meta| meta.root) })
     }
 
@@ -115,7 +116,11 @@ impl Remains {
         match page::u64_at(bucket, 0) {
             0 => {
                 let inline = bucket.get(BUCKET_HEADER_LEN..).and_then(|bytes| Node::parse(bytes.to_vec()));
-                visit(inline.and_then(|node| node.entries(false)).map_or(Part::Lost, |entries| Part::Leaf(None, entries)));
+                visit(
+                    inline
+                        .and_then(|node| node.entries(false))
+                        .map_or(Part::Lost, |entries| Part::Leaf(None, entries)),
+                );
             }
             root => self.walk(root, None, false, 0, &mut HashSet::new(), visit),
         }
@@ -134,7 +139,8 @@ impl Remains {
         let starts_right = |node: &Node| {
             first_key.is_none_or(|key| node.elements().next().is_some_and(|first| node.key(first) == key))
         };
-        let node = (depth <= MAX_DEPTH && seen.insert(id)).then(|| self.node(id)).flatten().filter(starts_right);
+        let node =
+            (depth <= MAX_DEPTH && seen.insert(id)).then(|| self.node(id)).flatten().filter(starts_right);
         match node {
             Some(node) if node.header.flags == BRANCH => {
                 for element in node.elements() {
@@ -142,7 +148,8 @@ impl Remains {
                 }
             }
             node => visit(
-                node.and_then(|node| node.entries(of_buckets)).map_or(Part::Lost, |entries| Part::Leaf(Some(id), entries)),
+                node.and_then(|node| node.entries(of_buckets))
+                    .map_or(Part::Lost, |entries| Part::Leaf(Some(id), entries)),
             ),
         }
     }

@@ -95,15 +95,16 @@ impl Transport {
             let response =
                 sender.send_request(request.map_err(io::Error::other)?).await.map_err(io::Error::other)?;
             let (head, body) = response.into_parts();
-            let body = Limited::new(body, MAX_HTTP_BODY).collect().await.map_err(
-                |error| match error.is::<LengthLimitError>() {
+            let body =
+                Limited::new(body, MAX_HTTP_BODY).collect().await.map_err(|error| match error
+                    .is::<LengthLimitError>()
+                {
                     true => io::Error::other(format!(
                         "the answer is longer than the limit of {} MiB",
                         MAX_HTTP_BODY >> 20
                     )),
                     false => io::Error::other(error),
-                },
-            )?;
+                })?;
             Ok(hyper::Response::from_parts(head, String::from_utf8_lossy(&body.to_bytes()).into_owned()))
         };
         within(self.connector.command_timeout(), "answer", exchange).await

@@ -54,13 +54,18 @@ impl Prefixes {
 /// As in "12 keys (/a/ 10, others 2)".
 impl std::fmt::Display for Prefixes {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let mut largest: Vec<(&String, u64)> =
-            self.0.iter().filter(|(prefix, _)| !prefix.is_empty()).map(|(prefix, tally)| (prefix, tally.count)).collect();
+        let mut largest: Vec<(&String, u64)> = self
+            .0
+            .iter()
+            .filter(|(prefix, _)| !prefix.is_empty())
+            .map(|(prefix, tally)| (prefix, tally.count))
+            .collect();
         largest.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
         largest.truncate(PREFIXES_SHOWN);
         write!(f, "{} {}", self.count(), if self.count() == 1 { "key" } else { "keys" })?;
         let others = self.count() - largest.iter().map(|(_, count)| count).sum::<u64>();
-        let mut parts: Vec<String> = largest.iter().map(|(prefix, count)| format!("{count} under {prefix}")).collect();
+        let mut parts: Vec<String> =
+            largest.iter().map(|(prefix, count)| format!("{count} under {prefix}")).collect();
         if parts.is_empty() {
             return Ok(());
         }
@@ -120,11 +125,15 @@ impl Database {
             }
             if at.main > compacted {
                 content.history.add(&at.encode(), bytes);
-                content.missing_revision = content.missing_revision.or(previous.gap_before(at).map(|gap| *gap.start()));
+                content.missing_revision =
+                    content.missing_revision.or(previous.gap_before(at).map(|gap| *gap.start()));
                 previous = at;
             }
         })?;
-        self.bolt.bucket_names().filter(|name| !bucket::ALL.contains(name)).for_each(|name| content.history.add(name, b""));
+        self.bolt
+            .bucket_names()
+            .filter(|name| !bucket::ALL.contains(name))
+            .for_each(|name| content.history.add(name, b""));
         self.bolt.for_each(bucket::LEASE, |key, value| {
             let lease = Lease { remaining_ttl: 0, ..records::decode("a lease", value)? };
             content.leases.add(key, &lease.encode_to_vec());
@@ -137,7 +146,9 @@ impl Database {
             content.auth.add(key, &user.encode_to_vec());
             Ok(())
         })?;
-        summary::entries(&self.bolt, bucket::AUTH_ROLES)?.iter().for_each(|(key, value)| content.auth.add(key, value));
+        summary::entries(&self.bolt, bucket::AUTH_ROLES)?
+            .iter()
+            .for_each(|(key, value)| content.auth.add(key, value));
         content.auth.add(summary::AUTH_ENABLED, &[u8::from(self.summary.auth_enabled)]);
         Ok(content)
     }
@@ -154,7 +165,10 @@ impl Database {
     }
 
     /// Checks the database, and then visits each record, with whether it is the newest of a key that exists.
-    fn for_each_live_record(&self, mut visit: impl FnMut(Revision, &KeyValue<'_>, &[u8], bool)) -> Result<()> {
+    fn for_each_live_record(
+        &self,
+        mut visit: impl FnMut(Revision, &KeyValue<'_>, &[u8], bool),
+    ) -> Result<()> {
         let mut live = LiveKeys::default();
         self.check_with(|at, record| live.observe(at, record.key))?;
         let (mut kept, mut position) = (live.into_positions().peekable(), 0);

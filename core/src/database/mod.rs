@@ -19,7 +19,7 @@ mod summary;
 use std::collections::BTreeMap;
 use std::fs::File;
 
-pub(crate) use content::{Content, Prefixes};
+pub(crate) use content::Content;
 pub use hash::{KvHash, SnapshotStatus};
 pub(crate) use inspection::open_to_inspection;
 pub(crate) use keyspace::Keyspace;

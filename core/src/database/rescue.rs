@@ -57,7 +57,8 @@ fn revisions(entries: &[Entry]) -> Vec<Option<Revision>> {
 
 impl Wreck {
     pub(crate) fn open(file: &File) -> Result<Self> {
-        let file = file.try_clone().map_err(|error| Error::failed(format!("cannot open the database: {error}")))?;
+        let file =
+            file.try_clone().map_err(|error| Error::failed(format!("cannot open the database: {error}")))?;
         let remains = Remains::open(Box::new(file))?;
         let (mut roots, mut leaves): (Vec<Root>, BTreeMap<u64, (Revision, Revision)>) = Default::default();
         remains.scan(&mut |root| roots.push(root), &mut |page, entries| {
@@ -67,11 +68,14 @@ impl Wreck {
         let named = remains.named_root();
         let is_named = named.is_some();
         roots.retain(|root| root.contains_key(bucket::KEY));
-        let raft_index = |root: &Root| small_bucket(&remains, root, bucket::META).0.remove(summary::CONSISTENT_INDEX);
+        let raft_index =
+            |root: &Root| small_bucket(&remains, root, bucket::META).0.remove(summary::CONSISTENT_INDEX);
         // A compaction commits without a new index, and an older root then leads to pages that were used again.
         let newest_index = roots.iter().map(raft_index).max();
         roots.retain(|root| Some(raft_index(root)) == newest_index);
-        let root = named.or_else(|| roots.into_iter().min_by_key(|root| tree_of(&remains, root).1.len())).unwrap_or_default();
+        let root = named
+            .or_else(|| roots.into_iter().min_by_key(|root| tree_of(&remains, root).1.len()))
+            .unwrap_or_default();
 
         let (in_tree, mut lost, in_tree_until) = tree_of(&remains, &root);
         for (_, leaf) in &in_tree {
@@ -116,7 +120,12 @@ impl Wreck {
 
     /// Writes a sound database into the empty `file`. `donors` fill what is lost. Where `trusted` has a record too,
     /// its own is taken. All must be of the same history.
-    pub(crate) fn rescue(&self, trusted: Option<&Self>, donors: &[&Self], file: &File) -> Result<(Database, Losses)> {
+    pub(crate) fn rescue(
+        &self,
+        trusted: Option<&Self>,
+        donors: &[&Self],
+        file: &File,
+    ) -> Result<(Database, Losses)> {
         let mut losses = Losses::default();
         let mut buckets: BTreeMap<&[u8], Entries> = BTreeMap::new();
         for name in bucket::ALL.into_iter().filter(|name| *name != bucket::KEY) {
@@ -127,12 +136,14 @@ impl Wreck {
                     entries = theirs.into_iter().chain(entries).collect();
                 }
                 losses.has_lost_leases |= name == bucket::LEASE;
-                losses.has_lost_auth |= [bucket::AUTH, bucket::AUTH_USERS, bucket::AUTH_ROLES].contains(&name);
+                losses.has_lost_auth |=
+                    [bucket::AUTH, bucket::AUTH_USERS, bucket::AUTH_ROLES].contains(&name);
             }
             buckets.insert(name, entries);
         }
         let mark = |key: &[u8]| Revision::decode(buckets.get(bucket::META)?.get(key)?).ok().map(|at| at.main);
-        let compacted = mark(summary::SCHEDULED_COMPACTION).max(mark(summary::FINISHED_COMPACTION)).unwrap_or(0);
+        let compacted =
+            mark(summary::SCHEDULED_COMPACTION).max(mark(summary::FINISHED_COMPACTION)).unwrap_or(0);
 
         let mut leases: BTreeSet<i64> = BTreeSet::new();
         let mut writer = Writer::create(file, PAGE_SIZE);
@@ -151,7 +162,9 @@ impl Wreck {
             }
         }
         for (name, entries) in &buckets {
-            writer.write_bucket(name, |tree| entries.iter().try_for_each(|(key, value)| tree.push(key, value)))?;
+            writer.write_bucket(name, |tree| {
+                entries.iter().try_for_each(|(key, value)| tree.push(key, value))
+            })?;
         }
         writer.commit()?;
         Ok((Database::of_file(file)?, losses))
@@ -293,7 +306,8 @@ impl Iterator for Records<'_> {
                 Leaf::Inline(entries) => entries.clone(),
             };
             for (at, (_, value)) in revisions(&entries).into_iter().zip(entries) {
-                self.open.extend(at.map(|at| Reverse(Record { place: (at.main, at.sub), source, at, value })));
+                self.open
+                    .extend(at.map(|at| Reverse(Record { place: (at.main, at.sub), source, at, value })));
             }
         }
         self.open.pop().map(|Reverse(record)| record)

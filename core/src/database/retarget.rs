@@ -27,7 +27,10 @@ impl Founding {
     }
 
     pub(super) fn members_bucket(&self) -> Entries {
-        self.members.iter().map(|member| (member.id.to_string().into_bytes(), member.encode_as_founder())).collect()
+        self.members
+            .iter()
+            .map(|member| (member.id.to_string().into_bytes(), member.encode_as_founder()))
+            .collect()
     }
 
     /// The entries of the bucket `meta` that raft owns.

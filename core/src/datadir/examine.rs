@@ -66,7 +66,8 @@ impl DataDir {
         let log = Log::read(&self.wal())?;
         let path = self.current_database(&log);
         let database = File::open(&path).cannot("read", &path).and_then(|file| {
-            let checked = Database::of_file(&file).and_then(|database| database.check().map(|_| database.summary));
+            let checked =
+                Database::of_file(&file).and_then(|database| database.check().map(|_| database.summary));
             checked.map_err(|error| error.about(path.display()))
         });
         let start = self.start_of_replay(&log)?;
@@ -83,11 +84,20 @@ impl DataDir {
         let mismatch = database.as_ref().ok().filter(|_| log.ids.is_some()).and_then(|summary| {
             let (applied, path, wal) = (summary.raft_index, path.display(), self.wal());
             if applied > log.end.1 {
-                Some(format!("the WAL in {} ends at index {}, but {path} has applied {applied}", wal.display(), log.end.1))
+                Some(format!(
+                    "the WAL in {} ends at index {}, but {path} has applied {applied}",
+                    wal.display(),
+                    log.end.1
+                ))
             } else if applied < if reads_snap { start.index } else { newest_snapshot } {
-                Some(format!("{path} is at index {applied}, older than the raft snapshot at {newest_snapshot}"))
+                Some(format!(
+                    "{path} is at index {applied}, older than the raft snapshot at {newest_snapshot}"
+                ))
             } else if !log.reaches_back_to(applied) && log.damage.is_none() {
-                Some(format!("the WAL in {} does not reach back to index {applied}, where {path} is", wal.display()))
+                Some(format!(
+                    "the WAL in {} does not reach back to index {applied}, where {path} is",
+                    wal.display()
+                ))
             } else {
                 None
             }
@@ -123,10 +133,13 @@ impl DataDir {
 
     /// The newest `.snap` that is whole and that the log knows of.
     pub(super) fn start_of_replay(&self, log: &Log) -> Result<ReplayStart> {
-        let (snaps, mut damage): (Vec<PathBuf>, Option<String>) = (files::list(&self.member().join("snap"))?, None);
+        let (snaps, mut damage): (Vec<PathBuf>, Option<String>) =
+            (files::list(&self.member().join("snap"))?, None);
         for index in log.committed_snapshots() {
             let ending = format!("-{index:016x}.snap");
-            let Some(path) = snaps.iter().find(|path| path.to_string_lossy().ends_with(&ending)) else { continue };
+            let Some(path) = snaps.iter().find(|path| path.to_string_lossy().ends_with(&ending)) else {
+                continue;
+            };
             let store = fs::read(path).cannot("read", path).and_then(|bytes| {
                 v2::v2_store(&bytes).ok_or_else(|| Error::damaged(format!("{} is damaged", path.display())))
             });

@@ -16,12 +16,12 @@ mod v2;
 mod wal;
 
 pub use aside::Aside;
-pub(crate) use replica::Replica;
 pub use directory::DataDir;
 pub(crate) use directory::{DirLock, Disk};
 pub(crate) use examine::Examination;
 pub(crate) use ids::{InitialCluster, listen_urls};
 pub use owner::Owner;
+pub(crate) use replica::Replica;
 pub(crate) use v2::V2Remains;
 pub(crate) use wal::{Ending, Log, LogState, Span};
 

@@ -75,7 +75,11 @@ impl Replica {
     }
 
     fn id(&self) -> Id {
-        self.founding.members.iter().find(|member| member.name == Self::NAME).map_or(Id(0), |member| member.id)
+        self.founding
+            .members
+            .iter()
+            .find(|member| member.name == Self::NAME)
+            .map_or(Id(0), |member| member.id)
     }
 
     fn write_log(&mut self, excerpt: &mut dyn Read) -> Result<()> {

@@ -32,7 +32,13 @@ pub(super) struct Agent {
 
 impl Agent {
     pub(super) fn new(member: MemberSpec) -> Self {
-        Self { dir: member.dir(), supervisor: supervisor::of(&member), member, lock: None, replays: Replays::default() }
+        Self {
+            dir: member.dir(),
+            supervisor: supervisor::of(&member),
+            member,
+            lock: None,
+            replays: Replays::default(),
+        }
     }
 
     pub(super) fn handle(&mut self, request: Request, payload: &mut dyn Read) -> Result<Reply> {

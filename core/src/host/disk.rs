@@ -68,7 +68,12 @@ impl Host {
 pub(super) struct Replays(BTreeMap<usize, File>);
 
 impl Replays {
-    pub(super) fn handle(&mut self, dir: &DataDir, request: DiskRequest, payload: &mut dyn Read) -> Result<Reply> {
+    pub(super) fn handle(
+        &mut self,
+        dir: &DataDir,
+        request: DiskRequest,
+        payload: &mut dyn Read,
+    ) -> Result<Reply> {
         match request {
             DiskRequest::Examine => Reply::of(dir.examine()?),
             DiskRequest::EntryChecksums(indexes) => Reply::of(dir.entry_checksums(&indexes)?),
@@ -88,23 +93,28 @@ impl Replays {
                 self.0.insert(request.slot, file);
                 Reply::of(content)
             }
-            DiskRequest::Fetch(slot) => {
-                Reply::with_file(self.0.remove(&slot).ok_or_else(|| Error::failed("its host has lost the copy"))?)
-            }
+            DiskRequest::Fetch(slot) => Reply::with_file(
+                self.0.remove(&slot).ok_or_else(|| Error::failed("its host has lost the copy"))?,
+            ),
             DiskRequest::DropReplays => {
- self.0.clear();
- Reply::of(())
-}
+                self.0.clear();
+                Reply::of(())
+            }
         }
     }
 }
 
 /// Returns the database, which no longer has a name. Without entries it is the member's own, only to be read.
-pub(crate) fn replay(dir: &DataDir, scratch: &Path, request: &Replay, payload: &mut dyn Read) -> Result<File> {
+pub(crate) fn replay(
+    dir: &DataDir,
+    scratch: &Path,
+    request: &Replay,
+    payload: &mut dyn Read,
+) -> Result<File> {
     if request.database_len.is_none() && request.excerpt_len == 0 {
         return dir.open_database();
     }
-    let apply = || {
+    let mut apply = || {
         files::create_dirs(scratch)?;
         let mut sandbox = Sandbox::create(scratch)?;
         let file = Replica::database_in(&sandbox.data_dir())?;

@@ -18,6 +18,8 @@ pub(super) struct Live<'a> {
     pub survey: Survey,
     /// The members that etcd lists. Empty if none answers.
     pub roster: Vec<Member>,
+    /// The endpoints that serve for a cluster of their own. Their probes count as not healthy.
+    pub separate: Vec<String>,
 }
 
 pub(super) fn quorum_of(voters: usize) -> usize {
@@ -40,7 +42,8 @@ impl<'a> Live<'a> {
         specs: &'a [MemberSpec],
         expected: Option<Id>,
     ) -> Self {
-        let mut live = Self { specs, survey: Survey::take(connector, urls), roster: Vec::new() };
+        let mut live =
+            Self { specs, survey: Survey::take(connector, urls), roster: Vec::new(), separate: Vec::new() };
         let healthy = live.survey.healthy();
         let weight = |status: &MemberStatus| {
             let allies = healthy
@@ -48,14 +51,12 @@ impl<'a> Live<'a> {
                 .filter(|(_, other)| (other.cluster_id, other.leader) == (status.cluster_id, status.leader));
             (Some(status.cluster_id) == expected, allies.count(), status.revision, status.is_leader())
         };
-        let witness = healthy
-            .iter()
-            .copied()
+        let witness = (live.survey.probes.iter().rev().filter_map(Probe::healthy))
             .max_by_key(|(_, status)| weight(status))
             .or_else(|| live.survey.witness());
-        let Some((roster, witness)) =
-            witness.map(|(member, status)| (member.members().unwrap_or_default(), status.clone()))
-        else {
+        let Some((roster, witness, witness_endpoint)) = witness.map(|(member, status)| {
+            (member.members().unwrap_or_default(), status.clone(), member.endpoint.clone())
+        }) else {
             return live;
         };
         // One that is to move still serves at its old address, and may lead.
@@ -67,8 +68,23 @@ impl<'a> Live<'a> {
         let others: BTreeSet<&String> = advertised.filter(|url| !urls.contains(url)).collect();
         let others: Vec<String> = others.into_iter().cloned().collect();
         live.survey.probes.extend(Survey::take(connector, &others).probes);
-        for probe in live.survey.probes.iter_mut().filter(|probe| probe.is_foreign_to(&witness, &roster)) {
+        let is_witness = |probe: &Probe| probe.endpoint == witness_endpoint;
+        // Copies of one member have all IDs in common, but each has published its own name and client URLs.
+        let is_copy = |probe: &Probe| {
+            probe.healthy().is_some_and(|(member, status)| {
+                status.member_id == witness.member_id
+                    && !is_witness(probe)
+                    && member.members().is_ok_and(|theirs| theirs != roster)
+            })
+        };
+        for probe in live
+            .survey
+            .probes
+            .iter_mut()
+            .filter(|probe| probe.is_foreign_to(&witness, &roster) || is_copy(probe))
+        {
             probe.health = Err(Error::failed("it belongs to another cluster").about(&probe.endpoint));
+            live.separate.push(probe.endpoint.clone());
         }
         Self { roster, ..live }
     }

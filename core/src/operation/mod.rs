@@ -3,7 +3,9 @@
 pub(crate) mod checks;
 mod clean;
 mod cluster;
+mod condition;
 mod defrag;
+mod diagnosis;
 mod discover;
 mod journal;
 mod live;
@@ -22,6 +24,7 @@ mod version;
 pub use clean::clean;
 pub use cluster::Site;
 pub use defrag::defrag;
+pub use diagnosis::{Check, Diagnosis, Problem, Urgency, diagnose};
 pub use discover::{Discovered, Discovery, discover, discover_with_recipients};
 pub use membership::{add_member, disarm, heal, remove_member, replace_member, update_member};
 pub use offline::{MemberRestore, Restored, Style, restore_member};

@@ -1,19 +1,20 @@
 //! `cluster start` and `cluster stop`. Both are safe to repeat from the start, so they need no journal.
 
-use super::cluster::{Cluster, Node};
+use super::cluster::Cluster;
+use super::condition::{Condition, Disks};
 use super::journal::Intent;
 use super::live::quorum_of;
 use super::runner::Outcome;
 use super::{Prepared, Site, releases};
-use crate::database::Summary;
-use crate::datadir::Disk;
-use crate::host::{Release, Report};
-use crate::{Error, ErrorKind, Id, Plan, Result};
+use crate::cluster_file::MemberSpec;
+use crate::database::{Member, Summary};
+use crate::host::{Release, Report, Request};
+use crate::{Error, ErrorKind, Plan, Result};
 
-const MEND_OR_RECOVER: &str =
-    "if their data is lost, run `etcdctl-plus recover`, or `restore latest --cluster`";
+const SEE_STATUS: &str =
+    "`etcdctl-plus status` says whether to replace members, or to recover or restore the cluster";
 
-/// Starts the members that have data, on the release that each ran last. One without data is never started.
+/// Starts the members that have data, on the release that each ran last. One whose disk is lost or damaged is never started.
 pub fn start(site: &Site) -> Result<Prepared<'_>> {
     let cluster = Cluster::lock(site)?;
     // Some members may hold the new data and some the old.
@@ -23,25 +24,26 @@ pub fn start(site: &Site) -> Result<Prepared<'_>> {
         return Err(operation.in_the_way());
     }
     let reports = cluster.reports();
-    require_one_history(&cluster, &reports)?;
-    let disks = || reports.iter().flatten().filter_map(|report| report.disk.as_ref());
-    let newest = disks()
-        .filter(|disk| disk.log.is_ok())
-        .max_by_key(|disk| (disk.cluster_id() == cluster.journal.cluster_id, disk.revision()));
-    let summary = newest.and_then(|disk| disk.database.as_ref().ok());
+    let disks = Disks::examine(&cluster, &reports, &cluster.live_now());
+    if let Some(conflict) = &disks.conflict {
+        return Err(Error::refused(&conflict.message).next(format!(
+            "stop any that run, and keep the longer history with `etcdctl-plus {}`",
+            conflict.recovery()
+        )));
+    }
+    let summary = disks.newest;
     let (mut startable, mut missing): (Vec<(&str, Option<Release>)>, Vec<String>) = (Vec::new(), Vec::new());
-    for (node, report) in cluster.nodes.iter().zip(&reports) {
-        let is_member = summary.is_none_or(|summary| {
-            summary
-                .members
-                .iter()
-                .any(|member| member.name == node.spec.name || member.peer_urls.contains(&node.spec.peer_url))
-        });
-        match judge(node, report, newest.and_then(Disk::cluster_id)) {
-            _ if !is_member => {}
-            Ok(release) => startable.push((&node.spec.name, release)),
-            Err(error) if error.kind == ErrorKind::Usage => return Err(error),
-            Err(error) => missing.push(error.message),
+    for ((spec, report), disk) in site.file.members.iter().zip(&reports).zip(&disks.members) {
+        let is_listed =
+            |member: &Member| member.name == spec.name || member.peer_urls.contains(&spec.peer_url);
+        match (&disk.condition, report) {
+            _ if summary.is_some_and(|summary| !summary.members.iter().any(is_listed)) => {}
+            (Condition::Unreachable(error), _) if error.kind == ErrorKind::Usage => return Err(error.clone()),
+            (Condition::Running, _) => startable.push((&spec.name, None)),
+            (Condition::Stopped, Ok(report)) => {
+                startable.push((&spec.name, Some(release_for(spec, report)?)))
+            }
+            _ => missing.push(disk.describe()),
         }
     }
     let voters = summary.map_or(cluster.nodes.len(), count_voters).min(startable.len() + missing.len());
@@ -50,7 +52,7 @@ pub fn start(site: &Site) -> Result<Prepared<'_>> {
             "too few members can be started for a quorum: {}",
             missing.join("; ")
         ))
-        .next(MEND_OR_RECOVER));
+        .next(SEE_STATUS));
     }
     let start_step = |(name, release): &(&str, Option<Release>)| {
         Some(format!("start {name} on etcd {}", release.as_ref()?.version))
@@ -67,7 +69,10 @@ pub fn start(site: &Site) -> Result<Prepared<'_>> {
         // One by one: members that start together wait for each other in their initial corruption check.
         let started: Vec<Result<()>> = startable
             .iter()
-            .map(|(name, release)| release.as_ref().map_or(Ok(()), |release| cluster.start(name, release)))
+            .map(|(name, release)| match release {
+                Some(release) => cluster.start(name, release),
+                None => cluster.node(name)?.run(Request::UndoStop),
+            })
             .collect();
         missing.extend(started.iter().filter_map(|outcome| Some(outcome.as_ref().err()?.message.clone())));
         let running: Vec<&str> = startable
@@ -79,7 +84,7 @@ pub fn start(site: &Site) -> Result<Prepared<'_>> {
         if running.len() < quorum_of(voters) && !cluster.live().survey.has_quorum() {
             return Err(Error::failed(missing.join("; "))
                 .state("too few members run for a quorum")
-                .next(MEND_OR_RECOVER));
+                .next(SEE_STATUS));
         }
         let voters = cluster.wait_for("a quorum", &running, |live| {
             live.require_quorum()?;
@@ -103,56 +108,27 @@ pub fn start(site: &Site) -> Result<Prepared<'_>> {
         if !missing.is_empty() {
             return Err(Error::failed(missing.join("; "))
                 .state("the other members run, and have a quorum")
-                .next("run `etcdctl-plus member replace NAME`"));
+                .next(SEE_STATUS));
         }
         Ok(Outcome { summary: "The cluster is running".to_owned(), changed, ..Outcome::default() }
             .with_state_of(&cluster))
     }))
 }
 
-/// Members that once started empty would outvote the one that has the data.
-fn require_one_history(cluster: &Cluster<'_>, reports: &[Result<Report>]) -> Result<()> {
-    let logs = || {
-        cluster.nodes.iter().zip(reports).filter_map(|(node, report)| {
-            Some((&node.spec.name, report.as_ref().ok()?.disk.as_ref()?.log.as_ref().ok()?))
-        })
-    };
-    let Some((winner, latest)) = logs().max_by_key(|(_, log)| (log.last_term, log.last_index)) else {
-        return Ok(());
-    };
-    match logs().find(|(_, log)| latest.would_undo(log)) {
-        Some((other, _)) => Err(Error::refused(format!(
-            "{winner} has the latest term, but lacks entries that {other} has committed, as if it had started empty"
-        ))
-        .next("stop any that run, and name the disk to keep with `etcdctl-plus recover --from NAME`")),
-        None => Ok(()),
-    }
-}
-
 fn count_voters(summary: &Summary) -> usize {
     summary.members.iter().filter(|member| !member.is_learner).count()
 }
 
-/// The release to start a member on, none if it runs, or why it cannot be started.
-fn judge(node: &Node<'_>, report: &Result<Report>, cluster_id: Option<Id>) -> Result<Option<Release>> {
-    let report = report.as_ref().map_err(Clone::clone)?;
-    let failure = |why: &dyn std::fmt::Display| Error::failed(format!("{}: {why}", node.spec.name));
-    let disk = report.disk.as_ref().ok_or_else(|| failure(&"it has no data"))?;
-    let (summary, log) = (
-        disk.database.as_ref().map_err(|error| failure(error))?,
-        disk.log.as_ref().map_err(|error| failure(error))?,
-    );
-    if Some(log.cluster_id) != cluster_id {
-        return Err(failure(&format_args!("its data is that of another cluster, {}", log.cluster_id)));
-    }
+fn release_for(spec: &MemberSpec, report: &Report) -> Result<Release> {
+    let disk = report.disk.as_ref().ok_or_else(|| Error::failed(format!("{} has no data", spec.name)))?;
+    let summary = disk.database.as_ref().map_err(|error| error.clone().about(&spec.name))?;
     // A release that was remembered before an offline restore may not fit the data.
     let minor = summary.minor();
     let own = report
         .release
         .as_ref()
         .filter(|own| own.version.minor == minor || own.version.minor.previous() == Some(minor));
-    let release = releases::keep_or_choose(node.spec, own, own.map_or(minor.into(), |own| own.version), None);
-    Ok((!report.running).then_some(release))
+    Ok(releases::keep_or_choose(spec, own, own.map_or(minor.into(), |own| own.version), None))
 }
 
 pub fn stop(site: &Site) -> Result<Prepared<'_>> {

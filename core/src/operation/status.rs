@@ -49,7 +49,9 @@ pub fn status(connector: &Connector, repository: Option<&Repository>) -> Cluster
     let listed = survey.witness().map(|(witness, _)| witness.members()).transpose();
     let members = listed.clone().ok().flatten().unwrap_or_default();
     let unmet = members.iter().filter(|member| !survey.probes.iter().any(|probe| leads_to(probe, member)));
-    let advertised: Vec<String> = unmet.filter_map(|member| member.client_urls.first().cloned()).collect();
+    let mut advertised: Vec<String> =
+        unmet.filter_map(|member| member.client_urls.first().cloned()).collect();
+    advertised.retain(|url| !survey.probes.iter().any(|probe| probe.endpoint == *url));
     survey.probes.extend(Survey::take(connector, &advertised).probes);
 
     let mut reports: Vec<MemberReport> = Vec::new();
@@ -103,16 +105,22 @@ fn report(member: Option<&Member>, probe: Option<&Probe>) -> MemberReport {
     let status = probe.and_then(|probe| probe.status.clone());
     let is_following_learner =
         status.as_ref().is_some_and(|status| status.is_learner && status.leader.is_some());
+    let advertised = member.and_then(|member| member.client_urls.first());
     let error = match probe {
         Some(_) if is_following_learner => None,
         Some(probe) => probe.health.as_ref().err().map(|error| error.message.clone()),
-        None => Some("it was added, but has never started".to_owned()),
+        None => Some(match advertised {
+            Some(url) => {
+                format!("it advertises the client URL {url}, which leads to another member from here")
+            }
+            None => "it was added, but has never started".to_owned(),
+        }),
     };
     let version_without_login = || probe?.connection.as_ref()?.version_field("etcdserver");
     MemberReport {
         id: member.map(|member| member.id).or(probe.and_then(Probe::member_id)),
         name: member.map(|member| member.name.clone()),
-        endpoint: probe.map(|probe| probe.endpoint.clone()),
+        endpoint: probe.map(|probe| &probe.endpoint).or(advertised).cloned(),
         healthy: error.is_none(),
         version: status.as_ref().map(|status| status.version).or_else(version_without_login),
         peer_urls: member.map(|member| member.peer_urls.clone()).unwrap_or_default(),
@@ -129,7 +137,7 @@ fn judge(status: &ClusterStatus, survey: &Survey) -> Result<()> {
     }
     if !status.has_quorum {
         let next =
-            "start the stopped members; if they are lost, run `etcdctl-plus recover` or `restore --cluster`";
+            "with a cluster file, `etcdctl-plus status --cluster` looks at the hosts, and says what to run";
         return Err(match status.lost_quorum {
             true => survey.failure().about("no quorum can be seen").next(next),
             false => survey.failure().about("no member can be asked").or_next(next),
@@ -138,7 +146,9 @@ fn judge(status: &ClusterStatus, survey: &Survey) -> Result<()> {
     if let Some(alarm) = status.alarms.iter().flatten().max_by_key(|alarm| alarm.is_corruption()) {
         let message = format!("member {} has raised a {} alarm", alarm.member_id, alarm.alarm);
         return Err(match alarm.is_corruption() {
-            true => Error::damaged(message).next("replace that member with `etcdctl-plus member replace`"),
+            true => {
+                Error::damaged(message).next("`etcdctl-plus status --cluster` says which member to replace")
+            }
             false => Error::failed(message).next("make room with `etcdctl-plus cluster defrag --compact`"),
         });
     }

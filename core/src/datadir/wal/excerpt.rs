@@ -41,7 +41,9 @@ pub(in crate::datadir) fn write_excerpt(dir: &Path, range: &RangeInclusive<u64>,
         .cannot("copy entries from", dir)?;
     match offsets.len() as u64 == range.end() - range.start() + 2 {
         true => Ok(()),
-        false => Err(Error::failed("its WAL has changed since it was examined").next("run the command again")),
+        false => {
+            Err(Error::failed("its WAL has changed since it was examined").next("run the command again"))
+        }
     }
 }
 
@@ -63,7 +65,10 @@ pub(in crate::datadir) fn entry_checksums(dir: &Path, indexes: &[u64]) -> Result
     let log = Log::scan(dir, &mut |entry| {
         if indexes.binary_search(&entry.index).is_ok() {
             let of_term = crc32c::crc32c(&entry.term.to_le_bytes());
-            checksums.insert(entry.index, crc32c::crc32c_append(of_term, entry.data.as_deref().unwrap_or_default()));
+            checksums.insert(
+                entry.index,
+                crc32c::crc32c_append(of_term, entry.data.as_deref().unwrap_or_default()),
+            );
         }
     })?;
     checksums.retain(|index, _| log.spans.iter().any(|span| (span.first..=span.committed).contains(index)));

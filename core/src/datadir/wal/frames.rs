@@ -23,7 +23,8 @@ pub(super) fn length_word(len: u64) -> u64 {
 }
 
 fn length_in(word: u64) -> Option<u64> {
-    Some(word & (u64::MAX >> 8)).filter(|&len| (1..=MAX_RECORD_LEN).contains(&len) && length_word(len) == word)
+    Some(word & (u64::MAX >> 8))
+        .filter(|&len| (1..=MAX_RECORD_LEN).contains(&len) && length_word(len) == word)
 }
 
 pub(super) struct Frame {
@@ -56,11 +57,17 @@ impl Segment {
     pub(super) fn open(path: &Path) -> io::Result<Self> {
         let file = File::open(path)?;
         let size = file.metadata()?.len();
-        Ok(Self { reader: BufReader::with_capacity(BLOCK_LEN, file), position: None, size, bytes: Vec::new() })
+        Ok(Self {
+            reader: BufReader::with_capacity(BLOCK_LEN, file),
+            position: None,
+            size,
+            bytes: Vec::new(),
+        })
     }
 
     pub(super) fn frame_at(&mut self, offset: u64) -> io::Result<Frame> {
-        let none = |may_be_torn: bool, is_blank: bool| Frame { record: None, end: offset, may_be_torn, is_blank };
+        let none =
+            |may_be_torn: bool, is_blank: bool| Frame { record: None, end: offset, may_be_torn, is_blank };
         if offset + 8 > self.size {
             return Ok(none(true, offset == self.size));
         }

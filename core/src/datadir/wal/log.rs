@@ -85,7 +85,8 @@ impl Log {
     /// Visits the sound entries as they were written. One with a lower index replaces all that followed it.
     pub(super) fn scan(dir: &Path, visit: &mut dyn FnMut(&Entry)) -> Result<Self> {
         let segments = segments(dir)?;
-        let mut scan = Scan { log: Self::default(), visit, crc: None, term: 0, offered: None, is_after_damage: false };
+        let mut scan =
+            Scan { log: Self::default(), visit, crc: None, term: 0, offered: None, is_after_damage: false };
         for (position, path) in segments.iter().enumerate() {
             if let Err(error) = scan.segment(path, position + 1 == segments.len()).cannot("read", path) {
                 scan.damaged(error.message);
@@ -120,7 +121,8 @@ impl Log {
 
     /// Whether it holds every entry after `index`.
     pub(crate) fn reaches_back_to(&self, index: u64) -> bool {
-        index >= self.end.1 || self.spans.last().is_some_and(|span| span.last == self.end.1 && span.first <= index + 1)
+        index >= self.end.1
+            || self.spans.last().is_some_and(|span| span.last == self.end.1 && span.first <= index + 1)
     }
 
     /// Whether the cluster was restored, so that its first entries do not lead from an empty database.
@@ -241,7 +243,8 @@ impl Scan<'_> {
         }
         self.take_snapshot_up_to(state.commit);
         (self.term, self.log.commit) = (state.term, state.commit);
-        let is_open = |span: &&mut Span| (span.first..=span.last).contains(&state.commit) && !self.is_after_damage;
+        let is_open =
+            |span: &&mut Span| (span.first..=span.last).contains(&state.commit) && !self.is_after_damage;
         if let Some(span) = self.log.spans.last_mut().filter(is_open) {
             span.committed = span.committed.max(state.commit);
         }
@@ -267,7 +270,11 @@ impl Scan<'_> {
 
     fn accept_entry(&mut self, entry: &Entry) -> Option<()> {
         let (term, index) = (entry.term, entry.index);
-        if !self.is_in_place() || !(0..=2).contains(&entry.kind) || index <= self.log.commit || index > MAX_INDEX {
+        if !self.is_in_place()
+            || !(0..=2).contains(&entry.kind)
+            || index <= self.log.commit
+            || index > MAX_INDEX
+        {
             return None;
         }
         self.take_snapshot_up_to(index - 1);

@@ -141,7 +141,8 @@ impl<'c, 'a> Groundwork<'c, 'a> {
 
     fn trusted_disks(&self) -> impl Iterator<Item = &Disk> {
         let all = self.cluster.nodes.iter().zip(&self.reports);
-        all.filter(|(node, _)| !self.doubted.contains(&node.spec.name)).filter_map(|(_, report)| report.as_ref().ok()?.disk.as_ref())
+        all.filter(|(node, _)| !self.doubted.contains(&node.spec.name))
+            .filter_map(|(_, report)| report.as_ref().ok()?.disk.as_ref())
     }
 
     /// From the store, the live members and the disks. Each log entry that a database lacks may be a revision.

@@ -42,15 +42,29 @@ pub fn recover<'a>(site: &'a Site, request: &Recovery) -> Result<Prepared<'a>> {
             .next("run `etcdctl-plus status`, which says what single members need"));
     }
     let mut findings: Vec<Finding> = Vec::from_iter(ground.hidden_quorum().map(|message| {
-        Finding::blocker(Guard::Health, message, "correct [client] in the cluster file, or run `etcdctl-plus cluster stop`")
+        Finding::blocker(
+            Guard::Health,
+            message,
+            "correct [client] in the cluster file, or run `etcdctl-plus cluster stop`",
+        )
     }));
     let evidence = Evidence::gather(&cluster, &ground.reports);
-    let largest = ground.reports.iter().flatten().filter_map(|report| report.disk.as_ref()?.database.as_ref().ok());
+    let largest =
+        ground.reports.iter().flatten().filter_map(|report| report.disk.as_ref()?.database.as_ref().ok());
     let temp_dir = &site.context.temp_dir;
     let size = largest.map(|database| database.size).max().unwrap_or(0);
-    findings.extend(checks::disk_space(&temp_dir.display().to_string(), files::free_space(temp_dir)?, size, 1));
+    findings.extend(checks::disk_space(
+        &temp_dir.display().to_string(),
+        files::free_space(temp_dir)?,
+        size,
+        1,
+    ));
     // These would make the work on the disks fail, or its result meaningless.
-    let mut findings = if findings.iter().all(|finding| cluster.allows(finding.check)) { findings } else { cluster.enforce(findings)? };
+    let mut findings = if findings.iter().all(|finding| cluster.allows(finding.check)) {
+        findings
+    } else {
+        cluster.enforce(findings)?
+    };
 
     let inquiry = evidence.ask(Question {
         cluster_id: cluster.journal.cluster_id,
@@ -60,12 +74,17 @@ pub fn recover<'a>(site: &'a Site, request: &Recovery) -> Result<Prepared<'a>> {
     })?;
     let latest = if from.is_some() { None } else { latest_in_store(&cluster, &mut findings) };
     let cluster_id = inquiry.cluster_id().or_else(|| cluster_of_the_same_members(latest.as_ref()?, &inquiry));
-    let is_ours = |latest: &&Source| latest.manifest().is_some_and(|it| cluster_id.is_some() && it.cluster_id == cluster_id);
-    let backup = latest.as_ref().filter(is_ours).filter(|latest| latest.manifest().is_some_and(|it| !it.suspect));
+    let is_ours = |latest: &&Source| {
+        latest.manifest().is_some_and(|it| cluster_id.is_some() && it.cluster_id == cluster_id)
+    };
+    let backup =
+        latest.as_ref().filter(is_ours).filter(|latest| latest.manifest().is_some_and(|it| !it.suspect));
     let verdict = inquiry.decide(backup)?;
     let summary = &verdict.image.database.summary;
     let foreign = latest.as_ref().filter(|latest| !is_ours(latest));
-    findings.extend(foreign.and_then(|latest| check_foreign(&cluster, latest, cluster_id, summary.revision, inquiry.newest_member())));
+    findings.extend(foreign.and_then(|latest| {
+        check_foreign(&cluster, latest, cluster_id, summary.revision, inquiry.newest_member())
+    }));
 
     ground.doubted.clone_from(&verdict.doubted);
     let minor = release::restore_target(verdict.minor, *etcd_version)?.minor;
@@ -88,19 +107,28 @@ pub fn recover<'a>(site: &'a Site, request: &Recovery) -> Result<Prepared<'a>> {
     let unknown = findings.iter().filter(|finding| finding.check == Guard::MissingWrites);
     rebuild.caveats = unknown.map(|finding| finding.message.clone()).chain(verdict.caveats()).collect();
 
-    let bump = format!("The revision is raised by {DEFAULT_BUMP} above the highest known, and marked compacted.");
+    let bump =
+        format!("The revision is raised by {DEFAULT_BUMP} above the highest known, and marked compacted.");
     plan.notes.splice(0..0, verdict.notes.into_iter().chain([bump]));
     plan.findings.extend(findings.into_iter().chain(verdict.findings));
     let summary = format!("Recover {} from {}, on etcd {minor}", rebuild.names().join(", "), verdict.from);
-    let findings = cluster.enforce(plan.findings).inspect_err(|_| plan.notes.iter().for_each(|note| tracing::info!("{note}")))?;
+    let findings = cluster
+        .enforce(plan.findings)
+        .inspect_err(|_| plan.notes.iter().for_each(|note| tracing::info!("{note}")))?;
     Ok(Prepared::new(cluster, command, Plan { summary, findings, ..plan }, rebuild, Some(verdict.image)))
 }
 
 fn latest_in_store(cluster: &Cluster<'_>, findings: &mut Vec<Finding>) -> Option<Source> {
     let unknown = |error: &Error| {
-        Finding::warning(Guard::MissingWrites, format!("the store cannot be compared: {error}"), "check that it holds nothing newer")
+        Finding::warning(
+            Guard::MissingWrites,
+            format!("the store cannot be compared: {error}"),
+            "check that it holds nothing newer",
+        )
     };
-    Source::latest(cluster.site.repository.as_ref()?).inspect_err(|error| findings.push(unknown(error))).ok()?
+    Source::latest(cluster.site.repository.as_ref()?)
+        .inspect_err(|error| findings.push(unknown(error)))
+        .ok()?
 }
 
 /// Where no WAL is left to name the cluster, a backup of the same members does.
@@ -110,17 +138,29 @@ fn cluster_of_the_same_members(latest: &Source, inquiry: &Inquiry<'_>) -> Option
 }
 
 /// Whether `latest`, which is of another cluster, came after the disks' own.
-fn check_foreign(cluster: &Cluster<'_>, latest: &Source, ours: Option<Id>, revision: i64, member: &str) -> Option<Finding> {
+fn check_foreign(
+    cluster: &Cluster<'_>,
+    latest: &Source,
+    ours: Option<Id>,
+    revision: i64,
+    member: &str,
+) -> Option<Finding> {
     let repository = cluster.site.repository.as_ref()?;
-    let came_before = || repository.all_entries().is_ok_and(|entries| entries.iter().any(|entry| entry.cluster_id == ours));
+    let came_before =
+        || repository.all_entries().is_ok_and(|entries| entries.iter().any(|entry| entry.cluster_id == ours));
     // On a host that was left out of a later rebuild, the journal is as old as the disk.
     let is_newer = latest.revision()? > revision
-        || (ours.is_some() && (latest.manifest()?.succeeds == ours || (cluster.journal.cluster_id != ours && came_before())));
+        || (ours.is_some()
+            && (latest.manifest()?.succeeds == ours
+                || (cluster.journal.cluster_id != ours && came_before())));
     is_newer.then(|| {
         Finding::blocker(
             Guard::MixedClusters,
             format!("{latest} is of another cluster than the disk of {member}, and seems to be newer"),
-            format!("take it with `etcdctl-plus restore latest --cluster`, or the disk with --from {}", shell::quote(member)),
+            format!(
+                "take it with `etcdctl-plus restore latest --cluster`, or the disk with --from {}",
+                shell::quote(member)
+            ),
         )
     })
 }

@@ -107,11 +107,19 @@ impl Rebuild {
                 let is_sound = |disk: &&Disk| disk.database.is_ok() && disk.cluster_id() == Some(*cluster_id);
                 let sound = reports.iter().filter_map(|report| report.disk.as_ref()).filter(is_sound).count();
                 if sound < quorum_of(reports.len()) {
-                    return Err(Error::failed("fewer than a majority of the disks can be read, so writes could be lost")
-                        .next("run `etcdctl-plus recover`"));
+                    return Err(Error::failed(
+                        "fewer than a majority of the disks can be read, so writes could be lost",
+                    )
+                    .next("run `etcdctl-plus recover`"));
                 }
-                let question = Question { cluster_id: Some(*cluster_id), from: None, etcd_binary: None, ignores_space: run.allows(Guard::DiskSpace) };
-                let verdict = decide(run, question, None).map_err(|error| error.next("run the command again while the cluster is up"))?;
+                let question = Question {
+                    cluster_id: Some(*cluster_id),
+                    from: None,
+                    etcd_binary: None,
+                    ignores_space: run.allows(Guard::DiskSpace),
+                };
+                let verdict = decide(run, question, None)
+                    .map_err(|error| error.next("run the command again while the cluster is up"))?;
                 Ok((verdict.image, verdict.from))
             }
             Origin::Survivors { cluster_id, from, etcd_binary, backup } => {
@@ -124,9 +132,11 @@ impl Rebuild {
                     etcd_binary: etcd_binary.as_deref(),
                     ignores_space: run.allows(Guard::DiskSpace),
                 };
-                let latest = backup.as_ref().map(|name| Source::reopen(name, site.repository.as_ref())).transpose()?;
+                let latest =
+                    backup.as_ref().map(|name| Source::reopen(name, site.repository.as_ref())).transpose()?;
                 let verdict = decide(run, question, latest.as_ref())?;
-                let new: Vec<String> = verdict.caveats().filter(|caveat| !self.caveats.contains(caveat)).collect();
+                let new: Vec<String> =
+                    verdict.caveats().filter(|caveat| !self.caveats.contains(caveat)).collect();
                 self.caveats.extend(new);
                 Ok((verdict.image, verdict.from))
             }

@@ -73,11 +73,14 @@ impl<'a> Replayer<'a> {
 
     /// Each on its own host, all at once. One that fails there is tried on a host where etcd did run.
     pub(super) fn replay_disks(&self, disks: &[(Survivor<'a>, Route)]) -> Vec<Result<Candidate<'a>>> {
-        let mut results = parallel::map(disks, |(disk, route)| self.replay_on(*disk, Base::Disk(*disk), None, route));
+        let mut results =
+            parallel::map(disks, |(disk, route)| self.replay_on(*disk, Base::Disk(*disk), None, route));
         let able = results.iter().flatten().find(|done| !done.route.legs.is_empty()).map(|done| done.holder);
         for (result, (disk, route)) in results.iter_mut().zip(disks).filter(|(result, _)| result.is_err()) {
             let Some(host) = able else { break };
-            let retried = self.read_database(*disk).and_then(|file| self.replay_on(host, Base::Disk(*disk), Some(&file), route));
+            let retried = self
+                .read_database(*disk)
+                .and_then(|file| self.replay_on(host, Base::Disk(*disk), Some(&file), route));
             if retried.is_ok() {
                 *result = retried;
             }
@@ -86,7 +89,12 @@ impl<'a> Replayer<'a> {
     }
 
     /// On the first host that can do it.
-    pub(super) fn replay_file(&self, base: &Base<'a>, database: &File, route: &Route) -> Result<Candidate<'a>> {
+    pub(super) fn replay_file(
+        &self,
+        base: &Base<'a>,
+        database: &File,
+        route: &Route,
+    ) -> Result<Candidate<'a>> {
         let mut failure: Option<Error> = None;
         for host in &self.hosts {
             match self.replay_on(*host, base.clone(), Some(database), route) {
@@ -98,15 +106,29 @@ impl<'a> Replayer<'a> {
     }
 
     /// Without `database`, that of `host`.
-    fn replay_on(&self, host: Survivor<'a>, base: Base<'a>, database: Option<&File>, route: &Route) -> Result<Candidate<'a>> {
+    fn replay_on(
+        &self,
+        host: Survivor<'a>,
+        base: Base<'a>,
+        database: Option<&File>,
+        route: &Route,
+    ) -> Result<Candidate<'a>> {
         let temp_dir = &self.cluster.site.context.temp_dir;
         let payload = self.cluster.site.context.scratch_file()?;
-        let copy = |mut file: &File| std::io::Seek::rewind(&mut file).and_then(|()| std::io::copy(&mut file, &mut &payload));
+        let copy = |mut file: &File| {
+            std::io::Seek::rewind(&mut file).and_then(|()| std::io::copy(&mut file, &mut &payload))
+        };
         let database_len = database.map(copy).transpose().cannot("copy a database into", temp_dir)?;
         for (position, entries) in &route.legs {
-            self.exchange::<()>(self.logs[*position], DiskRequest::ReadEntries(entries.clone()), &payload, "reading the log of")?;
+            self.exchange::<()>(
+                self.logs[*position],
+                DiskRequest::ReadEntries(entries.clone()),
+                &payload,
+                "reading the log of",
+            )?;
         }
-        let excerpt_len = payload.metadata().cannot("read a file in", temp_dir)?.len() - database_len.unwrap_or(0);
+        let excerpt_len =
+            payload.metadata().cannot("read a file in", temp_dir)?.len() - database_len.unwrap_or(0);
         if excerpt_len > 0 || database.is_some() {
             self.require_room(host, database_len.unwrap_or(host.files.database_len), excerpt_len)?;
         }
@@ -150,16 +172,30 @@ impl<'a> Replayer<'a> {
     /// Each candidate can be fetched once.
     pub(super) fn fetch(&self, candidate: &Candidate<'_>) -> Result<Image> {
         let file = self.cluster.site.context.scratch_file()?;
-        self.exchange::<()>(candidate.holder, DiskRequest::Fetch(candidate.slot), &file, "fetching the database from")?;
+        self.exchange::<()>(
+            candidate.holder,
+            DiskRequest::Fetch(candidate.slot),
+            &file,
+            "fetching the database from",
+        )?;
         let database = Database::of_file(&file)?;
         if database.content()? != candidate.content {
-            return Err(Error::failed(format!("the database from {} changed while it was read", candidate.holder.name()))
-                .next("run `etcdctl-plus cluster stop`, and then this command again"));
+            return Err(Error::failed(format!(
+                "the database from {} changed while it was read",
+                candidate.holder.name()
+            ))
+            .next("run `etcdctl-plus cluster stop`, and then this command again"));
         }
         Ok(Image { file, database })
     }
 
-    fn exchange<T: serde::de::DeserializeOwned>(&self, disk: Survivor<'_>, request: DiskRequest, file: &File, doing: &str) -> Result<T> {
+    fn exchange<T: serde::de::DeserializeOwned>(
+        &self,
+        disk: Survivor<'_>,
+        request: DiskRequest,
+        file: &File,
+        doing: &str,
+    ) -> Result<T> {
         let meter = self.cluster.site.context.progress.start(&format!("{doing} {}", disk.name()), None);
         disk.node.host()?.exchange(Request::Disk(request), Some(Cargo { file, meter: meter.as_ref() }))
     }

@@ -33,32 +33,52 @@ pub(super) struct Choice {
 impl<'a> Inquiry<'a> {
     pub(super) fn choose(&self, replayer: &Replayer<'a>, stored: Option<&Stored<'_>>) -> Result<Choice> {
         let (site, end) = (self.evidence.cluster.site, replayer.end().1);
-        let own: Vec<Survivor<'a>> = self.history.disks.iter().filter(|disk| self.may_take(disk)).copied().collect();
+        let own: Vec<Survivor<'a>> =
+            self.history.disks.iter().filter(|disk| self.may_take(disk)).copied().collect();
         let mut reasons: BTreeMap<String, String> = BTreeMap::new();
         let (mut candidates, failure) = self.replay_whole_databases(replayer, &mut reasons);
         let is_ahead = |candidate: &Candidate<'_>| {
-            candidate.disk().and_then(|disk| disk.database()).is_some_and(|database| database.raft_index > end)
+            candidate
+                .disk()
+                .and_then(|disk| disk.database())
+                .is_some_and(|database| database.raft_index > end)
         };
         let ahead: Vec<Candidate<'a>> = candidates.extract_if(.., |candidate| is_ahead(candidate)).collect();
 
         let mut no_witness = "its log reaches back neither to the start nor to a backup".to_owned();
         if !vote::is_settled(&vote::group(&candidates)) {
             // A database that holds more than the log gives was not made by that log, but put there.
-            let least = candidates.iter().filter_map(|candidate| candidate.disk()?.database()).map(|own| own.revision).min();
+            let least = candidates
+                .iter()
+                .filter_map(|candidate| candidate.disk()?.database())
+                .map(|own| own.revision)
+                .min();
             match vote::replay_witness(site, replayer, &own, stored) {
-                Some(Ok(witness)) if least.is_none_or(|least| least <= witness.content.revision)
-                    || candidates.iter().any(|other| other.content.has_the_data_of(&witness.content)) => candidates.push(witness),
+                Some(Ok(witness))
+                    if least.is_none_or(|least| least <= witness.content.revision)
+                        || candidates.iter().any(|other| other.content.has_the_data_of(&witness.content)) =>
+                {
+                    candidates.push(witness)
+                }
                 Some(Ok(_)) => no_witness = "it holds more than its log alone gives".to_owned(),
                 Some(Err(error)) if candidates.is_empty() && ahead.is_empty() => return Err(error),
-                Some(Err(error)) => no_witness = format!("its log could not be applied from the start ({error})"),
+                Some(Err(error)) => {
+                    no_witness = format!("its log could not be applied from the start ({error})")
+                }
                 None => {}
             }
         }
         let reached = vote::group(&candidates).first().map_or(0, |group| group[0].content.revision);
-        let furthest = ahead.iter().map(|candidate| candidate.content.revision).max().filter(|&furthest| furthest > reached);
+        let furthest = ahead
+            .iter()
+            .map(|candidate| candidate.content.revision)
+            .max()
+            .filter(|&furthest| furthest > reached);
         // A database is a witness against the logs: it has applied entries that they have lost.
         let pool: Vec<&Candidate<'a>> = match furthest {
-            Some(furthest) => ahead.iter().filter(|candidate| candidate.content.revision == furthest).collect(),
+            Some(furthest) => {
+                ahead.iter().filter(|candidate| candidate.content.revision == furthest).collect()
+            }
             None => candidates.iter().collect(),
         };
         let mut groups = vote::group(pool);
@@ -67,15 +87,28 @@ impl<'a> Inquiry<'a> {
             // Salvage needs etcd as well, and must not stand in for a binary that is missing.
             failure.map_or(Ok(()), Err)?;
             let salvaged = salvage::salvage(site, replayer, &own, stored)?;
-            reasons.extend(salvaged.members.into_iter().map(|name| (name, "Its records are salvaged.".to_owned())));
+            reasons.extend(
+                salvaged.members.into_iter().map(|name| (name, "Its records are salvaged.".to_owned())),
+            );
             let unchecked = Some("no second disk confirms the records that were salvaged".to_owned());
             let (image, from, doubts) = (salvaged.image, salvaged.from, Some(salvaged.doubts));
-            return Ok(Choice { image, from, reasons, agreeing: Vec::new(), is_salvage: true, doubts, unchecked, dispute: None });
+            return Ok(Choice {
+                image,
+                from,
+                reasons,
+                agreeing: Vec::new(),
+                is_salvage: true,
+                doubts,
+                unchecked,
+                dispute: None,
+            });
         }
         let mut choice = self.take_first(replayer, &mut groups, stored, &no_witness)?;
         choice.is_salvage |= furthest.is_some();
         choice.unchecked = outvoted.or(choice.unchecked);
-        reasons.extend(candidates.iter().chain(&ahead).filter_map(|candidate| reason(candidate, &groups[0], end)));
+        reasons.extend(
+            candidates.iter().chain(&ahead).filter_map(|candidate| reason(candidate, &groups[0], end)),
+        );
         Ok(Choice { reasons, ..choice })
     }
 
@@ -96,7 +129,10 @@ impl<'a> Inquiry<'a> {
             if route.gaps.is_empty() && (database.raft_index <= end || self.may_take(disk)) {
                 jobs.push((*disk, route));
             } else {
-                let reason = format!("Not taken: no log leads from its database, at index {}, to index {end}.", database.raft_index);
+                let reason = format!(
+                    "Not taken: no log leads from its database, at index {}, to index {end}.",
+                    database.raft_index
+                );
                 reasons.insert(disk.name().to_owned(), reason);
             }
         }
@@ -106,7 +142,8 @@ impl<'a> Inquiry<'a> {
                 Ok(candidate) => candidates.push(candidate),
                 Err(error) => {
                     reasons.insert(disk.name().to_owned(), format!("Not compared: {error}."));
-                    failure = failure.or(self.may_take(disk).then(|| error.about(format!("the disk of {}", disk.name()))));
+                    failure = failure
+                        .or(self.may_take(disk).then(|| error.about(format!("the disk of {}", disk.name()))));
                 }
             }
         }
@@ -124,7 +161,9 @@ impl<'a> Inquiry<'a> {
         let (at, position) = find(&is_named).or_else(|| find(&is_its_log))?;
         groups[at].swap(0, position);
         groups.swap(0, at);
-        groups.get(at.max(1)).map(|other| format!("{} is taken as asked, but {}", label(groups[0][0]), difference(&groups[0], other)))
+        groups.get(at.max(1)).map(|other| {
+            format!("{} is taken as asked, but {}", label(groups[0][0]), difference(&groups[0], other))
+        })
     }
 
     /// Where the vote has not settled it, the records in the store are the last witness.
@@ -141,26 +180,33 @@ impl<'a> Inquiry<'a> {
         let mut compared: Vec<(usize, Image, u64, Vec<i64>)> = Vec::new();
         for (at, group) in groups.iter().enumerate().take(if backup.is_some() { tied } else { 1 }) {
             let image = replayer.fetch(group[0])?;
-            let (same, differing) = backup.map(|backup| vote::compare_records(&image, backup)).transpose()?.unwrap_or_default();
+            let (same, differing) =
+                backup.map(|backup| vote::compare_records(&image, backup)).transpose()?.unwrap_or_default();
             compared.push((at, image, same, differing));
         }
         compared.sort_by_key(|(.., differing)| differing.len());
-        let is_tie = tied > 1 && compared.get(1).is_none_or(|(.., differing)| differing.len() == compared[0].3.len());
+        let is_tie =
+            tied > 1 && compared.get(1).is_none_or(|(.., differing)| differing.len() == compared[0].3.len());
         let (at, image, same, differing) = compared.swap_remove(0);
         groups.swap(0, at);
         let (group, winner) = (&groups[0], groups[0][0]);
 
-        let uses_damaged_log = winner.route.legs.iter().any(|(position, _)| !replayer.logs[*position].has_whole_log());
+        let uses_damaged_log =
+            winner.route.legs.iter().any(|(position, _)| !replayer.logs[*position].has_whole_log());
         let agreeing = group.iter().filter(|other| other.content.revision == winner.content.revision);
         let mut choice = Choice {
             image,
             from: source_name(replayer, winner),
             reasons: BTreeMap::new(),
             agreeing: agreeing.filter_map(|other| Some(other.disk()?.name().to_owned())).collect(),
-            is_salvage: uses_damaged_log || !group.iter().filter_map(|other| other.disk()).any(|disk| disk.files.is_sound()),
+            is_salvage: uses_damaged_log
+                || !group.iter().filter_map(|other| other.disk()).any(|disk| disk.files.is_sound()),
             doubts: None,
             unchecked: None,
-            dispute: groups.get(1).filter(|_| is_tie).map(|other| format!("{} has no majority: {}", label(winner), difference(group, other))),
+            dispute: groups
+                .get(1)
+                .filter(|_| is_tie)
+                .map(|other| format!("{} has no majority: {}", label(winner), difference(group, other))),
         };
         if is_confirmed {
             return Ok(choice);
@@ -182,7 +228,11 @@ impl<'a> Inquiry<'a> {
             let (image, doubts) = salvage::repair(self.evidence.cluster.site, &choice.image.file, stored)?;
             if let Some(stored) = stored.filter(|_| !differing.is_empty()) {
                 let revisions: Vec<_> = differing.iter().map(|&revision| revision..=revision).collect();
-                choice.from += &format!(", with revisions {} as {} has them", salvage::ranges(&revisions), stored.source);
+                choice.from += &format!(
+                    ", with revisions {} as {} has them",
+                    salvage::ranges(&revisions),
+                    stored.source
+                );
             }
             choice = Choice { image, doubts: Some(doubts), is_salvage: true, ..choice };
         }
@@ -210,7 +260,13 @@ fn difference(ours: &Group<'_, '_>, theirs: &Group<'_, '_>) -> String {
 fn source_name(replayer: &Replayer<'_>, winner: &Candidate<'_>) -> String {
     let logs = name_logs(replayer, &winner.route);
     match &winner.base {
-        Base::Disk(disk) if winner.route.legs.iter().all(|(at, _)| replayer.logs[*at].files.log.end == disk.files.log.end) => {
+        Base::Disk(disk)
+            if winner
+                .route
+                .legs
+                .iter()
+                .all(|(at, _)| replayer.logs[*at].files.log.end == disk.files.log.end) =>
+        {
             format!("the disk of {}", disk.name())
         }
         Base::Disk(disk) => format!("the disk of {} and {logs}", disk.name()),

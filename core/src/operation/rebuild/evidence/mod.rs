@@ -67,7 +67,8 @@ impl<'a> Evidence<'a> {
         });
         let survivors: Vec<Survivor<'a>> = readable.filter(|disk| disk.files.is_salvageable()).collect();
         let history = History::choose(&survivors, question.cluster_id, question.from).ok_or_else(|| {
-            let whose = question.from.map_or("no member's disk".to_owned(), |name| format!("no disk of {name}"));
+            let whose =
+                question.from.map_or("no member's disk".to_owned(), |name| format!("no disk of {name}"));
             Error::refused(format!("{whose} has a database or a WAL that can be read"))
                 .next("restore a backup with `etcdctl-plus restore latest --cluster`")
         })?;
@@ -115,6 +116,7 @@ impl<'a> Inquiry<'a> {
 }
 
 fn name_logs(replayer: &Replayer<'_>, route: &Route) -> String {
-    let names: BTreeSet<&str> = route.legs.iter().map(|(position, _)| replayer.logs[*position].name()).collect();
+    let names: BTreeSet<&str> =
+        route.legs.iter().map(|(position, _)| replayer.logs[*position].name()).collect();
     format!("the log of {}", Vec::from_iter(names).join(" and "))
 }

@@ -19,7 +19,9 @@ impl Route {
     pub(super) fn find(logs: &[&Log], applied: u64) -> Self {
         let Some(best) = logs.first() else { return Self::default() };
         let spans = logs.iter().enumerate().flat_map(|(position, log)| {
-            log.spans.iter().map(move |span| (position, span.first..=last_in_history(span, best).min(best.end.1)))
+            log.spans
+                .iter()
+                .map(move |span| (position, span.first..=last_in_history(span, best).min(best.end.1)))
         });
         let usable: Vec<Leg> = spans.filter(|(_, range)| !range.is_empty()).collect();
         let (mut route, mut reached) = (Self::default(), applied);
@@ -75,7 +77,10 @@ mod tests {
     fn a_hole_is_a_gap_unless_it_is_applied_or_another_log_fills_it() {
         let holed = log(&[span(1..=8, 7, &[(1, 2)]), span(13..=20, 20, &[(13, 2)])]);
         assert_eq!(Route::find(&[&holed], 12).gaps, []);
-        assert_eq!(Route::find(&[&holed], 5), Route { legs: vec![(0, 6..=8), (0, 13..=20)], gaps: vec![9..=12] });
+        assert_eq!(
+            Route::find(&[&holed], 5),
+            Route { legs: vec![(0, 6..=8), (0, 13..=20)], gaps: vec![9..=12] }
+        );
         let other = log(&[span(1..=15, 9, &[(1, 2)])]);
         let route = Route::find(&[&holed, &other], 5);
         assert_eq!(route, Route { legs: vec![(0, 6..=8), (1, 9..=15), (0, 16..=20)], gaps: vec![] });

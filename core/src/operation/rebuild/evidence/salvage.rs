@@ -40,7 +40,8 @@ pub(super) fn salvage<'a>(
     stored: Option<&Stored<'_>>,
 ) -> Result<Salvaged> {
     let with_database = disks.iter().filter(|disk| disk.files.database_len > 0);
-    let wrecks = parallel::map(with_database, |disk| Ok((disk.name(), Wreck::open(&replayer.read_database(*disk)?)?)));
+    let wrecks: Vec<Result<(&str, Wreck)>> =
+        parallel::map(with_database, |disk| Ok((disk.name(), Wreck::open(&replayer.read_database(*disk)?)?)));
     let mut wrecks: Vec<(&str, Wreck)> = wrecks.into_iter().filter_map(Result::ok).collect();
     wrecks.sort_by_key(|(_, wreck)| wreck.last_revision());
     let best = wrecks.pop().filter(|(_, wreck)| wreck.last_revision() > 1);
@@ -51,9 +52,11 @@ pub(super) fn salvage<'a>(
     let (base, from) = match (backup.filter(|(backup, _)| backup.database.summary.revision > reached), best) {
         (Some(backup), _) => backup,
         (None, Some((name, wreck))) => {
-            let fits = |other: &Wreck| matches!(wreck.compare(other), (1.., differing) if differing.is_empty());
+            let fits =
+                |other: &Wreck| matches!(wreck.compare(other), (1.., differing) if differing.is_empty());
             wrecks.retain(|(_, other)| fits(other));
-            members = [name].into_iter().chain(wrecks.iter().map(|(name, _)| *name)).map(str::to_owned).collect();
+            members =
+                [name].into_iter().chain(wrecks.iter().map(|(name, _)| *name)).map(str::to_owned).collect();
             let donors: Vec<&Wreck> = wrecks.iter().map(|(_, wreck)| wreck).collect();
             let (image, losses) = rescue(site, &wreck, &donors, stored)?;
             doubts.has_no_index = image.database.summary.raft_index == 0;
@@ -74,7 +77,12 @@ pub(super) fn salvage<'a>(
         return Ok(Salvaged { image: base, from, members, doubts });
     }
     let image = replayer.fetch(&replayer.replay_file(&Base::Rescued, &base.file, &route)?)?;
-    Ok(Salvaged { image, from: format!("{from} and {}", super::name_logs(replayer, &route)), members, doubts })
+    Ok(Salvaged {
+        image,
+        from: format!("{from} and {}", super::name_logs(replayer, &route)),
+        members,
+        doubts,
+    })
 }
 
 /// Takes the store's copy of every record that it has too.
@@ -84,7 +92,12 @@ pub(super) fn repair(site: &Site, file: &File, stored: Option<&Stored<'_>>) -> R
     Ok((image, Doubts { losses, ..Doubts::default() }))
 }
 
-fn rescue(site: &Site, wreck: &Wreck, donors: &[&Wreck], stored: Option<&Stored<'_>>) -> Result<(Image, Losses)> {
+fn rescue(
+    site: &Site,
+    wreck: &Wreck,
+    donors: &[&Wreck],
+    stored: Option<&Stored<'_>>,
+) -> Result<(Image, Losses)> {
     let backup = stored.and_then(|stored| stored.image().as_ref().ok());
     let trusted = backup.map(|backup| Wreck::open(&backup.file)).transpose()?;
     let file = site.context.scratch_file()?;
@@ -117,12 +130,18 @@ impl Doubts {
         }
         let flags = [
             (*is_open_ended, "the newest records of the database may be lost"),
-            (self.has_no_index, "the database's raft index is lost, so no entry of the log could be applied to it"),
+            (
+                self.has_no_index,
+                "the database's raft index is lost, so no entry of the log could be applied to it",
+            ),
             (*has_lost_leases, "leases were lost, and those that keys name start anew"),
             (*has_lost_auth, "users, roles and whether auth is on may be lost or out of date"),
         ];
         said.extend(flags.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.to_owned()));
-        said.extend((*maybe_deleted > 0).then(|| format!("{maybe_deleted} old records may be of keys that were deleted since")));
+        said.extend(
+            (*maybe_deleted > 0)
+                .then(|| format!("{maybe_deleted} old records may be of keys that were deleted since")),
+        );
         Ok(said)
     }
 }

@@ -111,13 +111,19 @@ impl<'a> History<'a> {
             let contradiction = checksums[ours]
                 .iter()
                 .find(|(index, sum)| checksums[theirs].get(index).is_some_and(|other| other != *sum));
-            let is_kin = |disk: &Survivor<'_>| disk.is_of_the_cluster_of(first) && other.is_of_the_cluster_of(disk);
-            let objection = if newest.log().zip(other.log()).is_some_and(|(ours, theirs)| ours.would_undo(&theirs)) {
+            let is_kin =
+                |disk: &Survivor<'_>| disk.is_of_the_cluster_of(first) && other.is_of_the_cluster_of(disk);
+            let objection = if newest
+                .log()
+                .zip(other.log())
+                .is_some_and(|(ours, theirs)| ours.would_undo(&theirs))
+            {
                 Some(format!(
                     "{ours} has the latest term, but lacks entries that {theirs} has committed, as if it had started empty"
                 ))
             } else if !other.is_anonymous() && !all.iter().any(is_kin) {
-                let is_leftover = is_preferred(&newest) && newest.database().is_none_or(|own| other.revision() <= own.revision);
+                let is_leftover = is_preferred(&newest)
+                    && newest.database().is_none_or(|own| other.revision() <= own.revision);
                 (!is_leftover).then(|| {
                     format!("{ours} and {theirs} belong to different clusters, and only the revision says which is newer")
                 })
@@ -151,7 +157,11 @@ impl<'a> History<'a> {
     pub(super) fn whole_logs(&self) -> Vec<Survivor<'a>> {
         let voters = self.voter_ids();
         let is_voter = |log: LogState| voters.is_empty() || voters.contains(&log.member_id);
-        self.disks.iter().filter(|disk| disk.has_whole_log() && disk.log().is_some_and(is_voter)).copied().collect()
+        self.disks
+            .iter()
+            .filter(|disk| disk.has_whole_log() && disk.log().is_some_and(is_voter))
+            .copied()
+            .collect()
     }
 
     /// Every acknowledged write is in the logs of a majority, so the best log of any majority has them all.
@@ -179,7 +189,8 @@ impl<'a> History<'a> {
 /// By member. Members that were founded anew with the same flags get the same IDs, and only their entries differ.
 fn entry_checksums<'a>(disks: &[Survivor<'a>]) -> BTreeMap<&'a str, BTreeMap<u64, u32>> {
     let commits = disks.iter().map(|disk| disk.files.log.commit);
-    let indexes: BTreeSet<u64> = commits.flat_map(|commit| commit.saturating_sub(ENTRIES_COMPARED)..=commit).collect();
+    let indexes: BTreeSet<u64> =
+        commits.flat_map(|commit| commit.saturating_sub(ENTRIES_COMPARED)..=commit).collect();
     let ask = |disk: &Survivor<'a>| -> Result<BTreeMap<u64, u32>> {
         disk.node.host()?.ask(Request::Disk(DiskRequest::EntryChecksums(indexes.iter().copied().collect())))
     };

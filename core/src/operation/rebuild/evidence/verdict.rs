@@ -31,11 +31,18 @@ impl Verdict {
 
 impl Inquiry<'_> {
     /// `end` is the term and index that the logs reach.
-    pub(super) fn conclude(&self, mut choice: Choice, end: (u64, u64), stored: Option<Stored<'_>>) -> Result<Verdict> {
+    pub(super) fn conclude(
+        &self,
+        mut choice: Choice,
+        end: (u64, u64),
+        stored: Option<Stored<'_>>,
+    ) -> Result<Verdict> {
         let history = &self.history;
         let mut notes = self.describe_disks(&choice);
         let mut findings: Vec<Finding> = self.check_v2();
-        let name_the_disk = |message: &String| Finding::blocker(Guard::MixedClusters, message, "name the disk to take with --from");
+        let name_the_disk = |message: &String| {
+            Finding::blocker(Guard::MixedClusters, message, "name the disk to take with --from")
+        };
         findings.extend(history.doubt.as_ref().map(name_the_disk));
 
         let revision = choice.image.database.summary.revision;
@@ -45,13 +52,29 @@ impl Inquiry<'_> {
             None => stored.revision() > revision,
         };
         let alternative = stored.as_ref().map(|stored| {
-            format!("`etcdctl-plus restore latest --cluster` goes back to revision {} instead", stored.revision())
+            format!(
+                "`etcdctl-plus restore latest --cluster` goes back to revision {} instead",
+                stored.revision()
+            )
         });
         if let Some(stored) = stored.filter(is_newer) {
             let from = stored.source.to_string();
-            notes.push(format!("The store reaches revision {} ({from}), and the disks only {revision}. The store is taken.", stored.revision()));
-            let image = stored.into_image().map_err(|error| error.next("to take a disk instead, name its member with --from"))?;
-            choice = Choice { image, from, is_salvage: false, doubts: None, unchecked: None, dispute: None, ..choice };
+            notes.push(format!(
+                "The store reaches revision {} ({from}), and the disks only {revision}. The store is taken.",
+                stored.revision()
+            ));
+            let image = stored
+                .into_image()
+                .map_err(|error| error.next("to take a disk instead, name its member with --from"))?;
+            choice = Choice {
+                image,
+                from,
+                is_salvage: false,
+                doubts: None,
+                unchecked: None,
+                dispute: None,
+                ..choice
+            };
         }
         findings.extend(choice.dispute.as_ref().map(name_the_disk));
         if choice.is_salvage {
@@ -59,9 +82,17 @@ impl Inquiry<'_> {
         }
         let missing = history.why_writes_may_be_missing(end, self.evidence.cluster.nodes.len());
         findings.extend(missing.into_iter().chain(choice.unchecked).map(|message| {
-            Finding::warning(Guard::MissingWrites, message, "if another disk can be brought back, do that first")
+            Finding::warning(
+                Guard::MissingWrites,
+                message,
+                "if another disk can be brought back, do that first",
+            )
         }));
-        let doubted = history.disks.iter().map(|disk| disk.name().to_owned()).filter(|name| !choice.agreeing.contains(name));
+        let doubted = history
+            .disks
+            .iter()
+            .map(|disk| disk.name().to_owned())
+            .filter(|name| !choice.agreeing.contains(name));
         Ok(Verdict {
             minor: self.minor(&choice.image),
             release: history.newest.report.release.as_ref().map(|release| release.version),
@@ -76,13 +107,16 @@ impl Inquiry<'_> {
     fn offer_salvage(&self, choice: &Choice, alternative: Option<String>) -> Result<Finding> {
         let database = &choice.image.database;
         let damaged = self.history.disks.iter().filter(|disk| !disk.files.is_sound());
-        let mut parts: Vec<String> = damaged.filter_map(|disk| Some(format!("{}: {}", disk.name(), disk.files.faults().first()?))).collect();
+        let mut parts: Vec<String> = damaged
+            .filter_map(|disk| Some(format!("{}: {}", disk.name(), disk.files.faults().first()?)))
+            .collect();
         if parts.is_empty() {
             parts.push("no database is borne out by the log and the store".to_owned());
         }
         let (keys, revision) = (database.content()?.keys, database.summary.revision);
         parts.push(format!("salvage gets {keys} up to revision {revision} from {}", choice.from));
-        let doubts = choice.doubts.as_ref().map(|doubts| doubts.describe(database)).transpose()?.unwrap_or_default();
+        let doubts =
+            choice.doubts.as_ref().map(|doubts| doubts.describe(database)).transpose()?.unwrap_or_default();
         if doubts.is_empty() {
             parts.push("nothing up to that revision is missing".to_owned());
         }
@@ -98,14 +132,23 @@ impl Inquiry<'_> {
         let finding = match holder {
             Some(disk) => Finding::blocker(
                 Guard::V2Data,
-                format!("the disk of {} holds v2 keys or users, which a recovery does not carry over", disk.name()),
+                format!(
+                    "the disk of {} holds v2 keys or users, which a recovery does not carry over",
+                    disk.name()
+                ),
                 format!(
                     "if they are needed, start etcd on a copy of {} with --force-new-cluster and --enable-v2, and read them out first",
                     shell::quote(&disk.node.spec.data_dir.to_string_lossy())
                 ),
             ),
             None if disks.iter().any(|disk| disk.files.v2.is_some()) => return Vec::new(),
-            None if disks.iter().filter_map(Survivor::database).any(|own| !own.minor().may_hold_v2_keys()) => return Vec::new(),
+            None if disks
+                .iter()
+                .filter_map(Survivor::database)
+                .any(|own| !own.minor().may_hold_v2_keys()) =>
+            {
+                return Vec::new();
+            }
             None => Finding::warning(
                 Guard::V2Data,
                 "the files that would show v2 keys are damaged, and a recovery carries none over",
@@ -118,11 +161,18 @@ impl Inquiry<'_> {
     /// A database that was made from a log alone does not say which etcd wrote it.
     fn minor(&self, image: &Image) -> Minor {
         let summary = &image.database.summary;
-        let mut minors: Vec<Minor> = self.history.disks.iter().filter_map(Survivor::database).map(|own| own.minor()).collect();
+        let mut minors: Vec<Minor> =
+            self.history.disks.iter().filter_map(Survivor::database).map(|own| own.minor()).collect();
         minors.extend((!summary.members.is_empty()).then(|| summary.minor()));
-        let commonest = minors.iter().max_by_key(|minor| minors.iter().filter(|other| other == minor).count());
+        let commonest =
+            minors.iter().max_by_key(|minor| minors.iter().filter(|other| other == minor).count());
         let newest = &self.history.newest;
-        let ran = newest.report.release.as_ref().map(|release| &release.version).or(newest.node.spec.releases.keys().next());
+        let ran = newest.report.release.as_ref().map(|release| &release.version).or(newest
+            .node
+            .spec
+            .releases
+            .keys()
+            .next());
         commonest.copied().or(ran.map(|version| version.minor)).unwrap_or(summary.minor())
     }
 
@@ -136,15 +186,23 @@ impl Inquiry<'_> {
             };
             let mut sentences = vec![format!("{name}: {}.", holdings(files))];
             sentences.extend(files.faults().iter().map(|fault| format!("Damaged: {fault}.")));
-            sentences.extend((name == self.newest_member() && files.log.ids.is_some()).then(|| "This is the newest disk.".to_owned()));
+            sentences.extend(
+                (name == self.newest_member() && files.log.ids.is_some())
+                    .then(|| "This is the newest disk.".to_owned()),
+            );
             sentences.push(match choice.reasons.get(name) {
                 Some(reason) => reason.clone(),
-                None if self.history.disks.iter().any(|disk| disk.name() == name) => "Its database is not taken.".to_owned(),
+                None if self.history.disks.iter().any(|disk| disk.name() == name) => {
+                    "Its database is not taken.".to_owned()
+                }
                 None => format!("Not taken: it has another history than {}.", self.newest_member()),
             });
             sentences.join(" ")
         };
-        nodes.map(|(node, disk)| (node.spec.name.as_str(), disk.as_ref().map(|(_, files)| files))).map(line).collect()
+        nodes
+            .map(|(node, disk)| (node.spec.name.as_str(), disk.as_ref().map(|(_, files)| files)))
+            .map(line)
+            .collect()
     }
 }
 
@@ -152,8 +210,17 @@ fn holdings(files: &Examination) -> String {
     let (cluster, (term, index)) = (files.log.ids.map(|(_, cluster)| cluster), files.log.end);
     let parts = [
         cluster.map(|cluster| format!("cluster {cluster}")),
-        Some(files.database.as_ref().map_or("no sound database".to_owned(), |own| format!("revision {} or more", own.revision))),
-        Some(if index == 0 { "no log".to_owned() } else { format!("log ends at term {term}, index {index}") }),
+        Some(
+            files
+                .database
+                .as_ref()
+                .map_or("no sound database".to_owned(), |own| format!("revision {} or more", own.revision)),
+        ),
+        Some(if index == 0 {
+            "no log".to_owned()
+        } else {
+            format!("log ends at term {term}, index {index}")
+        }),
     ];
     parts.into_iter().flatten().collect::<Vec<String>>().join(", ")
 }

@@ -29,7 +29,12 @@ pub(super) fn group<'c, 'a>(candidates: impl IntoIterator<Item = &'c Candidate<'
             let likeness: usize = all.iter().map(|other| other.content.likeness(&candidate.content)).sum();
             let disk = candidate.disk().map(|disk| (disk.files.is_sound(), disk.files.log.end));
             // With the same data, a higher revision is a damaged compaction mark.
-            Reverse((candidate.content.missing_revision.is_none(), likeness, -candidate.content.revision, disk))
+            Reverse((
+                candidate.content.missing_revision.is_none(),
+                likeness,
+                -candidate.content.revision,
+                disk,
+            ))
         });
     }
     groups.sort_by_key(|group| Reverse((weight(group), group[0].content.revision)));
@@ -38,7 +43,11 @@ pub(super) fn group<'c, 'a>(candidates: impl IntoIterator<Item = &'c Candidate<'
 
 /// Logs and backups have checksums and a database has none, so of equal groups the one with such a witness wins.
 fn weight(group: &Group<'_, '_>) -> (usize, bool, bool) {
-    (group.len(), group.iter().any(|candidate| candidate.disk().is_none()), group[0].content.missing_revision.is_none())
+    (
+        group.len(),
+        group.iter().any(|candidate| candidate.disk().is_none()),
+        group[0].content.missing_revision.is_none(),
+    )
 }
 
 /// How many groups share the first place.
@@ -69,7 +78,8 @@ pub(super) fn replay_witness<'a>(
     }
     let (backup, name) = stored?.full_backup()?;
     let applied = backup.database.summary.raft_index;
-    let route = Some(replayer.route(applied)).filter(|route| is_exact(route) && applied <= replayer.end().1)?;
+    let route =
+        Some(replayer.route(applied)).filter(|route| is_exact(route) && applied <= replayer.end().1)?;
     Some(replayer.replay_file(&Base::Backup(name), &backup.file, &route))
 }
 

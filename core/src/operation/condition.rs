@@ -1,0 +1,185 @@
+//! Whether each member can be started on its disk. `status` and `cluster start` judge alike.
+
+use super::cluster::{Cluster, Node};
+use super::live::Live;
+use crate::database::Summary;
+use crate::datadir::{Disk, Examination, LogState};
+use crate::host::{Report, Request, Supervision};
+use crate::{Error, Id, Result, parallel, shell};
+
+#[derive(Debug, Clone)]
+pub(super) enum Condition {
+    Unreachable(Error),
+    /// Its files are in use, so they are not examined.
+    Running,
+    Stopped,
+    Lost,
+    /// With what is wrong.
+    Damaged(String),
+    /// Its files are sound, but not those of a member of this cluster. With why not.
+    Foreign(String),
+}
+
+/// What a member's host shows.
+#[derive(Debug, Clone)]
+pub(super) struct MemberDisk {
+    pub name: String,
+    pub condition: Condition,
+    pub supervision: Supervision,
+    /// Whether `recover` could get anything from it.
+    pub holds_data: bool,
+    pub holds_v2_keys: bool,
+}
+
+pub(super) struct Disks<'r> {
+    /// In the order of the nodes.
+    pub members: Vec<MemberDisk>,
+    /// The sound database that got furthest.
+    pub newest: Option<&'r Summary>,
+    pub conflict: Option<Conflict>,
+}
+
+/// The disks hold histories that etcd would take for one. Starting them together would lose the longer.
+#[derive(Debug, Clone)]
+pub(super) struct Conflict {
+    pub message: String,
+    /// The member whose disk has the most.
+    pub keep: String,
+}
+
+impl Conflict {
+    pub(super) fn recovery(&self) -> String {
+        format!("recover --from {}", shell::quote(&self.keep))
+    }
+}
+
+impl<'r> Disks<'r> {
+    /// Reads every page and record of the members that do not run. `reports` are in the order of the nodes.
+    pub(super) fn examine(cluster: &Cluster<'_>, reports: &'r [Result<Report>], live: &Live<'_>) -> Self {
+        let mut members =
+            parallel::map(cluster.nodes.iter().zip(reports), |(node, report)| examine_member(node, report));
+        let is_usable =
+            |member: &MemberDisk| matches!(member.condition, Condition::Running | Condition::Stopped);
+        let disk = |report: &'r Result<Report>| report.as_ref().ok()?.disk.as_ref();
+        let usable: Vec<(String, &Disk)> = members
+            .iter()
+            .zip(reports)
+            .filter(|(member, _)| is_usable(member))
+            .filter_map(|(member, report)| Some((member.name.clone(), disk(report)?)))
+            .collect();
+        let serving = live.require_quorum().ok().map(|status| status.cluster_id);
+        let is_meant = |disk: &Disk| disk.cluster_id() == serving.or(cluster.journal.cluster_id);
+        let newest = usable.iter().map(|(_, disk)| *disk).filter(|disk| disk.log.is_ok());
+        let newest = newest.max_by_key(|disk| (is_meant(disk), disk.revision()));
+        let cluster_id = serving.or(newest.and_then(Disk::cluster_id));
+        let newest = newest.and_then(|disk| disk.database.as_ref().ok());
+
+        for (member, report) in members.iter_mut().zip(reports) {
+            let log = disk(report).and_then(|disk| disk.log.as_ref().ok());
+            if let Some(log) = log.filter(|_| matches!(member.condition, Condition::Stopped)) {
+                let is_removed = newest.is_some_and(|newest| newest.removed_members.contains(&log.member_id));
+                if Some(log.cluster_id) != cluster_id {
+                    member.condition = Condition::Foreign(format!(
+                        "its data is that of another cluster, {}",
+                        log.cluster_id
+                    ));
+                } else if is_removed {
+                    member.condition = Condition::Foreign(format!(
+                        "its data is that of member {}, which was removed",
+                        log.member_id
+                    ));
+                }
+            }
+        }
+        Self { conflict: find_conflict(&usable, &members, cluster_id, live), members, newest }
+    }
+}
+
+fn examine_member(node: &Node<'_>, report: &Result<Report>) -> MemberDisk {
+    let supervision: Supervision =
+        node.host().and_then(|host| host.ask(Request::Supervision)).unwrap_or_default();
+    let files: Result<Option<Examination>> = match report {
+        Ok(report) if report.running => Ok(None),
+        Ok(_) => node.host().and_then(|host| host.examine()).map(Some),
+        Err(error) => Err(error.clone()),
+    };
+    let has_disk = report.as_ref().is_ok_and(|report| report.disk.is_some());
+    let condition = match &files {
+        Err(error) => Condition::Unreachable(error.clone()),
+        Ok(None) if has_disk => Condition::Running,
+        Ok(None) => Condition::Lost,
+        Ok(Some(files)) if files.is_empty() || !files.is_salvageable() => Condition::Lost,
+        Ok(Some(files)) => match (files.faults(), &supervision.fatal_line) {
+            (faults, _) if !faults.is_empty() => Condition::Damaged(faults.join("; ")),
+            (_, Some(fatal)) if fatal.blames_the_data() => {
+                Condition::Damaged("etcd does not start on it".to_owned())
+            }
+            _ => Condition::Stopped,
+        },
+    };
+    let files = files.ok().flatten();
+    MemberDisk {
+        name: node.spec.name.clone(),
+        condition,
+        supervision,
+        holds_data: files.as_ref().map_or(has_disk, Examination::is_salvageable),
+        holds_v2_keys: files.and_then(|files| files.v2).is_some_and(|v2| v2.in_snap || v2.in_wal),
+    }
+}
+
+/// Members that start on empty directories with their first flags get their old IDs again.
+fn find_conflict(
+    usable: &[(String, &Disk)],
+    members: &[MemberDisk],
+    cluster_id: Option<Id>,
+    live: &Live<'_>,
+) -> Option<Conflict> {
+    let logs: Vec<(&String, &LogState)> = usable
+        .iter()
+        .filter_map(|(name, disk)| Some((name, disk.log.as_ref().ok()?)))
+        .filter(|(_, log)| Some(log.cluster_id) == cluster_id)
+        .collect();
+    let (winner, latest) = logs.iter().max_by_key(|(_, log)| (log.last_term, log.last_index))?;
+    let (keep, longest) = logs.iter().max_by_key(|(_, log)| log.commit)?;
+    let is_stopped = |name: &str| {
+        members.iter().any(|member| member.name == name && matches!(member.condition, Condition::Stopped))
+    };
+    let twins = logs.iter().find_map(|(name, log)| {
+        logs.iter()
+            .find(|(other, theirs)| other != name && theirs.member_id == log.member_id)
+            .map(|(other, _)| (name, other))
+    });
+    let message = if latest.would_undo(longest) {
+        format!(
+            "{winner} has the latest term, but lacks entries that {keep} has committed, as if it had started empty"
+        )
+    } else if is_stopped(keep) && live.leader().is_ok_and(|(_, leader)| leader.raft_index < longest.commit) {
+        format!("the members that run lack entries that {keep} has committed, as if they had started empty")
+    } else if let Some((one, other)) = twins.filter(|_| !live.survey.has_quorum()) {
+        format!(
+            "the disks of {one} and {other} both hold the same member, so they are copies or separate clusters"
+        )
+    } else {
+        return None;
+    };
+    Some(Conflict { message, keep: (*keep).clone() })
+}
+
+impl MemberDisk {
+    /// Why it does not run or cannot be started, with what etcd said last.
+    pub(super) fn describe(&self) -> String {
+        let state = match &self.condition {
+            Condition::Unreachable(error) => return error.message.clone(),
+            Condition::Running => "it runs",
+            Condition::Stopped => "it is stopped, and its disk is sound",
+            Condition::Lost => "it has no data",
+            Condition::Damaged(faults) => &format!("its disk is damaged: {faults}"),
+            Condition::Foreign(why) => why,
+        };
+        let last_words = self.supervision.fatal_line.as_ref().map(|fatal| match &fatal.cause {
+            Some((_, cause)) => format!("; it ended because {cause}, and its log says: {}", fatal.line),
+            None => format!("; its log says: {}", fatal.line),
+        });
+        format!("{}: {state}{}", self.name, last_words.unwrap_or_default())
+    }
+}
