@@ -11,6 +11,7 @@ use etcdplus_core::{Context, Guard, Result};
 
 use super::backup::{NewBackupArgs, RecipientArgs};
 use super::catalog;
+use super::disk_backup::DiskArgs;
 use super::prune::{self, RetentionArgs};
 use crate::args::parse_span;
 use crate::session::Session;
@@ -19,6 +20,8 @@ use crate::session::Session;
 pub(crate) struct CreateArgs {
     #[command(flatten)]
     new: NewBackupArgs,
+    #[command(flatten)]
+    disk: DiskArgs,
     #[command(flatten)]
     routine: RoutineArgs,
 }
@@ -88,6 +91,9 @@ impl RoutineArgs {
 
 pub(crate) fn create(args: CreateArgs, session: &Session) -> Result<()> {
     session.reject_dry_run()?;
+    if let Some(dir) = args.disk.data_dir() {
+        return args.disk.back_up(&dir, args.new, session);
+    }
     let monitor = Monitor::new(args.routine.metrics_file.clone());
     let take = || {
         let (repository, context) = (session.repository_to_change()?, args.routine.context(session)?);

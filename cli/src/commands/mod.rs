@@ -4,6 +4,7 @@ mod backup;
 mod catalog;
 mod cluster;
 mod copy;
+mod disk_backup;
 mod drills;
 mod dump;
 mod endpoint;

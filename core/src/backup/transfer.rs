@@ -49,7 +49,7 @@ fn append_trailer(mut file: &File, unpacked: &Unpacked) -> std::io::Result<u64> 
     file.stream_position()
 }
 
-fn checksum_of(mut file: &File) -> std::io::Result<[u8; codec::DIGEST_LEN]> {
+pub(super) fn checksum_of(mut file: &File) -> std::io::Result<[u8; codec::DIGEST_LEN]> {
     let (mut sha, mut chunk) = (Sha256::new(), vec![0; 1 << 20]);
     file.rewind()?;
     loop {

@@ -26,13 +26,6 @@ impl Transport {
     }
 }
 
-impl Connector {
-    /// As `Connection::metric`, from one of `--listen-metrics-urls`, which speak no gRPC.
-    pub(crate) fn metric(&self, endpoint: &str, name: &str) -> Option<f64> {
-        Transport { connector: self.clone(), endpoint: self.parse(endpoint).ok()? }.metric(name)
-    }
-}
-
 impl Connection {
     /// The value of a metric that has no labels.
     pub(crate) fn metric(&self, name: &str) -> Option<f64> {

@@ -60,7 +60,8 @@ pub fn discover_with_recipients(
         releases: Vec::new(),
         guesses: Vec::new(),
     };
-    let tables: Vec<MemberTable> = members.iter().filter_map(|member| finder.member(member)).collect();
+    let mut tables: Vec<MemberTable> = members.iter().filter_map(|member| finder.member(member)).collect();
+    finder.separate_client_urls(&mut tables);
     if finder.releases.is_empty() {
         finder
             .guesses
@@ -103,6 +104,26 @@ struct Finder<'a> {
 }
 
 impl Finder<'_> {
+    /// Under k0s every member advertises the same loopback URL. The host of its peer URL is the best guess.
+    fn separate_client_urls(&mut self, tables: &mut [MemberTable]) {
+        let advertised: Vec<String> = tables.iter().map(|table| table.client_url.clone()).collect();
+        for table in tables
+            .iter_mut()
+            .filter(|table| advertised.iter().filter(|url| **url == table.client_url).count() > 1)
+        {
+            self.guesses.push(format!(
+                "{} advertises {}, as other members do; set its client-url to a URL that leads to it alone",
+                table.name, table.client_url
+            ));
+            if let (Ok(mut url), Ok(peer)) =
+                (url::Url::parse(&table.client_url), url::Url::parse(&table.peer_url))
+                && url.set_host(peer.host_str()).is_ok()
+            {
+                table.client_url = url.as_str().trim_end_matches('/').to_owned();
+            }
+        }
+    }
+
     fn member(&mut self, member: &Member) -> Option<MemberTable> {
         let (Some(client_url), Some(peer_url)) = (member.client_urls.first(), member.peer_urls.first())
         else {

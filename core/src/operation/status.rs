@@ -47,7 +47,13 @@ pub struct MemberReport {
 pub fn status(connector: &Connector, repository: Option<&Repository>) -> ClusterStatus {
     let mut survey = Survey::take(connector, connector.endpoints());
     let listed = survey.witness().map(|(witness, _)| witness.members()).transpose();
-    let members = listed.clone().ok().flatten().unwrap_or_default();
+    let mut members = listed.clone().ok().flatten().unwrap_or_default();
+    // grpc-proxy lists itself with ID 0 in place of the members, and forwards everything else.
+    let proxy = members.extract_if(.., |member| member.id == Id(0)).count() > 0;
+    let proxy = proxy.then(|| {
+        Error::failed("the endpoint is a gRPC proxy, which does not list the cluster's members")
+            .next("give the members' own client URLs in --endpoints")
+    });
     let unmet = members.iter().filter(|member| !survey.probes.iter().any(|probe| leads_to(probe, member)));
     let mut advertised: Vec<String> =
         unmet.filter_map(|member| member.client_urls.first().cloned()).collect();
@@ -88,7 +94,7 @@ pub fn status(connector: &Connector, repository: Option<&Repository>) -> Cluster
     // Alarms are listed through the log, so that fails on a cluster that serves reads but commits nothing.
     let unanswered = listed.err().or(alarms.err());
     let unanswered = unanswered.map(|error| error.state("the cluster serves reads, but may not take writes"));
-    status.failure = judge(&status, &survey).err().or(unanswered);
+    status.failure = judge(&status, &survey).err().or(unanswered).or(proxy);
     status.healthy = status.failure.is_none();
     status
 }

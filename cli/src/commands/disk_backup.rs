@@ -1,0 +1,52 @@
+//! `backup create --data-dir`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use etcdplus_core::datadir::DataDir;
+use etcdplus_core::release::Minor;
+use etcdplus_core::{Result, backup};
+
+use super::backup::NewBackupArgs;
+use super::catalog;
+use crate::session::Session;
+
+#[derive(Args)]
+#[command(next_help_heading = "From a stopped member")]
+pub(crate) struct DiskArgs {
+    /// Back up the member whose data directory this is, in place of a running cluster
+    #[arg(long, value_name = "DIR", conflicts_with = "RetentionArgs")]
+    data_dir: Option<PathBuf>,
+    /// Its WAL directory, if etcd ran with --wal-dir
+    #[arg(long, value_name = "DIR", requires = "data_dir")]
+    wal_dir: Option<PathBuf>,
+    /// The etcd that applies the end of its log, on a copy [default: from the cluster file]
+    #[arg(long, value_name = "PATH", requires = "data_dir")]
+    etcd_binary: Option<String>,
+}
+
+impl DiskArgs {
+    pub(super) fn data_dir(&self) -> Option<DataDir> {
+        Some(DataDir { path: self.data_dir.clone()?, wal_dir: self.wal_dir.clone(), owner: None })
+    }
+
+    pub(super) fn back_up(self, dir: &DataDir, new: NewBackupArgs, session: &Session) -> Result<()> {
+        let file = session.cluster_file()?;
+        let listed = |minor: Minor| {
+            let releases = file.iter().flat_map(|file| &file.members).flat_map(|member| &member.releases);
+            releases
+                .filter(|(version, path)| version.minor == minor && path.starts_with('/'))
+                .map(|(_, path)| path.clone())
+                .next_back()
+        };
+        let binary = |minor: Minor| self.etcd_binary.or_else(|| listed(minor));
+        let backup = backup::create_from_disk(
+            &session.context()?,
+            dir,
+            binary,
+            &session.repository_to_change()?,
+            &new.options(session)?,
+        )?;
+        session.output.result(&backup, |backup| format!("Created {}", catalog::headline(backup)))
+    }
+}

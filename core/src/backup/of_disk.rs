@@ -1,0 +1,136 @@
+//! `backup create --data-dir`: a backup of a stopped member. Its files are only read.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::time::Duration;
+
+use chrono::Utc;
+
+use super::prior::Prior;
+use super::repository::data_key;
+use super::transfer::checksum_of;
+use super::{Backup, CreateOptions, Manifest, Repository, codec};
+use crate::database::{Database, Summary};
+use crate::datadir::{DataDir, Examination};
+use crate::error::IoContext;
+use crate::host::{self, Replay};
+use crate::release::Minor;
+use crate::{Context, Error, Result};
+
+/// How long etcd may take to apply the log.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+/// `binary` gives the etcd that applies what the database lacks of the log.
+pub fn create_from_disk(
+    context: &Context,
+    dir: &DataDir,
+    binary: impl FnOnce(Minor) -> Option<String>,
+    repository: &Repository,
+    options: &CreateOptions,
+) -> Result<Backup> {
+    let take = || {
+        let files = examine(dir)?;
+        let summary = files.database.as_ref().map_err(|error| {
+            error.clone().next("copy the directory as it is; `etcdctl-plus recover --allow salvage` gets what can still be read")
+        })?;
+        let mut warnings = files.faults();
+        let applied = apply_log(context, dir, &files, summary, binary(summary.minor()));
+        let source = applied.or_else(|error| {
+            let next = error.next.as_ref().map_or(String::new(), |next| format!("; {next}"));
+            warnings.push(format!(
+                "writes after revision {} are not in this backup: {error}{next}",
+                summary.revision
+            ));
+            dir.open_database()
+        })?;
+        let mut snapshot = snapshot_of(context, &source)?;
+        let database = Database::of_file(&snapshot)?;
+        database.check()?;
+        if dir.is_in_use() {
+            return Err(runs(dir));
+        }
+        let size = append_checksum(&snapshot).cannot("write in", &context.temp_dir)?;
+
+        let (prior, now) = (Prior::read(repository)?, Utc::now());
+        let id = prior.next_id(now);
+        let (key, meter) =
+            (data_key(&id, !options.recipients.is_empty()), context.progress.start("backing up", Some(size)));
+        let encoded = codec::encode(
+            &mut snapshot,
+            repository.store.as_ref(),
+            key,
+            &options.recipients,
+            meter.as_ref(),
+        )?;
+        let mut manifest = Manifest {
+            label: options.label.clone().map(|label| label.0),
+            cluster_id: files.log.ids.map(|(_, cluster)| cluster),
+            source_member_id: files.log.ids.map(|(member, _)| member),
+            // No quorum has confirmed that this member had every write.
+            stale: true,
+            warnings,
+            ..Manifest::describing(id, now, database.summary, &encoded)
+        };
+        prior.review(&mut manifest, |_| None);
+        manifest.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        Ok(manifest)
+    };
+    repository.commit(take().map_err(|error: Error| error.state("no backup was stored"))?, options.pin)
+}
+
+fn examine(dir: &DataDir) -> Result<Examination> {
+    if dir.is_in_use() {
+        return Err(runs(dir));
+    }
+    Some(dir.examine()?).filter(|files| !files.is_empty()).ok_or_else(|| {
+        Error::usage(format!("{} holds no etcd member", dir.path.display()))
+            .next("give etcd's own --data-dir, the directory that holds `member`")
+    })
+}
+
+fn runs(dir: &DataDir) -> Error {
+    Error::refused(format!("an etcd runs on {}", dir.path.display()))
+        .next("stop it, or back it up with --endpoints")
+}
+
+/// etcd writes its database in batches, so the last acknowledged writes may be in the log alone.
+fn apply_log(
+    context: &Context,
+    dir: &DataDir,
+    files: &Examination,
+    summary: &Summary,
+    binary: Option<String>,
+) -> Result<File> {
+    let (applied, end) = (summary.raft_index, files.log.end.1);
+    if applied >= end {
+        return dir.open_database();
+    }
+    if !files.log.reaches_back_to(applied) {
+        return Err(Error::damaged("the WAL does not go on from the database"));
+    }
+    let mut excerpt = context.scratch_file()?;
+    dir.copy_entries(&(applied + 1..=end), &excerpt)?;
+    let excerpt_len = excerpt.metadata().cannot("read in", &context.temp_dir)?.len();
+    let replay =
+        Replay { slot: 0, database_len: None, excerpt_len, raft_index: end, binary, patience: PATIENCE };
+    let scratch =
+        tempfile::tempdir_in(&context.temp_dir).cannot("create a directory in", &context.temp_dir)?;
+    host::replay(dir, &scratch.path().join("member"), &replay, &mut excerpt)
+}
+
+/// bbolt grows its file ahead of its pages, and a snapshot ends with the last page.
+fn snapshot_of(context: &Context, mut database: &File) -> Result<File> {
+    let (mut copy, size) = (context.scratch_file()?, Database::of_file(database)?.summary.size);
+    database
+        .rewind()
+        .and_then(|()| io::copy(&mut database.take(size), &mut copy))
+        .cannot("copy the database into", &context.temp_dir)?;
+    Ok(copy)
+}
+
+/// Returns the new length, and leaves the file at its start.
+fn append_checksum(mut file: &File) -> io::Result<u64> {
+    file.write_all(&checksum_of(file)?)?;
+    let size = file.stream_position()?;
+    file.rewind().map(|()| size)
+}
