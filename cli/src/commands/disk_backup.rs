@@ -32,14 +32,7 @@ impl DiskArgs {
 
     pub(super) fn back_up(self, dir: &DataDir, new: NewBackupArgs, session: &Session) -> Result<()> {
         let file = session.cluster_file()?;
-        let listed = |minor: Minor| {
-            let releases = file.iter().flat_map(|file| &file.members).flat_map(|member| &member.releases);
-            releases
-                .filter(|(version, path)| version.minor == minor && path.starts_with('/'))
-                .map(|(_, path)| path.clone())
-                .next_back()
-        };
-        let binary = |minor: Minor| self.etcd_binary.or_else(|| listed(minor));
+        let binary = |minor: Minor| self.etcd_binary.or_else(|| file?.local_binary(minor));
         let backup = backup::create_from_disk(
             &session.context()?,
             dir,

@@ -3,8 +3,8 @@
 use chrono::{DateTime, TimeDelta, Utc};
 use serde_json::Value;
 
+use super::Connection;
 use super::transport::Transport;
-use super::{Connection, Connector};
 use crate::parallel;
 use crate::release::Version;
 

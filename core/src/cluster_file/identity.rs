@@ -79,13 +79,14 @@ impl ClusterFile {
 }
 
 /// The file may name a host otherwise than etcd does, so a member's name and port count as well.
+/// A lone member also works with a peer URL that a restore has got wrong.
 pub(crate) fn describe_none_of(specs: &[MemberSpec], members: &[Member]) -> bool {
     let port = |url: &str| Url::parse(url).ok()?.port_or_known_default();
     let describes = |spec: &MemberSpec, member: &Member| {
         member.peer_urls.iter().any(|url| {
             address(url) == address(&spec.peer_url)
                 || (member.name == spec.name && port(url) == port(&spec.peer_url))
-        })
+        }) || (member.name == spec.name && members.len() == 1 && spec.listens_in_place_of(member))
     };
     !specs.is_empty()
         && !members.is_empty()

@@ -2,6 +2,7 @@
 
 mod identity;
 mod parse;
+mod peer_urls;
 mod schema;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use identity::describe_none_of;
+pub(crate) use peer_urls::accepts_connections;
 pub(crate) use schema::{ClientTable, Document, MemberTable, SupervisorKind};
 
 use crate::client::ConnectOptions;
@@ -78,6 +80,14 @@ pub(crate) struct SshSpec {
 }
 
 impl ClusterFile {
+    /// The newest etcd of `minor` that a member lists, and that is a file on this machine.
+    pub fn local_binary(&self, minor: crate::release::Minor) -> Option<String> {
+        let releases = self.members.iter().flat_map(|member| &member.releases);
+        let present =
+            releases.filter(|(version, path)| version.minor == minor && std::path::Path::new(path).is_file());
+        present.max().map(|(_, path)| path.clone())
+    }
+
     pub(crate) fn member(&self, name: &str) -> Result<&MemberSpec> {
         self.members.iter().find(|member| member.name == name).ok_or_else(|| {
             let names: Vec<&str> = self.members.iter().map(|member| member.name.as_str()).collect();

@@ -1,7 +1,6 @@
 //! The running cluster, matched with the members of the cluster file.
 
 use std::collections::BTreeSet;
-use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use super::Site;
@@ -135,13 +134,8 @@ impl<'a> Live<'a> {
 
     /// Whether etcd lists the member at a peer URL that leads nowhere, while it listens at the cluster file's.
     pub(super) fn has_stale_peer_url(&self, spec: &MemberSpec, member: &Member) -> bool {
-        // From another host, a loopback URL leads nowhere even if it does from here.
-        let leads_there =
-            |url: &String| accepts_connections(url) && (!is_loopback(url) || is_loopback(&spec.peer_url));
-        !member.peer_urls.contains(&spec.peer_url)
-            && self.probe(&spec.name).and_then(Probe::member_id) == Some(member.id)
-            && accepts_connections(&spec.peer_url)
-            && !member.peer_urls.iter().any(leads_there)
+        self.probe(&spec.name).and_then(Probe::member_id) == Some(member.id)
+            && spec.listens_in_place_of(member)
     }
 
     /// The healthy members that differ from a majority of the voters. `None` if no majority agrees.
@@ -204,18 +198,6 @@ impl<'a> Live<'a> {
             .find(|(_, probe)| is_leader(probe))
             .map(|(spec, _)| spec.name.as_str())
     }
-}
-
-fn addresses(url: &str) -> impl Iterator<Item = std::net::SocketAddr> {
-    url.split_once("://").and_then(|(_, address)| address.to_socket_addrs().ok()).into_iter().flatten()
-}
-
-pub(super) fn accepts_connections(url: &str) -> bool {
-    addresses(url).any(|address| TcpStream::connect_timeout(&address, Duration::from_secs(2)).is_ok())
-}
-
-fn is_loopback(url: &str) -> bool {
-    addresses(url).any(|address| address.ip().is_loopback())
 }
 
 fn describes(spec: &MemberSpec, member: &Member) -> bool {

@@ -1,8 +1,9 @@
 //! The backups that an operation takes by itself: whether the store is this cluster's, and whom they are encrypted to.
 
 use super::cluster::Cluster;
-use super::live::{Live, accepts_connections};
+use super::live::Live;
 use crate::backup::Recipients;
+use crate::cluster_file::accepts_connections;
 use crate::{Error, Finding, Guard, Id, Plan, Result, parallel};
 
 const NAME_A_RECIPIENT: &str = "set `recipients` in the cluster file, or ETCDPLUS_RECIPIENT";

@@ -1,5 +1,9 @@
-//! Operations on whole clusters: restoring, recovering, and mending members.
+//! Operations on whole clusters: restoring, recovering, and repairing members.
 
+mod advice;
+mod damage;
+mod damaged_disks;
+mod disk_backups;
 mod encrypted;
 mod going_back;
 mod healing;
@@ -9,8 +13,10 @@ mod left_out;
 mod lifecycle;
 mod members;
 mod power;
+mod random_damage;
 mod restoring;
 mod runbooks;
+mod salvage;
 mod scene;
 mod survivors;
 mod trap;

@@ -1,14 +1,14 @@
 //! What the members, their hosts, the journal and the store show, as plain values.
 
 use crate::client::{Agreement, Probe};
-use crate::cluster_file::MemberSpec;
+use crate::cluster_file::{MemberSpec, accepts_connections};
 use crate::database::Member;
 use crate::host::Report;
 use crate::operation::ClusterStatus;
 use crate::operation::cluster::Cluster;
 use crate::operation::condition::{Conflict, Disks, MemberDisk};
 use crate::operation::journal::Intent;
-use crate::operation::live::{Live, accepts_connections};
+use crate::operation::live::Live;
 use crate::{Id, Result};
 
 #[derive(Debug, Clone, Default)]

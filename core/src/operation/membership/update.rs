@@ -1,8 +1,8 @@
 //! `member update`: makes etcd's member list give the peer URL of the cluster file.
 
 use crate::client::Probe;
+use crate::cluster_file::accepts_connections;
 use crate::operation::cluster::Cluster;
-use crate::operation::live::accepts_connections;
 use crate::operation::{Outcome, Prepared, Site};
 use crate::shell::quote;
 use crate::{Error, Plan, Result};
@@ -21,13 +21,17 @@ pub fn update_member<'a>(site: &'a Site, name: &str) -> Result<Prepared<'a>> {
         return Ok(Prepared::nothing_to_do(cluster, format!("etcd lists {name} at {url} already")));
     }
     // With a wrong URL, the others would lose a member that is healthy.
-    if live.probe(name).and_then(Probe::member_id) != Some(member.id) || !accepts_connections(url) {
-        return Err(Error::refused(format!("{name} does not answer at {} and {url}", spec.client_url)).next(
-            format!(
-                "correct the cluster file; or, to move it there, run `etcdctl-plus member replace {}`",
-                quote(name)
-            ),
-        ));
+    let on_disk = cluster.node(name)?.report()?.disk.and_then(|disk| Some(disk.log.ok()?.member_id));
+    let answers = live.probe(name).and_then(Probe::member_id) == Some(member.id) && accepts_connections(url);
+    if !answers || on_disk != Some(member.id) {
+        return Err(Error::refused(format!(
+            "{name} does not run on its data-dir and answer at {} and {url}",
+            spec.client_url
+        ))
+        .next(format!(
+            "correct the cluster file; or, to move it there, run `etcdctl-plus member replace {}`",
+            quote(name)
+        )));
     }
     let plan = Plan {
         summary: format!("Change the peer URL of {name}"),
@@ -41,7 +45,7 @@ pub fn update_member<'a>(site: &'a Site, name: &str) -> Result<Prepared<'a>> {
             match live.roster.iter().any(|listed| listed.id == member.id && listed.peer_urls.contains(url)) {
                 true => Ok(()),
                 false => {
-                    let any = live.survey.witness().ok_or_else(|| live.survey.failure())?.0;
+                    let any = *live.healthy().first().ok_or_else(|| live.survey.failure())?;
                     any.set_peer_url(member.id, url).and(Err(Error::failed("it still lists the old one")))
                 }
             }

@@ -4,11 +4,12 @@ use std::sync::OnceLock;
 
 use super::{Origin, Rebuild, Seat};
 use crate::client::{Connection, Probe};
+use crate::cluster_file::accepts_connections;
 use crate::database::{Member, Summary};
 use crate::datadir::{Disk, InitialCluster};
 use crate::host::Report;
 use crate::operation::cluster::{Cluster, Node};
-use crate::operation::live::{Live, accepts_connections, quorum_of};
+use crate::operation::live::{Live, quorum_of};
 use crate::operation::version::Releases;
 use crate::operation::{checks, releases};
 use crate::release::{DEFAULT_QUOTA, Version};

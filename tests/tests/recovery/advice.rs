@@ -1,0 +1,229 @@
+//! Breaks a cluster in each way that `status` knows, and then only runs what it advises.
+
+use std::{env, fs};
+
+use etcdplus_tests::etcd_client::{AlarmAction, AlarmOptions, AlarmType};
+use etcdplus_tests::{
+    Cluster, Command, Etcd, Layout, Port, Setup, Site, State, product, product_path, wait_until,
+};
+use serde_json::Value;
+
+use crate::damage::{self, flip_a_value, flush_and_kill, put_keys, zero_blocks_of};
+use crate::scene::{assert_cluster_is, full, minors, seeded, text, wait_until_leaderless};
+
+const MOST_COMMANDS: usize = 3;
+
+fn findings(site: &Site) -> Vec<Value> {
+    site.run("status -w json").json()["findings"].as_array().unwrap().clone()
+}
+
+/// `checks` must be among the first findings. Each command goes through a shell as it was printed.
+#[track_caller]
+fn follow_advice(site: &Site, checks: &[&str], expected: &[&str]) {
+    let mut found = findings(site);
+    for check in checks {
+        assert!(found.iter().any(|finding| finding["check"] == *check), "no {check} in {found:#?}");
+    }
+    let path = format!("{}:{}", product_path().parent().unwrap().display(), env::var("PATH").unwrap());
+    let mut commands: Vec<String> = Vec::new();
+    while let Some(worst) = found.first() {
+        assert!(
+            commands.len() < MOST_COMMANDS && worst["command"].is_string(),
+            "after {commands:?}: {found:#?}"
+        );
+        let line = text(&worst["command"]);
+        // `cluster start` fails if it leaves a member down, and has helped all the same.
+        let outcome = Command::new("/bin/sh").arg("-c").arg(format!("{line} --yes")).env("PATH", &path).run();
+        if !line.contains("cluster start") {
+            outcome.ok();
+        }
+        commands.push(line.replace("etcdctl-plus ", "").split(" --cluster").next().unwrap().to_owned());
+        found = findings(site);
+    }
+    assert_eq!(commands, expected);
+    site.run("status").ok().never_mentions("Findings");
+}
+
+fn with_keys(members: usize, etcd: Etcd) -> (Cluster, Site, State) {
+    let (cluster, site) = seeded(Setup::members(members), etcd);
+    put_keys(&cluster.client(), 0..60);
+    let state = State::of(&cluster.client());
+    (cluster, site, state)
+}
+
+fn assert_all_hold(layout: &Layout, state: &State) {
+    assert_cluster_is(layout, &Vec::from_iter(0..layout.members.len()), state);
+}
+
+#[test]
+fn members_that_are_stopped_lost_or_damaged() {
+    for etcd in minors(&[Etcd::V3_4]) {
+        let (cluster, site, state) = with_keys(3, etcd);
+        flush_and_kill(&cluster);
+        zero_blocks_of(&damage::wal(&cluster.members[1]), 30);
+        site.run("status")
+            .exits(1)
+            .mentions("m1: its disk is damaged")
+            .mentions("Run this, and then status again");
+        follow_advice(&site, &["stopped", "disk-damaged"], &["cluster start", "member replace m1"]);
+
+        cluster.members[2].kill();
+        cluster.members[2].wipe();
+        cluster.wait_healthy_among(&[0, 1]);
+        follow_advice(&site, &["disk-lost"], &["member replace m2"]);
+        assert_all_hold(&cluster, &state);
+    }
+}
+
+#[test]
+fn no_quorum_and_then_nothing_but_the_store() {
+    for etcd in minors(&[Etcd::V3_7]) {
+        let (cluster, site, state) = with_keys(3, etcd);
+        cluster.members[1..].iter().for_each(|member| member.kill());
+        cluster.members[1..].iter().for_each(|member| member.wipe());
+        wait_until_leaderless(&cluster, 0);
+        follow_advice(&site, &["no-quorum", "disk-lost"], &["recover"]);
+        cluster.destroy_all();
+        follow_advice(&site, &["only-the-store"], &["restore latest"]);
+        assert_all_hold(&cluster, &state);
+    }
+}
+
+#[test]
+fn a_lone_member_that_will_not_start() {
+    for etcd in minors(&[Etcd::V3_7]) {
+        let (cluster, site, state) = with_keys(1, etcd);
+        flush_and_kill(&cluster);
+        let address = cluster.members[0].peer_url.replace("http://", "");
+        let squatter = std::net::TcpListener::bind(address).unwrap();
+        site.run("cluster start").exits(1);
+        site.run("status")
+            .exits(1)
+            .mentions("another process listens on its port")
+            .mentions("address already in use");
+        drop(squatter);
+        zero_blocks_of(&cluster.members[0].db_path(), 30);
+        follow_advice(&site, &["disk-damaged"], &["recover --allow salvage"]);
+        assert_all_hold(&cluster, &state);
+    }
+}
+
+#[test]
+fn a_diverged_member_and_corrupt_alarms() {
+    for etcd in minors(&[Etcd::V3_4, Etcd::V3_7]) {
+        let (mut cluster, site, state) = with_keys(3, etcd);
+        let raise = |cluster: &Cluster, member: usize| {
+            let mut options = AlarmOptions::new();
+            options.with_member(cluster.member_id(member));
+            cluster.client_of(0).call("raise an alarm", async |mut etcd| {
+                etcd.alarm(AlarmAction::Activate, AlarmType::Corrupt, Some(options.clone())).await
+            });
+        };
+        flush_and_kill(&cluster);
+        flip_a_value(&cluster.members[2], 30);
+        cluster.start_all(etcd);
+        raise(&cluster, 2);
+        follow_advice(&site, &["diverged", "corrupt"], &["member replace m2"]);
+        raise(&cluster, 1);
+        follow_advice(&site, &["corrupt"], &["cluster disarm"]);
+        assert_all_hold(&cluster, &state);
+    }
+}
+
+#[test]
+fn a_full_database() {
+    for etcd in minors(&[Etcd::V3_7]) {
+        let (cluster, site) = full(etcd);
+        cluster.client().delete_prefix("/filler/");
+        follow_advice(&site, &["nospace"], &["cluster defrag --compact"]);
+        cluster.client().put("/after", "the alarm");
+    }
+}
+
+#[test]
+fn an_unfinished_operation_and_a_member_list_that_differs() {
+    for etcd in minors(&[Etcd::V3_7]) {
+        let (mut cluster, site, state) = with_keys(1, etcd);
+        cluster.kill_all();
+        wait_until("the kill lands", || site.kill_at_step("recover", 3));
+        follow_advice(&site, &["unfinished-operation"], &["recover"]);
+
+        let nowhere = Port::reserve();
+        let url = format!("http://127.0.0.1:{nowhere}");
+        let learner = Some(etcdplus_tests::etcd_client::MemberAddOptions::new().with_is_learner());
+        let added = cluster
+            .client()
+            .call("add a learner", async |mut etcd| etcd.member_add([url.clone()], learner.clone()).await);
+        cluster.reserve_member();
+        let remove = format!("member remove {:x}", added.member().unwrap().id());
+        follow_advice(&Site::of(&cluster), &["member-list"], &[&remove, "member add m1"]);
+        assert_all_hold(&cluster, &state);
+    }
+}
+
+#[test]
+fn one_snapshot_that_became_a_cluster_on_each_host() {
+    for etcd in minors(&[Etcd::V3_7]) {
+        let (mut cluster, site, state) = with_keys(3, etcd);
+        let (snapshot, nowhere) = (cluster.dir().join("snapshot.db"), Port::reserve());
+        site.command("snapshot save").arg(&snapshot).run().ok();
+        cluster.destroy_all();
+        for member in 0..3 {
+            let url = format!("http://127.0.0.1:{nowhere}");
+            let restore = product()
+                .words("snapshot restore")
+                .arg(&snapshot)
+                .flag("--data-dir", &cluster.members[member].data_dir);
+            restore
+                .flag("--initial-cluster", format!("default={url}"))
+                .flag("--initial-advertise-peer-urls", url)
+                .run()
+                .ok();
+            cluster.launch(member, etcd);
+            cluster.client_of(member).revision();
+        }
+        site.run("status").exits(4).mentions("m1 is no member");
+        let expected = ["member update m0", "member add m1 --move-aside", "member add m2 --move-aside"];
+        follow_advice(&site, &["separate-clusters", "member-list"], &expected);
+        assert_all_hold(&cluster, &state);
+    }
+}
+
+#[test]
+fn a_majority_that_started_empty() {
+    for etcd in minors(&[Etcd::V3_7]) {
+        let (mut cluster, site, state) = with_keys(3, etcd);
+        flush_and_kill(&cluster);
+        for member in [0, 1] {
+            cluster.members[member].wipe();
+            cluster.launch(member, etcd);
+        }
+        cluster.wait_healthy_among(&[0, 1]);
+        site.run("cluster start").exits(3).mentions("--from m2");
+        follow_advice(&site, &["separate-clusters"], &["cluster stop", "recover --from m2"]);
+        assert_all_hold(&cluster, &state);
+    }
+}
+
+#[test]
+fn members_that_share_a_client_url_are_not_said_to_have_never_started() {
+    let (mut cluster, site, _) = with_keys(3, Etcd::V3_6);
+    let shared = cluster.members[0].client_url.clone();
+    crate::scene::restart_with(&mut cluster, Etcd::V3_6, &format!("--advertise-client-urls={shared}"));
+    wait_until("all have published it", || {
+        cluster.client().members().iter().all(|it| it.client_urls() == [shared.clone()])
+    });
+
+    let status = product()
+        .words("status -w json")
+        .flag("--endpoints", &shared)
+        .run()
+        .exits(1)
+        .never_mentions("never started");
+    assert_eq!(status.json()["findings"][0]["check"], "shared-client-url");
+    assert_eq!(findings(&site)[0]["check"], "shared-client-url");
+    site.run("status").ok();
+    let file = cluster.dir().join("discovered.toml");
+    product().words("cluster discover").flag("--endpoints", &shared).flag("--out", &file).run().ok();
+    assert!(fs::read_to_string(file).unwrap().contains("# Check: m1 advertises"));
+}
