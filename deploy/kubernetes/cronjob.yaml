@@ -58,6 +58,9 @@ spec:
                 seccompProfile:
                   type: RuntimeDefault
               volumeMounts:
+                - name: files
+                  mountPath: /etc/etcdctl-plus
+                  readOnly: true
                 - name: manifests
                   mountPath: /etc/kubernetes/manifests
                   readOnly: true
@@ -65,6 +68,10 @@ spec:
                   mountPath: /etc/kubernetes/pki/etcd
                   readOnly: true
           volumes:
+            - name: files
+              secret:
+                secretName: etcd-backup-files
+                optional: true
             - name: manifests
               hostPath:
                 path: /etc/kubernetes/manifests

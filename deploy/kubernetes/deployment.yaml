@@ -1,5 +1,5 @@
 # `backup run` on a kubeadm control plane, in place of the CronJob. It goes on while the Kubernetes API is down.
-# runbooks/set-up-backups.md makes the Secret.
+# runbooks/set-up-backups.md makes the Secrets.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -47,6 +47,7 @@ spec:
           args:
             - backup
             - run
+            - --continuous
             - --schedule=17 * * * *
             - --listen=:9743
             - --kubeadm=/etc/kubernetes/manifests/etcd.yaml
@@ -54,17 +55,15 @@ spec:
             - --keep-daily=14
             - --keep-weekly=8
             - --log-format=json
-            # A drill needs the memory of a second etcd, and --identity if backups are encrypted.
-            # - --drill-schedule=47 3 * * *
-            # - --boot=/usr/local/bin/etcd
-          # ETCDPLUS_STORE and its credentials; optionally ETCDPLUS_RECIPIENT and ETCDPLUS_PING_URL.
+          # ETCDPLUS_STORE and its credentials, and ETCDPLUS_RECIPIENT. With ETCDPLUS_DRILL_SCHEDULE, ETCDPLUS_BOOT and
+          # ETCDPLUS_IDENTITY the job also drills, which takes the memory of a second etcd.
           envFrom:
             - secretRef:
                 name: etcd-backup
           ports:
             - name: metrics
               containerPort: 9743
-          # /healthz fails during an outage of etcd or the store, which no restart mends.
+          # /healthz fails during an outage of etcd or the store, which no restart ends.
           livenessProbe:
             httpGet:
               path: /metrics
@@ -90,6 +89,9 @@ spec:
             seccompProfile:
               type: RuntimeDefault
           volumeMounts:
+            - name: files
+              mountPath: /etc/etcdctl-plus
+              readOnly: true
             - name: manifests
               mountPath: /etc/kubernetes/manifests
               readOnly: true
@@ -99,6 +101,10 @@ spec:
             - name: drills
               mountPath: /var/tmp
       volumes:
+        - name: files
+          secret:
+            secretName: etcd-backup-files
+            optional: true
         - name: manifests
           hostPath:
             path: /etc/kubernetes/manifests

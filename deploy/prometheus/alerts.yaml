@@ -1,4 +1,5 @@
-# For an hourly backup and a daily drill. runbooks/failing-backup-job.md answers each alert.
+# For an hourly backup by `backup run --listen`, or by `backup create --metrics-file` beside a node exporter.
+# The CronJob exports no metrics, so these do not fit it. runbooks/failing-backup-job.md answers each alert.
 # Where one Prometheus watches several etcd clusters, add the label that tells them apart to each `max` and `min`.
 groups:
   - name: etcd-backups
@@ -57,11 +58,3 @@ groups:
           severity: critical
         annotations:
           summary: An etcd backup could not be proven to restore.
-      # This also fires if no drill has ever run.
-      - alert: EtcdRestoreUnproven
-        expr: time() - max(etcdplus_drill_last_success_timestamp_seconds) > 8 * 86400
-        for: 2h
-        labels:
-          severity: warning
-        annotations:
-          summary: No etcd backup has been proven to restore for eight days.

@@ -1,7 +1,6 @@
 //! The running cluster, matched with the members of the cluster file.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use super::Site;
 use super::cluster::Cluster;

@@ -2,6 +2,7 @@
 
 use etcdplus_tests::{Etcd, Runbook, Setup, Site, State, Writers};
 
+use crate::damage::{flush_and_kill, put_keys, wal, zero_blocks_of};
 use crate::scene::{
     assert_cluster_is, assert_voters_are, back_up_and_move_on, full, moved_aside, seeded,
     wait_until_leaderless,
@@ -33,6 +34,25 @@ fn one_member_lost() {
     assert_voters_are(&cluster, &ALL);
     writers.stop().assert_none_missing(&cluster.client_of(1));
     assert!(moved_aside(&site).is_empty());
+}
+
+#[test]
+fn a_damaged_member() {
+    let (cluster, site) = seeded(Setup::members(1), Etcd::V3_6);
+    put_keys(&cluster.client(), 0..60);
+    let state = flush_and_kill(&cluster);
+    zero_blocks_of(&wal(&cluster.members[0]), 30);
+
+    let mut first_page = open("etcd-is-broken", &site);
+    first_page.run("Ask").exits(1).mentions("its disk is damaged");
+    first_page.finish();
+    let mut runbook = open("damaged-member", &site).env("DATA_DIR", &cluster.members[0].data_dir);
+    runbook.run("Look").exits(1).mentions(".wal");
+    runbook.run("Save").ok().mentions("pinned");
+    runbook.run("See what").ok().mentions("nothing up to that revision is missing");
+    runbook.run("Salvage").ok();
+    runbook.finish();
+    assert_cluster_is(&cluster, &[0], &state);
 }
 
 #[test]

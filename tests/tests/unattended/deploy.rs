@@ -84,7 +84,7 @@ fn kubernetes_accepts_the_manifests_and_their_command_lines_back_up_a_tls_etcd()
 #[test]
 fn systemd_accepts_the_units_and_the_services_command_line_backs_up() {
     let (site, installed) = (Site::new(), "ExecStart=etcdctl-plus");
-    let units = ["etcd-backup.service", "etcd-backup.timer"].map(|name| {
+    let units = ["etcd-backup.service", "etcd-backup.timer", "etcd-backup-job.service"].map(|name| {
         let built = format!("ExecStart={}", product_path().display());
         let unit = text_of(&format!("systemd/{name}")).replace(installed, &built);
         fs::write(site.path(name), unit).unwrap();
@@ -108,7 +108,7 @@ fn prometheus_alerts_on_a_failing_job_and_not_on_a_sound_one() {
     let job = site.job("@yearly", &flags);
     let config = json!({
         "global": { "scrape_interval": "1s", "evaluation_interval": "200ms" },
-        "rule_files": [checkout("deploy/prometheus/alerts.yaml")],
+        "rule_files": [checkout("deploy/prometheus/*.yaml")],
         "scrape_configs": [{ "job_name": "backup", "static_configs": [{ "targets": [&job.address] }] }],
     });
     fs::write(site.path("prometheus.yaml"), config.to_string()).unwrap();
@@ -132,7 +132,7 @@ fn prometheus_alerts_on_a_failing_job_and_not_on_a_sound_one() {
     site.cluster.start_all(ETCD);
     wait_for_alerts(&[]);
 
-    let (rules, metrics) = (text_of("prometheus/alerts.yaml"), job.get("/metrics").1);
+    let (rules, metrics) = (text_of("prometheus/alerts.yaml") + &text_of("prometheus/drill-alerts.yaml"), job.get("/metrics").1);
     for name in
         rules.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| word.starts_with("etcdplus_"))
     {

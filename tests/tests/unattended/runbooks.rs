@@ -1,10 +1,12 @@
 use std::fs;
 
 use etcdplus_tests::stores::Backend;
-use etcdplus_tests::{ApiServer, Runbook, Setup, checkout, tools};
+use etcdplus_tests::{ApiServer, Runbook, Setup, checkout, product, tools, wait_until};
 use serde_json::json;
 
-use crate::site::{ETCD, Site, hours_ago, id, listing};
+use crate::site::{ETCD, Job, Site, hours_ago, id, listing};
+
+const GOOGLE_KEY: &str = "{\n  \"private_key\": \"one\\ntwo\"\n}";
 
 fn open(page: &str, site: &Site) -> Runbook {
     Runbook::open(page)
@@ -23,21 +25,36 @@ fn setting_up_backups() {
         .env("KUBECONFIG", server.kubeconfig())
         .env("DEPLOY", checkout("deploy"))
         .env("IMAGE", "images.test/etcdctl-plus:1")
+        .env("GOOGLE_SERVICE_ACCOUNT_KEY", GOOGLE_KEY)
         .env("SECOND_STORE", second.url());
-    for section in ["Make a key", "Write the settings", "Take the first backup"] {
+    for section in ["Make two keys", "Write the settings", "Take the first backup"] {
         runbook.run(section).ok();
     }
-    runbook.run("Prove that it restores").ok().mentions("encrypted,proven");
+    runbook.run("Prove that it restores").ok().mentions("passed");
 
     runbook.run("On Kubernetes").ok();
     let objects =
-        server.kubectl().words("--namespace kube-system get cronjob,secret etcd-backup -o json").run();
-    objects.ok().mentions("images.test/").mentions("ETCDPLUS_RECIPIENT").never_mentions("ETCDCTL_");
+        server.kubectl().words("--namespace kube-system get deployment,secret -o json").run();
+    objects.ok().mentions("images.test/").mentions("ETCDPLUS_RECIPIENT").mentions("drill.key").mentions("google.json").never_mentions("ETCDCTL_");
     // No test may start systemd. The settings are all that its unit gives the program.
     runbook.skip("With systemd");
-    let settings = fs::read_to_string(runbook.directory().join("backup.env")).unwrap();
-    let variables = settings.lines().map(|line| line.split_once('=').unwrap());
-    etcdplus_tests::product().envs(variables).words("backup create").run().ok().mentions("encrypted");
+    let read = |name: &str| fs::read_to_string(runbook.directory().join(name)).unwrap();
+    assert_eq!(read("files/google.json").trim_end(), GOOGLE_KEY);
+    let settings = (read("backup.env") + &read("drill.env"))
+        .replace("/etc/etcdctl-plus", runbook.directory().join("files").to_str().unwrap())
+        .replace("@daily", "@every 1s");
+    let unit = fs::read_to_string(checkout("deploy/systemd/etcd-backup-job.service")).unwrap();
+    let words = unit.lines().find_map(|line| line.strip_prefix("ExecStart=etcdctl-plus ")).unwrap();
+    let job = product().args(words.split(' ').filter(|word| !word.starts_with("--listen=")));
+    let job = job.envs(settings.lines().map(|line| line.split_once('=').unwrap()));
+    let mut job = Job::start(job.env("PATH", ETCD.etcd_path().parent().unwrap()));
+    job.wait_until_healthy();
+    let revision = site.cluster.client().put("/after", "the first backup");
+    wait_until("the job has stored that change, and drilled it", || {
+        let drills = site.run("backup drills -w json").ok().json();
+        drills.as_array().unwrap().iter().any(|drill| drill["passed"] == true && drill["revision"] == revision)
+    });
+    job.process.terminate().ok();
 
     runbook.run("Notice when it stops").ok();
     runbook.run("Keep a second site").ok();
