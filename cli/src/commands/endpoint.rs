@@ -84,7 +84,9 @@ fn print(session: &Session, columns: &[&str], entries: Vec<Entry>) -> Result<()>
     let (output, entries) = (&session.output, entries.into_iter());
     match output.format {
         Format::Json => {
-            output.line(&escape::json(&Value::from_iter(entries.map(|entry| entry.json)).to_string()))
+            // Go prints an empty list as null.
+            let all = Some(Vec::from_iter(entries.map(|entry| entry.json))).filter(|all| !all.is_empty());
+            output.line(&escape::json(&Value::from(all).to_string()))
         }
         Format::Table => {
             output.line(&etcdctl_style::table(columns, &Vec::from_iter(entries.map(|entry| entry.row))))

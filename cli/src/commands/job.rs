@@ -92,6 +92,9 @@ impl RoutineArgs {
 pub(crate) fn create(args: CreateArgs, session: &Session) -> Result<()> {
     session.reject_dry_run()?;
     if let Some(dir) = args.disk.data_dir() {
+        if args.routine.metrics_file.is_some() || args.routine.ping_url.is_some() {
+            tracing::warn!("no metrics are written and no ping is sent: they are about the running cluster");
+        }
         return args.disk.back_up(&dir, args.new, session);
     }
     let monitor = Monitor::new(args.routine.metrics_file.clone());

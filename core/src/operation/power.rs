@@ -108,7 +108,7 @@ pub fn start(site: &Site) -> Result<Prepared<'_>> {
         if !missing.is_empty() {
             return Err(Error::failed(missing.join("; "))
                 .state("the other members run, and have a quorum")
-                .next(SEE_STATUS));
+                .next("`etcdctl-plus status` says what each needs; usually that is member replace"));
         }
         Ok(Outcome { summary: "The cluster is running".to_owned(), changed, ..Outcome::default() }
             .with_state_of(&cluster))

@@ -142,8 +142,7 @@ fn judge(status: &ClusterStatus, survey: &Survey) -> Result<()> {
         status.hash_agreement.clone().require()?;
     }
     if !status.has_quorum {
-        let next =
-            "with a cluster file, `etcdctl-plus status --cluster` looks at the hosts, and says what to run";
+        let next = "with a cluster file, `etcdctl-plus status --cluster` looks at the hosts, and says whether to start, recover or restore";
         return Err(match status.lost_quorum {
             true => survey.failure().about("no quorum can be seen").next(next),
             false => survey.failure().about("no member can be asked").or_next(next),

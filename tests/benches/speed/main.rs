@@ -4,6 +4,7 @@ mod data;
 mod latency;
 mod measure;
 mod memory;
+mod recovery;
 mod replay;
 mod snapshots;
 mod versions;
@@ -11,10 +12,11 @@ mod writer;
 
 use std::{env, fs, thread};
 
-const BENCHMARKS: [(&str, fn()); 6] = [
+const BENCHMARKS: [(&str, fn()); 7] = [
     ("snapshots", snapshots::run),
     ("replay", replay::run),
     ("versions", versions::run),
+    ("recovery", recovery::run),
     ("latency", latency::run),
     ("sizes", memory::sizes),
     ("shapes", memory::shapes),

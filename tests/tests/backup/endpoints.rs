@@ -54,12 +54,17 @@ fn endpoint_commands_print_what_etcdctl_prints() {
 
 #[test]
 fn an_endpoint_that_is_down_fails_the_command_and_the_others_are_printed() {
-    let (cluster, closed) = (Setup::members(1).auth().start(Etcd::V3_6), Port::reserve());
+    let (cluster, closed) = (Setup::members(1).start(Etcd::V3_6), Port::reserve());
     let both = cluster.access().at(format!("{},http://{}", cluster.members[0].client_url, closed.address()));
     for words in ["health", "status"] {
         assert_same(&both, &format!("endpoint {words} --command-timeout 1s --dial-timeout 1s"), 1);
     }
     let hashes = product().args(both.flags()).words("endpoint hashkv -w json").run().exits(1);
     assert_eq!(hashes.mentions(&closed.address().to_string()).json().as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn an_endpoint_that_wants_a_login_is_unhealthy_without_one() {
+    let cluster = Setup::members(1).auth().start(Etcd::V3_6);
     assert_same(&cluster.access().without_login(), "endpoint health", 1);
 }

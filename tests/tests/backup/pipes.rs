@@ -13,10 +13,10 @@ fn a_dash_is_standard_output_or_input_and_carries_nothing_else() {
     store.back_up(&cluster);
     let command = |words: &str| store.command(words).args(cluster.access().flags()).cwd(cluster.dir());
     for words in ["backup export latest", "dump latest --out"] {
-        command(words).args(["./-", "--overwrite"]).run().ok();
+        command(&format!("{words} ./- --overwrite")).run().ok();
         let expected = fs::read(cluster.dir().join("-")).unwrap();
         for format in ["simple", "json"] {
-            let piped = command(words).args(["-", "-w", format]).run().ok();
+            let piped = command(&format!("{words} - -w {format}")).run().ok();
             assert!(piped.stdout_bytes == expected && piped.stderr.contains("revision"), "{}", piped.stderr);
         }
     }

@@ -1,6 +1,8 @@
 //! `status`, as members fail one by one.
 
-use etcdplus_tests::{Etcd, Port, Setup, product, wait_until};
+use std::net::TcpStream;
+
+use etcdplus_tests::{Command, Etcd, Port, Setup, product, wait_until};
 
 use crate::store::Store;
 use crate::{cluster_id, minors};
@@ -67,4 +69,17 @@ fn a_member_that_was_forced_into_a_cluster_of_its_own_is_noticed_despite_the_sam
         let command = store.command(words).words("--command-timeout 60s").args(cluster.access().flags());
         command.run().exits(4).mentions("each has its own leader and members");
     }
+}
+
+#[test]
+fn a_grpc_proxy_is_not_taken_for_a_member() {
+    let (cluster, port) = (Setup::members(1).start(Etcd::V3_6), Port::reserve());
+    let proxy = Command::new(Etcd::V3_6.etcd_path()).words("grpc-proxy start").cwd(cluster.dir());
+    let address = port.address().to_string();
+    let proxy = proxy.flag("--endpoints", &cluster.members[0].client_url).flag("--listen-addr", &address);
+    let _proxy = proxy.flag("--advertise-client-url", &address).spawn();
+    wait_until("the proxy listens", || TcpStream::connect(port.address()).is_ok());
+    let status = product().words("status -w json").flag("--endpoints", &address).run();
+    let status = status.exits(1).mentions("is a gRPC proxy").json();
+    assert!(status["members"].as_array().unwrap().iter().all(|member| member["id"] != "0"), "{status}");
 }

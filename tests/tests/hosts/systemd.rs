@@ -4,8 +4,8 @@ use std::os::unix::fs::MetadataExt;
 use etcdplus_tests::{Command, Etcd, Setup, full_matrix, install_script, tools, wait_until};
 
 use crate::story::{self, Hosts};
-use crate::text;
 use crate::units::{Style, Units, unit_name};
+use crate::{path_with, text};
 
 const MIXED: [Style; 3] = [Style::Debian, Style::ConfigFile, Style::Wrapped];
 
@@ -196,4 +196,29 @@ fn systemd_itself_accepts_the_drop_ins_with_any_character_in_a_path() {
             .mentions("ConditionPathExists: !/")
             .never_mentions("zz-etcdctl-plus.conf:");
     }
+}
+
+#[test]
+fn a_stop_that_fails_is_undone_so_that_the_member_comes_back_after_a_reboot() {
+    let units = lone(Style::Debian);
+    units.create(Etcd::V3_6);
+    let (refusing, real) = (units.layout.dir().join("refusing"), text(units.systemd.bin_dir()));
+    let script = format!("#!/bin/sh\n[ \"$1\" = stop ] && exit 1\nexec '{real}/systemctl' \"$@\"\n");
+    install_script(&refusing.join("systemctl"), &script);
+    let stop = units.command("cluster stop").env("PATH", path_with(&refusing));
+    stop.run().exits(1).mentions("the stop was undone");
+    units.reboot();
+    units.assert_all_run(Etcd::V3_6);
+}
+
+#[test]
+fn a_start_removes_what_a_killed_stop_left_on_a_member_that_still_runs() {
+    let units = lone(Style::Debian);
+    units.create(Etcd::V3_6);
+    let hold = units.drop_ins(0).join("zz-etcdctl-plus-stopped.conf");
+    fs::write(hold, "[Unit]\nConditionPathExists=!/\n").unwrap();
+    units.systemd.reload();
+    units.run("cluster start").ok();
+    units.reboot();
+    units.assert_all_run(Etcd::V3_6);
 }

@@ -194,10 +194,13 @@ fn a_majority_that_started_empty() {
     for etcd in minors(&[Etcd::V3_7]) {
         let (mut cluster, site, state) = with_keys(3, etcd);
         flush_and_kill(&cluster);
-        for member in [0, 1] {
-            cluster.members[member].wipe();
-            cluster.launch(member, etcd);
-        }
+        let (data_dir, kept) = (cluster.members[2].data_dir.clone(), cluster.dir().join("kept"));
+        fs::rename(&data_dir, &kept).unwrap();
+        cluster.destroy_all();
+        cluster.start_all(etcd);
+        cluster.members[2].kill();
+        cluster.members[2].wipe();
+        fs::rename(&kept, &data_dir).unwrap();
         cluster.wait_healthy_among(&[0, 1]);
         site.run("cluster start").exits(3).mentions("--from m2");
         follow_advice(&site, &["separate-clusters"], &["cluster stop", "recover --from m2"]);

@@ -41,8 +41,9 @@ pub(crate) fn flush_and_kill(layout: &Layout) -> State {
 }
 
 pub(crate) fn files(member: &Member) -> Vec<PathBuf> {
-    let list =
-        |dir: &str| fs::read_dir(member.data_dir.join(dir)).unwrap().map(|entry| entry.unwrap().path());
+    let list = |dir: &str| {
+        fs::read_dir(member.data_dir.join(dir)).into_iter().flatten().map(|entry| entry.unwrap().path())
+    };
     let mut all: Vec<PathBuf> = list("member/snap").chain(list("member/wal")).collect();
     all.retain(|path| path.extension().is_none_or(|extension| extension != "tmp"));
     all.sort();

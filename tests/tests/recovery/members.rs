@@ -82,3 +82,14 @@ fn a_newcomer_that_crashes_stays_a_learner_and_costs_no_quorum() {
     site.run("member replace m1").ok();
     assert_cluster_is(&cluster, &[0, 1], &state);
 }
+
+#[test]
+fn the_leader_is_replaced_on_a_new_host_while_it_still_runs_on_the_old() {
+    let (mut cluster, _) = seeded(Setup::members(3), Etcd::V3_5);
+    let (state, leader, followers) = (State::of(&cluster.client()), cluster.leader(), cluster.followers());
+    let (new_host, name) = (cluster.reserve_member(), cluster.members[leader].name.clone());
+    cluster.members[new_host].name = name.clone();
+    let members = [followers[0], followers[1], new_host];
+    Site::of(&cluster).only(&members).run(&format!("member replace {name}")).ok();
+    assert_cluster_is(&cluster, &members, &state);
+}

@@ -136,7 +136,7 @@ fn a_torn_write_at_the_end_of_the_log_is_passed_over_but_damage_before_it_is_not
         wal.write_all_at(&[0; 8192], find(&[b'#'; 4096]).next_multiple_of(512)).unwrap();
 
         wal.write_all_at(b"A", find(b"a value to look for")).unwrap();
-        site.run("recover").exits(3).mentions("restore latest");
+        site.run("recover").exits(3).mentions("is damaged at byte").mentions("--allow salvage");
         wal.write_all_at(b"a", find(b"a value to look for")).unwrap();
         site.run("recover").ok();
         assert_cluster_is(&cluster, &[0], &state);

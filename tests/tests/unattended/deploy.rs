@@ -132,7 +132,8 @@ fn prometheus_alerts_on_a_failing_job_and_not_on_a_sound_one() {
     site.cluster.start_all(ETCD);
     wait_for_alerts(&[]);
 
-    let (rules, metrics) = (text_of("prometheus/alerts.yaml") + &text_of("prometheus/drill-alerts.yaml"), job.get("/metrics").1);
+    let (rules, metrics) =
+        (text_of("prometheus/alerts.yaml") + &text_of("prometheus/drill-alerts.yaml"), job.get("/metrics").1);
     for name in
         rules.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| word.starts_with("etcdplus_"))
     {

@@ -33,9 +33,14 @@ fn setting_up_backups() {
     runbook.run("Prove that it restores").ok().mentions("passed");
 
     runbook.run("On Kubernetes").ok();
-    let objects =
-        server.kubectl().words("--namespace kube-system get deployment,secret -o json").run();
-    objects.ok().mentions("images.test/").mentions("ETCDPLUS_RECIPIENT").mentions("drill.key").mentions("google.json").never_mentions("ETCDCTL_");
+    let objects = server.kubectl().words("--namespace kube-system get deployment,secret -o json").run();
+    objects
+        .ok()
+        .mentions("images.test/")
+        .mentions("ETCDPLUS_RECIPIENT")
+        .mentions("drill.key")
+        .mentions("google.json")
+        .never_mentions("ETCDCTL_");
     // No test may start systemd. The settings are all that its unit gives the program.
     runbook.skip("With systemd");
     let read = |name: &str| fs::read_to_string(runbook.directory().join(name)).unwrap();
@@ -52,7 +57,11 @@ fn setting_up_backups() {
     let revision = site.cluster.client().put("/after", "the first backup");
     wait_until("the job has stored that change, and drilled it", || {
         let drills = site.run("backup drills -w json").ok().json();
-        drills.as_array().unwrap().iter().any(|drill| drill["passed"] == true && drill["revision"] == revision)
+        drills
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|drill| drill["passed"] == true && drill["revision"] == revision)
     });
     job.process.terminate().ok();
 

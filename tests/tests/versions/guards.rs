@@ -219,3 +219,16 @@ fn with_only_endpoints_it_names_what_it_did_not_check() {
         "3.6.2",
     );
 }
+
+#[test]
+fn the_v2_read_behind_health_blocks_a_rolling_upgrade_but_no_dump() {
+    let mut cluster = Setup::members(1).flag("--enable-v2=true").start(V3_5);
+    cluster.access().http_get("/health").unwrap();
+    cluster.members[0].stop();
+    cluster.members[0].extra_flags.retain(|flag| !flag.starts_with("--enable-v2"));
+    cluster.start(0, V3_5);
+    let site = Site::of(&cluster);
+    assert_blocked(&cluster, &site, "3.6", &[("v2-data", "holds v2 reads")]);
+    patient(&site, "upgrade run --to 3.6 --method dump").run().ok();
+    assert_runs(&cluster, V3_6);
+}

@@ -272,6 +272,8 @@ impl Scan<'_> {
         let (term, index) = (entry.term, entry.index);
         if !self.is_in_place()
             || !(0..=2).contains(&entry.kind)
+            // No CRC covers a record's type, and a hard state of term 1 or 2 parses as an empty change of members.
+            || (entry.kind != 0 && entry.data.is_none())
             || index <= self.log.commit
             || index > MAX_INDEX
         {

@@ -268,8 +268,12 @@ fn refuse_if_anothers(live: &Live<'_>, name: &str, report: &Report) -> Result<()
     let on_disk = report.disk.as_ref().and_then(|disk| disk.log.as_ref().ok()).map(|log| log.member_id);
     let owner =
         live.roster.iter().find(|member| Some(member.id) == on_disk).map(|member| live.name_of(member));
+    // A copy of a member that was started as another has that member's ID, and has published its own name.
+    let database = report.disk.as_ref().and_then(|disk| disk.database.as_ref().ok());
+    let is_copy = live.probe(name).is_some_and(|probe| live.separate.contains(&probe.endpoint))
+        && database.is_some_and(|own| own.members.iter().any(|it| Some(it.id) == on_disk && it.name == name));
     match owner {
-        Some(owner) if owner != name => {
+        Some(owner) if owner != name && !is_copy => {
             Err(Error::refused(format!("the data-dir of {name} holds member {owner}"))
                 .next("correct its data-dir or ssh in the cluster file"))
         }

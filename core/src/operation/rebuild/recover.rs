@@ -39,7 +39,7 @@ pub fn recover<'a>(site: &'a Site, request: &Recovery) -> Result<Prepared<'a>> {
         ground.live.survey.probes.iter().find(|probe| probe.health.is_ok() || probe.has_leader())
     {
         return Err(Error::refused(format!("the cluster has a quorum: {} has a leader", member.endpoint))
-            .next("run `etcdctl-plus status`, which says what single members need"));
+            .next("run `etcdctl-plus status`, which names any member that needs member replace"));
     }
     let mut findings: Vec<Finding> = Vec::from_iter(ground.hidden_quorum().map(|message| {
         Finding::blocker(

@@ -170,6 +170,8 @@ impl<'a> History<'a> {
         let cut = whole.iter().filter(|disk| disk.files.log.ending != Ending::Clean).collect::<Vec<_>>();
         let cause = if let Some(newer) = whole.iter().find(|disk| disk.files.log.end > end) {
             format!("the log of {} goes further", newer.name())
+        } else if whole.is_empty() {
+            "no disk has a whole log".to_owned()
         } else if whole.len() < quorum_of(total) {
             format!("only {} of {total} disks have a whole log, fewer than a majority", whole.len())
         } else if whole.len() - cut.len() < quorum_of(total) {

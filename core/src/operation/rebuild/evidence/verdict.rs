@@ -53,7 +53,7 @@ impl Inquiry<'_> {
         };
         let alternative = stored.as_ref().map(|stored| {
             format!(
-                "`etcdctl-plus restore latest --cluster` goes back to revision {} instead",
+                "or go back to revision {} with `etcdctl-plus restore latest --cluster`",
                 stored.revision()
             )
         });
@@ -121,7 +121,8 @@ impl Inquiry<'_> {
             parts.push("nothing up to that revision is missing".to_owned());
         }
         parts.extend(doubts);
-        let keeps = "salvage works on copies, and the damaged files are moved aside, not deleted".to_owned();
+        let keeps = "run this again with --allow salvage, which works on copies and keeps the damaged files"
+            .to_owned();
         let remedy: Vec<String> = [keeps].into_iter().chain(alternative).collect();
         Ok(Finding::blocker(Guard::Salvage, parts.join("; "), remedy.join("; ")))
     }
