@@ -1,7 +1,8 @@
 //! Whether each member can be started on its disk. `status` and `cluster start` judge alike.
 
 use super::cluster::{Cluster, Node};
-use super::live::Live;
+use super::committed::Committed;
+use super::live::{Live, quorum_of};
 use crate::database::Summary;
 use crate::datadir::{Disk, Examination, LogState};
 use crate::host::{Report, Request, Supervision};
@@ -61,15 +62,15 @@ impl<'r> Disks<'r> {
         let is_usable =
             |member: &MemberDisk| matches!(member.condition, Condition::Running | Condition::Stopped);
         let disk = |report: &'r Result<Report>| report.as_ref().ok()?.disk.as_ref();
-        let usable: Vec<(String, &Disk)> = members
+        let usable: Vec<&Disk> = members
             .iter()
             .zip(reports)
             .filter(|(member, _)| is_usable(member))
-            .filter_map(|(member, report)| Some((member.name.clone(), disk(report)?)))
+            .filter_map(|(_, report)| disk(report))
             .collect();
         let serving = live.require_quorum().ok().map(|status| status.cluster_id);
         let is_meant = |disk: &Disk| disk.cluster_id() == serving.or(cluster.journal.cluster_id);
-        let newest = usable.iter().map(|(_, disk)| *disk).filter(|disk| disk.log.is_ok());
+        let newest = usable.into_iter().filter(|disk| disk.log.is_ok());
         let newest = newest.max_by_key(|disk| (is_meant(disk), disk.revision()));
         let cluster_id = serving.or(newest.and_then(Disk::cluster_id));
         let newest = newest.and_then(|disk| disk.database.as_ref().ok());
@@ -91,7 +92,21 @@ impl<'r> Disks<'r> {
                 }
             }
         }
-        Self { conflict: find_conflict(&usable, &members, cluster_id, live), members, newest }
+        let logs: Vec<(&Node<'_>, &LogState)> = cluster
+            .nodes
+            .iter()
+            .zip(reports)
+            .zip(&members)
+            .filter(|(_, member)| is_usable(member))
+            .filter_map(|((node, report), _)| Some((node, disk(report)?.log.as_ref().ok()?)))
+            .filter(|(_, log)| Some(log.cluster_id) == cluster_id)
+            .collect();
+        let voters =
+            newest.into_iter().flat_map(|newest| &newest.members).filter(|member| !member.is_learner);
+        let voters: Vec<Id> = voters.map(|member| member.id).collect();
+        let conflict = find_conflict(&logs, &voters, &members, live)
+            .or_else(|| compare_entries(&logs, &mut members, live));
+        Self { conflict, members, newest }
     }
 }
 
@@ -127,42 +142,71 @@ fn examine_member(node: &Node<'_>, report: &Result<Report>) -> MemberDisk {
     }
 }
 
+fn is_stopped(members: &[MemberDisk], name: &str) -> bool {
+    members.iter().any(|member| member.name == name && matches!(member.condition, Condition::Stopped))
+}
+
 /// Members that start on empty directories with their first flags get their old IDs again.
 fn find_conflict(
-    usable: &[(String, &Disk)],
+    logs: &[(&Node<'_>, &LogState)],
+    voters: &[Id],
     members: &[MemberDisk],
-    cluster_id: Option<Id>,
     live: &Live<'_>,
 ) -> Option<Conflict> {
-    let logs: Vec<(&String, &LogState)> = usable
-        .iter()
-        .filter_map(|(name, disk)| Some((name, disk.log.as_ref().ok()?)))
-        .filter(|(_, log)| Some(log.cluster_id) == cluster_id)
-        .collect();
+    let logs: Vec<(&String, &LogState)> = logs.iter().map(|(node, log)| (&node.spec.name, *log)).collect();
     let (winner, latest) = logs.iter().max_by_key(|(_, log)| (log.last_term, log.last_index))?;
     let (keep, longest) = logs.iter().max_by_key(|(_, log)| log.commit)?;
-    let is_stopped = |name: &str| {
-        members.iter().any(|member| member.name == name && matches!(member.condition, Condition::Stopped))
-    };
+    let behind =
+        logs.iter().filter(|(_, log)| voters.contains(&log.member_id) && log.last_index < longest.commit);
     let twins = logs.iter().find_map(|(name, log)| {
         logs.iter()
             .find(|(other, theirs)| other != name && theirs.member_id == log.member_id)
             .map(|(other, _)| (name, other))
     });
+    // The logs of members that run are read at different moments, so only a stopped one sets the measure.
+    let is_at_rest = is_stopped(members, keep);
     let message = if latest.would_undo(longest) {
         format!(
             "{winner} has the latest term, but lacks entries that {keep} has committed, as if it had started empty"
         )
-    } else if is_stopped(keep) && live.leader().is_ok_and(|(_, leader)| leader.raft_index < longest.commit) {
+    } else if is_at_rest && live.leader().is_ok_and(|(_, leader)| leader.raft_index < longest.commit) {
         format!("the members that run lack entries that {keep} has committed, as if they had started empty")
     } else if let Some((one, other)) = twins.filter(|_| !live.survey.has_quorum()) {
         format!(
             "the disks of {one} and {other} both hold the same member, so they are copies or separate clusters"
         )
+    } else if is_at_rest && behind.count() >= quorum_of(voters.len()) {
+        format!(
+            "a majority lacks entries that {keep} has committed, as if it had started empty or from old copies"
+        )
     } else {
         return None;
     };
     Some(Conflict { message, keep: (*keep).clone() })
+}
+
+/// Raft compares only terms and indexes, so etcd would let a member with other entries join.
+/// While a quorum serves the longer history, such a member is merely `Foreign`.
+fn compare_entries<'a>(
+    logs: &[(&'a Node<'a>, &LogState)],
+    members: &mut [MemberDisk],
+    live: &Live<'_>,
+) -> Option<Conflict> {
+    let keep = &logs.iter().max_by_key(|(_, log)| log.commit)?.0.spec.name;
+    if !logs.iter().any(|(node, _)| is_stopped(members, &node.spec.name)) {
+        return None;
+    }
+    let committed = Committed::read(&Vec::from_iter(logs.iter().map(|(node, log)| (*node, log.commit))));
+    let is_served = live.survey.has_quorum() && !is_stopped(members, keep);
+    for member in members {
+        let Some(message) = committed.contradiction(keep, &member.name) else { continue };
+        if !is_served {
+            return Some(Conflict { message, keep: keep.clone() });
+        } else if matches!(member.condition, Condition::Stopped) {
+            member.condition = Condition::Foreign(message);
+        }
+    }
+    None
 }
 
 impl MemberDisk {

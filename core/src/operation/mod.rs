@@ -3,6 +3,7 @@
 pub(crate) mod checks;
 mod clean;
 mod cluster;
+mod committed;
 mod condition;
 mod defrag;
 mod diagnosis;

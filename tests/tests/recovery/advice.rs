@@ -189,23 +189,39 @@ fn one_snapshot_that_became_a_cluster_on_each_host() {
     }
 }
 
+/// m0 and m1 found the cluster anew, with the same IDs. m2 is stopped, and has its old disk.
+fn start_a_majority_empty(cluster: &mut Cluster, etcd: Etcd) {
+    flush_and_kill(cluster);
+    let (data_dir, kept) = (cluster.members[2].data_dir.clone(), cluster.dir().join("kept"));
+    fs::rename(&data_dir, &kept).unwrap();
+    cluster.destroy_all();
+    cluster.start_all(etcd);
+    cluster.members[2].kill();
+    cluster.members[2].wipe();
+    fs::rename(&kept, &data_dir).unwrap();
+    cluster.wait_healthy_among(&[0, 1]);
+}
+
 #[test]
 fn a_majority_that_started_empty() {
     for etcd in minors(&[Etcd::V3_7]) {
         let (mut cluster, site, state) = with_keys(3, etcd);
-        flush_and_kill(&cluster);
-        let (data_dir, kept) = (cluster.members[2].data_dir.clone(), cluster.dir().join("kept"));
-        fs::rename(&data_dir, &kept).unwrap();
-        cluster.destroy_all();
-        cluster.start_all(etcd);
-        cluster.members[2].kill();
-        cluster.members[2].wipe();
-        fs::rename(&kept, &data_dir).unwrap();
-        cluster.wait_healthy_among(&[0, 1]);
+        start_a_majority_empty(&mut cluster, etcd);
         site.run("cluster start").exits(3).mentions("--from m2");
         follow_advice(&site, &["separate-clusters"], &["cluster stop", "recover --from m2"]);
         assert_all_hold(&cluster, &state);
     }
+}
+
+#[test]
+fn a_majority_that_started_empty_and_has_written_more_since() {
+    let (mut cluster, site, _) = with_keys(3, Etcd::V3_5);
+    start_a_majority_empty(&mut cluster, Etcd::V3_5);
+    put_keys(&cluster.client_of(0), 1000..1300);
+    let state = State::of(&cluster.client_of(0));
+    site.run("status").exits(1).mentions("have committed different entries");
+    follow_advice(&site, &["separate-clusters"], &["member replace m2"]);
+    assert_all_hold(&cluster, &state);
 }
 
 #[test]

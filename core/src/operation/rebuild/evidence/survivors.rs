@@ -1,18 +1,16 @@
 //! The disks that hold anything, and which of them share the newest history.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+use crate::Id;
 use crate::cluster_file::SupervisorSpec;
 use crate::database::Summary;
 use crate::datadir::{Ending, Examination, LogState};
-use crate::host::{DiskRequest, Report, Request};
+use crate::host::Report;
 use crate::operation::cluster::Node;
+use crate::operation::committed::Committed;
 use crate::operation::live::quorum_of;
 use crate::release::Version;
-use crate::{Id, Result, parallel};
-
-/// How many entries before each log's commit index are compared with the other logs.
-const ENTRIES_COMPARED: u64 = 16;
 
 /// A member whose disk holds a database or a log, sound or not.
 #[derive(Clone, Copy)]
@@ -104,13 +102,12 @@ impl<'a> History<'a> {
         let newest = *named()
             .filter(|disk| disk.is_of_the_cluster_of(first))
             .max_by_key(|disk| (disk.files.log.end, disk.files.is_sound(), disk.revision()))?;
-        let checksums = entry_checksums(all);
+        let committed =
+            Committed::read(&Vec::from_iter(all.iter().map(|disk| (disk.node, disk.files.log.commit))));
         let (mut disks, mut doubt): (Vec<Survivor<'a>>, Option<String>) = (Vec::new(), None);
         for other in all {
             let (ours, theirs) = (newest.name(), other.name());
-            let contradiction = checksums[ours]
-                .iter()
-                .find(|(index, sum)| checksums[theirs].get(index).is_some_and(|other| other != *sum));
+
             let is_kin =
                 |disk: &Survivor<'_>| disk.is_of_the_cluster_of(first) && other.is_of_the_cluster_of(disk);
             let objection = if newest
@@ -127,10 +124,8 @@ impl<'a> History<'a> {
                 (!is_leftover).then(|| {
                     format!("{ours} and {theirs} belong to different clusters, and only the revision says which is newer")
                 })
-            } else if let Some((index, _)) = contradiction {
-                Some(format!(
-                    "{ours} and {theirs} have committed different entries at index {index}, as if one had started empty"
-                ))
+            } else if let Some(contradiction) = committed.contradiction(ours, theirs) {
+                Some(contradiction)
             } else {
                 disks.push(*other);
                 None
@@ -186,16 +181,4 @@ impl<'a> History<'a> {
         };
         Some(format!("{cause}, so acknowledged writes may be missing"))
     }
-}
-
-/// By member. Members that were founded anew with the same flags get the same IDs, and only their entries differ.
-fn entry_checksums<'a>(disks: &[Survivor<'a>]) -> BTreeMap<&'a str, BTreeMap<u64, u32>> {
-    let commits = disks.iter().map(|disk| disk.files.log.commit);
-    let indexes: BTreeSet<u64> =
-        commits.flat_map(|commit| commit.saturating_sub(ENTRIES_COMPARED)..=commit).collect();
-    let ask = |disk: &Survivor<'a>| -> Result<BTreeMap<u64, u32>> {
-        disk.node.host()?.ask(Request::Disk(DiskRequest::EntryChecksums(indexes.iter().copied().collect())))
-    };
-    // A disk that fails here also fails when its content is compared.
-    parallel::map(disks, |disk| (disk.name(), ask(disk).unwrap_or_default())).into_iter().collect()
 }
