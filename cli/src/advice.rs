@@ -112,9 +112,8 @@ impl Invocation {
 
         let is_given = |name: &str| without_placeholder.split([' ', '=']).any(|word| word == name);
         let carried = self.flags.iter().filter(|flag| {
-            !is_given(&flag.name)
-                && (connects || !flag.is_for_etcd)
-                && !(is_discovery && flag.name == "--cluster")
+            let is_useless = (flag.is_for_etcd && !connects) || (is_discovery && flag.name == "--cluster");
+            !is_given(&flag.name) && !is_useless
         });
         let mut parts: Vec<&str> = vec![PROGRAM, without_placeholder.trim_end()];
         if needs_file && !is_given("--cluster") && !self.flags.iter().any(|flag| flag.name == "--cluster") {

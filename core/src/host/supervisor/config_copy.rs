@@ -79,7 +79,7 @@ fn insert(config: &mut Mapping, lines: &mut Vec<String>, at: ConfigKey<'_>, valu
         config.insert(at.key.into(), value);
         return Ok(());
     };
-    let first = 1 + lines.iter().position(|line| has_key(line, section)).unwrap_or_else(|| lines.len());
+    let first = 1 + lines.iter().position(|line| has_key(line, section)).unwrap_or(lines.len());
     if first > lines.len() {
         lines.push(format!("{section}:"));
     }

@@ -139,7 +139,7 @@ impl Inquiry<'_> {
                 ),
                 format!(
                     "if they are needed, start etcd on a copy of {} with --force-new-cluster and --enable-v2, and read them out first",
-                    shell::quote(&disk.node.spec.data_dir.to_string_lossy())
+                    shell::quote(disk.node.spec.data_dir.to_string_lossy())
                 ),
             ),
             None if disks.iter().any(|disk| disk.files.v2.is_some()) => return Vec::new(),
