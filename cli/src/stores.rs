@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use etcdplus_core::backup::Repository;
+use etcdplus_core::backup::{Repository, Source};
 use etcdplus_core::operation::Site;
-use etcdplus_core::{Error, Guard, Id, Result};
+use etcdplus_core::{Error, Guard, Id, Result, shell};
 
 use crate::args::variable;
 use crate::session::Session;
@@ -19,6 +19,11 @@ impl Session {
             return Err(self.refuse_variable(&repository, id));
         }
         Ok(repository)
+    }
+
+    /// As `repository_to_change`, where a REF may also be a file.
+    pub(crate) fn require_own_store(&self, source: &Source) -> Result<()> {
+        source.manifest().map_or(Ok(()), |_| self.repository_to_change().map(drop))
     }
 
     /// The site, for an operation that takes backups. Another cluster's store is only read, and the backups go to the
@@ -59,10 +64,11 @@ impl Session {
              another cluster with another store",
             repository.location()
         ))
-        .next(
-            "run `unset ETCDPLUS_STORE`; to copy that cluster's data into this one, name its store with \
-             `restore --from-store`; or accept the risk with --allow other-cluster",
-        )
+        .next(format!(
+            "run `unset ETCDPLUS_STORE`; to copy that cluster's data into this one, then run \
+             `etcdctl-plus restore latest --from-store {} --cluster`; or accept the risk with --allow other-cluster",
+            shell::quote(repository.location())
+        ))
     }
 }
 

@@ -17,7 +17,7 @@ pub(crate) struct DiskArgs {
     /// Back up the member whose data directory this is, in place of a running cluster
     #[arg(long, value_name = "DIR", conflicts_with = "RetentionArgs")]
     data_dir: Option<PathBuf>,
-    /// Its WAL directory, if etcd ran with --wal-dir
+    /// Its WAL directory, if etcd ran with --wal-dir [default: from the cluster file]
     #[arg(long, value_name = "DIR", requires = "data_dir")]
     wal_dir: Option<PathBuf>,
     /// The etcd that applies the end of its log, on a copy [default: from the cluster file]
@@ -32,10 +32,11 @@ impl DiskArgs {
 
     pub(super) fn back_up(self, dir: &DataDir, new: NewBackupArgs, session: &Session) -> Result<()> {
         let file = session.cluster_file()?;
+        let wal_dir = dir.wal_dir.clone().or_else(|| file?.local_wal_dir(&dir.path));
         let binary = |minor: Minor| self.etcd_binary.or_else(|| file?.local_binary(minor));
         let backup = backup::create_from_disk(
             &session.context()?,
-            dir,
+            &DataDir { wal_dir, ..dir.clone() },
             binary,
             &session.repository_to_change()?,
             &new.options(session)?,

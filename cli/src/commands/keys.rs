@@ -251,6 +251,7 @@ fn restore(source: &SourceArgs, selection: SelectionArgs, overwrite: bool, sessi
     }
     let connector = session.connector_for_data()?;
     let view = open(source, session)?;
+    session.require_own_store(&view.source)?;
     let restoration = Restoration::plan(&session.context()?, &view, &connector, &selection, overwrite)?;
     let needs_no_answer = restoration.has_nothing_to_write() && !session.options.dry_run;
     if !needs_no_answer && !session.confirm(&restoration.plan)? {

@@ -73,7 +73,10 @@ pub(crate) fn run(args: &VerifyArgs, session: &Session) -> Result<()> {
             revision: manifest.revision,
             checksum_only: true,
         }),
-        Some(etcd) => backup::drill(&context, source, etcd).map(Outcome::sound),
+        Some(etcd) => session
+            .require_own_store(source)
+            .and_then(|()| backup::drill(&context, source, etcd))
+            .map(Outcome::sound),
         None => backup::verify(&context, source)
             .map(Outcome::sound)
             .map_err(|error| mention_checksum(error, source)),

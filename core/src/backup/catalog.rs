@@ -2,7 +2,7 @@
 
 use super::repository::Entry;
 use super::{Manifest, Repository};
-use crate::{Error, ErrorKind, Id, Result};
+use crate::{Error, ErrorKind, Id, Result, shell};
 
 pub(super) const LATEST: &str = "latest";
 const MAX_CANDIDATES_SHOWN: usize = 8;
@@ -17,7 +17,10 @@ impl Repository {
             LATEST => Error::failed(format!("{} holds no backup that can be `latest`", self.location())),
             _ => Error::failed(format!("no backup in {} has the id or label {reference:?}", self.location())),
         }
-        .next("check --store, and see what is there with `etcdctl-plus backup list`")
+        .next(format!(
+            "check the store, and see what is there with `etcdctl-plus backup list --store {}`",
+            shell::quote(self.location())
+        ))
     }
 
     /// By `latest`, an id, the start of one, or a label.
@@ -92,6 +95,18 @@ impl Repository {
         }
         let newest = self.manifest(entries.iter().rfind(|entry| entry.cluster_id.is_some())?).ok()?;
         (!newest.has_peer_among(peer_urls)).then_some(newest)
+    }
+
+    /// The warning for a backup that was taken elsewhere, and would join those of an unrelated cluster.
+    pub(super) fn warning_for_newcomer(&self, new: &Manifest) -> Option<String> {
+        let stranger = self.stranger_to(&new.peer_urls(), &Vec::from_iter(new.cluster_id))?;
+        Some(format!(
+            "{} holds the backups of another cluster, {}, which shares no member with backup {}; `latest` may now \
+             mean either, so unless one cluster replaced the other, delete this backup there and use another store",
+            self.location(),
+            stranger.cluster_id?,
+            new.id
+        ))
     }
 
     /// Of the newest backup that has one.

@@ -10,7 +10,7 @@ use super::catalog::{LATEST, refuse_interleaved};
 use super::codec::{Chunks, StoredReader};
 use super::repository::{Entry, data_key};
 use super::{BackupId, Manifest, Repository, Source};
-use crate::{Context, Error, ErrorKind, Plan, Result};
+use crate::{Context, Error, ErrorKind, Finding, Guard, Plan, Result};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Copied {
@@ -78,13 +78,17 @@ impl<'a> Copying<'a> {
                 self.to.location()
             ),
             notes: vec![format!("{} are there already.", self.present.len())],
-            findings: Vec::new(),
+            findings: Vec::from_iter(
+                self.other_cluster()
+                    .map(|message| Finding::warning(Guard::OtherCluster, message, "check --to")),
+            ),
             steps: self.missing.iter().map(|entry| format!("copy backup {}", entry.id)).collect(),
         }
     }
 
     pub fn run(&self, context: &Context) -> Result<Copied> {
         self.warn_of_plaintext();
+        self.other_cluster().inspect(|warning| tracing::warn!("{warning}"));
         let mut outcome = Copied { already_there: self.present.len(), ..Copied::default() };
         self.copy_all(context, &mut outcome).map_err(|error| {
             error
@@ -92,6 +96,12 @@ impl<'a> Copying<'a> {
                 .or_next("run the command again; it goes on where it stopped")
         })?;
         Ok(outcome)
+    }
+
+    /// A copy that goes on from earlier ones says nothing, even if the cluster has moved since.
+    fn other_cluster(&self) -> Option<String> {
+        let newest = self.missing.first().filter(|_| self.present.is_empty())?;
+        self.to.warning_for_newcomer(&self.from.manifest(newest).ok()?)
     }
 
     fn warn_of_plaintext(&self) {

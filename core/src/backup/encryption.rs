@@ -12,13 +12,24 @@ pub(crate) struct Encryption {
 }
 
 impl Repository {
+    /// A plain import or a plain backup of a stopped member is a one-off, and does not end the encryption.
     pub(crate) fn encryption(&self) -> Result<Option<Encryption>> {
-        let Some(newest) = self.entries()?.pop() else { return Ok(None) };
-        let (is_encrypted, recipients) = match self.manifest(&newest) {
-            Ok(manifest) => (manifest.data.encrypted, manifest.data.recipients),
-            Err(_) => (self.data_sizes()?.contains_key(&data_key(&newest.id, true)), Vec::new()),
-        };
-        Ok(is_encrypted.then_some(Encryption { backup: newest.id, recipients }))
+        for (position, entry) in self.entries()?.into_iter().rev().enumerate() {
+            if position > 0 && entry.cluster_id.is_none() {
+                continue;
+            }
+            let (is_encrypted, recipients) = match self.manifest(&entry) {
+                Ok(manifest)
+                    if !manifest.data.encrypted && (manifest.stale || manifest.imported_from.is_some()) =>
+                {
+                    continue;
+                }
+                Ok(manifest) => (manifest.data.encrypted, manifest.data.recipients),
+                Err(_) => (self.data_sizes()?.contains_key(&data_key(&entry.id, true)), Vec::new()),
+            };
+            return Ok(is_encrypted.then_some(Encryption { backup: entry.id, recipients }));
+        }
+        Ok(None)
     }
 }
 

@@ -14,6 +14,7 @@ mod encryption;
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) mod fuzz;
 mod job;
+mod last_resort;
 mod leftovers;
 mod manifest;
 mod of_disk;

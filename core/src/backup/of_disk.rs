@@ -34,6 +34,12 @@ pub fn create_from_disk(
             error.clone().next("copy the directory as it is; `etcdctl-plus recover --allow salvage` gets what can still be read")
         })?;
         let mut warnings = files.faults();
+        if files.log.ids.is_none() {
+            warnings.push(format!(
+                "writes after revision {} may be missing; if etcd ran with --wal-dir, give that too",
+                summary.revision
+            ));
+        }
         let applied = apply_log(context, dir, &files, summary, binary(summary.minor()));
         let source = applied.or_else(|error| {
             let next = error.next.as_ref().map_or(String::new(), |next| format!("; {next}"));

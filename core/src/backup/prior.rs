@@ -36,7 +36,7 @@ impl Prior {
         let of_changes = chains.into_iter().map(|chain| (chain.base.clone(), chain.end().revision));
         let of_backups = history.iter().map(|entry| (entry.clone(), entry.revision));
         let is_encrypted = match &previous {
-            Some(previous) if newest == own.last() => previous.data.encrypted,
+            Some(previous) if newest == own.last() && !previous.stale => previous.data.encrypted,
             _ => repository.encryption().is_ok_and(|encryption| encryption.is_some()),
         };
         Ok(Self {

@@ -53,7 +53,7 @@ impl Repository {
             if error.kind != ErrorKind::Damaged && Some(id) > newest_read {
                 return Err(error.clone().state("nothing was deleted"));
             }
-            notes.push(format!("{error}; it stays until `etcdctl-plus backup delete` removes it"));
+            notes.push(format!("{error}; it stays until `etcdctl-plus backup delete {id}` removes it"));
         }
         let mut facts = self.facts(&listing.backups)?;
         let newest_good = self.prove_newest_good(&listing.backups, &mut facts, just_taken)?;

@@ -95,7 +95,7 @@ impl Repository {
     }
 
     /// Reads manifests from the newest on, and passes over whatever is damaged.
-    fn newest_good(
+    pub(super) fn newest_good(
         &self,
         entries: &[Entry],
         accept: impl Fn(&Manifest) -> Result<bool>,

@@ -94,7 +94,7 @@ pub fn import(
     let meter = context.progress.start("importing", Some(size));
     let encoded =
         codec::encode(&mut file, repository.store.as_ref(), key, &options.recipients, meter.as_ref())?;
-    let manifest = Manifest {
+    let mut manifest = Manifest {
         label: options.label.clone().map(|label| label.0),
         imported_from: path.file_name().map(|name| name.to_string_lossy().into_owned()),
         ..Manifest::describing(id, created_at, summary, &encoded)
@@ -120,6 +120,8 @@ pub fn import(
         if !manifest.data.encrypted && repository.encryption().is_ok_and(|found| found.is_some()) {
             tracing::warn!("{}", super::encryption::not_encrypted("the imported backup"));
         }
+        manifest.warnings.extend(repository.warning_for_newcomer(&manifest));
+        manifest.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let backup = repository.commit(manifest, options.pin)?;
         pending.finish();
         return Ok(Imported { backup, already_stored: false });

@@ -88,6 +88,13 @@ impl ClusterFile {
         present.max().map(|(_, path)| path.clone())
     }
 
+    /// The `wal-dir` of the member that has this data directory on this host.
+    pub fn local_wal_dir(&self, data_dir: &std::path::Path) -> Option<PathBuf> {
+        let real = data_dir.canonicalize().ok()?;
+        let is_its = |member: &&MemberSpec| member.data_dir.canonicalize().is_ok_and(|path| path == real);
+        self.members.iter().filter(is_its).min_by_key(|member| member.ssh.is_some())?.wal_dir.clone()
+    }
+
     pub(crate) fn member(&self, name: &str) -> Result<&MemberSpec> {
         self.members.iter().find(|member| member.name == name).ok_or_else(|| {
             let names: Vec<&str> = self.members.iter().map(|member| member.name.as_str()).collect();

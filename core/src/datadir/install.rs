@@ -122,6 +122,18 @@ impl DataDir {
         Ok(aside)
     }
 
+    /// Saves the member of the cluster `rebuilt`, staged or installed, from `put_back`. Only the first is saved.
+    pub(crate) fn keep_rebuilt(&self, tag: &str, rebuilt: Id) -> Result<()> {
+        let kept = format!("{tag}-rebuilt");
+        if self.read()?.and_then(|disk| disk.cluster_id()) == Some(rebuilt) {
+            self.set_aside(&kept)?;
+        } else if self.staged().member().is_dir() && !self.aside_root().join(&kept).exists() {
+            self.create_dirs(&self.aside_root())?;
+            files::rename(&self.staged().path, &self.aside_root().join(kept))?;
+        }
+        Ok(())
+    }
+
     /// Undoes staging and `install`, however far they got. The member of the cluster `rebuilt` is deleted, so the
     /// caller must know that it holds no write.
     pub(crate) fn put_back(&self, tag: &str, rebuilt: Id) -> Result<()> {

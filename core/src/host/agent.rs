@@ -67,6 +67,8 @@ impl Agent {
             }
             Request::Install { tag } => Reply::of(self.while_stopped()?.install(&tag)?),
             Request::SetAside { tag } => Reply::of(self.while_stopped()?.set_aside(&tag)?),
+            Request::KeepRebuilt { tag, rebuilt } => Reply::of(self.dir.keep_rebuilt(&tag, rebuilt)?),
+            Request::ReadStaged => Reply::with_file(self.dir.staged().open_database()?),
             Request::PutBack { tag, rebuilt } => Reply::of(self.dir.put_back(&tag, rebuilt)?),
             Request::Assign(release) => Reply::of(self.remember(ASSIGNED_RELEASE, &release)?),
             Request::RemoveAside(path) => Reply::of(self.dir.remove_aside(&path)?),

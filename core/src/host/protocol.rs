@@ -61,6 +61,13 @@ pub(crate) enum Request {
     SetAside {
         tag: String,
     },
+    /// Moves the member of the cluster `rebuilt` aside, whether it is staged or installed.
+    KeepRebuilt {
+        tag: String,
+        rebuilt: Id,
+    },
+    /// The staged database comes back with the reply.
+    ReadStaged,
     /// Undoes `Stage` and `Install`, deleting the member of the cluster `rebuilt`.
     PutBack {
         tag: String,

@@ -10,6 +10,17 @@ use serde::{Serialize, Serializer};
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key(pub Vec<u8>);
 
+impl Key {
+    /// The command that shows when it was written and deleted.
+    pub(super) fn history_command(&self) -> String {
+        let text = self.to_string();
+        match text.as_bytes() == self.0 && !text.starts_with('-') {
+            true => format!("etcdctl-plus keys history {}", crate::shell::quote(&text)),
+            false => format!("etcdctl-plus keys history {} --hex", hex::encode(&self.0)),
+        }
+    }
+}
+
 impl Borrow<[u8]> for Key {
     fn borrow(&self) -> &[u8] {
         &self.0

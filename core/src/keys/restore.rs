@@ -74,7 +74,7 @@ impl<'a> Restoration<'a> {
         if stored.is_empty() {
             return Err(Error::failed(format!("no such key exists at revision {} of {}", view.revision, view.source))
                 .state("nothing was changed")
-                .next("find the revision of the delete with `etcdctl-plus keys history`, and give the one before it as --to-revision"));
+                .next("find the revision of the delete with `etcdctl-plus keys history KEY`, and give the one before it as --to-revision"));
         }
         let member = healthy_member(connector)?;
         let stored_count = stored.len();
@@ -117,7 +117,7 @@ impl<'a> Restoration<'a> {
             let (place, remedy) = if self.view.find(&key)?.is_some_and(|(_, value)| is_marked(&value)) {
                 (
                     format!("at revision {}", self.view.revision),
-                    format!("go back to before that: see `etcdctl-plus keys history {key}`"),
+                    format!("go back to before that: see `{}`", key.history_command()),
                 )
             } else if is_marked_live {
                 ("in the cluster".to_owned(), "wait until it is gone".to_owned())
@@ -152,7 +152,7 @@ impl<'a> Restoration<'a> {
             .and_then(|manifest| manifest.cluster_id)
             .filter(|id| *id != cluster_id);
         let remarks = [
-            (hidden, format!("... and {hidden} more; `etcdctl-plus keys diff` lists them all")),
+            (hidden, format!("... and {hidden} more; `etcdctl-plus keys diff REF` lists them all")),
             (kept, format!("Keys that differ, and stay as they are without --overwrite: {kept}")),
             (unchanged, format!("Keys that are the same already: {unchanged}")),
             (newer, format!("Keys that only the cluster has, which stay: {newer}")),

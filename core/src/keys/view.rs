@@ -131,7 +131,7 @@ impl View {
     pub fn get(&self, key: &Key) -> Result<(KeyInfo, Vec<u8>)> {
         self.find(key)?.ok_or_else(|| {
             Error::failed(format!("the key {key} does not exist at revision {}", self.revision))
-                .next("see when it did with `etcdctl-plus keys history`")
+                .next(format!("see when it did with `{}`", key.history_command()))
         })
     }
 }

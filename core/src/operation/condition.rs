@@ -6,7 +6,7 @@ use super::live::{Live, quorum_of};
 use crate::database::Summary;
 use crate::datadir::{Disk, Examination, LogState};
 use crate::host::{Report, Request, Supervision};
-use crate::{Error, Id, Result, parallel, shell};
+use crate::{Error, Guard, Id, Result, parallel, shell};
 
 #[derive(Debug, Clone)]
 pub(super) enum Condition {
@@ -30,6 +30,8 @@ pub(super) struct MemberDisk {
     /// Whether `recover` could get anything from it.
     pub holds_data: bool,
     pub holds_v2_keys: bool,
+    /// Of a member that does not run, as far as it can be read.
+    pub log: Option<LogState>,
 }
 
 pub(super) struct Disks<'r> {
@@ -37,6 +39,9 @@ pub(super) struct Disks<'r> {
     pub members: Vec<MemberDisk>,
     /// The sound database that got furthest.
     pub newest: Option<&'r Summary>,
+    pub cluster_id: Option<Id>,
+    /// That the disks can reach, once their logs are applied. `None` if any is damaged or out of reach.
+    pub highest_revision: Option<i64>,
     pub conflict: Option<Conflict>,
 }
 
@@ -44,13 +49,13 @@ pub(super) struct Disks<'r> {
 #[derive(Debug, Clone)]
 pub(super) struct Conflict {
     pub message: String,
-    /// The member whose disk has the most.
-    pub keep: String,
+    /// The command that keeps the longer history.
+    pub recovery: String,
 }
 
 impl Conflict {
-    pub(super) fn recovery(&self) -> String {
-        format!("recover --from {}", shell::quote(&self.keep))
+    fn keeping(member: &str, message: String) -> Self {
+        Self { message, recovery: format!("recover --from {}", shell::quote(member)) }
     }
 }
 
@@ -105,8 +110,10 @@ impl<'r> Disks<'r> {
             newest.into_iter().flat_map(|newest| &newest.members).filter(|member| !member.is_learner);
         let voters: Vec<Id> = voters.map(|member| member.id).collect();
         let conflict = find_conflict(&logs, &voters, &members, live)
-            .or_else(|| compare_entries(&logs, &mut members, live));
-        Self { conflict, members, newest }
+            .or_else(|| compare_entries(&logs, &mut members, live))
+            .or_else(|| check_damaged_logs(&logs, &voters, &members));
+        let highest_revision = highest_revision(&members, reports);
+        Self { conflict, members, newest, cluster_id, highest_revision }
     }
 }
 
@@ -138,6 +145,7 @@ fn examine_member(node: &Node<'_>, report: &Result<Report>) -> MemberDisk {
         condition,
         supervision,
         holds_data: files.as_ref().map_or(has_disk, Examination::is_salvageable),
+        log: files.as_ref().and_then(|files| files.log.state_despite_damage()),
         holds_v2_keys: files.and_then(|files| files.v2).is_some_and(|v2| v2.in_snap || v2.in_wal),
     }
 }
@@ -182,7 +190,39 @@ fn find_conflict(
     } else {
         return None;
     };
-    Some(Conflict { message, keep: (*keep).clone() })
+    Some(Conflict::keeping(keep, message))
+}
+
+/// A member with a damaged disk is not started, and its log may be the only one left with some committed entries.
+fn check_damaged_logs(
+    logs: &[(&Node<'_>, &LogState)],
+    voters: &[Id],
+    members: &[MemberDisk],
+) -> Option<Conflict> {
+    let (_, best) = logs.iter().max_by_key(|(_, log)| log.last_index)?;
+    let damaged = members.iter().filter(|member| matches!(member.condition, Condition::Damaged(_)));
+    let (name, _) = damaged
+        .filter_map(|member| Some((&member.name, member.log?)))
+        .find(|(_, log)| log.cluster_id == best.cluster_id && log.commit > best.last_index)?;
+    let able = logs.iter().filter(|(_, log)| voters.contains(&log.member_id)).count();
+    (able >= quorum_of(voters.len())).then(|| Conflict {
+        message: format!("the disk of {name} is damaged, but has committed entries that all others lack, as if they were old copies"),
+        recovery: format!("recover --allow {}", Guard::Salvage),
+    })
+}
+
+/// An entry raises the revision by one at most.
+fn highest_revision(members: &[MemberDisk], reports: &[Result<Report>]) -> Option<i64> {
+    let bound = |(member, report): (&MemberDisk, &Result<Report>)| {
+        let disk = report.as_ref().ok()?.disk.as_ref()?;
+        let (database, log) = (disk.database.as_ref().ok()?, disk.log.as_ref().ok()?);
+        let unapplied = i64::try_from(log.last_index.saturating_sub(database.raft_index)).ok()?;
+        (!matches!(member.condition, Condition::Damaged(_)))
+            .then(|| database.revision.saturating_add(unapplied))
+    };
+    let with_disks =
+        members.iter().zip(reports).filter(|(member, _)| !matches!(member.condition, Condition::Lost));
+    with_disks.map(bound).collect::<Option<Vec<i64>>>()?.into_iter().max()
 }
 
 /// Raft compares only terms and indexes, so etcd would let a member with other entries join.
@@ -201,7 +241,7 @@ fn compare_entries<'a>(
     for member in members {
         let Some(message) = committed.contradiction(keep, &member.name) else { continue };
         if !is_served {
-            return Some(Conflict { message, keep: keep.clone() });
+            return Some(Conflict::keeping(keep, message));
         } else if matches!(member.condition, Condition::Stopped) {
             member.condition = Condition::Foreign(message);
         }

@@ -128,7 +128,7 @@ impl MemberRestore {
         let (dir, path) = (&self.data_dir, self.data_dir.path.display());
         if dir.is_in_use() {
             return Err(Error::refused(format!("etcd is running on {path}")).next(
-                "stop every member first, or let `restore --cluster` do it; to mend one member of a living cluster, use `member replace`",
+                "stop every member first, or give --cluster in place of --data-dir, which does that too; if only one member is broken, `etcdctl-plus status --cluster` says how to replace it",
             ));
         }
         if !self.move_aside && dir.holds_member()? {

@@ -66,8 +66,7 @@ impl Cluster<'_> {
             repository.location(),
             stranger.cluster_id?
         );
-        let remedy = "give this cluster a store of its own; to copy the other's data, name its store with \
-                      `restore --from-store`";
+        let remedy = "give this cluster a store of its own; to copy the other's data, then restore with its store as --from-store";
         let running = parallel::map(stranger.peer_urls(), |url| accepts_connections(url).then_some(url));
         Some(match running.into_iter().flatten().next() {
             Some(url) => Finding::blocker(

@@ -28,7 +28,7 @@ pub fn start(site: &Site) -> Result<Prepared<'_>> {
     if let Some(conflict) = &disks.conflict {
         return Err(Error::refused(&conflict.message).next(format!(
             "stop any that run, and keep the longer history with `etcdctl-plus {}`",
-            conflict.recovery()
+            conflict.recovery
         )));
     }
     let summary = disks.newest;

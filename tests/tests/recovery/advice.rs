@@ -246,3 +246,75 @@ fn members_that_share_a_client_url_are_not_said_to_have_never_started() {
     product().words("cluster discover").flag("--endpoints", &shared).flag("--out", &file).run().ok();
     assert!(fs::read_to_string(file).unwrap().contains("# Check: m1 advertises"));
 }
+
+fn copy_tree(from: &std::path::Path, to: &std::path::Path) {
+    _ = fs::remove_dir_all(to);
+    Command::new("cp").arg("-a").arg(from).arg(to).run().ok();
+}
+
+#[test]
+fn old_copies_do_not_outvote_the_log_of_a_damaged_disk() {
+    let (mut cluster, site, _) = with_keys(3, Etcd::V3_6);
+    flush_and_kill(&cluster);
+    let old = |member: usize| {
+        (cluster.members[member].data_dir.clone(), cluster.dir().join(format!("old-{member}")))
+    };
+    let copies = [old(1), old(2)];
+    copies.iter().for_each(|(data_dir, copy)| copy_tree(data_dir, copy));
+    cluster.start_all(Etcd::V3_6);
+    put_keys(&cluster.client(), 60..90);
+    let state = flush_and_kill(&cluster);
+    copies.iter().for_each(|(data_dir, copy)| copy_tree(copy, data_dir));
+    damage::overwrite(&cluster.members[0].db_path(), 0, &[0; 2 * damage::BLOCK]);
+    site.run("cluster start").exits(3).mentions("that all others lack");
+    follow_advice(&site, &["separate-clusters"], &["recover --allow salvage"]);
+    assert_all_hold(&cluster, &state);
+}
+
+#[test]
+fn a_disk_that_is_behind_the_store_is_not_started() {
+    let (mut cluster, site, _) = with_keys(1, Etcd::V3_7);
+    flush_and_kill(&cluster);
+    let (data_dir, copy) = (cluster.members[0].data_dir.clone(), cluster.dir().join("old"));
+    copy_tree(&data_dir, &copy);
+    cluster.start_all(Etcd::V3_7);
+    put_keys(&cluster.client(), 60..90);
+    site.run("backup create").ok();
+    let state = flush_and_kill(&cluster);
+    copy_tree(&copy, &data_dir);
+    follow_advice(&site, &["went-backwards"], &["recover"]);
+    assert_all_hold(&cluster, &state);
+}
+
+#[test]
+fn the_backup_from_before_a_wipe_is_advised_whatever_was_stored_since() {
+    for (token, is_lost_again) in [("etcd-cluster", false), ("another", false), ("another", true)] {
+        let (mut cluster, site, state) = with_keys(1, Etcd::V3_6);
+        let before = text(&site.json("backup create")["id"]);
+        cluster.destroy_all();
+        cluster.members[0].extra_flags.push(format!("--initial-cluster-token={token}"));
+        cluster.start_all(Etcd::V3_6);
+        assert_eq!(findings(&site)[0]["check"], "went-backwards");
+        site.run("backup create").ok();
+        if is_lost_again {
+            cluster.destroy_all();
+        }
+        follow_advice(&site, &[], &[&format!("restore {before}")]);
+        assert_all_hold(&cluster, &state);
+    }
+}
+
+#[test]
+fn the_newest_backup_is_not_advised_if_it_is_damaged_or_another_clusters() {
+    let (cluster, site, state) = with_keys(1, Etcd::V3_6);
+    let good = text(&site.json("backup create")["id"]);
+    crate::stored_witness::take_a_damaged_backup(&site);
+    let (_other, other_site) = seeded(Setup::members(1), Etcd::V3_6);
+    cluster.destroy_all();
+    assert!(text(&findings(&site)[0]["command"]).contains(&format!("restore {good}")));
+
+    other_site.run("backup create").ok();
+    other_site.command("backup copy").flag("--to", site.store()).run().ok().mentions("another cluster");
+    follow_advice(&site, &["only-the-store"], &[&format!("restore {good}")]);
+    assert_all_hold(&cluster, &state);
+}

@@ -8,7 +8,7 @@ use crate::scene::{assert_cluster_is, minors, put_in_the_log_alone, seeded, with
 #[test]
 fn a_backup_of_a_stopped_member_holds_what_is_in_its_log_alone_or_says_that_it_does_not() {
     for etcd in minors(&[Etcd::V3_5]) {
-        let (cluster, site) = with_lagging_databases(Setup::members(1), etcd);
+        let (cluster, site) = with_lagging_databases(Setup::members(1).separate_wal(), etcd);
         let state = put_in_the_log_alone(&cluster, &site, "last");
         let data_dir = &cluster.members[0].data_dir;
         let create = site.command("backup create").flag("--data-dir", data_dir);
@@ -17,6 +17,8 @@ fn a_backup_of_a_stopped_member_holds_what_is_in_its_log_alone_or_says_that_it_d
 
         let without_etcd =
             product().words("backup create").flag("--data-dir", data_dir).flag("--store", site.store());
+        without_etcd.run().ok().mentions("may be missing").mentions("--wal-dir");
+        let without_etcd = without_etcd.flag("--wal-dir", cluster.members[0].wal_dir.as_ref().unwrap());
         without_etcd.run().ok().mentions("are not in this backup").mentions("--etcd-binary");
         create.run().ok().never_mentions("warning");
         site.run("backup verify latest").ok();

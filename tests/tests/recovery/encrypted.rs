@@ -106,3 +106,29 @@ fn a_backup_an_import_or_a_copy_says_when_it_brings_plaintext_in() {
         command.run().ok().mentions("is not encrypted");
     }
 }
+
+#[test]
+fn salvage_asks_for_the_key_to_a_backup_that_it_needs() {
+    let scene = Encrypted::new();
+    let Encrypted { cluster, site, .. } = &scene;
+    crate::damage::put_keys(&cluster.client(), 0..10);
+    site.command("backup create").flag("--recipient", &scene.recipient).run().ok();
+    scene.with_key("restore latest").run().ok();
+    crate::damage::put_keys(&cluster.client(), 10..15);
+    let state = crate::damage::flush_and_kill(cluster);
+    fs::remove_file(cluster.members[0].db_path()).unwrap();
+    site.run("recover --allow salvage").exits(2).mentions("--identity").mentions("--from");
+    scene.with_key("recover --allow salvage").run().ok();
+    crate::scene::assert_cluster_is(cluster, &[0], &state);
+}
+
+#[test]
+fn a_plain_backup_of_a_stopped_member_does_not_end_the_encryption() {
+    let scene = Encrypted::new();
+    scene.cluster.kill_all();
+    let of_disk = scene.site.command("backup create").flag("--data-dir", &scene.cluster.members[0].data_dir);
+    of_disk.run().ok().mentions("is not encrypted");
+    scene.site.run("recover").ok();
+    let encrypted: Vec<Value> = scene.stored().iter().map(|data| data["encrypted"].clone()).collect();
+    assert_eq!(encrypted, [true, false, true]);
+}

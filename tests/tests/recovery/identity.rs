@@ -80,7 +80,16 @@ fn endpoints_of_another_cluster_are_refused_whether_the_files_own_run_or_not() {
 fn another_clusters_store_is_only_read_however_it_is_named() {
     let ((theirs, their_site), (ours, site)) = (production(), staging());
     let (store, before) = (their_site.store(), contents(&their_site.store()));
-    for words in ["restore latest", "backup create", "backup prune --keep-last 1", "upgrade run --to 3.7"] {
+    let drill = format!("backup verify --boot {}", ETCD.etcd_path().display());
+    site.command("status").env("ETCDPLUS_STORE", &store).run().ok().mentions("has none of these members");
+    for words in [
+        "restore latest",
+        "backup create",
+        "backup prune --keep-last 1",
+        "upgrade run --to 3.7",
+        "keys restore latest --prefix /",
+        &drill,
+    ] {
         site.command(words).env("ETCDPLUS_STORE", &store).run().exits(3).mentions("unset ETCDPLUS_STORE");
     }
     let copied_file = with_store(&site, &store);
@@ -169,4 +178,14 @@ fn the_runbook_moves_a_cluster_to_new_addresses_either_way() {
     runbook.finish();
     assert_voters_are(&new, &[1]);
     State::of(&new.client_of(1)).assert_equals(&state);
+}
+
+#[test]
+fn an_import_from_another_cluster_says_so() {
+    let ((_theirs, their_site), (ours, site)) = (production(), staging());
+    let file = ours.dir().join("staging.db");
+    site.command("snapshot save").arg(&file).run().ok();
+    their_site.command("backup import").arg(&file).run().ok().mentions("shares no member");
+    site.run("backup create").ok();
+    site.command("backup import").arg(&file).run().ok().never_mentions("warning");
 }

@@ -201,3 +201,24 @@ fn a_journal_that_no_host_can_read_is_not_taken_for_none() {
     assert_eq!(site.run("status -w json").exits(1).json()["healthy"], true);
     site.run("cluster stop").ok();
 }
+
+#[test]
+fn a_killed_recovery_keeps_the_new_data_if_its_source_has_been_lost_since() {
+    for (step, is_abandoned) in [("old data of m0", false), ("start m0", false), ("start m0", true)] {
+        let (cluster, site) = seeded(Setup::members(3), Etcd::V3_6);
+        let state = crate::damage::flush_and_kill(&cluster);
+        cluster.members[1..].iter().for_each(|member| member.wipe());
+        let number = 1 + site.steps("recover").iter().position(|it| it.contains(step)).unwrap();
+        assert!(site.kill_at_step("recover", number));
+        cluster.kill_all();
+        cluster.members[0].wipe();
+        if is_abandoned {
+            site.run("operation abandon").ok();
+            let kept = moved_aside(&site);
+            assert!(kept.len() == 2 && kept.iter().all(|it| it.join("member/snap/db").is_file()), "{kept:?}");
+        } else {
+            site.run("recover").ok();
+            assert_cluster_is(&cluster, &ALL, &state);
+        }
+    }
+}

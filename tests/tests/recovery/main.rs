@@ -18,6 +18,7 @@ mod restoring;
 mod runbooks;
 mod salvage;
 mod scene;
+mod stored_witness;
 mod survivors;
 mod trap;
 mod upkeep;

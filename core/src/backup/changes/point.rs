@@ -191,7 +191,7 @@ impl Repository {
                     "{point} lies in a span in which no job saw the changes as they came: the nearest points with a time are {found} and {}",
                     end_of(late)
                 ))
-                .next("the revisions in between are stored: find one with `etcdctl-plus keys history`, and give --to-revision"))
+                .next("the revisions in between are stored: find one with `etcdctl-plus keys history KEY`, and give --to-revision"))
             }
             _ => Ok(found),
         }

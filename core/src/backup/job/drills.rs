@@ -19,8 +19,9 @@ pub struct Drills {
 impl Drills {
     pub(super) fn check(&self, job: &Job<'_>) -> Result<()> {
         if !job.routine.options.recipients.is_empty() && job.context.identities.is_empty() {
-            return Err(Error::usage("a drill of encrypted backups needs a private key")
-                .next("give --identity, or drill on another host with `etcdctl-plus backup verify --boot`"));
+            return Err(Error::usage("a drill of encrypted backups needs a private key").next(
+                "give --identity, or drill on another host with `etcdctl-plus backup verify --boot etcd`",
+            ));
         }
         job.context.scratch_file().map(drop)
     }

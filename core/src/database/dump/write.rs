@@ -24,7 +24,7 @@ impl Lines<'_> {
                 "an entry is beyond a dump's limit of {} MiB, or of {MAX_ITEMS} roles or permissions",
                 MAX_LINE_LEN >> 20
             ))
-            .next("use `etcdctl-plus backup export` instead"));
+            .next("use `etcdctl-plus backup export REF FILE` instead"));
         }
         self.sha.update(&self.buffer);
         self.output
@@ -146,5 +146,5 @@ fn text(bytes: Vec<u8>) -> Result<String> {
 
 fn inexact(what: &str) -> Error {
     Error::failed(format!("a dump cannot hold {what} exactly"))
-        .next("use `etcdctl-plus backup export` instead")
+        .next("use `etcdctl-plus backup export REF FILE` instead")
 }

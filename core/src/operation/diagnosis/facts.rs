@@ -1,5 +1,6 @@
 //! What the members, their hosts, the journal and the store show, as plain values.
 
+use super::store::{Store, StoreFacts};
 use crate::client::{Agreement, Probe};
 use crate::cluster_file::{MemberSpec, accepts_connections};
 use crate::database::Member;
@@ -31,8 +32,7 @@ pub(super) struct Facts {
     /// A client URL that several members advertise.
     pub shared_client_url: Option<String>,
     pub revision: Option<i64>,
-    pub backup: Option<NewestBackup>,
-    pub store_error: Option<String>,
+    pub store: StoreFacts,
 }
 
 #[derive(Debug, Clone)]
@@ -82,15 +82,9 @@ pub(super) enum OperationKind {
     Defrag,
 }
 
-#[derive(Debug, Clone)]
-pub(super) struct NewestBackup {
-    pub id: String,
-    pub revision: i64,
-    pub is_of_this_cluster: bool,
-}
-
 impl Facts {
     pub(super) fn gather(cluster: &Cluster<'_>, reports: &[Result<Report>], status: &ClusterStatus) -> Self {
+        let store = Store::read(cluster.site);
         let live = cluster.live_now();
         let disks = Disks::examine(cluster, reports, &live);
         let serving = live.require_quorum().ok();
@@ -133,6 +127,7 @@ impl Facts {
             roster.iter().find(|member| member.id == id).map_or(id.to_string(), |member| live.name_of(member))
         };
         let client_urls = || live.roster.iter().flat_map(|member| &member.client_urls);
+        let revision = live.survey.probes.iter().filter_map(|probe| probe.health.clone().ok()).max();
         Self {
             members: members.collect(),
             unlisted: unlisted.collect(),
@@ -162,13 +157,12 @@ impl Facts {
             shared_client_url: client_urls()
                 .find(|url| client_urls().filter(|other| other == url).count() > 1)
                 .cloned(),
-            revision: live.survey.probes.iter().filter_map(|probe| probe.health.clone().ok()).max(),
-            backup: status.newest_backup.as_ref().map(|backup| NewestBackup {
-                id: backup.id.to_string(),
-                revision: backup.revision,
-                is_of_this_cluster: backup.cluster_id == serving.map(|status| status.cluster_id),
-            }),
-            store_error: status.store_error.clone(),
+            revision,
+            store: store.compare(
+                disks.cluster_id,
+                revision.or(disks.highest_revision),
+                disks.members.iter().any(|disk| disk.holds_data),
+            ),
         }
     }
 }

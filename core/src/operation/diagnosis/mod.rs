@@ -2,6 +2,7 @@
 
 mod facts;
 mod rules;
+mod store;
 #[cfg(test)]
 mod tests;
 
@@ -41,6 +42,7 @@ pub enum Check {
     MemberList,
     SharedClientUrl,
     WentBackwards,
+    OtherCluster,
     Unreachable,
     Unhealthy,
 }

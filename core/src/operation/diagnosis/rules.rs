@@ -7,6 +7,7 @@ use crate::operation::condition::Condition;
 use crate::operation::live::quorum_of;
 use crate::shell::quote;
 
+const LATEST: &str = "latest";
 const START: &str = "cluster start";
 const ABANDON: &str = "operation abandon";
 
@@ -24,10 +25,9 @@ pub(super) fn problems(facts: &Facts) -> Vec<Problem> {
         (Some(conflict), has_quorum) => {
             let message = format!(
                 "{}; once all are stopped, `etcdctl-plus {}` keeps the longer history",
-                conflict.message,
-                conflict.recovery()
+                conflict.message, conflict.recovery
             );
-            let command = if has_quorum { "cluster stop".to_owned() } else { conflict.recovery() };
+            let command = if has_quorum { "cluster stop".to_owned() } else { conflict.recovery.clone() };
             vec![problem(Check::SeparateClusters, Urgency::Critical, message, Some(&command))]
         }
         (None, true) => with_quorum(facts),
@@ -104,6 +104,12 @@ fn way_to_a_quorum(facts: &Facts) -> Problem {
         );
         return critical(Check::Unreachable, message, None);
     }
+    if let Some(point) =
+        facts.store.ahead.as_ref().filter(|point| able >= needed && point.reference == LATEST)
+    {
+        let message = format!("the disks are behind {}, as if they were old copies", point.name);
+        return critical(Check::WentBackwards, message, Some("recover"));
+    }
     if able >= needed && stopped > 0 {
         let check = if able == stopped { Check::Stopped } else { Check::NoQuorum };
         return critical(
@@ -125,8 +131,9 @@ fn way_to_a_quorum(facts: &Facts) -> Problem {
         "recover{without}{}",
         if is_damaged { format!(" --allow {}", Guard::Salvage) } else { String::new() }
     );
-    let restore = format!("restore latest{without} --cluster");
-    match (&facts.backup, &facts.store_error) {
+    let reference = facts.store.best.as_ref().map_or(LATEST, |point| &point.reference);
+    let restore = format!("restore {reference}{without} --cluster");
+    match (&facts.store.best, &facts.store.error) {
         _ if !without.is_empty() => {
             let way = if has_data { recover } else { restore };
             let message = format!(
@@ -142,11 +149,8 @@ fn way_to_a_quorum(facts: &Facts) -> Problem {
             critical(Check::NoQuorum, message, None)
         }
         _ if has_data => critical(Check::NoQuorum, too_few, Some(&recover)),
-        (Some(backup), _) => {
-            let message = format!(
-                "no member has data, and the store has backup {} and any changes after it",
-                backup.id
-            );
+        (Some(point), _) => {
+            let message = format!("no member has data, and the store has {}", point.name);
             critical(Check::OnlyTheStore, message, Some(&restore))
         }
         (None, Some(error)) => critical(
@@ -154,6 +158,12 @@ fn way_to_a_quorum(facts: &Facts) -> Problem {
             format!("no member has data, and the store cannot be read: {error}"),
             None,
         ),
+        (None, None) if facts.store.foreign.is_some() => {
+            let message = format!(
+                "no member has data, and the store's backups have none of these members; if the cluster is to move to these addresses, run `etcdctl-plus {restore}`"
+            );
+            critical(Check::OtherCluster, message, None)
+        }
         (None, None) => {
             let message = "no member has data, and no backup is known; check that the disks are mounted, then restore a snapshot file if there is one, or found an empty cluster with `etcdctl-plus cluster create`";
             critical(Check::NoData, message.to_owned(), None)
@@ -337,13 +347,14 @@ fn risks(facts: &Facts) -> Vec<Problem> {
             )),
         });
     }
-    let ahead = facts
-        .backup
-        .as_ref()
-        .filter(|backup| backup.is_of_this_cluster && Some(backup.revision) > facts.revision);
-    all.extend(ahead.map(|backup| {
-        let message = format!("the cluster is behind its own backup {}, at revision {}, as if it had started empty or from an old copy", backup.id, backup.revision);
-        warning(Check::WentBackwards, message, Some("restore latest --cluster"))
+    all.extend(facts.store.ahead.as_ref().map(|point| {
+        let message =
+            format!("the cluster is behind {}, as if it had started empty or from an old copy", point.name);
+        warning(Check::WentBackwards, message, Some(&format!("restore {} --cluster", point.reference)))
+    }));
+    all.extend(facts.store.foreign.as_ref().map(|backup| {
+        let message = format!("the newest in the store, {backup}, has none of these members; check --store and ETCDPLUS_STORE, and give each cluster a store of its own");
+        warning(Check::OtherCluster, message, None)
     }));
     all.extend(facts.shared_client_url.as_ref().map(|url| {
         warning(

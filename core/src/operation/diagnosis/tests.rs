@@ -1,5 +1,6 @@
-use super::facts::{Answer, Facts, MemberFacts, NewestBackup, OperationKind, Unfinished, Unlisted};
+use super::facts::{Answer, Facts, MemberFacts, OperationKind, Unfinished, Unlisted};
 use super::rules::problems;
+use super::store::{StoreFacts, StoredPoint};
 use super::{Check, Urgency};
 use crate::operation::condition::{Condition, Conflict, MemberDisk};
 use crate::{Error, Id};
@@ -20,6 +21,7 @@ fn cluster(members: &str) -> Facts {
             supervision: Default::default(),
             holds_data: "rsd".contains(letter),
             holds_v2_keys: false,
+            log: None,
         },
         answer: if letter == 'r' && has_quorum {
             Answer::Healthy
@@ -40,13 +42,13 @@ fn first(facts: &Facts) -> (Check, String) {
     (all[0].check, all[0].command.as_deref().unwrap_or("-").replace("etcdctl-plus ", ""))
 }
 
-fn backup(revision: i64) -> Option<NewestBackup> {
-    Some(NewestBackup { id: "b".to_owned(), revision, is_of_this_cluster: true })
+fn point(reference: &str) -> Option<StoredPoint> {
+    Some(StoredPoint { reference: reference.to_owned(), name: String::new() })
 }
 
 #[test]
 fn a_healthy_cluster_has_no_problem() {
-    assert!(problems(&Facts { backup: backup(50), ..cluster("rrr") }).is_empty());
+    assert!(problems(&cluster("rrr")).is_empty());
 }
 
 #[test]
@@ -72,10 +74,16 @@ fn each_state_of_the_disks_gets_the_least_destructive_command() {
 
 #[test]
 fn the_store_is_advised_only_when_no_disk_is_left_or_the_cluster_is_behind_it() {
-    let with = |members, revision| first(&Facts { backup: backup(revision), ..cluster(members) });
-    assert_eq!(with("lll", 9), (Check::OnlyTheStore, "restore latest --cluster".to_owned()));
-    assert_eq!(with("lls", 9).1, "recover");
-    assert_eq!(with("rrr", 51), (Check::WentBackwards, "restore latest --cluster".to_owned()));
+    let with = |members, store: &StoreFacts| first(&Facts { store: store.clone(), ..cluster(members) });
+    let store = StoreFacts { best: point("b"), ..StoreFacts::default() };
+    assert_eq!(with("lll", &store), (Check::OnlyTheStore, "restore b --cluster".to_owned()));
+    assert_eq!(with("lls", &store).1, "recover");
+    let store = StoreFacts { ahead: point("latest"), ..StoreFacts::default() };
+    assert_eq!(with("rrr", &store), (Check::WentBackwards, "restore latest --cluster".to_owned()));
+    assert_eq!(with("sss", &store), (Check::WentBackwards, "recover".to_owned()));
+    let store = StoreFacts { foreign: Some("b".to_owned()), ..StoreFacts::default() };
+    assert_eq!(with("lll", &store), (Check::OtherCluster, "-".to_owned()));
+    assert_eq!(with("rrr", &store), (Check::OtherCluster, "-".to_owned()));
 }
 
 #[test]
@@ -119,7 +127,7 @@ fn a_separate_cluster_that_got_further_is_left_to_a_person() {
 
 #[test]
 fn members_that_started_empty_are_stopped_before_the_old_disk_is_taken() {
-    let conflict = Some(Conflict { message: String::new(), keep: "m 2".to_owned() });
+    let conflict = Some(Conflict { message: String::new(), recovery: "recover --from 'm 2'".to_owned() });
     assert_eq!(first(&Facts { conflict: conflict.clone(), ..cluster("rrs") }).1, "cluster stop");
     assert_eq!(first(&Facts { conflict, ..cluster("sss") }).1, "recover --from 'm 2'");
 }

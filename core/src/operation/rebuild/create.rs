@@ -18,7 +18,7 @@ pub fn create(site: &Site, version: Version) -> Result<Prepared<'_>> {
     let ground = Groundwork::lay(&cluster, None)?;
     if let Some((node, _)) = ground.seated().find(|(_, report)| report.running || report.disk.is_some()) {
         return Err(Error::refused(format!("{} already runs, or holds a member's data", node.spec.name))
-            .next("use `etcdctl-plus cluster start`, `recover` or `restore --cluster`"));
+            .next("`etcdctl-plus status` says whether to start, recover or restore it"));
     }
     let (rebuild, mut plan) = ground.design(Goal {
         origin: Origin::Empty,

@@ -184,6 +184,7 @@ impl<'c, 'a> Groundwork<'c, 'a> {
             release_before: report.release.clone(),
             was_running: report.running,
             old_log: None,
+            had_data: false,
             is_doubted: self.doubted.contains(&node.spec.name),
         };
         let seats: Vec<Seat> = self.seated().map(seat).collect();

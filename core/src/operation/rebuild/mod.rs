@@ -21,11 +21,12 @@ pub use restore::{ClusterRestore, clone_cluster, restore_cluster};
 use serde::{Deserialize, Serialize};
 
 use super::journal::{Intent, Journal};
+use super::live::quorum_of;
 use super::runner::{Outcome, Procedure, Run};
 use super::version::{self, Purpose};
 use crate::backup::{BackupId, Repository, SourceName};
 use crate::database::{Founding, KvHash};
-use crate::datadir::LogState;
+use crate::datadir::{Disk, LogState};
 use crate::host::{Release, Report};
 use crate::release::Version;
 use crate::{Error, Id, Result};
@@ -98,6 +99,9 @@ struct Seat {
     /// Its old database is damaged or outvoted, so its revision means nothing.
     #[serde(default)]
     is_doubted: bool,
+    /// It had a data directory when the database was taken from the stopped cluster.
+    #[serde(default)]
+    had_data: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -257,6 +261,24 @@ impl Rebuild {
     fn is_installed(&self, report: &Report) -> bool {
         !report.is_staged
             && report.disk.as_ref().is_some_and(|disk| disk.cluster_id() == Some(self.founding.cluster_id))
+    }
+
+    /// The member whose old data is gone, if the new database may now be the only copy of some writes.
+    fn lost_source(&self, reports: &[Report], tag: &str) -> Option<&str> {
+        let is_lost = |(seat, report): &(&Seat, &Report)| {
+            let is_there = |disk: &Disk| {
+                disk.cluster_id() != Some(self.founding.cluster_id)
+                    && (seat.old_log.is_none() || disk.log.is_ok())
+            };
+            (seat.had_data || seat.old_log.is_some())
+                && !report.asides.iter().any(|aside| aside.path.ends_with(tag))
+                && !report.disk.as_ref().is_some_and(is_there)
+        };
+        let lost: Vec<(&Seat, &Report)> = self.seats.iter().zip(reports).filter(is_lost).collect();
+        // A change of version starts from a healthy cluster, where any majority has every write.
+        let has_majority =
+            self.purpose().is_some() && self.seats.len() - lost.len() >= quorum_of(self.seats.len());
+        lost.first().filter(|_| !has_majority).map(|(seat, _)| seat.name.as_str())
     }
 
     /// Whether the swap has begun on this member.

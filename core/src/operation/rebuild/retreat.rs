@@ -19,6 +19,11 @@ impl Rebuild {
                 Err(_) => run.incomplete(error, "no member was stopped, and no data was changed"),
             };
         }
+        let reports = self.reports(run).ok().filter(|reports| self.has_copy(reports));
+        if let Some(name) = reports.and_then(|reports| self.lost_source(&reports, &run.tag())) {
+            return run
+                .incomplete(error, format!("the old data of {name} is gone, so the new data was kept"));
+        }
         match self.may_have_served(run) {
             Ok(true) => return run.incomplete(error, SERVING),
             Ok(false) => tracing::warn!("{error}; putting the old data back"),
@@ -59,6 +64,12 @@ impl Rebuild {
         })
     }
 
+    /// Moves the new data aside, where it stays until `cluster clean`.
+    pub(super) fn keep_rebuilt(&self, run: &Run<'_>) -> Result<()> {
+        let request = || Request::KeepRebuilt { tag: run.tag(), rebuilt: self.founding.cluster_id };
+        run.cluster.on_each(&self.names(), |node| node.run(request())).map(drop)
+    }
+
     fn put_back(&self, run: &Run<'_>) -> Request {
         Request::PutBack { tag: run.tag(), rebuilt: self.founding.cluster_id }
     }
@@ -73,6 +84,9 @@ impl Rebuild {
         }
         self.is_retreating = true;
         run.record(self)?;
+        if self.lost_source(&reports, &run.tag()).is_some() {
+            self.keep_rebuilt(run)?;
+        }
         run.cluster.on_each(&self.names(), |node| node.run(self.put_back(run)))?;
 
         let reports = self.reports(run)?;

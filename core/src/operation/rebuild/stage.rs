@@ -5,7 +5,7 @@ use super::{Built, Origin, Rebuild};
 use crate::backup::{self, Source};
 use crate::database::{self, Database};
 use crate::datadir::{Disk, LogState};
-use crate::host::{Cargo, Report, Request};
+use crate::host::{Cargo, DiskRequest, Report, Request};
 use crate::operation::Site;
 use crate::operation::live::quorum_of;
 use crate::operation::revision;
@@ -38,6 +38,13 @@ impl Rebuild {
             .zip(&reports)
             .find(|(_, report)| !report.is_staged && !self.is_installed(report));
         let has_begun = reports.iter().any(|report| self.is_touched(report, &run.tag()));
+        if self.lost_source(&reports, &run.tag()).is_some() {
+            if self.has_copy(&reports) && !self.may_have_served(run)? {
+                return self.share_copy(run, &reports);
+            } else if self.built.is_none() {
+                self.keep_rebuilt(run)?;
+            }
+        }
         match (&self.built, lacking) {
             (Some(_), Some((seat, _))) if has_begun => {
                 return Err(Error::failed(format!("the data that was staged on {} is gone", seat.name))
@@ -76,9 +83,34 @@ impl Rebuild {
             built.revision,
         )?;
         source.map_or(Ok(()), |source| rewritten.require_same_data(&source))?;
-        self.send(run, &Image { file: image.file, database: rewritten })?;
+        self.send(run, &self.names(), &Image { file: image.file, database: rewritten })?;
         self.built = Some(built);
         run.record(self)
+    }
+
+    /// Whether any member has the finished database.
+    pub(super) fn has_copy(&self, reports: &[Report]) -> bool {
+        self.built.is_some() && reports.iter().any(|report| report.is_staged || self.is_installed(report))
+    }
+
+    /// Stages one member's copy on those that have lost theirs. No rebuilt member may have had a leader.
+    fn share_copy(&self, run: &Run<'_>, reports: &[Report]) -> Result<()> {
+        let (holders, lacking): (Vec<(&str, &Report)>, Vec<(&str, &Report)>) =
+            (self.names().into_iter().zip(reports))
+                .partition(|(_, report)| report.is_staged || self.is_installed(report));
+        let holder = holders.iter().min_by_key(|(_, report)| (!report.is_staged, report.running));
+        let Some((name, report)) = holder.filter(|_| !lacking.is_empty()) else { return Ok(()) };
+        let (node, context) = (run.cluster.node(name)?, &run.cluster.site.context);
+        if !report.is_staged {
+            node.run(Request::Stop)?;
+        }
+        let request =
+            if report.is_staged { Request::ReadStaged } else { Request::Disk(DiskRequest::ReadDatabase) };
+        let (file, meter) =
+            (context.scratch_file()?, context.progress.start(&format!("fetching from {name}"), None));
+        node.host()?.exchange::<()>(request, Some(Cargo { file: &file, meter: meter.as_ref() }))?;
+        let names: Vec<&str> = lacking.iter().map(|(name, _)| *name).collect();
+        self.send(run, &names, &Image { database: Database::of_file(&file)?, file })
     }
 
     /// The source's database, and a few words that name it.
@@ -151,14 +183,15 @@ impl Rebuild {
             let now = report.disk.as_ref().and_then(|disk| disk.log.clone().ok());
             has_changed |= end(&now) != end(&seat.old_log);
             seat.old_log = now;
+            seat.had_data = report.disk.is_some();
         }
         has_changed
     }
 
-    fn send(&self, run: &Run<'_>, image: &Image) -> Result<()> {
+    fn send(&self, run: &Run<'_>, names: &[&str], image: &Image) -> Result<()> {
         let len = image.database.summary.size;
         tracing::info!("sending {} to each member", bytesize::ByteSize(len));
-        let sent = run.cluster.on_each(&self.names(), |node| {
+        let sent = run.cluster.on_each(names, |node| {
             let member = self.founding.members.iter().find(|member| {
                 member.name == node.spec.name && member.peer_urls == [node.spec.peer_url.clone()]
             });

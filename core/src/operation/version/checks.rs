@@ -55,14 +55,14 @@ fn state(facts: &Facts, way: Way) -> Vec<Finding> {
             block(
                 Guard::Health,
                 format!("{trouble}, so the quorum has less margin"),
-                "start it, or run `etcdctl-plus member replace`",
+                "`etcdctl-plus status` says what it needs",
             );
         }
         if member.member.is_learner {
             block(
                 Guard::Learners,
                 format!("{} is a learner", member.name),
-                "finish adding it, or run `etcdctl-plus member remove`",
+                &format!("finish adding it, or run `etcdctl-plus member remove {}`", member.member.id),
             );
         }
     }
@@ -91,7 +91,7 @@ fn state(facts: &Facts, way: Way) -> Vec<Finding> {
 pub(super) fn alarms(alarms: &Result<Vec<Alarm>>) -> Vec<Finding> {
     let finding = |alarm: &Alarm| {
         let remedy = if alarm.is_corruption() {
-            "run `etcdctl-plus member replace` for it"
+            "`etcdctl-plus status` says which member to replace"
         } else {
             "run `etcdctl-plus cluster defrag --compact`"
         };

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::candidates::{Base, Candidate, Replayer};
 use super::route::Route;
 use super::salvage::{self, Doubts};
-use super::stored::Stored;
+use super::stored::{Point, Stored};
 use super::survivors::Survivor;
 use super::vote::{self, Group};
 use super::{Inquiry, name_logs};
@@ -176,7 +176,8 @@ impl<'a> Inquiry<'a> {
     ) -> Result<Choice> {
         let tied = if self.question.from.is_some() { 1 } else { vote::leading(groups) };
         let is_confirmed = tied == 1 && (groups[0].len() > 1 || groups[0][0].disk().is_none());
-        let backup = stored.filter(|_| !is_confirmed).and_then(|stored| stored.image().as_ref().ok());
+        let point = stored.filter(|_| !is_confirmed).map_or(Ok(None), Stored::confirmed);
+        let backup = point.ok().flatten().map(|point| &point.image);
         let mut compared: Vec<(usize, Image, u64, Vec<i64>)> = Vec::new();
         for (at, group) in groups.iter().enumerate().take(if backup.is_some() { tied } else { 1 }) {
             let image = replayer.fetch(group[0])?;
@@ -211,11 +212,11 @@ impl<'a> Inquiry<'a> {
         if is_confirmed {
             return Ok(choice);
         }
-        let rest = match stored.map(|stored| (stored, stored.image())) {
-            Some((stored, Ok(_))) if same > 0 => {
-                format!("what it wrote after revision {} ({})", stored.revision(), stored.source)
+        let rest = match point {
+            Ok(Some(Point { source, image })) if same > 0 => {
+                format!("what it wrote after revision {} ({source})", image.database.summary.revision)
             }
-            Some((_, Err(error))) => format!("it, since the store cannot be read either ({error})"),
+            Err(error) => format!("it, since the store cannot be read either ({error})"),
             _ => "it".to_owned(),
         };
         choice.unchecked = (!is_tie).then(|| {
@@ -226,13 +227,10 @@ impl<'a> Inquiry<'a> {
         });
         if !differing.is_empty() || winner.content.missing_revision.is_some() {
             let (image, doubts) = salvage::repair(self.evidence.cluster.site, &choice.image.file, stored)?;
-            if let Some(stored) = stored.filter(|_| !differing.is_empty()) {
+            if let Some(point) = point.ok().flatten().filter(|_| !differing.is_empty()) {
                 let revisions: Vec<_> = differing.iter().map(|&revision| revision..=revision).collect();
-                choice.from += &format!(
-                    ", with revisions {} as {} has them",
-                    salvage::ranges(&revisions),
-                    stored.source
-                );
+                choice.from +=
+                    &format!(", with revisions {} as {} has them", salvage::ranges(&revisions), point.source);
             }
             choice = Choice { image, doubts: Some(doubts), is_salvage: true, ..choice };
         }

@@ -9,7 +9,7 @@ use super::survivors::Survivor;
 use crate::database::{Database, Losses, Wreck};
 use crate::operation::Site;
 use crate::operation::runner::Image;
-use crate::{Result, parallel};
+use crate::{Error, Result, parallel};
 
 const RANGES_SHOWN: usize = 5;
 
@@ -46,7 +46,9 @@ pub(super) fn salvage<'a>(
     wrecks.sort_by_key(|(_, wreck)| wreck.last_revision());
     let best = wrecks.pop().filter(|(_, wreck)| wreck.last_revision() > 1);
     let reached = best.as_ref().map_or(0, |(_, wreck)| wreck.last_revision());
-    let backup = stored.filter(|stored| stored.revision() > reached).and_then(Stored::full_backup);
+    let backup = stored.filter(|stored| stored.revision() > reached).map(Stored::any_backup);
+    let backup = backup.transpose().map_err(needed_for_salvage)?.flatten();
+    let backup = backup.map(|backup| (backup.image, backup.source.to_string()));
 
     let (mut doubts, mut members) = (Doubts::default(), Vec::new());
     let (base, from) = match (backup.filter(|(backup, _)| backup.database.summary.revision > reached), best) {
@@ -98,11 +100,19 @@ fn rescue(
     donors: &[&Wreck],
     stored: Option<&Stored<'_>>,
 ) -> Result<(Image, Losses)> {
-    let backup = stored.and_then(|stored| stored.image().as_ref().ok());
-    let trusted = backup.map(|backup| Wreck::open(&backup.file)).transpose()?;
+    let backup =
+        stored.map(Stored::confirmed).transpose().map_err(|error| needed_for_salvage(error.clone()))?;
+    let trusted = backup.flatten().map(|backup| Wreck::open(&backup.image.file)).transpose()?;
     let file = site.context.scratch_file()?;
     let (database, losses) = wreck.rescue(trusted.as_ref(), donors, &file)?;
     Ok((Image { file, database }, losses))
+}
+
+fn needed_for_salvage(error: Error) -> Error {
+    let next = error.next.clone().unwrap_or("try again once the store can be read".to_owned());
+    error
+        .about("the store may hold what the disks have lost")
+        .next(format!("{next}; or leave the store out, by naming the disk to salvage with --from"))
 }
 
 impl Doubts {

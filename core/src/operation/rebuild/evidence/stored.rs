@@ -2,39 +2,71 @@
 
 use std::cell::OnceCell;
 
-use crate::Result;
 use crate::backup::Source;
 use crate::operation::Site;
 use crate::operation::runner::Image;
+use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Stored<'a> {
     site: &'a Site,
-    /// The newest point.
-    pub source: &'a Source,
-    image: OnceCell<Result<Image>>,
+    /// The newest point. It may have been taken from one of the very disks that are in doubt.
+    pub newest: &'a Source,
+    confirmed: OnceCell<Result<Option<Point>>>,
+}
+
+pub(super) struct Point {
+    pub source: Source,
+    pub image: Image,
 }
 
 impl<'a> Stored<'a> {
-    pub(super) fn new(site: &'a Site, source: &'a Source) -> Self {
-        Self { site, source, image: OnceCell::new() }
+    pub(super) fn new(site: &'a Site, newest: &'a Source) -> Self {
+        Self { site, newest, confirmed: OnceCell::new() }
     }
 
     pub(super) fn revision(&self) -> i64 {
-        self.source.revision().unwrap_or(0)
+        self.newest.revision().unwrap_or(0)
     }
 
-    pub(super) fn image(&self) -> &Result<Image> {
-        self.image.get_or_init(|| Image::of_source(self.site, self.source))
+    pub(super) fn into_newest(self) -> Result<Image> {
+        match self.confirmed.into_inner() {
+            Some(Ok(Some(point))) if point.source.name() == self.newest.name() => Ok(point.image),
+            _ => Image::of_source(self.site, self.newest),
+        }
     }
 
-    pub(super) fn into_image(self) -> Result<Image> {
-        self.image.into_inner().unwrap_or_else(|| Image::of_source(self.site, self.source))
+    /// The newest undamaged point that was taken from a quorum. No other can speak for or against a disk.
+    pub(super) fn confirmed(&self) -> Result<Option<&Point>, &Error> {
+        let unpack = || {
+            let newest = Some(self.newest.clone()).filter(|it| it.manifest().is_some_and(|it| !it.stale));
+            let earlier = self.newest.good_backups_up_to_it().filter(|it| it.name() != self.newest.name());
+            self.first_undamaged(newest.into_iter().chain(earlier))
+        };
+        self.confirmed.get_or_init(unpack).as_ref().map(Option::as_ref)
     }
 
-    /// The backup that the newest point starts from, and its name. Changes have no raft index, so a log can only
-    /// go on from this. If it cannot be read, `image` says why.
-    pub(super) fn full_backup(&self) -> Option<(Image, String)> {
-        let source = Source::stored(self.site.repository.as_ref()?, self.source.manifest()?.clone());
-        Some((Image::of_source(self.site, &source).ok()?, source.to_string()))
+    /// As `confirmed`, but without changes: they have no raft index, so a log can only go on from a full backup.
+    pub(super) fn confirmed_backup(&self) -> Result<Option<Point>> {
+        self.first_undamaged(self.newest.good_backups_up_to_it())
+    }
+
+    /// The newest undamaged full backup, wherever it was taken from.
+    pub(super) fn any_backup(&self) -> Result<Option<Point>> {
+        let stale = self.newest.manifest().filter(|manifest| manifest.stale);
+        let stale = stale.zip(self.site.repository.as_ref());
+        let stale = stale.map(|(manifest, repository)| Source::stored(repository, manifest.clone()));
+        self.first_undamaged(stale.into_iter().chain(self.newest.good_backups_up_to_it()))
+    }
+
+    /// Fails where a backup may be whole and cannot be read, as without its key.
+    fn first_undamaged(&self, sources: impl Iterator<Item = Source>) -> Result<Option<Point>> {
+        for source in sources {
+            match Image::of_source(self.site, &source) {
+                Ok(image) => return Ok(Some(Point { source, image })),
+                Err(error) if error.kind == ErrorKind::Damaged => tracing::warn!("{error}"),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(None)
     }
 }

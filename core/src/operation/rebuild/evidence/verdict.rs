@@ -58,13 +58,13 @@ impl Inquiry<'_> {
             )
         });
         if let Some(stored) = stored.filter(is_newer) {
-            let from = stored.source.to_string();
+            let from = stored.newest.to_string();
             notes.push(format!(
                 "The store reaches revision {} ({from}), and the disks only {revision}. The store is taken.",
                 stored.revision()
             ));
             let image = stored
-                .into_image()
+                .into_newest()
                 .map_err(|error| error.next("to take a disk instead, name its member with --from"))?;
             choice = Choice {
                 image,

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::candidates::{Base, Candidate, Replayer};
 use super::route::Route;
-use super::stored::Stored;
+use super::stored::{Point, Stored};
 use super::survivors::Survivor;
 use crate::Result;
 use crate::database::{Database, Wreck};
@@ -76,11 +76,11 @@ pub(super) fn replay_witness<'a>(
             replayer.replay_file(&Base::Empty, &file, &from_the_start)
         }));
     }
-    let (backup, name) = stored?.full_backup()?;
+    let Point { source, image: backup } = stored?.confirmed_backup().ok()??;
     let applied = backup.database.summary.raft_index;
     let route =
         Some(replayer.route(applied)).filter(|route| is_exact(route) && applied <= replayer.end().1)?;
-    Some(replayer.replay_file(&Base::Backup(name), &backup.file, &route))
+    Some(replayer.replay_file(&Base::Backup(source.to_string()), &backup.file, &route))
 }
 
 /// How many records a database shares with a backup, and the revisions of those that differ.

@@ -1,0 +1,40 @@
+//! Which backups `recover` may go by.
+
+use std::fs;
+
+use etcdplus_tests::{Etcd, Site, State};
+
+use crate::damage::{flip_a_value, flush_and_kill, put_keys, restored};
+use crate::scene::{assert_cluster_is, text};
+
+/// Takes a backup, and then loses its data.
+pub(crate) fn take_a_damaged_backup(site: &Site) {
+    fs::remove_file(site.store().join(text(&site.json("backup create")["data"]["key"]))).unwrap();
+}
+
+#[test]
+fn a_backup_of_a_stopped_member_does_not_vouch_for_that_members_disk() {
+    let (cluster, site) = restored(3, Etcd::V3_6);
+    site.run("backup create").ok();
+    put_keys(&cluster.client(), 100..110);
+    let state = flush_and_kill(&cluster);
+    flip_a_value(&cluster.members[0], 30);
+    cluster.members[2].wipe();
+    site.command("backup create").flag("--data-dir", &cluster.members[0].data_dir).run().ok();
+    site.run("recover").ok().mentions("from the disk of m1");
+    assert_cluster_is(&cluster, &[0, 1, 2], &state);
+}
+
+#[test]
+fn salvage_goes_on_from_an_earlier_backup_if_the_newest_is_damaged() {
+    let (cluster, site) = restored(1, Etcd::V3_7);
+    site.run("backup create").ok();
+    put_keys(&cluster.client(), 100..110);
+    take_a_damaged_backup(&site);
+    put_keys(&cluster.client(), 110..115);
+    let state = State::of(&cluster.client());
+    cluster.kill_all();
+    fs::remove_file(cluster.members[0].db_path()).unwrap();
+    site.run("recover --allow salvage").ok().mentions("nothing up to that revision is missing");
+    assert_cluster_is(&cluster, &[0], &state);
+}
