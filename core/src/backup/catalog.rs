@@ -1,5 +1,7 @@
 //! Which backup a REF means.
 
+use std::collections::BTreeMap;
+
 use super::repository::Entry;
 use super::{Manifest, Repository};
 use crate::{Error, ErrorKind, Id, Result, shell};
@@ -95,6 +97,16 @@ impl Repository {
         }
         let newest = self.manifest(entries.iter().rfind(|entry| entry.cluster_id.is_some())?).ok()?;
         (!newest.has_peer_among(peer_urls)).then_some(newest)
+    }
+
+    /// The clusters whose newest backup has one of these peer URLs. They stand in where no disk names the cluster.
+    pub(crate) fn clusters_at(&self, peer_urls: &[&str]) -> Vec<Id> {
+        let entries = self.entries().unwrap_or_default();
+        let newest: BTreeMap<Id, &Entry> =
+            entries.iter().filter_map(|entry| Some((entry.cluster_id?, entry))).collect();
+        let is_there =
+            |entry: &Entry| self.manifest(entry).is_ok_and(|manifest| manifest.has_peer_among(peer_urls));
+        newest.into_iter().filter(|(_, entry)| is_there(entry)).map(|(id, _)| id).collect()
     }
 
     /// The warning for a backup that was taken elsewhere, and would join those of an unrelated cluster.

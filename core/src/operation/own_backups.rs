@@ -60,13 +60,14 @@ impl Cluster<'_> {
         let ids: Vec<Id> = answering.chain(ids.iter().copied()).chain(self.journal.cluster_id).collect();
         let mut peer_urls = self.site.file.peer_urls();
         peer_urls.extend(live.roster.iter().flat_map(|member| &member.peer_urls).map(String::as_str));
+        let ids: Vec<Id> = if ids.is_empty() { repository.clusters_at(&peer_urls) } else { ids };
         let stranger = repository.stranger_to(&peer_urls, &ids)?;
         let holds = format!(
             "{} holds the backups of cluster {}, which has none of these members",
             repository.location(),
             stranger.cluster_id?
         );
-        let remedy = "give this cluster a store of its own; to copy the other's data, then restore with its store as --from-store";
+        let remedy = "give this cluster a store of its own; to copy the other's data, restore with its store as --from-store";
         let running = parallel::map(stranger.peer_urls(), |url| accepts_connections(url).then_some(url));
         Some(match running.into_iter().flatten().next() {
             Some(url) => Finding::blocker(
