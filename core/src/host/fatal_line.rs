@@ -9,7 +9,7 @@ const MAX_LINE_LEN: usize = 600;
 /// What etcd logs first, from 3.5 on and before.
 const STARTS: [&str; 2] = ["\"msg\":\"Running: \"", "etcdmain: etcd Version:"];
 
-const FATAL: [&str; 9] = [
+pub(super) const FATAL: [&str; 9] = [
     "panic: ",
     "fatal error: ",
     "\"level\":\"fatal\"",

@@ -87,16 +87,8 @@ pub(super) fn end_of(path: &Path) -> String {
 
 /// The last lines that give a cause, since a Go stack trace or a usage text follows those. Else the last lines.
 pub(super) fn tail(text: &str, count: usize) -> String {
-    const CAUSES: [&str; 6] = [
-        "panic: ",
-        "fatal error: ",
-        "\"level\":\"fatal\"",
-        "\"level\":\"panic\"",
-        " C | ",
-        "flag provided but not defined",
-    ];
     const MAX_LINE_LEN: usize = 400;
-    let is_cause = |line: &&str| CAUSES.iter().any(|cause| line.contains(cause));
+    let is_cause = |line: &&str| super::fatal_line::FATAL.iter().any(|cause| line.contains(cause));
     let mut lines: Vec<&str> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
     if lines.iter().any(is_cause) {
         lines.retain(is_cause);

@@ -127,9 +127,9 @@ impl MemberRestore {
     fn refuse_occupied(&self) -> Result<()> {
         let (dir, path) = (&self.data_dir, self.data_dir.path.display());
         if dir.is_in_use() {
-            return Err(Error::refused(format!("etcd is running on {path}")).next(
-                "stop every member first, or give --cluster in place of --data-dir, which does that too; if only one member is broken, `etcdctl-plus status --cluster` says how to replace it",
-            ));
+            return Err(Error::refused(format!("etcd is running on {path}")).next(format!(
+                "stop every member first, or give --cluster in place of --data-dir, which does that too; if only this member is broken, run `etcdctl-plus member replace {}`", crate::shell::quote(&self.name)
+            )));
         }
         if !self.move_aside && dir.holds_member()? {
             let holder = if dir.member().is_dir() { dir.path.clone() } else { dir.wal() };

@@ -126,7 +126,7 @@ pub(in crate::operation) fn plan<'a>(
     }));
     if rebuild.had_quorum {
         plan.notes.push(
-            "The cluster still has a quorum, and is serving. If only one member is broken, `etcdctl-plus status` says how to replace it."
+            "The cluster still has a quorum, and is serving. If only one member is broken, `etcdctl-plus member replace NAME` is enough."
                 .to_owned(),
         );
         rebuild.wants_safety_backup = site.repository.is_some();
