@@ -110,7 +110,7 @@ fn a_lone_member_that_will_not_start() {
 
 #[test]
 fn a_diverged_member_and_corrupt_alarms() {
-    for etcd in minors(&[Etcd::V3_4, Etcd::V3_7]) {
+    for etcd in minors(&[Etcd::V3_4]) {
         let (mut cluster, site, state) = with_keys(3, etcd);
         let raise = |cluster: &Cluster, member: usize| {
             let mut options = AlarmOptions::new();

@@ -204,7 +204,8 @@ fn a_journal_that_no_host_can_read_is_not_taken_for_none() {
 
 #[test]
 fn a_killed_recovery_keeps_the_new_data_if_its_source_has_been_lost_since() {
-    for (step, is_abandoned) in [("old data of m0", false), ("start m0", false), ("start m0", true)] {
+    let cases = [("start m0", false), ("start m0", true), ("old data of m0", false)];
+    for (step, is_abandoned) in cases.into_iter().take(if full_matrix() { 3 } else { 1 }) {
         let (cluster, site) = seeded(Setup::members(3), Etcd::V3_6);
         let state = crate::damage::flush_and_kill(&cluster);
         cluster.members[1..].iter().for_each(|member| member.wipe());

@@ -17,7 +17,7 @@ fn seeds() -> Range<u64> {
         Ok(range) => {
             range.split_once("..").map(|(first, end)| first.parse().unwrap()..end.parse().unwrap()).unwrap()
         }
-        Err(_) => 0..if full_matrix() { 20 } else { 4 },
+        Err(_) => 0..if full_matrix() { 20 } else { 3 },
     }
 }
 

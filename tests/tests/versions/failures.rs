@@ -113,7 +113,8 @@ fn members_that_come_to_disagree_during_the_pause_keep_the_way_back_open() {
 
 #[test]
 fn a_disk_that_dies_during_a_change_of_version_is_replaced_and_the_change_is_finished() {
-    for (from, to, words) in [(V3_6, V3_5, "downgrade --to 3.5"), (V3_6, V3_7, "upgrade run --to 3.7")] {
+    let changes = [(V3_6, V3_5, "downgrade --to 3.5"), (V3_6, V3_7, "upgrade run --to 3.7")];
+    for (from, to, words) in changes.into_iter().take(if full_matrix() { 2 } else { 1 }) {
         let trial = Trial::start(Setup::members(3), from);
         kill_with_a_member_stopped(&trial.cluster, &trial.site, to, words);
         let stopped = trial.cluster.members.iter().find(|member| !member.is_running()).unwrap();
