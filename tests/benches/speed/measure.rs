@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use etcdplus_tests::{Command, Outcome, tools};
 
@@ -26,6 +27,20 @@ impl Cost {
         let outcome = command.under(tools::path("time", "time"), &["-f", "%e %M"]).patience(LONG).run().ok();
         let (seconds, peak) = outcome.stderr.lines().last().and_then(|line| line.split_once(' ')).unwrap();
         (Self { seconds: seconds.parse().unwrap(), peak: peak.parse().unwrap() }, outcome)
+    }
+
+    /// As `of`, but without the memory of its children, which GNU time counts: a recovery runs etcd.
+    pub(crate) fn without_children(command: Command) -> Self {
+        settle();
+        let (start, mut process, mut peak) = (Instant::now(), command.patience(LONG).spawn(), 0);
+        while process.is_running() {
+            let status = fs::read_to_string(format!("/proc/{}/status", process.pid())).unwrap_or_default();
+            let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+            peak = line.map_or(peak, |kib| kib.trim().parse().unwrap());
+            thread::sleep(Duration::from_millis(20));
+        }
+        process.wait().ok();
+        Self { seconds: start.elapsed().as_secs_f64(), peak }
     }
 
     pub(crate) fn of_work(work: impl FnOnce()) -> Self {

@@ -6,11 +6,11 @@ use etcdplus_tests::stores::Backend;
 use etcdplus_tests::{Command, Site, Writers, product};
 
 use crate::data::{self, GB, NEWEST};
-use crate::measure::{Cost, LONG, Series, alternate};
+use crate::measure::{Cost, LONG, alternate};
 
 const ROUNDS: usize = 3;
 
-/// `BASELINE` names another build of the product to compare with.
+/// `BASELINE` names another build of the product to compare with. Without it, there is one run.
 pub(crate) fn run() {
     let (source, store) = (data::seeded(GB), Backend::Directory.store());
     data::create(&store, &source).run().ok();
@@ -25,13 +25,14 @@ pub(crate) fn run() {
         writers.wait_for_more(200);
         layout.kill_all();
         let acknowledged = writers.stop();
-        let cost =
-            Cost::of(program.words("recover --yes").flag("--cluster", site.file()).envs(Site::VARIABLES));
+        let cost = Cost::without_children(
+            program.words("recover --yes").flag("--cluster", site.file()).envs(Site::VARIABLES),
+        );
         acknowledged.assert_none_missing(&layout.client());
         cost
     };
     let Some(baseline) = env::var_os("BASELINE") else {
-        return println!("recover: {}", Series((0..ROUNDS).map(|_| recover(product())).collect()));
+        return println!("recover: {}", recover(product()));
     };
     let [ours, theirs] =
         alternate(ROUNDS, [&mut || recover(product()), &mut || recover(Command::new(&baseline))]);
