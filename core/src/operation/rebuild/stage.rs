@@ -95,9 +95,8 @@ impl Rebuild {
 
     /// Stages one member's copy on those that have lost theirs. No rebuilt member may have had a leader.
     fn share_copy(&self, run: &Run<'_>, reports: &[Report]) -> Result<()> {
-        let (holders, lacking): (Vec<(&str, &Report)>, Vec<(&str, &Report)>) =
-            (self.names().into_iter().zip(reports))
-                .partition(|(_, report)| report.is_staged || self.is_installed(report));
+        let (holders, lacking): (Vec<_>, Vec<_>) = (self.names().into_iter().zip(reports))
+            .partition(|(_, report)| report.is_staged || self.is_installed(report));
         let holder = holders.iter().min_by_key(|(_, report)| (!report.is_staged, report.running));
         let Some((name, report)) = holder.filter(|_| !lacking.is_empty()) else { return Ok(()) };
         let (node, context) = (run.cluster.node(name)?, &run.cluster.site.context);
