@@ -34,21 +34,21 @@ impl Source {
 
 impl Repository {
     /// The words that `restore` needs for the best point of the cluster that `is_ours` knows, and a few that name it.
-    /// It reads that backup's data.
+    /// It reads that backup's data. `latest` is what `Source::latest` gave.
     pub(crate) fn best_reference(
         &self,
+        latest: &Result<Option<Source>>,
         is_ours: impl Fn(&Manifest) -> bool,
     ) -> Result<Option<(String, String)>> {
         let is_whole = |manifest: &Manifest| match self.check_stored(manifest) {
             Err(error) if error.kind == ErrorKind::Damaged => Ok(false),
             checked => checked.map(|()| true),
         };
-        let latest = match Source::latest(self) {
-            Err(error) if error.kind == ErrorKind::Failed => return Err(error),
-            latest => latest.ok().flatten(),
+        let latest = match latest {
+            Err(error) if error.kind == ErrorKind::Failed => return Err(error.clone()),
+            latest => latest.as_ref().ok().and_then(Option::as_ref),
         };
-        if let Some((latest, manifest)) =
-            latest.as_ref().and_then(|latest| Some((latest, latest.manifest()?)))
+        if let Some((latest, manifest)) = latest.and_then(|latest| Some((latest, latest.manifest()?)))
             && is_ours(manifest)
         {
             if let Some((reference, revision)) = latest.better_point().filter(|_| manifest.is_set_back()) {

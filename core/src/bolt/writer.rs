@@ -47,6 +47,11 @@ impl<'f> Writer<'f> {
         Ok(())
     }
 
+    /// Makes the bucket hold exactly `entries`.
+    pub(crate) fn write_entries(&mut self, name: &[u8], entries: &BTreeMap<Vec<u8>, Vec<u8>>) -> Result<()> {
+        self.write_bucket(name, |tree| entries.iter().try_for_each(|(key, value)| tree.push(key, value)))
+    }
+
     /// Adds what `fill` pushes to the end of a bucket of `existing`. Its leaves stay where they lie:
     /// only the last one and the branches are written anew.
     pub(crate) fn extend_bucket(

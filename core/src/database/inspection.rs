@@ -17,8 +17,7 @@ pub(crate) fn open_to_inspection(file: &File, database: &Database) -> Result<()>
     let mut auth = summary::entries(&database.bolt, bucket::AUTH)?;
     auth.insert(summary::AUTH_ENABLED.to_vec(), vec![0]);
     let mut writer = Writer::append(file, &database.bolt);
-    writer
-        .write_bucket(bucket::AUTH, |tree| auth.iter().try_for_each(|(key, value)| tree.push(key, value)))?;
+    writer.write_entries(bucket::AUTH, &auth)?;
     writer.write_bucket(bucket::LEASE, |tree| {
         database.bolt.for_each(bucket::LEASE, |key, value| {
             let lease = Lease { ttl: A_YEAR, remaining_ttl: 0, ..records::decode("a lease", value)? };

@@ -63,9 +63,7 @@ pub(crate) fn replay(
             ttl => drop(stored.insert(key, lease(ttl))),
         }
     }
-    writer.write_bucket(bucket::LEASE, |tree| {
-        stored.iter().try_for_each(|(key, value)| tree.push(key, value))
-    })?;
+    writer.write_entries(bucket::LEASE, &stored)?;
     writer.commit()?;
     Database::of_file(file)
 }

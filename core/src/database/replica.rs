@@ -62,9 +62,7 @@ impl Database {
     pub(super) fn replace_buckets(&self, file: &File, buckets: &[(&[u8], Entries)]) -> Result<()> {
         let mut writer = Writer::append(file, &self.bolt);
         for (name, entries) in buckets {
-            writer.write_bucket(name, |tree| {
-                entries.iter().try_for_each(|(key, value)| tree.push(key, value))
-            })?;
+            writer.write_entries(name, entries)?;
         }
         writer.commit()
     }

@@ -162,9 +162,7 @@ impl Wreck {
             }
         }
         for (name, entries) in &buckets {
-            writer.write_bucket(name, |tree| {
-                entries.iter().try_for_each(|(key, value)| tree.push(key, value))
-            })?;
+            writer.write_entries(name, entries)?;
         }
         writer.commit()?;
         Ok((Database::of_file(file)?, losses))

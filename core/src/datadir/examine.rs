@@ -110,7 +110,7 @@ impl DataDir {
             database_len: path.metadata().map_or(0, |metadata| metadata.len()),
             mismatch,
             snap_fault,
-            v2: Some(v2).filter(|v2| shows_v2 || v2.in_snap || v2.in_wal),
+            v2: Some(v2).filter(|v2| shows_v2 || v2.holds_data()),
             log,
         })
     }

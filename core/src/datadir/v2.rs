@@ -21,6 +21,13 @@ pub(crate) struct V2Remains {
     pub(crate) metadata_in_wal: bool,
 }
 
+impl V2Remains {
+    /// Whether a client has stored anything through the v2 API.
+    pub(crate) fn holds_data(self) -> bool {
+        self.in_snap || self.in_wal
+    }
+}
+
 /// The index of the last entry of each kind that holds a v2 request.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct V2Entries {

@@ -146,7 +146,7 @@ fn examine_member(node: &Node<'_>, report: &Result<Report>) -> MemberDisk {
         supervision,
         holds_data: files.as_ref().map_or(has_disk, Examination::is_salvageable),
         log: files.as_ref().and_then(|files| files.log.state_despite_damage()),
-        holds_v2_keys: files.and_then(|files| files.v2).is_some_and(|v2| v2.in_snap || v2.in_wal),
+        holds_v2_keys: files.and_then(|files| files.v2).is_some_and(|v2| v2.holds_data()),
     }
 }
 

@@ -199,7 +199,7 @@ impl<'a> Live<'a> {
     }
 }
 
-fn describes(spec: &MemberSpec, member: &Member) -> bool {
+pub(super) fn describes(spec: &MemberSpec, member: &Member) -> bool {
     member.peer_urls.contains(&spec.peer_url) || member.name == spec.name
 }
 

@@ -3,7 +3,7 @@
 use super::cluster::Cluster;
 use super::condition::{Condition, Disks};
 use super::journal::Intent;
-use super::live::quorum_of;
+use super::live::{describes, quorum_of};
 use super::runner::Outcome;
 use super::{Prepared, Site, releases};
 use crate::cluster_file::MemberSpec;
@@ -34,8 +34,7 @@ pub fn start(site: &Site) -> Result<Prepared<'_>> {
     let summary = disks.newest;
     let (mut startable, mut missing): (Vec<(&str, Option<Release>)>, Vec<String>) = (Vec::new(), Vec::new());
     for ((spec, report), disk) in site.file.members.iter().zip(&reports).zip(&disks.members) {
-        let is_listed =
-            |member: &Member| member.name == spec.name || member.peer_urls.contains(&spec.peer_url);
+        let is_listed = |member: &Member| describes(spec, member);
         match (&disk.condition, report) {
             _ if summary.is_some_and(|summary| !summary.members.iter().any(is_listed)) => {}
             (Condition::Unreachable(error), _) if error.kind == ErrorKind::Usage => return Err(error.clone()),

@@ -132,8 +132,7 @@ pub(crate) fn load(input: &mut dyn BufRead, read_failure: fn(io::Error) -> Error
         }
     })?;
     for (name, entries) in small.with_header(&header) {
-        writer
-            .write_bucket(name, |tree| entries.iter().try_for_each(|(key, value)| tree.push(key, value)))?;
+        writer.write_entries(name, &entries)?;
     }
     writer.commit()
 }

@@ -47,7 +47,7 @@ impl<'a> Store<'a> {
                 || !describe_none_of(&self.site.file.members, &manifest.members)
         };
         let repository = self.site.repository.as_ref().filter(|_| !has_data);
-        let best = repository.map_or(Ok(None), |repository| repository.best_reference(is_ours));
+        let best = repository.map_or(Ok(None), |repository| repository.best_reference(&self.latest, is_ours));
         let latest = self.latest.as_ref().ok().and_then(Option::as_ref);
         let own = latest.filter(|latest| latest.manifest().is_some_and(is_ours));
         StoreFacts {

@@ -32,11 +32,7 @@ impl Image {
 impl Rebuild {
     pub(super) fn stage(&mut self, run: &mut Run<'_>) -> Result<()> {
         let reports = self.reports(run)?;
-        let lacking = self
-            .seats
-            .iter()
-            .zip(&reports)
-            .find(|(_, report)| !report.is_staged && !self.is_installed(report));
+        let lacking = self.seats.iter().zip(&reports).find(|(_, report)| !self.has_new_data(report));
         let has_begun = reports.iter().any(|report| self.is_touched(report, &run.tag()));
         if self.lost_source(&reports, &run.tag()).is_some() {
             if self.has_copy(&reports) && !self.may_have_served(run)? {
@@ -88,15 +84,19 @@ impl Rebuild {
         run.record(self)
     }
 
+    fn has_new_data(&self, report: &Report) -> bool {
+        report.is_staged || self.is_installed(report)
+    }
+
     /// Whether any member has the finished database.
     pub(super) fn has_copy(&self, reports: &[Report]) -> bool {
-        self.built.is_some() && reports.iter().any(|report| report.is_staged || self.is_installed(report))
+        self.built.is_some() && reports.iter().any(|report| self.has_new_data(report))
     }
 
     /// Stages one member's copy on those that have lost theirs. No rebuilt member may have had a leader.
     fn share_copy(&self, run: &Run<'_>, reports: &[Report]) -> Result<()> {
-        let (holders, lacking): (Vec<_>, Vec<_>) = (self.names().into_iter().zip(reports))
-            .partition(|(_, report)| report.is_staged || self.is_installed(report));
+        let (holders, lacking): (Vec<_>, Vec<_>) =
+            (self.names().into_iter().zip(reports)).partition(|(_, report)| self.has_new_data(report));
         let holder = holders.iter().min_by_key(|(_, report)| (!report.is_staged, report.running));
         let Some((name, report)) = holder.filter(|_| !lacking.is_empty()) else { return Ok(()) };
         let (node, context) = (run.cluster.node(name)?, &run.cluster.site.context);

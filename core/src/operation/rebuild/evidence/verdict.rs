@@ -129,7 +129,7 @@ impl Inquiry<'_> {
 
     fn check_v2(&self) -> Vec<Finding> {
         let disks = &self.history.disks;
-        let holder = disks.iter().find(|disk| disk.files.v2.is_some_and(|v2| v2.in_snap || v2.in_wal));
+        let holder = disks.iter().find(|disk| disk.files.v2.is_some_and(|v2| v2.holds_data()));
         let finding = match holder {
             Some(disk) => Finding::blocker(
                 Guard::V2Data,
