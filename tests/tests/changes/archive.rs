@@ -69,9 +69,12 @@ impl Archive {
             .envs(self.recipient.as_ref().map(|recipient| ("ETCDPLUS_RECIPIENT", recipient)))
     }
 
+    /// Returns once the scheduled run is over too, so that every later backup is one that following asked for.
     #[track_caller]
     pub(crate) fn follow(&self, layout: &Layout) -> Process {
-        following(self.job(&layout.access()))
+        let job = following(self.job(&layout.access()));
+        wait_until("the scheduled run is over", || job.stderr().contains("the next backup is due"));
+        job
     }
 
     #[track_caller]

@@ -64,6 +64,8 @@ impl Task for Backups<'_> {
             return Ok(true);
         }
         let task = format!("backup-{cluster_id}");
+        // A restore between two attempts changes the cluster ID, and with it the claim that the others take.
+        claims.take_if(|claims| !claims.is_for(&task));
         let claims =
             claims.get_or_insert_with(|| Claims::new(job.repository, &task, due, job.takeover_after));
         // After a stale or suspect backup this copy is through, and another may have a better member.

@@ -55,6 +55,10 @@ impl Claims {
         }
     }
 
+    pub(super) fn is_for(&self, task: &str) -> bool {
+        self.folder == format!("{CLAIMS}/{task}")
+    }
+
     /// Runs `work`, unless another copy is at it. `is_done` says whether the others need no longer try.
     pub(super) fn try_holding<T>(
         &mut self,
