@@ -76,11 +76,6 @@ impl Error {
     pub fn about(self, subject: impl Display) -> Self {
         Self { message: format!("{subject}: {}", self.message), ..self }
     }
-
-    /// Whether the last `about` named this subject.
-    pub(crate) fn is_about(&self, subject: &str) -> bool {
-        self.message.strip_prefix(subject).is_some_and(|rest| rest.starts_with(": "))
-    }
 }
 
 impl Display for Error {

@@ -28,6 +28,7 @@ pub mod shell;
 
 mod bolt;
 
+mod compat;
 mod context;
 mod error;
 mod files;
@@ -35,6 +36,7 @@ mod guard;
 mod id;
 mod parallel;
 mod plan;
+mod runtime;
 mod stop;
 mod wait;
 

@@ -1,5 +1,6 @@
 //! Threads for the work, and one runtime for the network I/O beneath it.
 
+use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use std::thread::{self, ScopedJoinHandle};
 
@@ -21,6 +22,14 @@ pub(crate) fn map<T: Send, R: Send>(
     items: impl IntoIterator<Item = T>,
     work: impl Fn(T) -> R + Sync,
 ) -> Vec<R> {
+    let items: Vec<T> = items.into_iter().collect();
+    if let Some(turns) = crate::runtime::current().order_of(items.len()) {
+        let mut tasks: Vec<(usize, (usize, T))> =
+            turns.into_iter().zip(items.into_iter().enumerate()).collect();
+        tasks.sort_by_key(|(turn, _)| *turn);
+        let results: BTreeMap<usize, R> = tasks.into_iter().map(|(_, (at, item))| (at, work(item))).collect();
+        return results.into_values().collect();
+    }
     thread::scope(|scope| {
         let work = &work;
         let threads: Vec<ScopedJoinHandle<'_, R>> =

@@ -1,9 +1,8 @@
 //! Waiting for something outside this process.
 
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::{Error, Result};
+use crate::{Error, Result, runtime};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -13,14 +12,15 @@ pub(crate) type Attempt<T> = Result<Result<T>>;
 
 /// Tries until `attempt` succeeds, fails for good, or `limit` has passed.
 pub(crate) fn until<T>(what: &str, limit: Duration, mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
-    let (start, mut pause) = (Instant::now(), FIRST_PAUSE);
+    let runtime = runtime::current();
+    let (start, mut pause) = (runtime.instant(), FIRST_PAUSE);
     loop {
         match attempt()? {
             Ok(value) => return Ok(value),
-            Err(reason) if start.elapsed() >= limit => {
+            Err(reason) if runtime.instant() - start >= limit => {
                 return Err(reason.about(format!("waited {} for {what}", humantime::format_duration(limit))));
             }
-            Err(_) => thread::sleep(pause),
+            Err(_) => runtime.sleep(pause),
         }
         pause = LONGEST_PAUSE.min(2 * pause);
     }

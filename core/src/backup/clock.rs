@@ -1,5 +1,6 @@
 //! When a time that some host wrote down can be believed.
 
+use crate::runtime;
 use chrono::{DateTime, TimeDelta, Utc};
 
 /// How far the clocks of two hosts may differ before one of them counts as wrong.
@@ -7,7 +8,7 @@ pub(super) const TOLERANCE: TimeDelta = TimeDelta::minutes(1);
 
 /// What is dated in the future would pass for fresh until then.
 pub(super) fn is_plausible(time: DateTime<Utc>) -> bool {
-    is_in_order(time, Utc::now())
+    is_in_order(time, runtime::now())
 }
 
 /// Whether two clocks that are right can have shown these times one after the other.

@@ -1,16 +1,15 @@
 //! Takes a full backup of a live cluster.
 
-use chrono::Utc;
-
 use super::clock::TOLERANCE;
 use super::codec::{self, Encoded};
 use super::pace::paced;
-use super::pick::{self, Candidate};
+use super::pick::{self, Candidate, Failure};
 use super::prior::Prior;
 use super::repository::data_key;
 use super::{Backup, Label, Manifest, Recipients, Repository};
 use crate::client::{Connector, Survey};
 use crate::database::KvHash;
+use crate::runtime;
 use crate::{Context, Error, Id, Result};
 
 #[derive(Debug, Clone, Default)]
@@ -36,7 +35,9 @@ pub fn create(
         let job = Job { context, repository, options, survey: &survey, prior: &prior };
         let mut failures: Vec<String> = Vec::new();
         let mut manifest = pick::first_that_serves(&candidates, |candidate| {
-            job.take_from(candidate).inspect_err(|error| failures.push(error.message.clone()))
+            job.take_from(candidate).inspect_err(|(Failure::OfMember(error) | Failure::Elsewhere(error))| {
+                failures.push(error.message.clone())
+            })
         })?;
         manifest.warnings.extend(job.troubles(&manifest));
         manifest.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -57,8 +58,8 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
-    fn take_from(&self, source: &Candidate<'_>) -> Result<Manifest> {
-        let now = Utc::now();
+    fn take_from(&self, source: &Candidate<'_>) -> Result<Manifest, Failure> {
+        let now = runtime::now();
         let id = self.prior.next_id(now);
         let store = &self.repository.store;
         tracing::info!(
@@ -66,18 +67,16 @@ impl Job<'_> {
             source.connection.endpoint,
             source.status.version
         );
-        let stream = source.connection.snapshot()?;
-        let meter = self.context.progress.start("backing up", Some(stream.size));
-        let mut stream = paced(self.context, stream);
-        let key = data_key(&id, !self.options.recipients.is_empty());
-        let encoded: Encoded =
-            codec::encode(&mut stream, store.as_ref(), key, &self.options.recipients, meter.as_ref())
-                .map_err(|error| source.blame_damage(error))?;
-        drop(meter);
+        let (key, recipients) =
+            (data_key(&id, !self.options.recipients.is_empty()), &self.options.recipients);
+        let encoded: Encoded = source.read_snapshot(|snapshot| {
+            let meter = self.context.progress.start("backing up", Some(snapshot.size));
+            codec::encode(&mut paced(self.context, snapshot), store.as_ref(), key, recipients, meter.as_ref())
+        })?;
         let describe = || {
             let summary = encoded
                 .read_back(store)
-                .map_err(|error| source.blame_damage(error.about("the snapshot")))?
+                .map_err(|error| source.attribute(error.about("the snapshot")))?
                 .summary;
             source.require_current(summary.revision)?;
             let clock_offset = source.connection.clock_offset().filter(|offset| offset.abs() > TOLERANCE);
@@ -107,13 +106,11 @@ impl Job<'_> {
 
     /// Records the source's HashKV, and compares it with the other members'. A source that is outvoted is
     /// given up for another. Where there is no majority, the backup is kept and marked.
-    fn cross_check(&self, source: &Candidate<'_>, mut manifest: Manifest) -> Result<Manifest> {
+    fn cross_check(&self, source: &Candidate<'_>, mut manifest: Manifest) -> Result<Manifest, Failure> {
         let own = match source.connection.hash_at(manifest.revision) {
             Ok(own) => own,
             Err(error) => {
-                manifest
-                    .warnings
-                    .push(format!("the source's HashKV could not be recorded: {}", error.message));
+                manifest.warnings.push(format!("the source's HashKV could not be recorded: {error}"));
                 return Ok(manifest);
             }
         };
@@ -128,8 +125,7 @@ impl Job<'_> {
         let is_majority = |votes: usize| 2 * votes > others.len() + 1;
         let votes_for = |hash: &KvHash| others.iter().filter(|other| *other == hash).count();
         if others.iter().any(|hash| *hash != own && is_majority(votes_for(hash))) {
-            return Err(Error::damaged("its HashKV differs from that of the other members")
-                .about(&source.connection.endpoint));
+            return Err(source.failure(Error::damaged("its HashKV differs from that of the other members")));
         }
         if others.iter().any(|hash| *hash != own) {
             manifest.suspect |= !is_majority(votes_for(&own) + 1);

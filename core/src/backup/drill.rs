@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::verify::{verify_into, with_all_changes};
 use super::{Manifest, Source, Verification};
-use crate::client::{ConnectOptions, Connection, Connector};
+use crate::client::{ConnectOptions, Connector, GrpcClient, MemberApi};
 use crate::database::{self, KvHash};
 use crate::datadir::{InitialCluster, WAL_ROOM};
 use crate::error::IoContext;
@@ -178,7 +178,7 @@ fn restore(
     Ok((verification, expected))
 }
 
-fn boot(context: &Context, sandbox: &mut Sandbox, etcd: &Etcd) -> Result<Connection> {
+fn boot(context: &Context, sandbox: &mut Sandbox, etcd: &Etcd) -> Result<GrpcClient> {
     sandbox.start(&etcd.path, MEMBER, &["--heartbeat-interval=20", "--election-timeout=200"])?;
     let (endpoint, started) = (sandbox.endpoint(), Instant::now());
     let connect = |timeout: Duration| {
@@ -188,10 +188,11 @@ fn boot(context: &Context, sandbox: &mut Sandbox, etcd: &Etcd) -> Result<Connect
             command_timeout: Some(timeout),
             ..ConnectOptions::default()
         })?
-        .connect(&endpoint)
+        .dial(&endpoint)
+        .map_err(Error::from)
     };
     loop {
-        match connect(Duration::from_secs(2)).and_then(|member| member.linearizable_revision()) {
+        match connect(Duration::from_secs(2)).and_then(|member| Ok(member.linearizable_revision()?)) {
             Ok(_) => return connect(CALL_TIMEOUT),
             Err(error) if sandbox.ending().is_some() || started.elapsed() > BOOT_TIMEOUT => {
                 return Err(error);
@@ -228,7 +229,7 @@ struct Answers {
 
 impl Answers {
     /// Also counts the keys, and ends with a write, which shows that the member is of use.
-    fn of(member: &Connection) -> Result<(Self, i64)> {
+    fn of(member: &GrpcClient) -> Result<(Self, i64)> {
         let (status, census) = (member.status()?, member.census()?);
         let answers = Self {
             cluster_id: status.cluster_id,
@@ -238,7 +239,8 @@ impl Answers {
             users: census.users,
             roles: census.roles,
         };
-        member.prove_writable().map(|()| (answers, census.keys))
+        member.prove_writable()?;
+        Ok((answers, census.keys))
     }
 
     fn difference_from(&self, expected: &Self) -> Option<String> {

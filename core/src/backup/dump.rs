@@ -36,9 +36,8 @@ pub fn dump(context: &Context, origin: &DumpOf<'_>, path: &Path, overwrite: bool
         DumpOf::Live(connector) => {
             let survey = Survey::take(connector, connector.endpoints());
             pick::first_that_serves(&pick::candidates(context, &survey)?, |member| {
-                let database = download(context, member.connection, &context.scratch_file()?, false)
-                    .map_err(|error| member.blame_damage(error))?
-                    .0;
+                let file = context.scratch_file()?;
+                let database = member.read_snapshot(|snapshot| download(context, snapshot, &file, false))?;
                 member.require_current(database.summary.revision).map(|()| database)
             })?
         }

@@ -26,7 +26,7 @@ pub struct BackupId {
 
 impl BackupId {
     pub(crate) fn at(time: DateTime<Utc>) -> Self {
-        Self { time: time.trunc_subsecs(3), random: rand::random::<u32>() >> 8 }
+        Self { time: time.trunc_subsecs(3), random: crate::runtime::current().random() as u32 >> 8 }
     }
 
     /// Sorts after `newest` even if this host's clock is behind the one that made it.

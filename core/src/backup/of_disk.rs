@@ -4,8 +4,6 @@ use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::time::Duration;
 
-use chrono::Utc;
-
 use super::prior::Prior;
 use super::repository::data_key;
 use super::transfer::checksum_of;
@@ -15,6 +13,7 @@ use crate::datadir::{DataDir, Examination};
 use crate::error::IoContext;
 use crate::host::{self, Replay};
 use crate::release::Minor;
+use crate::runtime;
 use crate::{Context, Error, Result};
 
 /// How long etcd may take to apply the log.
@@ -57,7 +56,7 @@ pub fn create_from_disk(
         }
         let size = append_checksum(&snapshot).cannot("write in", &context.temp_dir)?;
 
-        let (prior, now) = (Prior::read(repository)?, Utc::now());
+        let (prior, now) = (Prior::read(repository)?, runtime::now());
         let id = prior.next_id(now);
         let (key, meter) =
             (data_key(&id, !options.recipients.is_empty()), context.progress.start("backing up", Some(size)));

@@ -1,6 +1,6 @@
 //! Chooses the member that a snapshot is taken from.
 
-use crate::client::{Connection, MemberStatus, Probe, Survey};
+use crate::client::{Connection, MemberStatus, Probe, Snapshot, Survey};
 use crate::{Context, Error, ErrorKind, Finding, Guard, Result};
 
 pub(super) struct Candidate<'a> {
@@ -40,21 +40,31 @@ pub(super) fn candidates<'a>(context: &Context, survey: &'a Survey) -> Result<Ve
     Ok(candidates)
 }
 
+/// Where taking a snapshot went wrong.
+pub(super) enum Failure {
+    OfMember(Error),
+    /// In the store, or on this machine. Another member cannot help.
+    Elsewhere(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Elsewhere(error)
+    }
+}
+
 /// Tries each in turn, until one serves. The error is the first one's.
 pub(super) fn first_that_serves<T>(
     candidates: &[Candidate<'_>],
-    mut take: impl FnMut(&Candidate<'_>) -> Result<T>,
+    mut take: impl FnMut(&Candidate<'_>) -> Result<T, Failure>,
 ) -> Result<T> {
     let mut first_error: Option<Error> = None;
     for (position, candidate) in candidates.iter().enumerate() {
         let error = match take(candidate) {
             Ok(taken) => return Ok(taken),
-            Err(error) => error,
+            Err(Failure::Elsewhere(error)) => return Err(error),
+            Err(Failure::OfMember(error)) => error,
         };
-        // An error that does not name the member is the store's or the disk's, and another member cannot help.
-        if !error.is_about(&candidate.connection.endpoint) {
-            return Err(error);
-        }
         if position + 1 < candidates.len() {
             tracing::warn!("{error}; trying another member");
         }
@@ -64,18 +74,33 @@ pub(super) fn first_that_serves<T>(
 }
 
 impl Candidate<'_> {
-    pub(super) fn require_current(&self, snapshot_revision: i64) -> Result<()> {
+    /// Hands the member's snapshot to `copy`. A broken stream and damage in what it sent are the member's fault.
+    pub(super) fn read_snapshot<T>(
+        &self,
+        copy: impl FnOnce(&mut Snapshot) -> Result<T>,
+    ) -> Result<T, Failure> {
+        let mut snapshot = self.connection.snapshot().map_err(Failure::OfMember)?;
+        copy(&mut snapshot).map_err(|error| match snapshot.has_broken {
+            true => Failure::OfMember(error),
+            false => self.attribute(error),
+        })
+    }
+
+    pub(super) fn require_current(&self, snapshot_revision: i64) -> Result<(), Failure> {
         match self.floor {
-            Some(floor) if snapshot_revision < floor => Err(Error::failed(format!(
+            Some(floor) if snapshot_revision < floor => Err(self.failure(Error::failed(format!(
                 "its snapshot ends at revision {snapshot_revision}, though it had served revision {floor}"
-            ))
-            .about(&self.connection.endpoint)),
+            )))),
             _ => Ok(()),
         }
     }
 
-    /// Damage in what it sent is the member's fault.
-    pub(super) fn blame_damage(&self, error: Error) -> Error {
-        if error.kind == ErrorKind::Damaged { error.about(&self.connection.endpoint) } else { error }
+    /// Damage is the member's fault, and any other error is not.
+    pub(super) fn attribute(&self, error: Error) -> Failure {
+        if error.kind == ErrorKind::Damaged { self.failure(error) } else { Failure::Elsewhere(error) }
+    }
+
+    pub(super) fn failure(&self, error: Error) -> Failure {
+        Failure::OfMember(error.about(&self.connection.endpoint))
     }
 }

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::manifest::ID_TIME;
 use super::{BackupId, Manifest, Repository, Source};
+use crate::runtime;
 use crate::{Error, Id, Result};
 
 /// Pruned with their backups, since every listing reads this folder.
@@ -80,7 +81,7 @@ impl Repository {
     }
 
     pub(super) fn record_proof(&self, of: &Manifest, passed: bool, evidence: &impl Serialize) -> Result<()> {
-        let drilled_at = Utc::now().trunc_subsecs(3);
+        let drilled_at = runtime::now().trunc_subsecs(3);
         let proof = Proof { drilled_at, passed, backup: of.id.clone(), cluster_id: of.cluster_id };
         let content = serde_json::to_vec_pretty(evidence).map_err(Error::failed)?;
         self.store.create(&proof.key(), &content)?;

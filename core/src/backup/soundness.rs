@@ -3,12 +3,11 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use chrono::Utc;
-
 use super::clock::is_plausible;
 use super::codec::StoredReader;
 use super::repository::Entry;
 use super::{Manifest, Repository};
+use crate::runtime;
 use crate::{Error, ErrorKind, Id, Result};
 
 impl Manifest {
@@ -17,7 +16,7 @@ impl Manifest {
     }
 
     pub fn require_younger_than(&self, limit: Duration) -> Result<()> {
-        let age = Duration::from_secs((Utc::now() - self.created_at).num_seconds().max(0).unsigned_abs());
+        let age = Duration::from_secs((runtime::now() - self.created_at).num_seconds().max(0).unsigned_abs());
         let problem = match is_plausible(self.created_at) {
             false => {
                 let time = self.created_at.format("%F %T UTC");
@@ -27,7 +26,7 @@ impl Manifest {
                 ))
                 .next("set the clock of this host or of the job's, and run `etcdctl-plus backup create`"));
             }
-            true if (Utc::now() - self.created_at).to_std().unwrap_or_default() <= limit => return Ok(()),
+            true if (runtime::now() - self.created_at).to_std().unwrap_or_default() <= limit => return Ok(()),
             true => format!(
                 "is too old: it was taken {} ago, and --max-age is {}",
                 humantime::format_duration(age),

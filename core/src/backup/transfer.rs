@@ -13,7 +13,7 @@ use super::pace::paced;
 use super::repository::{Entry, data_key};
 use super::verify::verify_into;
 use super::{Backup, BackupId, CreateOptions, Manifest, Repository, Source, Unpacked, codec, pick};
-use crate::client::{Connection, Connector, Survey};
+use crate::client::{Connector, Snapshot, Survey};
 use crate::database::Database;
 use crate::error::IoContext;
 use crate::{Context, Error, Result};
@@ -166,8 +166,12 @@ pub fn save_snapshot(context: &Context, connector: &Connector, path: &Path) -> R
     let survey = Survey::take(connector, connector.endpoints());
     let (draft, saved) = pick::first_that_serves(&pick::candidates(context, &survey)?, |source| {
         let draft = Destination::open(context, path, true)?;
-        let (database, version) = download(context, source.connection, draft.file(), draft.is_kept())
-            .map_err(|error| source.blame_damage(error))?;
+        let (database, version) = source.read_snapshot(|snapshot| {
+            Ok((
+                download(context, snapshot, draft.file(), draft.is_kept())?,
+                snapshot.storage_version.clone(),
+            ))
+        })?;
         let (revision, size) =
             (database.summary.revision, draft.file().metadata().cannot("examine", path)?.len());
         source.require_current(revision)?;
@@ -180,16 +184,15 @@ pub fn save_snapshot(context: &Context, connector: &Connector, path: &Path) -> R
     draft.publish().map(|()| saved)
 }
 
-/// Copies a member's snapshot, trailer and all, into the empty `file`. Also returns the storage version that it sent.
+/// Copies a member's snapshot, trailer and all, into the empty `file`.
 pub(crate) fn download(
     context: &Context,
-    member: &Connection,
+    snapshot: &mut Snapshot,
     file: &File,
     keep: bool,
-) -> Result<(Database, String)> {
-    let mut stream = member.snapshot()?;
-    let meter = context.progress.start("saving", Some(stream.size));
-    let digests = codec::copy_snapshot(&mut paced(context, &mut stream), file, keep, meter.as_ref())?;
+) -> Result<Database> {
+    let meter = context.progress.start("saving", Some(snapshot.size));
+    let digests = codec::copy_snapshot(&mut paced(context, snapshot), file, keep, meter.as_ref())?;
     let database = digests.require_matching_trailer().and_then(|()| Database::of_file(file));
-    Ok((database.map_err(|error| error.about("the snapshot"))?, stream.storage_version.clone()))
+    database.map_err(|error| error.about("the snapshot"))
 }

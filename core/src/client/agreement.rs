@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Connection, MemberStatus};
+use super::{CallResult, Connection, MemberStatus};
 use crate::database::KvHash;
 use crate::{Error, Result, parallel};
 
@@ -72,7 +72,7 @@ pub(crate) fn compare_hashes(members: &[&Connection]) -> Agreement {
 
 fn compare_once(members: &[&Connection]) -> Result<Agreement> {
     let statuses = parallel::map(members, |member| member.status());
-    let statuses: Vec<MemberStatus> = statuses.into_iter().collect::<Result<_>>()?;
+    let statuses: Vec<MemberStatus> = statuses.into_iter().collect::<CallResult<_>>()?;
     let revisions = || statuses.iter().map(|status| status.revision);
     let (lowest, highest) =
         revisions().min().zip(revisions().max()).ok_or_else(|| Error::failed("no member answers"))?;
@@ -86,7 +86,7 @@ fn compare_once(members: &[&Connection]) -> Result<Agreement> {
     let revision = if is_any_stuck { highest } else { lowest };
     let hashes =
         members.iter().zip(stuck_at).map(|(member, stuck_at)| member.hash_at(stuck_at.unwrap_or(revision)));
-    let hashes: Vec<KvHash> = hashes.collect::<Result<_>>()?;
+    let hashes: Vec<KvHash> = hashes.collect::<CallResult<_>>()?;
     if !is_any_stuck && !hashes.iter().all(|hash| hash.is_comparable_with(&hashes[0])) {
         return Err(Error::failed("they are compacted at different revisions"));
     }

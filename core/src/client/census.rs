@@ -2,8 +2,7 @@
 
 use etcd_client::GetOptions;
 
-use super::Connection;
-use crate::Result;
+use super::{CallResult, GrpcClient};
 
 pub(crate) struct Census {
     pub(crate) keys: i64,
@@ -12,8 +11,8 @@ pub(crate) struct Census {
     pub(crate) roles: u64,
 }
 
-impl Connection {
-    pub(crate) fn census(&self) -> Result<Census> {
+impl GrpcClient {
+    pub(crate) fn census(&self) -> CallResult<Census> {
         self.call("counting keys, leases, users and roles", |mut client| async move {
             Ok(Census {
                 keys: client
@@ -28,7 +27,7 @@ impl Connection {
     }
 
     /// Only for a member that is thrown away afterwards.
-    pub(crate) fn prove_writable(&self) -> Result<()> {
+    pub(crate) fn prove_writable(&self) -> CallResult<()> {
         self.call("a write", |mut client| async move {
             client.put("etcdctl-plus/drill", "", None).await.map(drop)
         })

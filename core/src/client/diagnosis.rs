@@ -4,58 +4,56 @@ use std::error::Error as StdError;
 use std::io;
 
 use rustls::{AlertDescription, CertificateError};
-use tonic::Code;
 
 use super::endpoint::Endpoint;
 use super::transport::Transport;
+use super::{CallError, Cause};
 use crate::Error;
 
 /// etcd's own refusal, or a broken connection.
-pub(super) fn explain_call(call: &str, error: &etcd_client::Error) -> Error {
-    let etcd_client::Error::GRpcStatus(status) = error else {
-        return Error::failed(format!("{call} failed: {error}"));
+pub(super) fn explain_call(call: &str, error: &etcd_client::Error) -> CallError {
+    let message = match error {
+        etcd_client::Error::GRpcStatus(status) => status
+            .source()
+            .map_or_else(|| status.message().to_owned(), |source| root_cause(source).to_string()),
+        other => other.to_string(),
     };
-    let message =
-        status.source().map_or_else(|| status.message().to_owned(), |source| root_cause(source).to_string());
-    let error = Error::failed(format!("{call} failed: {message}"));
-    if ["user name is empty", "user name not found", "user not found"]
-        .iter()
-        .any(|text| message.contains(text))
-    {
-        error.next("auth is on: log in with --user, or with a client certificate that names a user with the root role")
-    } else if status.code() == Code::PermissionDenied || message.contains("permission denied") {
-        error.next(format!("{call} needs the root role: log in as a user who has it"))
-    } else if message.contains("authentication failed") {
-        error.next("check the user name and the password")
-    } else {
-        error
-    }
-}
-
-/// Whether the call got no answer from etcd at all.
-pub(super) fn is_transport_failure(error: &etcd_client::Error) -> bool {
-    !matches!(error, etcd_client::Error::GRpcStatus(status) if status.message().starts_with("etcdserver:")
-        || status.message().starts_with("auth:"))
+    let (cause, error) = (Cause::of(error), Error::failed(format!("{call} failed: {message}")));
+    cause.with(match cause {
+        Cause::NoUser => error.next(
+            "auth is on: log in with --user, or with a client certificate that names a user with the root role",
+        ),
+        Cause::PermissionDenied => error.next(format!("{call} needs the root role: log in as a user who has it")),
+        Cause::WrongPassword => error.next("check the user name and the password"),
+        _ => error,
+    })
 }
 
 /// Asks the server whether it speaks TLS, and whether it accepts us. A mismatch otherwise shows only as
 /// a closed connection or a hang.
-pub(super) async fn explain_connection(transport: &Transport, symptom: Error) -> Error {
+pub(super) async fn explain_connection(transport: &Transport, symptom: CallError) -> CallError {
+    match tls_mismatch(transport).await {
+        Some(error) => Cause::WrongSettings.with(error),
+        None => symptom.map(|error| {
+            error.or_next("check that etcd runs, that it has a quorum, and that this is its client port")
+        }),
+    }
+}
+
+async fn tls_mismatch(transport: &Transport) -> Option<Error> {
     let verdict = transport.tls_verdict().await;
     let tls_error = verdict.as_ref().err().and_then(|error| error.get_ref()?.downcast_ref::<rustls::Error>());
     let speaks_tls =
         verdict.is_ok() || tls_error.is_some_and(|error| !matches!(error, rustls::Error::InvalidMessage(_)));
     if !transport.endpoint.uses_tls {
-        return match speaks_tls {
-            true => Error::failed("the server speaks TLS, but was spoken to in plain text")
-                .next("write the endpoint with https://, and give --cacert, --cert and --key"),
-            false => symptom
-                .or_next("check that etcd runs, that it has a quorum, and that this is its client port"),
-        };
+        return speaks_tls.then(|| {
+            Error::failed("the server speaks TLS, but was spoken to in plain text")
+                .next("write the endpoint with https://, and give --cacert, --cert and --key")
+        });
     }
     let options = &transport.connector.options;
     let file = |path: &Option<std::path::PathBuf>| path.as_ref().map(|path| path.display().to_string());
-    match tls_error {
+    Some(match tls_error {
         Some(rustls::Error::InvalidCertificate(problem)) => explain_server_certificate(problem, file(&options.cacert)),
         Some(rustls::Error::AlertReceived(alert)) if *alert != AlertDescription::NoApplicationProtocol => match file(&options.cert) {
             Some(cert) => Error::failed(format!("the server rejected the client certificate {cert} ({alert:?})"))
@@ -65,8 +63,8 @@ pub(super) async fn explain_connection(transport: &Transport, symptom: Error) ->
         _ if !speaks_tls && answers_in_plain_text(transport).await => {
             Error::failed("the server does not speak TLS").next("write the endpoint with http://")
         }
-        _ => symptom.or_next("check that etcd runs, that it has a quorum, and that this is its client port"),
-    }
+        _ => return None,
+    })
 }
 
 async fn answers_in_plain_text(transport: &Transport) -> bool {
@@ -101,8 +99,8 @@ fn explain_server_certificate(problem: &CertificateError, cacert: Option<String>
     }
 }
 
-pub(super) fn cannot_connect(error: &io::Error) -> Error {
-    Error::failed(format!("cannot connect: {}", root_cause(error)))
+pub(super) fn cannot_connect(error: &io::Error) -> CallError {
+    Cause::NoAnswer.with(Error::failed(format!("cannot connect: {}", root_cause(error))))
 }
 
 /// The outer layers only say "transport error".

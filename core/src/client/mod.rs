@@ -1,34 +1,35 @@
 //! The etcd API: one connection per member, and a deadline on everything.
 
-mod admin;
 mod agreement;
+mod calls;
 mod census;
-mod connection;
 mod diagnosis;
 mod discovery;
 mod endpoint;
-mod inquiry;
+mod failure;
+mod grpc;
 pub mod kubeadm;
 mod options;
 mod pages;
 mod put;
 mod range;
 mod replies;
+mod seam;
 mod snapshot;
 mod survey;
 mod tls;
 mod transport;
 mod watch;
 
-pub(crate) use admin::DowngradeAction;
 pub use agreement::Agreement;
 pub(crate) use agreement::compare_hashes;
-pub(crate) use connection::Connection;
 pub use discovery::Discovery;
-pub use inquiry::MemberStatus;
+pub(crate) use failure::{CallError, CallResult, Cause};
+pub(crate) use grpc::GrpcClient;
 pub use options::{ConnectOptions, Connector, Login};
 pub(crate) use put::GuardedPut;
-pub(crate) use range::is_compacted;
 pub use replies::{DowngradeInfo, HashReply, Health, ReplyHeader, StatusReply};
+pub use seam::MemberStatus;
+pub(crate) use seam::{Connection, DowngradeAction, EtcdApi, MemberApi, Snapshot};
 pub(crate) use survey::{Probe, Survey};
 pub(crate) use watch::{Event, Watch};

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use secrecy::SecretString;
 
+use super::calls::Grpc;
 use super::endpoint::Endpoint;
-use super::{kubeadm, tls};
+use super::{EtcdApi, kubeadm, tls};
 use crate::{Error, Result, files};
 
 const DEFAULT_ENDPOINT: &str = "127.0.0.1:2379";
@@ -90,6 +91,7 @@ pub struct Connector {
     pub(super) tls: Arc<tls::Tls>,
     /// What every server's certificate must name, in place of its endpoint's host.
     pub(super) server_name: Option<Arc<str>>,
+    pub(super) api: Arc<dyn EtcdApi>,
 }
 
 impl Connector {
@@ -103,8 +105,12 @@ impl Connector {
         if options.endpoints.is_empty() {
             options.endpoints.push(DEFAULT_ENDPOINT.to_owned());
         }
-        let connector =
-            Self { tls: Arc::new(tls::Tls::load(&options)?), options: Arc::new(options), server_name: None };
+        let connector = Self {
+            tls: Arc::new(tls::Tls::load(&options)?),
+            options: Arc::new(options),
+            server_name: None,
+            api: Arc::new(Grpc),
+        };
         connector.endpoints().iter().try_for_each(|text| connector.parse(text).map(drop))?;
         Ok(connector)
     }

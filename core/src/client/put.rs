@@ -2,7 +2,7 @@
 
 use etcd_client::{Compare, CompareOp, LeaseGrantOptions, PutOptions, Txn, TxnOp};
 
-use super::Connection;
+use super::{CallResult, Cause, GrpcClient};
 use crate::Result;
 
 pub(crate) struct GuardedPut {
@@ -13,9 +13,9 @@ pub(crate) struct GuardedPut {
     pub(crate) expected: i64,
 }
 
-impl Connection {
+impl GrpcClient {
     /// Applies all of them in one revision, which is returned, or none if any key is not as expected.
-    pub(crate) fn put_guarded(&self, puts: &[GuardedPut]) -> Result<Option<i64>> {
+    pub(crate) fn put_guarded(&self, puts: &[GuardedPut]) -> CallResult<Option<i64>> {
         let guard = |put: &GuardedPut| Compare::mod_revision(put.key.clone(), CompareOp::Equal, put.expected);
         let write = |put: &GuardedPut| {
             TxnOp::put(put.key.clone(), put.value.clone(), Some(PutOptions::new().with_lease(put.lease)))
@@ -33,7 +33,7 @@ impl Connection {
             client.lease_grant(ttl, Some(LeaseGrantOptions::new().with_id(id))).await
         });
         match granted {
-            Err(error) if !error.message.contains("lease already exists") => Err(error),
+            Err(failure) if failure.cause != Cause::LeaseExists => Err(failure.into()),
             _ => Ok(()),
         }
     }

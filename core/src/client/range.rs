@@ -7,10 +7,11 @@ use etcd_client::proto::{PbKeyValue, PbRangeResponse};
 use tokio::task::JoinSet;
 use tonic::Code;
 
-use super::Connection;
-use super::connection::SCAN_TIMEOUT;
+use super::failure::is_from_etcd;
+use super::grpc::SCAN_TIMEOUT;
+use super::{CallResult, GrpcClient};
+use crate::Result;
 use crate::database::KeyValue;
-use crate::{Error, Result};
 
 pub(super) const MAX_MESSAGE_LEN: usize = 16 << 20;
 /// etcd limits a page by its keys, not its bytes, and walks the rest of its index for each one.
@@ -23,11 +24,6 @@ pub(super) fn borrowed(record: &PbKeyValue) -> KeyValue<'_> {
     KeyValue { key, create_revision, mod_revision, version, value, lease }
 }
 
-/// Whether a call failed because its revision is gone.
-pub(crate) fn is_compacted(error: &Error) -> bool {
-    error.message.contains("required revision has been compacted")
-}
-
 /// The first key above all that start with `prefix`, as etcd spells it.
 fn end_of(prefix: &[u8]) -> Vec<u8> {
     match prefix.iter().rposition(|&byte| byte < 0xFF) {
@@ -36,14 +32,14 @@ fn end_of(prefix: &[u8]) -> Vec<u8> {
     }
 }
 
-impl Connection {
+impl GrpcClient {
     /// Visits the keys that start with `prefix`, in order, as of a revision that this member has reached.
     pub(crate) fn scan(
         &self,
         prefix: &[u8],
         revision: i64,
         mut visit: impl FnMut(&KeyValue<'_>),
-    ) -> Result<()> {
+    ) -> CallResult<()> {
         let mut start = if prefix.is_empty() { vec![0] } else { prefix.to_vec() };
         let mut limit: usize = 64;
         loop {
@@ -63,13 +59,13 @@ impl Connection {
     }
 
     /// Fails if `revision` is below the compaction point.
-    pub(crate) fn require_uncompacted(&self, revision: i64) -> Result<()> {
+    pub(crate) fn require_uncompacted(&self, revision: i64) -> CallResult<()> {
         let options = &GetOptions::new().with_revision(revision).with_serializable().with_count_only();
         self.call("a read", |mut client| async move { client.get("health", Some(options.clone())).await })
             .map(drop)
     }
 
-    pub(crate) fn count_keys(&self, revision: i64) -> Result<u64> {
+    pub(crate) fn count_keys(&self, revision: i64) -> CallResult<u64> {
         let reply =
             self.read_at(&[0], revision, GetOptions::new().with_range([0]).with_count_only(), usize::MAX)?;
         Ok(reply.unwrap_or_default().count.unsigned_abs())
@@ -82,14 +78,12 @@ impl Connection {
         revision: i64,
         options: GetOptions,
         most: usize,
-    ) -> Result<Option<PbRangeResponse>> {
+    ) -> CallResult<Option<PbRangeResponse>> {
         let options = &options.with_revision(revision).with_serializable();
         self.call_within("reading the keys", SCAN_TIMEOUT, |client| async move {
             match client.kv_client().max_decoding_message_size(most).get(key, Some(options.clone())).await {
-                Err(etcd_client::Error::GRpcStatus(status))
-                    if status.code() == Code::OutOfRange
-                        && !status.message().starts_with("etcdserver:")
-                        && most < usize::MAX =>
+                Err(ref error @ etcd_client::Error::GRpcStatus(ref status))
+                    if status.code() == Code::OutOfRange && !is_from_etcd(error) && most < usize::MAX =>
                 {
                     Ok(None)
                 }

@@ -8,8 +8,8 @@ use etcd_client::GetOptions;
 use etcd_client::proto::PbResponseHeader;
 use serde::Serialize;
 
-use super::Connector;
-use super::connection::SCAN_TIMEOUT;
+use super::grpc::SCAN_TIMEOUT;
+use super::{Cause, Connector, MemberApi};
 use crate::{Error, Result, parallel};
 
 pub struct Health {
@@ -96,7 +96,7 @@ impl Connector {
         let mut failure = Error::failed("no member has a client URL");
         for endpoint in self.endpoints() {
             let list = |mut client: etcd_client::Client| async move { client.member_list().await };
-            match self.connect(endpoint).and_then(|member| member.call("MemberList", list)) {
+            match self.dial(endpoint).and_then(|member| member.call("MemberList", list)) {
                 Ok(reply) => {
                     let urls =
                         Vec::from_iter(reply.0.members.into_iter().flat_map(|member| member.client_ur_ls));
@@ -104,7 +104,7 @@ impl Connector {
                         return Ok(self.with_endpoints(urls));
                     }
                 }
-                Err(error) => failure = error,
+                Err(error) => failure = error.into(),
             }
         }
         Err(failure.about("cannot list the members"))
@@ -117,18 +117,18 @@ impl Connector {
 
     fn health_of(&self, endpoint: &str) -> Health {
         let started = Instant::now();
-        let member = self.connect(endpoint).and_then(|member| {
+        let member = self.dial(endpoint).and_then(|member| {
             let read = member.call("a linearizable read", |mut client| async move {
                 client.get("health", Some(GetOptions::new().with_count_only())).await
             });
             match read {
                 // etcd checks a user's rights only once it has caught up.
-                Err(error) if !error.message.contains("permission denied") => Err(error),
+                Err(failure) if failure.cause != Cause::PermissionDenied => Err(failure),
                 _ => Ok(member),
             }
         });
         let took = started.elapsed();
-        let problem = match member.and_then(|member| member.alarms()) {
+        let problem = match member.map_err(Error::from).and_then(|member| member.alarms()) {
             Ok(alarms) if alarms.is_empty() => None,
             Ok(alarms) => {
                 let names = String::from_iter(alarms.iter().map(|alarm| format!("{} ", alarm.alarm)));
@@ -144,8 +144,7 @@ impl Connector {
     }
 
     fn status_of(&self, endpoint: &str) -> Result<StatusReply> {
-        let reply =
-            self.connect(endpoint)?.call("Status", |mut client| async move { client.status().await })?.0;
+        let reply = self.dial(endpoint)?.call("Status", |mut client| async move { client.status().await })?.0;
         Ok(StatusReply {
             header: header_of(reply.header),
             version: reply.version,
@@ -169,7 +168,7 @@ impl Connector {
         let hash_of = |endpoint: &str| {
             let hash = |mut client: etcd_client::Client| async move { client.hash_kv(revision).await };
             let limit = self.options.command_timeout.unwrap_or(SCAN_TIMEOUT);
-            let member = self.connect(endpoint)?;
+            let member = self.dial(endpoint)?;
             // A member that hangs must not be given all the time that a hash may take.
             if let Err(error) = member.members()
                 && !member.has_answered()

@@ -8,30 +8,24 @@ use etcd_client::SnapshotStreaming;
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 use tokio::task::JoinHandle;
 
-use super::{Connection, diagnosis};
+use super::{GrpcClient, Snapshot, diagnosis};
 use crate::{Error, Result};
 
 const BATCH_LEN: usize = 1 << 20;
 
 type Batch = VecDeque<Vec<u8>>;
 
-/// The database, and then its SHA-256. A stream that breaks or stalls fails with our own error inside.
-pub(crate) struct SnapshotStream {
+struct SnapshotStream {
     endpoint: String,
     receiver: JoinHandle<()>,
     batches: Receiver<Result<Batch>>,
     batch: Batch,
     blob: io::Cursor<Vec<u8>>,
     has_ended: bool,
-    /// Of the database alone.
-    pub(crate) size: u64,
-    /// From 3.6 on.
-    pub(crate) storage_version: String,
 }
 
-impl Connection {
-    /// The member serves its own state, current or not.
-    pub(crate) fn snapshot(&self) -> Result<SnapshotStream> {
+impl GrpcClient {
+    pub(super) fn open_snapshot(&self) -> Result<Snapshot> {
         let limit = self.transport.connector.stall_timeout();
         // A refusal arrives in place of the first message.
         let (messages, first) = self.call_within("Snapshot", limit, |mut client| async move {
@@ -40,16 +34,16 @@ impl Connection {
             Ok((messages, first.map(|message| message.0).unwrap_or_default()))
         })?;
         let (sender, batches) = channel(1);
-        Ok(SnapshotStream {
+        let size = first.remaining_bytes.saturating_add(first.blob.len() as u64);
+        let stream = SnapshotStream {
             endpoint: self.endpoint.clone(),
             receiver: self.runtime.spawn(receive(messages, limit, sender)),
             batches,
             batch: Batch::new(),
             has_ended: false,
-            size: first.remaining_bytes.saturating_add(first.blob.len() as u64),
-            storage_version: first.version,
             blob: io::Cursor::new(first.blob),
-        })
+        };
+        Ok(Snapshot::new(stream, size, first.version))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Agreement, Connection, Connector, MemberStatus, compare_hashes};
+use super::{Agreement, Cause, Connection, Connector, MemberStatus, compare_hashes};
 use crate::database::Member;
 use crate::{Error, Id, Result, parallel};
 
@@ -14,6 +14,8 @@ pub(crate) struct Probe {
     pub(crate) status: Option<MemberStatus>,
     /// The revision of a linearizable read. Only a healthy voter in a quorum has one.
     pub(crate) health: Result<i64>,
+    /// Whether `health` failed because of the endpoint, the certificates or the login.
+    has_wrong_settings: bool,
 }
 
 impl Probe {
@@ -23,14 +25,20 @@ impl Probe {
         let health = match (&connection, &status) {
             (Err(error), _) | (_, Err(error)) => Err(error.clone()),
             (_, Ok(status)) if status.leader.is_none() => {
-                Err(Error::failed("it has no leader").about(endpoint))
+                Err(Cause::Other.with(Error::failed("it has no leader").about(endpoint)))
             }
-            (_, Ok(status)) if status.is_learner => Err(Error::failed("it is a learner")
-                .about(endpoint)
-                .next("give the endpoint of a voting member")),
+            (_, Ok(status)) if status.is_learner => Err(Cause::WrongSettings.with(
+                Error::failed("it is a learner").about(endpoint).next("give the endpoint of a voting member"),
+            )),
             (Ok(connection), Ok(_)) => connection.linearizable_revision(),
         };
-        Self { endpoint: endpoint.to_owned(), connection: connection.ok(), status: status.ok(), health }
+        Self {
+            endpoint: endpoint.to_owned(),
+            connection: connection.ok(),
+            status: status.ok(),
+            has_wrong_settings: health.as_ref().is_err_and(|failure| failure.cause.lies_with_the_caller()),
+            health: health.map_err(Error::from),
+        }
     }
 
     pub(crate) fn answering(&self) -> Option<(&Connection, &MemberStatus)> {
@@ -161,9 +169,19 @@ impl Survey {
         let errors: Vec<&Error> =
             self.probes.iter().filter_map(|probe| probe.health.as_ref().err()).collect();
         let message = errors.iter().map(|error| error.message.as_str()).collect::<Vec<&str>>().join("; ");
-        // A member that could be reached knows more about the cause than one that is down.
-        let reached_first = self.probes.iter().filter(|probe| probe.connection.is_some()).chain(&self.probes);
-        let next = reached_first.filter_map(|probe| probe.health.as_ref().err()?.next.clone()).next();
+        let next = self.most_telling().and_then(|probe| probe.health.as_ref().err()?.next.clone());
         Error { next, ..Error::failed(message) }
+    }
+
+    /// Whether the next step of `failure` is to change how this command connects.
+    pub(crate) fn has_wrong_settings(&self) -> bool {
+        self.most_telling().is_some_and(|probe| probe.has_wrong_settings)
+    }
+
+    /// A member that could be reached knows more about the cause than one that is down.
+    fn most_telling(&self) -> Option<&Probe> {
+        let mut reached_first =
+            self.probes.iter().filter(|probe| probe.connection.is_some()).chain(&self.probes);
+        reached_first.find(|probe| probe.health.as_ref().is_err_and(|error| error.next.is_some()))
     }
 }

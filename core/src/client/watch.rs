@@ -8,7 +8,7 @@ use etcd_client::{EventType, WatchOptions, WatchStream};
 use tonic::{Code, Status};
 
 use super::range::{MAX_MESSAGE_LEN, borrowed};
-use super::{Connection, diagnosis};
+use super::{GrpcClient, diagnosis};
 use crate::database::{Change, KeyValue};
 use crate::{Error, Result};
 
@@ -45,7 +45,7 @@ impl Event {
 
 /// One stream from one member. It fails when the member goes away or a compaction overtakes it.
 pub(crate) struct Watch {
-    connection: Connection,
+    connection: GrpcClient,
     stream: WatchStream,
     is_fragmented: bool,
     /// Whole revisions that have not been handed out.
@@ -56,7 +56,7 @@ pub(crate) struct Watch {
     partial: Vec<Event>,
 }
 
-impl Connection {
+impl GrpcClient {
     pub(crate) fn watch_all(&self, from_revision: i64) -> Result<Watch> {
         self.open_watch(from_revision, false)
     }
@@ -129,7 +129,7 @@ impl Watch {
                     *self = self.connection.open_watch(self.next, true)?;
                     return Ok(Vec::new());
                 }
-                Ok(Err(error)) => diagnosis::explain_call("the watch", &error),
+                Ok(Err(error)) => diagnosis::explain_call("the watch", &error).error,
             };
         Err(failure.about(&self.connection.endpoint))
     }

@@ -48,7 +48,8 @@ impl ClusterFile {
         let is_used = |url: &&String| connector.endpoints().iter().any(|used| address(used) == address(url));
         let used: Vec<String> = self.connect.endpoints.iter().filter(is_used).cloned().collect();
         let answers = ask(connector, &used);
-        let foreign = answers.iter().find(|answer| describe_none_of(&self.members, &answer.members));
+        let foreign =
+            answers.iter().find(|answer| describe_none_of(&self.members, &answer.members, connector));
         let remedy = "correct its client-url, or run this on a host from which that leads to the member";
         context.enforce_and_warn(foreign.map(|answer| self.refuse(answer, remedy)))
     }
@@ -80,13 +81,13 @@ impl ClusterFile {
 
 /// The file may name a host otherwise than etcd does, so a member's name and port count as well.
 /// A lone member also works with a peer URL that a restore has got wrong.
-pub(crate) fn describe_none_of(specs: &[MemberSpec], members: &[Member]) -> bool {
+pub(crate) fn describe_none_of(specs: &[MemberSpec], members: &[Member], connector: &Connector) -> bool {
     let port = |url: &str| Url::parse(url).ok()?.port_or_known_default();
     let describes = |spec: &MemberSpec, member: &Member| {
         member.peer_urls.iter().any(|url| {
             address(url) == address(&spec.peer_url)
                 || (member.name == spec.name && port(url) == port(&spec.peer_url))
-        }) || (member.name == spec.name && members.len() == 1 && spec.listens_in_place_of(member))
+        }) || (member.name == spec.name && members.len() == 1 && spec.listens_in_place_of(member, connector))
     };
     !specs.is_empty()
         && !members.is_empty()

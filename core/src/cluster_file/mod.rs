@@ -12,7 +12,6 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use identity::describe_none_of;
-pub(crate) use peer_urls::accepts_connections;
 pub(crate) use schema::{ClientTable, Document, MemberTable, SupervisorKind};
 
 use crate::client::ConnectOptions;

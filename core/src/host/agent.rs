@@ -6,14 +6,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::disk::Replays;
-use super::protocol::{self, Reply};
+use super::protocol::{self, Reply, Request};
 use super::supervisor::{self, Supervisor};
-use super::{Launch, Release, ReleaseCheck, Report, Request, Supervision};
+use super::{DiskReport, Launch, ProcessReport, Release, ReleaseCheck, Supervision};
 use crate::cluster_file::MemberSpec;
 use crate::database::{Database, Founding};
 use crate::datadir::{DataDir, DirLock, Disk};
 use crate::error::IoContext;
-use crate::{Error, ErrorKind, Id, Result, files, release, shell, wait};
+use crate::{Error, ErrorKind, Id, Result, files, release, wait};
 
 const JOURNAL: &str = "journal.json";
 /// Holds the release for a supervisor that has no memory of its own.
@@ -44,7 +44,10 @@ impl Agent {
     pub(super) fn handle(&mut self, request: Request, payload: &mut dyn Read) -> Result<Reply> {
         match request {
             Request::Lock => Reply::of(self.lock()?),
-            Request::Report => Reply::of(self.report()?),
+            Request::ReportProcess => Reply::of(self.report_process()?),
+            Request::ReportDisk { is_running } => Reply::of(self.report_disk(is_running)?),
+            Request::IsRunning => Reply::of(self.supervisor.is_running()?),
+            Request::Unblock => Reply::of(self.dir.unblock()?),
             Request::ReadJournal => Reply::of(self.read(JOURNAL)?),
             Request::WriteJournal(text) => Reply::of(self.write(JOURNAL, &text)?),
             Request::CheckRelease(release) => Reply::of(self.check_release(&release)?),
@@ -65,8 +68,8 @@ impl Agent {
             Request::Stage { founding, member_id, len } => {
                 Reply::of(self.stage(&founding, member_id, payload, len)?)
             }
-            Request::Install { tag } => Reply::of(self.while_stopped()?.install(&tag)?),
-            Request::SetAside { tag } => Reply::of(self.while_stopped()?.set_aside(&tag)?),
+            Request::Install { tag } => Reply::of(self.dir.install(&tag)?),
+            Request::SetAside { tag } => Reply::of(self.dir.set_aside(&tag)?),
             Request::KeepRebuilt { tag, rebuilt } => Reply::of(self.dir.keep_rebuilt(&tag, rebuilt)?),
             Request::ReadStaged => Reply::with_file(self.dir.staged().open_database()?),
             Request::PutBack { tag, rebuilt } => Reply::of(self.dir.put_back(&tag, rebuilt)?),
@@ -106,13 +109,6 @@ impl Agent {
         files::write(&self.path(name), text.as_bytes())
     }
 
-    fn while_stopped(&self) -> Result<&DataDir> {
-        match self.supervisor.is_running()? {
-            true => Err(Error::failed("it is running again, though it was stopped")),
-            false => Ok(&self.dir),
-        }
-    }
-
     fn release(&self, running: bool) -> Result<Option<Release>> {
         let recall = |name: &str| self.read(name).map(|text| serde_json::from_str(&text?).ok());
         let assigned: Option<Release> = recall(ASSIGNED_RELEASE)?.filter(|_| !running);
@@ -123,28 +119,29 @@ impl Agent {
         self.write(name, &serde_json::to_string(release).map_err(Error::failed)?)
     }
 
-    fn report(&self) -> Result<Report> {
+    fn report_process(&self) -> Result<ProcessReport> {
         let settings = self.supervisor.settings()?;
         let running = self.supervisor.is_running()?;
-        // A running member can change its files under the reader.
-        let is_settled = |disk: &Result<Option<Disk>>| {
-            !running || matches!(disk, Ok(None | Some(Disk { database: Ok(_), log: Ok(_) })))
-        };
-        let disk = (0..3).map(|_| self.dir.read()).find(is_settled).unwrap_or_else(|| self.dir.read())?;
-        Ok(Report {
+        let quota = settings.get("quota-backend-bytes").and_then(|text| text.parse().ok());
+        Ok(ProcessReport {
             running,
             release: self.release(running)?,
-            disk,
+            quota: quota.filter(|&quota| quota > 0),
+        })
+    }
+
+    fn report_disk(&self, is_running: bool) -> Result<DiskReport> {
+        let is_settled = |disk: &Result<Option<Disk>>| {
+            !is_running || matches!(disk, Ok(None | Some(Disk { database: Ok(_), log: Ok(_) })))
+        };
+        Ok(DiskReport {
+            disk: (0..3).map(|_| self.dir.read()).find(is_settled).unwrap_or_else(|| self.dir.read())?,
             is_staged: self.dir.staged().member().is_dir(),
             device: files::nearest_existing(&self.dir.path)
                 .metadata()
                 .cannot("examine", &self.dir.path)?
                 .dev(),
             free_bytes: files::free_space(&self.dir.path)?,
-            quota: settings
-                .get("quota-backend-bytes")
-                .and_then(|text| text.parse().ok())
-                .filter(|&quota| quota > 0),
             asides: self.dir.asides()?,
         })
     }
@@ -186,20 +183,8 @@ impl Agent {
     }
 
     fn start(&self, launch: &Launch) -> Result<()> {
-        self.undo_stop()?;
-        if self.supervisor.is_running()? {
-            return Ok(());
-        }
-        if !launch.joining && self.dir.read()?.is_none_or(|disk| disk.log.is_err()) {
-            return Err(Error::failed(format!(
-                "{} holds no member with a sound WAL, so it was not started",
-                self.dir.path.display()
-            ))
-            .next(format!("run `etcdctl-plus member replace {}`", shell::quote(&self.member.name))));
-        }
         self.remember(RELEASE, &launch.release)?;
         files::remove(&self.path(ASSIGNED_RELEASE))?;
-        self.dir.unblock()?;
         self.supervisor.start(launch)
     }
 

@@ -11,25 +11,18 @@ use serde::{Deserialize, Serialize};
 
 use super::protocol::{Reply, copy_exactly};
 use super::sandbox::{PEER_URL, Sandbox};
-use super::{Host, Request};
 use crate::database::{Content, Database};
-use crate::datadir::{DataDir, Examination, Replica};
+use crate::datadir::{DataDir, Replica};
 use crate::error::IoContext;
 use crate::{Error, Result, files, wait};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) enum DiskRequest {
-    /// Answers `Examination`.
+pub(super) enum DiskRequest {
     Examine,
-    /// Answers `BTreeMap<u64, u32>`, for ascending indexes.
     EntryChecksums(Vec<u64>),
-    /// An excerpt of the log comes back with the reply.
     ReadEntries(RangeInclusive<u64>),
-    /// The database comes back with the reply, sound or not.
     ReadDatabase,
-    /// Answers `Content`. The host keeps the database under `replay.slot` until it is fetched or dropped.
     Replay(Replay),
-    /// That database comes back with the reply.
     Fetch(usize),
     DropReplays,
 }
@@ -53,13 +46,6 @@ impl DiskRequest {
             Self::Replay(replay) => replay.database_len.unwrap_or(0) + replay.excerpt_len,
             _ => 0,
         }
-    }
-}
-
-impl Host {
-    /// A member that runs can change its files under the reader, so that they seem damaged.
-    pub(crate) fn examine(&self) -> Result<Examination> {
-        self.ask(Request::Disk(DiskRequest::Examine))
     }
 }
 

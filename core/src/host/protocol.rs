@@ -12,123 +12,45 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::agent::Agent;
-use super::{Cargo, DiskRequest, FatalLine};
+use super::disk::DiskRequest;
+use super::{Launch, Payload, Release};
 use crate::cluster_file::MemberSpec;
 use crate::database::Founding;
-use crate::datadir::{Aside, Disk};
 use crate::error::IoContext;
-use crate::release::Version;
 use crate::{Error, Id, Result};
 
 /// The agent's first line. Both ends must be the same version, since the messages are not a stored format.
 pub(super) const GREETING: &str = concat!("etcdctl-plus agent ", env!("CARGO_PKG_VERSION"));
 const COPY_BUFFER_LEN: usize = 1 << 20;
 
-/// Each answers `()` unless it says otherwise, and is safe to repeat.
+/// One for each method of the traits in `seam`, which say what it does and answers.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) enum Request {
+pub(super) enum Request {
     Lock,
-    /// Answers `Report`.
-    Report,
-    /// Answers `Option<String>`.
     ReadJournal,
     WriteJournal(String),
-    /// Answers `ReleaseCheck`.
-    CheckRelease(Release),
-    /// Answers `V2Remains`.
-    FindV2Remains,
-    /// Answers `Supervision`.
-    Supervision,
-    /// If it fails, it is undone, or the error says what remains of it.
-    Stop,
-    /// Undoes what a stop that failed or was killed has left on a member that still runs.
-    UndoStop,
-    /// On a member that runs, the same as `UndoStop`.
-    Start(Launch),
-    /// Fails, with the end of its log, if the member does not run.
+
+    ReportProcess,
+    IsRunning,
     ExpectRunning,
-    /// `len` bytes of database follow.
-    Stage {
-        founding: Founding,
-        member_id: Id,
-        len: u64,
-    },
-    /// Answers `Option<PathBuf>`: where the old member went.
-    Install {
-        tag: String,
-    },
-    /// Answers like `Install`.
-    SetAside {
-        tag: String,
-    },
-    /// Moves the member of the cluster `rebuilt` aside, whether it is staged or installed.
-    KeepRebuilt {
-        tag: String,
-        rebuilt: Id,
-    },
-    /// The staged database comes back with the reply.
-    ReadStaged,
-    /// Undoes `Stage` and `Install`, deleting the member of the cluster `rebuilt`.
-    PutBack {
-        tag: String,
-        rebuilt: Id,
-    },
-    /// Names the release that a stopped member reports until it is next started, whatever it was last started on.
+    Supervision,
+    CheckRelease(Release),
+    Start(Launch),
+    Stop,
+    UndoStop,
     Assign(Release),
+
+    ReportDisk { is_running: bool },
+    FindV2Remains,
+    Stage { founding: Founding, member_id: Id, len: u64 },
+    ReadStaged,
+    Install { tag: String },
+    SetAside { tag: String },
+    KeepRebuilt { tag: String, rebuilt: Id },
+    PutBack { tag: String, rebuilt: Id },
+    Unblock,
     RemoveAside(PathBuf),
-    /// Answers as the `DiskRequest` says.
     Disk(DiskRequest),
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Release {
-    pub(crate) version: Version,
-    /// A binary or an image. Only the `command` supervisor can do without one.
-    pub(crate) location: Option<String>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Launch {
-    pub(crate) release: Release,
-    pub(crate) initial_cluster: String,
-    /// It has no data, and is to fetch it from the cluster. Any other start needs a member's data.
-    pub(crate) joining: bool,
-    pub(crate) patience: Duration,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Report {
-    pub(crate) running: bool,
-    /// What it runs, or ran last.
-    pub(crate) release: Option<Release>,
-    pub(crate) disk: Option<Disk>,
-    /// A whole member waits to be installed.
-    pub(crate) is_staged: bool,
-    pub(crate) free_bytes: u64,
-    /// Tells which members of one host share that space.
-    pub(crate) device: u64,
-    pub(crate) quota: Option<u64>,
-    pub(crate) asides: Vec<Aside>,
-}
-
-/// What the supervisor knows of a member that is in trouble.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Supervision {
-    /// What a stop has left, which ends the member or keeps it down after a reboot.
-    pub(crate) hold: Option<String>,
-    /// Only of a member that does not run.
-    pub(crate) fatal_line: Option<FatalLine>,
-}
-
-/// That there is one at all means that the release is present and is that version, unless `unverified`.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct ReleaseCheck {
-    pub(crate) unverified: Option<String>,
-    /// As in `Translation`.
-    pub(crate) changed_settings: Vec<String>,
-    pub(crate) lost_settings: Vec<String>,
-    /// The user's start command has to make the changes.
-    pub(crate) is_manual: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -153,22 +75,22 @@ impl Reply {
 
 /// Reads a file from its start without moving its cursor, so that all hosts can be sent the same one at once.
 pub(super) struct Outgoing<'a> {
-    cargo: Option<&'a Cargo<'a>>,
+    payload: Option<&'a Payload<'a>>,
     offset: u64,
 }
 
 impl<'a> Outgoing<'a> {
-    pub(super) fn of(cargo: Option<&'a Cargo<'a>>) -> Self {
-        Self { cargo, offset: 0 }
+    pub(super) fn of(payload: Option<&'a Payload<'a>>) -> Self {
+        Self { payload, offset: 0 }
     }
 }
 
 impl Read for Outgoing<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Some(cargo) = self.cargo else { return Ok(0) };
-        let read = cargo.file.read_at(buffer, self.offset)?;
+        let Some(payload) = self.payload else { return Ok(0) };
+        let read = payload.file.read_at(buffer, self.offset)?;
         self.offset += read as u64;
-        cargo.meter.advance(read as u64);
+        payload.meter.advance(read as u64);
         Ok(read)
     }
 }
@@ -190,8 +112,8 @@ pub(super) fn copy_exactly(from: &mut dyn Read, to: &mut dyn Write, len: u64) ->
     }
 }
 
-pub(super) fn receive(from: &mut dyn Read, len: u64, cargo: Option<&Cargo<'_>>) -> Result<()> {
-    let Some(&Cargo { mut file, meter }) = cargo else { return Ok(()) };
+pub(super) fn receive(from: &mut dyn Read, len: u64, payload: Option<&Payload<'_>>) -> Result<()> {
+    let Some(&Payload { mut file, meter }) = payload else { return Ok(()) };
     copy_exactly(from, &mut file, len)
         .map_err(|error| Error::failed(format!("cannot fetch the database: {error}")))?;
     meter.advance(len);

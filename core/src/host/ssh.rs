@@ -7,8 +7,8 @@ use std::time::Duration;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::protocol::{self, GREETING, Reply};
-use super::{Cargo, Request, program};
+use super::protocol::{self, GREETING, Reply, Request};
+use super::{Payload, program};
 use crate::cluster_file::{MemberSpec, SshSpec};
 use crate::error::IoContext;
 use crate::{Error, Result, wait};
@@ -74,13 +74,13 @@ impl Session {
     pub(super) fn exchange(
         &mut self,
         request: &Request,
-        payload: &mut dyn Read,
-        cargo: Option<&Cargo<'_>>,
+        outgoing: &mut dyn Read,
+        payload: Option<&Payload<'_>>,
     ) -> Result<Value> {
         let mut converse = || {
             self.send(request)?;
             protocol::copy_exactly(
-                payload,
+                outgoing,
                 self.input.as_mut().ok_or(io::ErrorKind::BrokenPipe)?,
                 request.payload_len(),
             )?;
@@ -89,7 +89,7 @@ impl Session {
         let reply = converse().map_err(|_| self.broken("lost the connection to"))??;
         if reply.file_len > 0 {
             // What is left of the file would be taken for the next reply.
-            protocol::receive(&mut self.output, reply.file_len, cargo).inspect_err(|_| self.close())?;
+            protocol::receive(&mut self.output, reply.file_len, payload).inspect_err(|_| self.close())?;
         }
         Ok(reply.value)
     }

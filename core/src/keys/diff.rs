@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::view::Keys;
 use super::{Key, KeyInfo, Selection, View};
 use crate::Result;
-use crate::client::{Connection, Connector, Survey};
+use crate::client::{Connector, GrpcClient, MemberApi, Survey};
 
 /// What happened to a key on the way from the first side to the second.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -38,14 +38,14 @@ pub fn diff_with_cluster(
     Ok(compare(from.list(selection)?, live_keys(&healthy_member(connector)?, selection)?))
 }
 
-pub(super) fn healthy_member(connector: &Connector) -> Result<Connection> {
+pub(super) fn healthy_member(connector: &Connector) -> Result<GrpcClient> {
     let survey = Survey::take(connector, connector.endpoints());
     survey.require_one_cluster()?;
-    survey.healthy().first().map(|(member, _)| (*member).clone()).ok_or_else(|| survey.failure())
+    Ok(connector.dial(&survey.healthy().first().ok_or_else(|| survey.failure())?.0.endpoint)?)
 }
 
 /// As of one revision.
-pub(super) fn live_keys(member: &Connection, selection: &Selection) -> Result<Keys> {
+pub(super) fn live_keys(member: &GrpcClient, selection: &Selection) -> Result<Keys> {
     let (revision, mut keys) = (member.linearizable_revision()?, Keys::new());
     for prefix in selection.covering_prefixes() {
         member.scan(&prefix, revision, |record| {

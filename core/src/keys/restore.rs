@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::diff::{compare, healthy_member, live_keys};
 use super::{Difference, DifferenceKind, Key, Selection, View};
-use crate::client::{Connection, Connector, GuardedPut};
+use crate::client::{Cause, Connector, GrpcClient, GuardedPut, MemberApi};
 use crate::database::DEFAULT_LEASE_TTL;
 use crate::operation::checks;
 use crate::{Context, Error, ErrorKind, Finding, Guard, Plan, Result};
@@ -21,7 +21,7 @@ pub struct Restoration<'a> {
     pub plan: Plan,
     view: &'a View,
     selection: &'a Selection,
-    member: Connection,
+    member: GrpcClient,
     writes: BTreeMap<Key, Write>,
     outcome: KeysRestored,
 }
@@ -223,7 +223,7 @@ impl<'a> Restoration<'a> {
 }
 
 struct Writer {
-    member: Connection,
+    member: GrpcClient,
     ttls: BTreeMap<i64, i64>,
     outcome: KeysRestored,
 }
@@ -231,13 +231,12 @@ struct Writer {
 impl Writer {
     /// A batch that is too large, or that holds a conflict, is halved until the key to blame stands alone.
     fn put(&mut self, batch: &[GuardedPut]) -> Result<()> {
-        const TOO_LARGE: [&str; 3] = ["too many operations", "request is too large", "larger than max"];
         if batch.is_empty() {
             return Ok(());
         }
         let mut reply = self.member.put_guarded(batch);
         // Leases are granted only now, since a short one would not outlast the writes before it.
-        if reply.as_ref().is_err_and(|error| error.message.contains("requested lease not found")) {
+        if reply.as_ref().is_err_and(|error| error.cause == Cause::LeaseNotFound) {
             for lease in
                 batch.iter().map(|put| put.lease).filter(|&lease| lease != 0).collect::<BTreeSet<i64>>()
             {
@@ -254,10 +253,8 @@ impl Writer {
                 self.outcome.revision = Some(revision);
             }
             (Ok(None), [put]) => self.outcome.conflicts.push(Key(put.key.clone())),
-            (Err(error), [put]) => return Err(error.about(format!("key {}", Key(put.key.clone())))),
-            (Err(error), _) if !TOO_LARGE.iter().any(|text| error.message.contains(text)) => {
-                return Err(error);
-            }
+            (Err(error), [put]) => return Err(error.error.about(format!("key {}", Key(put.key.clone())))),
+            (Err(error), _) if error.cause != Cause::TooLarge => return Err(error.into()),
             _ => batch.chunks(batch.len().div_ceil(2)).try_for_each(|half| self.put(half))?,
         }
         Ok(())

@@ -4,6 +4,7 @@ use bytesize::ByteSize;
 
 use crate::backup::Source;
 use crate::datadir::WAL_ROOM;
+use crate::runtime;
 use crate::{Finding, Guard};
 
 /// All that is doubtful about a source.
@@ -82,7 +83,7 @@ pub(super) fn quota(size: u64, quota: u64) -> Option<Finding> {
 /// Says how far back a restore goes, as far as that is known.
 pub(super) fn how_far_back(source: &Source, revision: i64, highest_seen: Option<i64>) -> String {
     let age = source.moment().map_or(String::new(), |moment| {
-        let age = (chrono::Utc::now() - moment.time).num_seconds().max(0).unsigned_abs();
+        let age = (runtime::now() - moment.time).num_seconds().max(0).unsigned_abs();
         format!(
             ", taken at {} ({} ago)",
             moment.time.format("%F %T UTC"),

@@ -4,12 +4,11 @@ use bytesize::ByteSize;
 
 use super::cluster::Cluster;
 use super::runner::Outcome;
-use super::{Prepared, Site};
-use crate::host::Request;
+use super::{Env, Prepared};
 use crate::{Finding, Guard, Plan, Result};
 
-pub fn clean(site: &Site) -> Result<Prepared<'_>> {
-    let cluster = Cluster::lock(site)?;
+pub(crate) fn clean(env: Env<'_>) -> Result<Prepared<'_>> {
+    let cluster = Cluster::lock(env)?;
     if let Some(operation) = &cluster.journal.operation {
         return Err(operation.in_the_way());
     }
@@ -34,7 +33,7 @@ pub fn clean(site: &Site) -> Result<Prepared<'_>> {
     let plan = Plan {
         summary: format!("Delete {size} of data that was moved aside"),
         notes: vec!["It cannot be brought back.".to_owned()],
-        findings: site.context.enforce(no_quorum)?,
+        findings: env.site.context.enforce(no_quorum)?,
         steps: asides
             .iter()
             .map(|aside| {
@@ -43,9 +42,7 @@ pub fn clean(site: &Site) -> Result<Prepared<'_>> {
             .collect(),
     };
     Ok(Prepared::plain(plan, true, move || {
-        asides.iter().try_for_each(|aside| {
-            cluster.node(&aside.member)?.run(Request::RemoveAside(aside.path.clone()))
-        })?;
+        asides.iter().try_for_each(|aside| cluster.node(&aside.member)?.remove_aside(&aside.path))?;
         Ok(Outcome {
             summary: format!("Deleted {size} of old data"),
             changed: true,

@@ -7,9 +7,9 @@ use super::live::{Live, quorum_of};
 use super::releases;
 use crate::backup::{self, Backup, CreateOptions, Recipients, Repository};
 use crate::client::Connector;
-use crate::cluster_file::{ClusterFile, MemberSpec};
-use crate::host::{Host, Launch, Release, Report, Request};
-use crate::{Context, Error, ErrorKind, Finding, Guard, Result, guard, parallel, shell, wait};
+use crate::cluster_file::ClusterFile;
+use crate::host::{Agents, Host, Hosts, Launch, Release, Report};
+use crate::{Context, Error, Finding, Guard, Result, guard, parallel, shell, wait};
 
 /// Two rounds at etcd's default timeout.
 const ELECTION_PATIENCE: Duration = Duration::from_secs(4);
@@ -25,67 +25,55 @@ pub struct Site {
     pub patience: Duration,
 }
 
-pub(super) struct Node<'a> {
-    pub spec: &'a MemberSpec,
-    host: Result<Host>,
+/// A site, and the way to its members' hosts.
+#[derive(Clone, Copy)]
+pub(crate) struct Env<'a> {
+    pub(crate) site: &'a Site,
+    pub(crate) hosts: &'a dyn Hosts,
+}
+
+impl<'a> Env<'a> {
+    pub(crate) fn real(site: &'a Site) -> Self {
+        Self { site, hosts: &Agents }
+    }
 }
 
 pub(super) struct Cluster<'a> {
     pub site: &'a Site,
-    pub nodes: Vec<Node<'a>>,
+    pub nodes: Vec<Host<'a>>,
     pub journal: Journal,
     /// What `--allow` names, and what a way back has taken over from the operation that it undoes.
     pub allowed: Vec<Guard>,
 }
 
-impl Node<'_> {
-    pub(super) fn host(&self) -> Result<&Host> {
-        self.host.as_ref().map_err(Clone::clone)
-    }
-
-    pub(super) fn report(&self) -> Result<Report> {
-        self.host()?.ask(Request::Report)
-    }
-
-    pub(super) fn run(&self, request: Request) -> Result<()> {
-        self.host()?.run(request)
-    }
-}
-
 impl<'a> Cluster<'a> {
     /// Reaches every host that can be reached, and takes no lock.
-    pub(super) fn visit(site: &'a Site) -> Result<Self> {
-        Self::reach(site).with_journal()
+    pub(super) fn visit(env: Env<'a>) -> Result<Self> {
+        Self::reach(env).with_journal()
     }
 
     /// As `visit`, and holds those hosts until it is dropped.
-    pub(super) fn lock(site: &'a Site) -> Result<Self> {
-        Self::lock_without_journal(site)?.with_journal()
+    pub(super) fn lock(env: Env<'a>) -> Result<Self> {
+        Self::lock_without_journal(env)?.with_journal()
     }
 
     /// For what no unfinished operation may stand in the way of.
-    pub(super) fn lock_without_journal(site: &'a Site) -> Result<Self> {
-        let mut cluster = Self::reach(site);
+    pub(super) fn lock_without_journal(env: Env<'a>) -> Result<Self> {
+        let mut cluster = Self::reach(env);
         // One after the other, so that of two contenders exactly one wins.
-        for node in &mut cluster.nodes {
-            match node.run(Request::Lock) {
-                Err(error) if error.kind == ErrorKind::Refused => return Err(error),
-                Err(error) => node.host = Err(error),
-                Ok(()) => {}
-            }
-        }
+        cluster.nodes.iter_mut().try_for_each(Host::lock)?;
         Ok(cluster)
     }
 
-    fn reach(site: &'a Site) -> Self {
-        let nodes = parallel::map(&site.file.members, |spec| Node { spec, host: Host::connect(spec) });
+    fn reach(Env { site, hosts }: Env<'a>) -> Self {
+        let nodes = parallel::map(&site.file.members, |spec| Host::connect(hosts, spec));
         Self { site, nodes, journal: Journal::default(), allowed: site.context.allowed.clone() }
     }
 
     /// Fails if no host can say whether it has one: an unfinished operation would go unseen.
     fn with_journal(mut self) -> Result<Self> {
-        let read = |node: &Node<'_>| {
-            let copy = node.host().ok()?.ask::<Option<String>>(Request::ReadJournal);
+        let read = |node: &Host<'_>| {
+            let copy = node.is_reachable().then(|| node.read_journal())?;
             Some(copy.map(|copy| copy.map(|text| (node.spec.name.clone(), text))))
         };
         let copies: Vec<_> = parallel::map(&self.nodes, read).into_iter().flatten().collect();
@@ -100,7 +88,7 @@ impl<'a> Cluster<'a> {
     /// One copy is enough to go on with: a member whose disk is full or dead must not block its own repair.
     pub(super) fn save_journal(&mut self) -> Result<()> {
         let text = self.journal.next_version()?;
-        let written = parallel::map(&self.nodes, |node| node.run(Request::WriteJournal(text.clone())));
+        let written = parallel::map(&self.nodes, |node| node.write_journal(&text));
         written
             .into_iter()
             .reduce(Result::or)
@@ -128,7 +116,7 @@ impl<'a> Cluster<'a> {
         guard::enforce(findings, &self.allowed)
     }
 
-    pub(super) fn node(&self, name: &str) -> Result<&Node<'a>> {
+    pub(super) fn node(&self, name: &str) -> Result<&Host<'a>> {
         let spec = self.site.file.member(name)?;
         self.nodes
             .iter()
@@ -138,14 +126,14 @@ impl<'a> Cluster<'a> {
 
     /// In the order of the nodes.
     pub(super) fn reports(&self) -> Vec<Result<Report>> {
-        parallel::map(&self.nodes, Node::report)
+        parallel::map(&self.nodes, Host::report)
     }
 
     /// Does something for each of the named members at once. All are tried, and the first error is returned.
     pub(super) fn on_each<T: Send>(
         &self,
         names: &[&str],
-        work: impl Fn(&Node<'a>) -> Result<T> + Sync,
+        work: impl Fn(&Host<'a>) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
         parallel::map(names, |name| work(self.node(name)?)).into_iter().collect()
     }
@@ -175,8 +163,8 @@ impl<'a> Cluster<'a> {
     pub(super) fn stop_all(&self, names: &[&str]) -> Result<()> {
         let leader = self.live_now().leader_name();
         let (last, first): (Vec<&str>, Vec<&str>) = names.iter().partition(|name| Some(**name) == leader);
-        self.on_each(&first, |node| node.run(Request::Stop))?;
-        self.on_each(&last, |node| node.run(Request::Stop)).map(drop)
+        self.on_each(&first, |node| node.stop())?;
+        self.on_each(&last, |node| node.stop()).map(drop)
     }
 
     /// Starts a member that has data. etcd then ignores the member list that it is given.
@@ -195,7 +183,7 @@ impl<'a> Cluster<'a> {
             joining: false,
             patience: self.site.patience,
         };
-        self.node(name)?.run(Request::Start(launch))
+        self.node(name)?.start(&launch)
     }
 
     /// Takes a backup from the healthy members.

@@ -4,9 +4,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::cluster::Node;
-use crate::host::{DiskRequest, Request};
-use crate::{Result, parallel};
+use crate::host::Host;
+use crate::parallel;
 
 /// How many entries before each log's commit index are compared with the other logs.
 const ENTRIES_COMPARED: u64 = 16;
@@ -16,14 +15,13 @@ pub(super) struct Committed<'a>(BTreeMap<&'a str, BTreeMap<u64, u32>>);
 
 impl<'a> Committed<'a> {
     /// Each node comes with its commit index. A log that cannot be read contradicts none.
-    pub(super) fn read(logs: &[(&'a Node<'a>, u64)]) -> Self {
+    pub(super) fn read(logs: &[(&'a Host<'a>, u64)]) -> Self {
         let indexes: BTreeSet<u64> =
             logs.iter().flat_map(|&(_, commit)| commit.saturating_sub(ENTRIES_COMPARED)..=commit).collect();
-        let ask = |node: &Node<'_>| -> Result<BTreeMap<u64, u32>> {
-            node.host()?.ask(Request::Disk(DiskRequest::EntryChecksums(indexes.iter().copied().collect())))
-        };
-        let checksums =
-            parallel::map(logs, |(node, _)| (node.spec.name.as_str(), ask(node).unwrap_or_default()));
+        let indexes = Vec::from_iter(indexes);
+        let checksums = parallel::map(logs, |(node, _)| {
+            (node.spec.name.as_str(), node.entry_checksums(&indexes).unwrap_or_default())
+        });
         Self(checksums.into_iter().collect())
     }
 

@@ -1,11 +1,12 @@
 //! Whether each member can be started on its disk. `status` and `cluster start` judge alike.
 
-use super::cluster::{Cluster, Node};
+use super::cluster::Cluster;
 use super::committed::Committed;
 use super::live::{Live, quorum_of};
 use crate::database::Summary;
 use crate::datadir::{Disk, Examination, LogState};
-use crate::host::{Report, Request, Supervision};
+use crate::host::Host;
+use crate::host::{Report, Supervision};
 use crate::{Error, Guard, Id, Result, parallel, shell};
 
 #[derive(Debug, Clone)]
@@ -97,7 +98,7 @@ impl<'r> Disks<'r> {
                 }
             }
         }
-        let logs: Vec<(&Node<'_>, &LogState)> = cluster
+        let logs: Vec<(&Host<'_>, &LogState)> = cluster
             .nodes
             .iter()
             .zip(reports)
@@ -117,12 +118,11 @@ impl<'r> Disks<'r> {
     }
 }
 
-fn examine_member(node: &Node<'_>, report: &Result<Report>) -> MemberDisk {
-    let supervision: Supervision =
-        node.host().and_then(|host| host.ask(Request::Supervision)).unwrap_or_default();
+fn examine_member(node: &Host<'_>, report: &Result<Report>) -> MemberDisk {
+    let supervision: Supervision = node.supervision().unwrap_or_default();
     let files: Result<Option<Examination>> = match report {
         Ok(report) if report.running => Ok(None),
-        Ok(_) => node.host().and_then(|host| host.examine()).map(Some),
+        Ok(_) => node.examine().map(Some),
         Err(error) => Err(error.clone()),
     };
     let has_disk = report.as_ref().is_ok_and(|report| report.disk.is_some());
@@ -156,7 +156,7 @@ fn is_stopped(members: &[MemberDisk], name: &str) -> bool {
 
 /// Members that start on empty directories with their first flags get their old IDs again.
 fn find_conflict(
-    logs: &[(&Node<'_>, &LogState)],
+    logs: &[(&Host<'_>, &LogState)],
     voters: &[Id],
     members: &[MemberDisk],
     live: &Live<'_>,
@@ -195,7 +195,7 @@ fn find_conflict(
 
 /// A member with a damaged disk is not started, and its log may be the only one left with some committed entries.
 fn check_damaged_logs(
-    logs: &[(&Node<'_>, &LogState)],
+    logs: &[(&Host<'_>, &LogState)],
     voters: &[Id],
     members: &[MemberDisk],
 ) -> Option<Conflict> {
@@ -228,7 +228,7 @@ fn highest_revision(members: &[MemberDisk], reports: &[Result<Report>]) -> Optio
 /// Raft compares only terms and indexes, so etcd would let a member with other entries join.
 /// While a quorum serves the longer history, such a member is merely `Foreign`.
 fn compare_entries<'a>(
-    logs: &[(&'a Node<'a>, &LogState)],
+    logs: &[(&'a Host<'a>, &LogState)],
     members: &mut [MemberDisk],
     live: &Live<'_>,
 ) -> Option<Conflict> {

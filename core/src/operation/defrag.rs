@@ -9,7 +9,7 @@ use super::cluster::Cluster;
 use super::journal::{Intent, Journal};
 use super::live::Live;
 use super::runner::{Outcome, Procedure, Run};
-use super::{Prepared, Site, checks};
+use super::{Env, Prepared, checks};
 use crate::client::{Connection, MemberStatus};
 use crate::database::Alarm;
 use crate::release::DEFAULT_QUOTA;
@@ -44,9 +44,9 @@ impl Display for Step {
     }
 }
 
-pub fn defrag(site: &Site, compact: bool) -> Result<Prepared<'_>> {
+pub(crate) fn defrag(env: Env<'_>, compact: bool) -> Result<Prepared<'_>> {
     let (cluster, command) =
-        (Cluster::lock(site)?, format!("cluster defrag{}", if compact { " --compact" } else { "" }));
+        (Cluster::lock(env)?, format!("cluster defrag{}", if compact { " --compact" } else { "" }));
     if let Some(operation) = cluster.unfinished(&command)? {
         return Ok(Prepared::resume(cluster, operation));
     }
@@ -92,7 +92,7 @@ pub fn defrag(site: &Site, compact: bool) -> Result<Prepared<'_>> {
     let plan = Plan {
         summary: "Defragment the cluster".to_owned(),
         notes,
-        findings: site.context.enforce(findings)?,
+        findings: env.site.context.enforce(findings)?,
         steps: Vec::new(),
     };
     Ok(Prepared::new(cluster, command, plan, defrag, None))

@@ -12,6 +12,7 @@ use super::membership::Change;
 use super::rebuild::Rebuild;
 use super::version::{Roll, UpgradeRecord};
 use crate::backup::BackupId;
+use crate::runtime;
 use crate::{Error, Guard, Id, Result};
 
 const FORMAT: u32 = 1;
@@ -79,7 +80,7 @@ impl Journal {
     /// a journal that was started afresh.
     pub(super) fn next_version(&mut self) -> Result<String> {
         self.format = FORMAT;
-        self.sequence = Utc::now().timestamp_millis().max(self.sequence.saturating_add(1));
+        self.sequence = runtime::now().timestamp_millis().max(self.sequence.saturating_add(1));
         serde_json::to_string_pretty(self).map_err(Error::failed)
     }
 }
@@ -87,7 +88,14 @@ impl Journal {
 impl Operation {
     pub(super) fn new(command: String, summary: String, allowed: &[Guard], intent: Intent) -> Self {
         let started_on = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        Self { id: BackupId::at(Utc::now()), command, summary, started_on, allowed: allowed.to_vec(), intent }
+        Self {
+            id: BackupId::at(runtime::now()),
+            command,
+            summary,
+            started_on,
+            allowed: allowed.to_vec(),
+            intent,
+        }
     }
 
     pub(super) fn in_the_way(&self) -> Error {

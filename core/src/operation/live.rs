@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use super::Site;
 use super::cluster::Cluster;
-use crate::client::{self, Agreement, Connection, MemberStatus, Probe, Survey};
+use crate::client::{self, Agreement, Connection, Connector, MemberStatus, Probe, Survey};
 use crate::cluster_file::{MemberSpec, describe_none_of};
 use crate::database::Member;
-use crate::host::Request;
 use crate::{Error, ErrorKind, Id, Result, wait};
 
 pub(super) struct Live<'a> {
+    connector: &'a Connector,
     specs: &'a [MemberSpec],
     /// One probe for each member of the file, in its order, and then those of members that it lacks or has elsewhere.
     pub survey: Survey,
@@ -35,13 +35,18 @@ impl<'a> Live<'a> {
     }
 
     pub(super) fn at(
-        connector: &client::Connector,
+        connector: &'a Connector,
         urls: &[String],
         specs: &'a [MemberSpec],
         expected: Option<Id>,
     ) -> Self {
-        let mut live =
-            Self { specs, survey: Survey::take(connector, urls), roster: Vec::new(), separate: Vec::new() };
+        let mut live = Self {
+            connector,
+            specs,
+            survey: Survey::take(connector, urls),
+            roster: Vec::new(),
+            separate: Vec::new(),
+        };
         let healthy = live.survey.healthy();
         let weight = |status: &MemberStatus| {
             let allies = healthy
@@ -134,7 +139,7 @@ impl<'a> Live<'a> {
     /// Whether etcd lists the member at a peer URL that leads nowhere, while it listens at the cluster file's.
     pub(super) fn has_stale_peer_url(&self, spec: &MemberSpec, member: &Member) -> bool {
         self.probe(&spec.name).and_then(Probe::member_id) == Some(member.id)
-            && spec.listens_in_place_of(member)
+            && spec.listens_in_place_of(member, self.connector)
     }
 
     /// The healthy members that differ from a majority of the voters. `None` if no majority agrees.
@@ -164,7 +169,7 @@ impl<'a> Live<'a> {
     /// For a guard: without a quorum, nothing is tried.
     pub(super) fn refuse_without_quorum(&self) -> Result<&MemberStatus> {
         if let Some((member, status)) =
-            self.survey.witness().filter(|_| describe_none_of(self.specs, &self.roster))
+            self.survey.witness().filter(|_| describe_none_of(self.specs, &self.roster, self.connector))
         {
             return Err(Error::refused(format!(
                 "{} is a member of cluster {}, which has none of the cluster file's members",
@@ -174,9 +179,8 @@ impl<'a> Live<'a> {
         }
         self.require_quorum().map_err(|error| {
             let next = "`etcdctl-plus status` says whether to start the members, or to recover or restore the cluster";
-            let is_about_quorum = error.next.as_ref().is_none_or(|next| next.contains("quorum") || next.contains("listens"));
             let error = error.with_kind(ErrorKind::Refused).state("nothing was changed");
-            if is_about_quorum { error.next(next) } else { error }
+            if self.survey.has_wrong_settings() { error } else { error.next(next) }
         })
     }
 
@@ -212,7 +216,7 @@ impl<'a> Cluster<'a> {
         mut ready: impl FnMut(Live<'a>) -> Result<T>,
     ) -> Result<T> {
         wait::until(what, self.site.patience, || {
-            self.on_each(running, |node| node.run(Request::ExpectRunning))?;
+            self.on_each(running, |node| node.expect_running())?;
             match ready(self.live_now()) {
                 // Members that disagree do not come to agree by waiting.
                 Err(error) if error.kind == ErrorKind::Damaged => Err(error),

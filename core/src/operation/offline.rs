@@ -10,6 +10,7 @@ use crate::backup::{BackupId, Repository, Source, Unpacked};
 use crate::database::{self, Founding, Summary};
 use crate::datadir::{DataDir, InitialCluster, listen_urls};
 use crate::release::{self, DEFAULT_QUOTA, Traits, Version};
+use crate::runtime;
 use crate::{Context, Error, Finding, Guard, Id, Plan, Result, files};
 
 const UPSTREAM_TOKEN: &str = "etcd-cluster";
@@ -102,7 +103,7 @@ pub fn restore_member(
         stage.seal(&founding, restored.member_id).map(|()| restored)
     };
     let restored = stage().map_err(|error| error.state(format!("{} is as it was", dir.path.display())))?;
-    let tag = dir.unfinished_aside()?.unwrap_or_else(|| BackupId::at(chrono::Utc::now()).to_string());
+    let tag = dir.unfinished_aside()?.unwrap_or_else(|| BackupId::at(runtime::now()).to_string());
     let moved_aside = dir.install(&tag).map_err(|error| {
         error
             .state("no data was lost, but the restored member is not in place")

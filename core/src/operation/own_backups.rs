@@ -3,7 +3,6 @@
 use super::cluster::Cluster;
 use super::live::Live;
 use crate::backup::Recipients;
-use crate::cluster_file::accepts_connections;
 use crate::{Error, Finding, Guard, Id, Plan, Result, parallel};
 
 const NAME_A_RECIPIENT: &str = "set `recipients` in the cluster file, or ETCDPLUS_RECIPIENT";
@@ -68,7 +67,9 @@ impl Cluster<'_> {
             stranger.cluster_id?
         );
         let remedy = "give this cluster a store of its own; to copy the other's data, restore with its store as --from-store";
-        let running = parallel::map(stranger.peer_urls(), |url| accepts_connections(url).then_some(url));
+        let running = parallel::map(stranger.peer_urls(), |url| {
+            self.site.connector.accepts_connections(url).then_some(url)
+        });
         Some(match running.into_iter().flatten().next() {
             Some(url) => Finding::blocker(
                 Guard::OtherCluster,

@@ -5,18 +5,18 @@ use super::condition::{Condition, Disks};
 use super::journal::Intent;
 use super::live::{describes, quorum_of};
 use super::runner::Outcome;
-use super::{Prepared, Site, releases};
+use super::{Env, Prepared, releases};
 use crate::cluster_file::MemberSpec;
 use crate::database::{Member, Summary};
-use crate::host::{Release, Report, Request};
+use crate::host::{Release, Report};
 use crate::{Error, ErrorKind, Plan, Result};
 
 const SEE_STATUS: &str =
     "`etcdctl-plus status` says whether to replace members, or to recover or restore the cluster";
 
 /// Starts the members that have data, on the release that each ran last. One whose disk is lost or damaged is never started.
-pub fn start(site: &Site) -> Result<Prepared<'_>> {
-    let cluster = Cluster::lock(site)?;
+pub(crate) fn start(env: Env<'_>) -> Result<Prepared<'_>> {
+    let cluster = Cluster::lock(env)?;
     // Some members may hold the new data and some the old.
     if let Some(operation) =
         cluster.journal.operation.as_ref().filter(|operation| matches!(operation.intent, Intent::Rebuild(_)))
@@ -33,7 +33,7 @@ pub fn start(site: &Site) -> Result<Prepared<'_>> {
     }
     let summary = disks.newest;
     let (mut startable, mut missing): (Vec<(&str, Option<Release>)>, Vec<String>) = (Vec::new(), Vec::new());
-    for ((spec, report), disk) in site.file.members.iter().zip(&reports).zip(&disks.members) {
+    for ((spec, report), disk) in env.site.file.members.iter().zip(&reports).zip(&disks.members) {
         let is_listed = |member: &Member| describes(spec, member);
         match (&disk.condition, report) {
             _ if summary.is_some_and(|summary| !summary.members.iter().any(is_listed)) => {}
@@ -70,7 +70,7 @@ pub fn start(site: &Site) -> Result<Prepared<'_>> {
             .iter()
             .map(|(name, release)| match release {
                 Some(release) => cluster.start(name, release),
-                None => cluster.node(name)?.run(Request::UndoStop),
+                None => cluster.node(name)?.undo_stop(),
             })
             .collect();
         missing.extend(started.iter().filter_map(|outcome| Some(outcome.as_ref().err()?.message.clone())));
@@ -130,10 +130,11 @@ fn release_for(spec: &MemberSpec, report: &Report) -> Result<Release> {
     Ok(releases::keep_or_choose(spec, own, own.map_or(minor.into(), |own| own.version), None))
 }
 
-pub fn stop(site: &Site) -> Result<Prepared<'_>> {
-    let cluster = Cluster::lock_without_journal(site)?;
+pub(crate) fn stop(env: Env<'_>) -> Result<Prepared<'_>> {
+    let cluster = Cluster::lock_without_journal(env)?;
     let reports = cluster.reports();
-    let names: Vec<&str> = site
+    let names: Vec<&str> = env
+        .site
         .file
         .members
         .iter()

@@ -1,8 +1,8 @@
 //! Which release a member is to run, and whether its host is ready for it.
 
-use super::cluster::Node;
 use crate::cluster_file::{MemberSpec, SupervisorSpec};
-use crate::host::{Release, ReleaseCheck, Request};
+use crate::host::Host;
+use crate::host::{Release, ReleaseCheck};
 use crate::release::Version;
 use crate::{Finding, Guard};
 
@@ -44,7 +44,7 @@ pub(super) fn keep_or_choose(
     choose(spec, own, wanted, &preferred)
 }
 
-pub(super) fn check(node: &Node<'_>, release: &Release) -> Vec<Finding> {
+pub(super) fn check(node: &Host<'_>, release: &Release) -> Vec<Finding> {
     let (name, version) = (&node.spec.name, release.version);
     if release.location.is_none() && !matches!(node.spec.supervisor, SupervisorSpec::Command { .. }) {
         let message = format!("[releases] has no etcd {version} for {name}");
@@ -54,17 +54,16 @@ pub(super) fn check(node: &Node<'_>, release: &Release) -> Vec<Finding> {
             "install it and add it to the cluster file, or name another version",
         )];
     }
-    let check: ReleaseCheck =
-        match node.host().and_then(|host| host.ask(Request::CheckRelease(release.clone()))) {
-            Ok(check) => check,
-            Err(error) => {
-                let remedy = error
-                    .next
-                    .clone()
-                    .unwrap_or(format!("install etcd {version} there, or correct the cluster file"));
-                return vec![Finding::blocker(Guard::Release, error, remedy)];
-            }
-        };
+    let check: ReleaseCheck = match node.check_release(release) {
+        Ok(check) => check,
+        Err(error) => {
+            let remedy = error
+                .next
+                .clone()
+                .unwrap_or(format!("install etcd {version} there, or correct the cluster file"));
+            return vec![Finding::blocker(Guard::Release, error, remedy)];
+        }
+    };
     let mut findings: Vec<Finding> = Vec::new();
     findings.extend(check.unverified.map(|why| {
         Finding::warning(

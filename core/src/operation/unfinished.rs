@@ -3,12 +3,13 @@
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
-use super::cluster::{Cluster, Node};
+use super::cluster::Cluster;
 use super::journal::{Intent, Operation};
 use super::runner::{MovedAside, Outcome, Run};
 use super::version::{self, UpgradeStanding};
-use super::{Prepared, Site};
+use super::{Env, Prepared};
 use crate::backup::BackupId;
+use crate::host::Host;
 use crate::host::Report;
 use crate::release::Version;
 use crate::{Error, Guard, Id, Plan, Result};
@@ -58,14 +59,14 @@ impl WayOut {
 }
 
 /// Takes no lock, so it also works while an operation runs.
-pub fn hosts_status(site: &Site) -> Result<HostsStatus> {
-    let cluster = Cluster::visit(site)?;
+pub(crate) fn hosts_status(env: Env<'_>) -> Result<HostsStatus> {
+    let cluster = Cluster::visit(env)?;
     let reports = cluster.reports();
     Ok(describe_hosts(cluster, &reports))
 }
 
 pub(super) fn describe_hosts(cluster: Cluster<'_>, reports: &[Result<Report>]) -> HostsStatus {
-    let host = |(node, report): (&Node<'_>, &Result<Report>)| {
+    let host = |(node, report): (&Host<'_>, &Result<Report>)| {
         let (error, report) =
             (report.as_ref().err().map(|error| error.message.clone()), report.as_ref().ok());
         let disk = report.as_ref().and_then(|report| report.disk.as_ref());
@@ -132,8 +133,8 @@ impl Abandonment {
 }
 
 /// Clears the way for a recovery even if hosts are missing, or going back fails.
-pub fn abandon(site: &Site) -> Result<Prepared<'_>> {
-    let cluster = Cluster::lock(site)?;
+pub(crate) fn abandon(env: Env<'_>) -> Result<Prepared<'_>> {
+    let cluster = Cluster::lock(env)?;
     let Some(operation) = cluster.journal.operation.clone() else {
         return Ok(Prepared::nothing_to_do(cluster, "No operation is unfinished".to_owned()));
     };

@@ -2,7 +2,7 @@
 
 use super::store::{Store, StoreFacts};
 use crate::client::{Agreement, Probe};
-use crate::cluster_file::{MemberSpec, accepts_connections};
+use crate::cluster_file::MemberSpec;
 use crate::database::Member;
 use crate::host::Report;
 use crate::operation::ClusterStatus;
@@ -120,7 +120,7 @@ impl Facts {
                 id: member.id,
                 description: format!("{} at {}", live.name_of(member), member.peer_urls.join(", ")),
                 is_up: live.healthy_member(member.id).is_some()
-                    || member.peer_urls.iter().any(|url| accepts_connections(url)),
+                    || member.peer_urls.iter().any(|url| cluster.site.connector.accepts_connections(url)),
             });
         let alarms = || status.alarms.iter().flatten();
         let name = |id: Id| {

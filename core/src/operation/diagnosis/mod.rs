@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::cluster::Cluster;
 use super::unfinished::describe_hosts;
-use super::{ClusterStatus, HostsStatus, Site};
+use super::{ClusterStatus, Env, HostsStatus};
 use crate::client::Agreement;
 use crate::{Error, ErrorKind, Result};
 
@@ -69,11 +69,11 @@ pub struct Diagnosis {
     pub hosts: Option<Result<HostsStatus>>,
 }
 
-/// With a `site` it also looks at the hosts, takes no lock, and corrects `status` by what they show.
-pub fn diagnose(status: &mut ClusterStatus, site: Option<&Site>) -> Diagnosis {
+/// With an `env` it also looks at the hosts, takes no lock, and corrects `status` by what they show.
+pub(crate) fn diagnose(status: &mut ClusterStatus, env: Option<Env<'_>>) -> Diagnosis {
     let mut problems: Vec<Problem> = Vec::new();
-    let hosts = site.map(|site| {
-        let cluster = Cluster::visit(site)?;
+    let hosts = env.map(|env| {
+        let cluster = Cluster::visit(env)?;
         let reports = cluster.reports();
         problems = rules::problems(&facts::Facts::gather(&cluster, &reports, status));
         Ok(describe_hosts(cluster, &reports))

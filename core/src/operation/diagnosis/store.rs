@@ -44,7 +44,7 @@ impl<'a> Store<'a> {
     ) -> StoreFacts {
         let is_ours = |manifest: &Manifest| {
             (cluster_id.is_some() && manifest.cluster_id == cluster_id)
-                || !describe_none_of(&self.site.file.members, &manifest.members)
+                || !describe_none_of(&self.site.file.members, &manifest.members, &self.site.connector)
         };
         let repository = self.site.repository.as_ref().filter(|_| !has_data);
         let best = repository.map_or(Ok(None), |repository| repository.best_reference(&self.latest, is_ours));

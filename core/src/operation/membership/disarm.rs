@@ -4,11 +4,11 @@ use crate::client;
 use crate::database::Alarm;
 use crate::operation::cluster::Cluster;
 use crate::operation::live::Live;
-use crate::operation::{Outcome, Prepared, Site};
+use crate::operation::{Env, Outcome, Prepared};
 use crate::{Error, Finding, Guard, Plan, Result};
 
-pub fn disarm(site: &Site) -> Result<Prepared<'_>> {
-    let cluster = Cluster::lock(site)?;
+pub(crate) fn disarm(env: Env<'_>) -> Result<Prepared<'_>> {
+    let cluster = Cluster::lock(env)?;
     let live = cluster.live();
     live.refuse_without_quorum()?;
     let alarms: Vec<Alarm> = live.leader()?.0.alarms()?.into_iter().filter(Alarm::is_corruption).collect();
@@ -21,7 +21,7 @@ pub fn disarm(site: &Site) -> Result<Prepared<'_>> {
     let plan = Plan {
         summary: "Clear the CORRUPT alarms".to_owned(),
         notes: vec!["The cluster then takes writes again.".to_owned()],
-        findings: site.context.enforce(doubt)?,
+        findings: env.site.context.enforce(doubt)?,
         steps: alarms.iter().map(|alarm| format!("clear the alarm of member {}", alarm.member_id)).collect(),
     };
     Ok(Prepared::plain(plan, true, move || {

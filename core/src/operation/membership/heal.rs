@@ -5,15 +5,16 @@ use std::time::Duration;
 use super::plan::plan_joining;
 use crate::operation::cluster::Cluster;
 use crate::operation::live::Live;
-use crate::operation::{Prepared, Site};
+use crate::operation::{Env, Prepared};
+use crate::runtime;
 use crate::shell::quote;
 use crate::{Error, Id, Result, wait};
 
 const COMMAND: &str = "member heal";
 
 /// The member is watched for `after` without the lock, so that a person can step in.
-pub fn heal(site: &Site, after: Duration, cooldown: Duration) -> Result<Prepared<'_>> {
-    let cluster = Cluster::visit(site)?;
+pub(crate) fn heal(env: Env<'_>, after: Duration, cooldown: Duration) -> Result<Prepared<'_>> {
+    let cluster = Cluster::visit(env)?;
     let mut suspect: Option<(Id, String)> = None;
     if cluster.unfinished(COMMAND)?.is_none() {
         let Some((id, name)) = unhealthy_member(&cluster.live())? else {
@@ -30,7 +31,7 @@ pub fn heal(site: &Site, after: Duration, cooldown: Duration) -> Result<Prepared
     }
     drop(cluster);
 
-    let cluster = Cluster::lock(site)?;
+    let cluster = Cluster::lock(env)?;
     if let Some(operation) = cluster.unfinished(COMMAND)? {
         return Ok(Prepared::resume(cluster, operation));
     }
@@ -76,7 +77,7 @@ fn refuse_if_a_learner_is_down(live: &Live<'_>) -> Result<()> {
 
 fn refuse_if_healed_lately(cluster: &Cluster<'_>, name: &str, cooldown: Duration) -> Result<()> {
     match cluster.journal.healed.get(name) {
-        Some(&time) if (chrono::Utc::now() - time).to_std().unwrap_or_default() < cooldown => {
+        Some(&time) if (runtime::now() - time).to_std().unwrap_or_default() < cooldown => {
             Err(Error::refused(format!(
                 "{name} is unhealthy again, and was already replaced at {}",
                 time.format("%F %T UTC")

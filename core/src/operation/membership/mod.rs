@@ -6,20 +6,20 @@ mod plan;
 mod update;
 
 use std::fmt::{self, Display};
-use std::path::PathBuf;
 
-pub use disarm::disarm;
-pub use heal::heal;
-pub use plan::{add_member, remove_member, replace_member};
+pub(crate) use disarm::disarm;
+pub(crate) use heal::heal;
+pub(crate) use plan::{add_member, remove_member, replace_member};
 use serde::{Deserialize, Serialize};
-pub use update::update_member;
+pub(crate) use update::update_member;
 
 use super::journal::{Intent, Journal};
 use super::live::Live;
 use super::runner::{Outcome, Procedure, Run};
 use crate::client::{DowngradeAction, MemberStatus};
 use crate::database::Member;
-use crate::host::{Launch, Release, Request};
+use crate::host::{Launch, Release};
+use crate::runtime;
 use crate::{Error, Id, Result};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -110,13 +110,8 @@ impl Procedure for Change {
         match step.0 {
             Action::Remove => self.remove(run),
             Action::Stop | Action::SetAside | Action::EndDowngrade if self.has_been_added(run)? => Ok(()),
-            Action::Stop => run.cluster.node(&self.name)?.run(Request::Stop),
-            Action::SetAside => run
-                .cluster
-                .node(&self.name)?
-                .host()?
-                .ask::<Option<PathBuf>>(Request::SetAside { tag: run.tag() })
-                .map(drop),
+            Action::Stop => run.cluster.node(&self.name)?.stop(),
+            Action::SetAside => run.cluster.node(&self.name)?.set_aside(&run.tag()).map(drop),
             Action::EndDowngrade => self.end_downgrade(run),
             Action::AddLearner => self.add_learner(run),
             Action::Start => self.start(run),
@@ -143,7 +138,7 @@ impl Procedure for Change {
 
     fn conclude(&self, journal: &mut Journal) -> Outcome {
         if self.is_healing {
-            journal.healed.insert(self.name.clone(), chrono::Utc::now());
+            journal.healed.insert(self.name.clone(), runtime::now());
         }
         let waiting = journal.suspended.iter().map(|roll| {
             format!(
@@ -291,7 +286,7 @@ impl Change {
             Ok(pairs.collect::<Vec<String>>().join(","))
         })?;
         let launch = Launch { release, initial_cluster, joining: true, patience: run.cluster.site.patience };
-        run.cluster.node(&self.name)?.run(Request::Start(launch))
+        run.cluster.node(&self.name)?.start(&launch)
     }
 
     fn promote(&self, run: &Run<'_>) -> Result<()> {

@@ -8,16 +8,17 @@ use crate::host::{Release, Report};
 use crate::operation::cluster::Cluster;
 use crate::operation::journal::Intent;
 use crate::operation::live::{Live, quorum_of};
-use crate::operation::{Prepared, Site, checks, releases};
+use crate::operation::{Env, Prepared, checks, releases};
 use crate::shell::quote;
 use crate::{Error, ErrorKind, Finding, Guard, Id, Plan, Result};
 
-pub fn add_member<'a>(site: &'a Site, name: &str, move_aside: bool) -> Result<Prepared<'a>> {
-    let spec = site
+pub(crate) fn add_member<'a>(env: Env<'a>, name: &str, move_aside: bool) -> Result<Prepared<'a>> {
+    let spec = env
+        .site
         .file
         .member(name)
         .map_err(|error| error.next("describe the new member in the cluster file first"))?;
-    start_or_resume(site, format!("member add {}", quote(name)), false, |cluster, live, command| {
+    start_or_resume(env, format!("member add {}", quote(name)), false, |cluster, live, command| {
         match live.member(spec).map(|member| live.trouble(member)) {
             Some(None) => {
                 return Ok(Prepared::nothing_to_do(cluster, format!("{name} is a healthy member already")));
@@ -39,20 +40,21 @@ pub fn add_member<'a>(site: &'a Site, name: &str, move_aside: bool) -> Result<Pr
     })
 }
 
-pub fn replace_member<'a>(site: &'a Site, name: &str) -> Result<Prepared<'a>> {
-    site.file.member(name)?;
-    start_or_resume(site, format!("member replace {}", quote(name)), true, |cluster, live, command| {
+pub(crate) fn replace_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>> {
+    env.site.file.member(name)?;
+    start_or_resume(env, format!("member replace {}", quote(name)), true, |cluster, live, command| {
         plan_joining(cluster, live, command, name, false)
     })
 }
 
 /// `name` may also be the name or the ID of a member that the cluster file lacks.
-pub fn remove_member<'a>(site: &'a Site, name: &str) -> Result<Prepared<'a>> {
-    start_or_resume(site, format!("member remove {}", quote(name)), false, |cluster, live, command| {
+pub(crate) fn remove_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>> {
+    start_or_resume(env, format!("member remove {}", quote(name)), false, |cluster, live, command| {
         let leaving =
             live.roster.iter().find(|member| live.name_of(member) == name || member.id.to_string() == name);
         let Some(leaving) = leaving else {
-            site.file
+            env.site
+                .file
                 .member(name)
                 .map_err(|error| error.about(format!("the cluster has no member {name}")))?;
             return Ok(Prepared::nothing_to_do(cluster, format!("{name} is not a member")));
@@ -90,12 +92,12 @@ pub fn remove_member<'a>(site: &'a Site, name: &str) -> Result<Prepared<'a>> {
 
 /// With `suspends_a_roll`, an unfinished rolling change of version waits in the journal, and is unfinished again afterwards.
 fn start_or_resume<'a>(
-    site: &'a Site,
+    env: Env<'a>,
     command: String,
     suspends_a_roll: bool,
     plan: impl FnOnce(Cluster<'a>, &Live<'a>, String) -> Result<Prepared<'a>>,
 ) -> Result<Prepared<'a>> {
-    let mut cluster = Cluster::lock(site)?;
+    let mut cluster = Cluster::lock(env)?;
     let journal = &mut cluster.journal;
     if let Some(roll) =
         journal.operation.take_if(|operation| suspends_a_roll && matches!(operation.intent, Intent::Roll(_)))

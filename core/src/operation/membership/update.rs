@@ -1,15 +1,15 @@
 //! `member update`: makes etcd's member list give the peer URL of the cluster file.
 
 use crate::client::Probe;
-use crate::cluster_file::accepts_connections;
 use crate::operation::cluster::Cluster;
-use crate::operation::{Outcome, Prepared, Site};
+use crate::operation::{Env, Outcome, Prepared};
 use crate::shell::quote;
 use crate::{Error, Plan, Result};
 
-pub fn update_member<'a>(site: &'a Site, name: &str) -> Result<Prepared<'a>> {
+pub(crate) fn update_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>> {
+    let site = env.site;
     let spec = site.file.member(name)?;
-    let cluster = Cluster::lock(site)?;
+    let cluster = Cluster::lock(env)?;
     let live = cluster.live();
     let cluster_id = live.refuse_without_quorum()?.cluster_id;
     let member = live.member(spec).cloned().ok_or_else(|| {
@@ -22,7 +22,8 @@ pub fn update_member<'a>(site: &'a Site, name: &str) -> Result<Prepared<'a>> {
     }
     // With a wrong URL, the others would lose a member that is healthy.
     let on_disk = cluster.node(name)?.report()?.disk.and_then(|disk| Some(disk.log.ok()?.member_id));
-    let answers = live.probe(name).and_then(Probe::member_id) == Some(member.id) && accepts_connections(url);
+    let answers = live.probe(name).and_then(Probe::member_id) == Some(member.id)
+        && site.connector.accepts_connections(url);
     if !answers || on_disk != Some(member.id) {
         return Err(Error::refused(format!(
             "{name} does not run on its data-dir and answer at {} and {url}",

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::groundwork::{Goal, Groundwork};
 use super::{Origin, Rebuild};
 use crate::backup;
-use crate::host::{Report, Request};
+use crate::host::Report;
 use crate::operation::cluster::Cluster;
 use crate::operation::runner::{Image, Run};
 use crate::operation::version::{Purpose, Releases};
@@ -106,7 +106,7 @@ impl Rebuild {
             return Ok(None);
         };
         let followers: Vec<&str> = self.names().into_iter().filter(|other| *other != name).collect();
-        cluster.on_each(&followers, |node| node.run(Request::Stop))?;
+        cluster.on_each(&followers, |node| node.stop())?;
         let take = || {
             let applied_index = wait::until("the leader to apply its log", APPLY_PATIENCE, || {
                 let now = leader.status()?;
@@ -117,7 +117,7 @@ impl Rebuild {
             // There are no writes left to spare.
             let context = Context { rate_limit: None, ..cluster.site.context.clone() };
             let file = context.scratch_file()?;
-            let database = backup::download(&context, leader, &file, false)?.0;
+            let database = backup::download(&context, &mut leader.snapshot()?, &file, false)?;
             // An acknowledgement that was on its way when the followers stopped can still have moved the commit.
             let is_final = leader.status()?.raft_index == applied_index;
             Ok(is_final.then_some(FinalState {

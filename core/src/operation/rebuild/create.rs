@@ -5,13 +5,13 @@ use super::Origin;
 use super::groundwork::{Goal, Groundwork};
 use crate::operation::cluster::Cluster;
 use crate::operation::version::Releases;
-use crate::operation::{Prepared, Site};
+use crate::operation::{Env, Prepared};
 use crate::release::Version;
 use crate::{Error, Plan, Result};
 
-pub fn create(site: &Site, version: Version) -> Result<Prepared<'_>> {
+pub(crate) fn create(env: Env<'_>, version: Version) -> Result<Prepared<'_>> {
     version.minor.traits()?;
-    let (cluster, command) = (Cluster::lock(site)?, format!("cluster create --etcd-version {version}"));
+    let (cluster, command) = (Cluster::lock(env)?, format!("cluster create --etcd-version {version}"));
     if let Some(operation) = cluster.unfinished(&command)? {
         return Ok(Prepared::resume(cluster, operation));
     }
@@ -35,7 +35,7 @@ pub fn create(site: &Site, version: Version) -> Result<Prepared<'_>> {
         );
     }
     let summary = format!("Create an empty cluster of {} on etcd {version}", rebuild.names().join(", "));
-    let plan = Plan { summary, findings: site.context.enforce(plan.findings)?, ..plan };
+    let plan = Plan { summary, findings: env.site.context.enforce(plan.findings)?, ..plan };
     let mut prepared = Prepared::new(cluster, command, plan, rebuild, None);
     prepared.needs_confirmation = false;
     Ok(prepared)

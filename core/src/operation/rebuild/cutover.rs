@@ -1,11 +1,9 @@
 //! The steps from the old cluster to the new: the safety backup, the stop, the swap, the proof and the first backup.
 
-use std::path::PathBuf;
-
 use super::{Rebuild, Seat};
 use crate::backup::CreateOptions;
 use crate::datadir::LogState;
-use crate::host::{Report, Request};
+use crate::host::Report;
 use crate::operation::runner::Run;
 use crate::{Error, ErrorKind, Guard, Result};
 
@@ -65,7 +63,7 @@ impl Rebuild {
         {
             return Ok(());
         }
-        run.cluster.node(name)?.host()?.ask::<Option<PathBuf>>(Request::Install { tag: run.tag() }).map(drop)
+        run.cluster.node(name)?.install(&run.tag()).map(drop)
     }
 
     /// The old cluster may have run on since the database was built: before the stop, or started by somebody after it.

@@ -3,12 +3,12 @@
 use std::sync::OnceLock;
 
 use super::{Origin, Rebuild, Seat};
-use crate::client::{Connection, Probe};
-use crate::cluster_file::accepts_connections;
+use crate::client::Probe;
 use crate::database::{Member, Summary};
 use crate::datadir::{Disk, InitialCluster};
+use crate::host::Host;
 use crate::host::Report;
-use crate::operation::cluster::{Cluster, Node};
+use crate::operation::cluster::Cluster;
 use crate::operation::live::{Live, quorum_of};
 use crate::operation::version::Releases;
 use crate::operation::{checks, releases};
@@ -57,7 +57,7 @@ impl<'c, 'a> Groundwork<'c, 'a> {
             let name = &node.spec.name;
             let answers = || {
                 ground.live.probe(name).is_some_and(|probe| probe.status.is_some())
-                    || accepts_connections(&node.spec.peer_url)
+                    || cluster.site.connector.accepts_connections(&node.spec.peer_url)
             };
             match report {
                 _ if without.contains(name)
@@ -97,7 +97,7 @@ impl<'c, 'a> Groundwork<'c, 'a> {
         Ok(ground)
     }
 
-    pub(super) fn seated(&self) -> impl Iterator<Item = (&'c Node<'a>, &Report)> + use<'_, 'c, 'a> {
+    pub(super) fn seated(&self) -> impl Iterator<Item = (&'c Host<'a>, &Report)> + use<'_, 'c, 'a> {
         let all = self.cluster.nodes.iter().zip(&self.reports);
         all.filter(|(node, _)| !self.without.contains(&node.spec.name))
             .filter_map(|(node, report)| Some((node, report.as_ref().ok()?)))
@@ -123,7 +123,7 @@ impl<'c, 'a> Groundwork<'c, 'a> {
             let database = report.disk.as_ref().and_then(|disk| disk.database.as_ref().ok());
             let may_vote = cluster_id.is_some()
                 || database.is_some_and(|summary| summary.raft_index > 0)
-                || probe.connection.as_ref().is_some_and(Connection::has_answered);
+                || probe.connection.as_ref().is_some_and(|member| member.has_answered());
             (may_vote && !is_leaderless(probe)).then_some(cluster_id)
         });
         let voters: Vec<Option<Id>> = voters.into_iter().flatten().collect();
@@ -175,7 +175,7 @@ impl<'c, 'a> Groundwork<'c, 'a> {
 
     /// The rebuild, and a plan with the notes and findings that all rebuilds share. Its findings are not yet enforced.
     pub(super) fn design(&self, goal: Goal<'_>) -> Result<(Rebuild, Plan)> {
-        let seat = |(node, report): (&Node<'_>, &Report)| Seat {
+        let seat = |(node, report): (&Host<'_>, &Report)| Seat {
             name: node.spec.name.clone(),
             release: match goal.known.get(&node.spec.name) {
                 Some(known) => releases::locate(node.spec, known),
@@ -229,7 +229,7 @@ impl<'c, 'a> Groundwork<'c, 'a> {
             target: goal.target,
             seats,
             // With a token never used before, no old member can talk to the new cluster.
-            founding: members.found(&format!("etcdctl-plus-{:032x}", rand::random::<u128>()), 0),
+            founding: members.found(&format!("etcdctl-plus-{:032x}", crate::runtime::current().random()), 0),
             replaces: self.old_cluster_id(),
             bump: goal.bump,
             highest_revision: self.highest_revision().unwrap_or(0),
@@ -285,8 +285,9 @@ impl<'c, 'a> Groundwork<'c, 'a> {
             !member.is_learner && !specs.iter().any(|spec| member.peer_urls.contains(&spec.peer_url))
         };
         let unlisted: Vec<&Member> = old.iter().filter(is_unlisted).collect();
-        let running =
-            parallel::map(&unlisted, |member| member.peer_urls.iter().any(|url| accepts_connections(url)));
+        let running = parallel::map(&unlisted, |member| {
+            member.peer_urls.iter().any(|url| self.cluster.site.connector.accepts_connections(url))
+        });
         let could_serve = self.without.len() + running.into_iter().filter(|&running| running).count();
         let voters =
             if old.is_empty() { specs.len() } else { old.iter().filter(|member| !member.is_learner).count() };

@@ -14,10 +14,12 @@ mod stage;
 use std::fmt::{self, Display};
 
 pub(super) use convert::{Conversion, FinalState, convert};
-pub use create::create;
-pub use recover::{Recovery, recover};
+pub(crate) use create::create;
+pub use recover::Recovery;
+pub(crate) use recover::recover;
+pub use restore::ClusterRestore;
 pub(super) use restore::plan as plan_restore;
-pub use restore::{ClusterRestore, clone_cluster, restore_cluster};
+pub(crate) use restore::{clone_cluster, restore_cluster};
 use serde::{Deserialize, Serialize};
 
 use super::journal::{Intent, Journal};

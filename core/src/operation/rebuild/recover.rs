@@ -7,7 +7,7 @@ use crate::backup::Source;
 use crate::operation::cluster::Cluster;
 use crate::operation::revision::DEFAULT_BUMP;
 use crate::operation::version::Releases;
-use crate::operation::{Prepared, Site, checks, flag};
+use crate::operation::{Env, Prepared, checks, flag};
 use crate::release::{self, Version};
 use crate::{Error, Finding, Guard, Id, Plan, Result, files, shell};
 
@@ -20,7 +20,8 @@ pub struct Recovery {
     pub without: Vec<String>,
 }
 
-pub fn recover<'a>(site: &'a Site, request: &Recovery) -> Result<Prepared<'a>> {
+pub(crate) fn recover<'a>(env: Env<'a>, request: &Recovery) -> Result<Prepared<'a>> {
+    let site = env.site;
     let Recovery { from, etcd_binary, etcd_version, without } = request;
     from.as_deref().map(|name| site.file.member(name)).transpose()?;
     let command = format!(
@@ -30,7 +31,7 @@ pub fn recover<'a>(site: &'a Site, request: &Recovery) -> Result<Prepared<'a>> {
         flag("etcd-version", etcd_version),
         without_flags(without)
     );
-    let cluster = Cluster::lock(site)?;
+    let cluster = Cluster::lock(env)?;
     if let Some(operation) = cluster.unfinished(&command)? {
         return Ok(Prepared::resume(cluster, operation));
     }

@@ -8,7 +8,7 @@ use crate::operation::journal::Intent;
 use crate::operation::revision::{self, DEFAULT_BUMP};
 use crate::operation::runner::Image;
 use crate::operation::version::Releases;
-use crate::operation::{Prepared, Site, checks, flag};
+use crate::operation::{Env, Prepared, checks, flag};
 use crate::release::{self, Version};
 use crate::{Finding, Guard, Plan, Result};
 
@@ -22,26 +22,26 @@ pub struct ClusterRestore {
 }
 
 /// `resolve` is not called for a restore that is being finished, which may no longer need its source.
-pub fn restore_cluster<'a>(
-    site: &'a Site,
+pub(crate) fn restore_cluster<'a>(
+    env: Env<'a>,
     request: &ClusterRestore,
     resolve: impl FnOnce() -> Result<Source>,
 ) -> Result<Prepared<'a>> {
-    prepare(site, request, None, resolve)
+    prepare(env, request, None, resolve)
 }
 
 /// As `restore_cluster`, for a source in another cluster's store. That is only read.
-pub fn clone_cluster<'a>(
-    site: &'a Site,
+pub(crate) fn clone_cluster<'a>(
+    env: Env<'a>,
     request: &ClusterRestore,
     from: &Repository,
     resolve: impl FnOnce() -> Result<Source>,
 ) -> Result<Prepared<'a>> {
-    prepare(site, request, Some(from), resolve)
+    prepare(env, request, Some(from), resolve)
 }
 
 fn prepare<'a>(
-    site: &'a Site,
+    env: Env<'a>,
     request: &ClusterRestore,
     from: Option<&Repository>,
     resolve: impl FnOnce() -> Result<Source>,
@@ -53,7 +53,7 @@ fn prepare<'a>(
         flag("bump-revision", bump),
         without_flags(without)
     );
-    let cluster = Cluster::lock(site)?;
+    let cluster = Cluster::lock(env)?;
     match cluster.unfinished(&command)? {
         Some(mut operation) => {
             if let Intent::Rebuild(rebuild) = &mut operation.intent {

@@ -1,7 +1,7 @@
 //! Putting the old data and release back. That is safe only while no rebuilt member can have acknowledged a write.
 
 use super::Rebuild;
-use crate::host::{Report, Request};
+use crate::host::Report;
 use crate::operation::live::quorum_of;
 use crate::operation::runner::Run;
 use crate::{Error, ErrorKind, Result};
@@ -13,7 +13,7 @@ impl Rebuild {
     pub(super) fn go_back_if_safe(&mut self, error: Error, run: &mut Run<'_>) -> Error {
         if !self.has_stopped {
             // A host that is lost keeps its staged copy, which the next operation there replaces.
-            let _ = run.cluster.on_each(&self.names(), |node| node.run(self.put_back(run)));
+            let _ = self.put_back(run);
             return match run.close() {
                 Ok(()) => error.state("no member was stopped, and nothing was changed"),
                 Err(_) => run.incomplete(error, "no member was stopped, and no data was changed"),
@@ -66,19 +66,21 @@ impl Rebuild {
 
     /// Moves the new data aside, where it stays until `cluster clean`.
     pub(super) fn keep_rebuilt(&self, run: &Run<'_>) -> Result<()> {
-        let request = || Request::KeepRebuilt { tag: run.tag(), rebuilt: self.founding.cluster_id };
-        run.cluster.on_each(&self.names(), |node| node.run(request())).map(drop)
+        run.cluster
+            .on_each(&self.names(), |node| node.keep_rebuilt(&run.tag(), self.founding.cluster_id))
+            .map(drop)
     }
 
-    fn put_back(&self, run: &Run<'_>) -> Request {
-        Request::PutBack { tag: run.tag(), rebuilt: self.founding.cluster_id }
+    fn put_back(&self, run: &Run<'_>) -> Result<()> {
+        run.cluster
+            .on_each(&self.names(), |node| node.put_back(&run.tag(), self.founding.cluster_id))
+            .map(drop)
     }
 
     pub(in crate::operation) fn retreat(&mut self, run: &mut Run<'_>) -> Result<()> {
         let reports = self.reports(run)?;
         let rebuilt = self.names().into_iter().zip(&reports).filter(|(_, report)| self.is_installed(report));
-        run.cluster
-            .on_each(&rebuilt.map(|(name, _)| name).collect::<Vec<&str>>(), |node| node.run(Request::Stop))?;
+        run.cluster.on_each(&rebuilt.map(|(name, _)| name).collect::<Vec<&str>>(), |node| node.stop())?;
         if self.may_have_served(run)? {
             return Err(Error::failed(SERVING));
         }
@@ -87,7 +89,7 @@ impl Rebuild {
         if self.lost_source(&reports, &run.tag()).is_some() {
             self.keep_rebuilt(run)?;
         }
-        run.cluster.on_each(&self.names(), |node| node.run(self.put_back(run)))?;
+        self.put_back(run)?;
 
         let reports = self.reports(run)?;
         let mut restarted: Vec<&str> = Vec::new();
@@ -96,7 +98,7 @@ impl Rebuild {
             // One that ran on a directory that was deleted under it has nothing to start from.
             if !seat.was_running || report.disk.is_none_or(|disk| disk.log.is_err()) {
                 // Or the next start would take the old data to the release that was just tried.
-                run.cluster.node(&seat.name)?.run(Request::Assign(release.clone()))?;
+                run.cluster.node(&seat.name)?.assign(release)?;
             } else {
                 // What the file lists for this version may be the very binary that has just failed.
                 run.cluster

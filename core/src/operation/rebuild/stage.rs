@@ -5,7 +5,7 @@ use super::{Built, Origin, Rebuild};
 use crate::backup::{self, Source};
 use crate::database::{self, Database};
 use crate::datadir::{Disk, LogState};
-use crate::host::{Cargo, DiskRequest, Report, Request};
+use crate::host::{Payload, Report};
 use crate::operation::Site;
 use crate::operation::live::quorum_of;
 use crate::operation::revision;
@@ -101,13 +101,12 @@ impl Rebuild {
         let Some((name, report)) = holder.filter(|_| !lacking.is_empty()) else { return Ok(()) };
         let (node, context) = (run.cluster.node(name)?, &run.cluster.site.context);
         if !report.is_staged {
-            node.run(Request::Stop)?;
+            node.stop()?;
         }
-        let request =
-            if report.is_staged { Request::ReadStaged } else { Request::Disk(DiskRequest::ReadDatabase) };
         let (file, meter) =
             (context.scratch_file()?, context.progress.start(&format!("fetching from {name}"), None));
-        node.host()?.exchange::<()>(request, Some(Cargo { file: &file, meter: meter.as_ref() }))?;
+        let into = Payload { file: &file, meter: meter.as_ref() };
+        if report.is_staged { node.read_staged(into) } else { node.read_database(into) }?;
         let names: Vec<&str> = lacking.iter().map(|(name, _)| *name).collect();
         self.send(run, &names, &Image { database: Database::of_file(&file)?, file })
     }
@@ -202,8 +201,7 @@ impl Rebuild {
             })?;
             let meter =
                 run.cluster.site.context.progress.start(&format!("staging on {}", node.spec.name), Some(len));
-            let request = Request::Stage { founding: self.founding.clone(), member_id: member.id, len };
-            node.host()?.exchange::<()>(request, Some(Cargo { file: &image.file, meter: meter.as_ref() }))
+            node.stage(&self.founding, member.id, Payload { file: &image.file, meter: meter.as_ref() }, len)
         });
         sent.map(drop)
     }

@@ -3,7 +3,7 @@
 use crate::client::{self, Agreement};
 use crate::database::{Alarm, Member, Summary};
 use crate::datadir::V2Remains;
-use crate::host::{Release, Report, Request};
+use crate::host::{Release, Report};
 use crate::operation::cluster::Cluster;
 use crate::operation::live::Live;
 use crate::release::{Minor, Version};
@@ -112,7 +112,7 @@ fn observe(live: &Live<'_>, cluster: Option<&Cluster<'_>>, member: &Member) -> M
         live.survey.answering().map(|(_, status)| status).find(|status| status.member_id == member.id);
     let host = cluster.map(|cluster| {
         let node = cluster.node(&name)?;
-        Ok(HostFacts { report: node.report()?, v2: node.host()?.ask(Request::FindV2Remains) })
+        Ok(HostFacts { report: node.report()?, v2: node.find_v2_remains() })
     });
     let mut facts = MemberFacts {
         version: status.map(|status| status.version),

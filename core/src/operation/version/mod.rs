@@ -14,13 +14,13 @@ mod shift;
 
 use std::collections::BTreeMap;
 
-pub use plan::{
-    CheckReport, DowngradeMethod, UpgradeMethod, check_endpoints, check_upgrade, downgrade, upgrade,
-};
+pub use plan::{CheckReport, DowngradeMethod, UpgradeMethod, check_endpoints};
+pub(crate) use plan::{check_upgrade, downgrade, upgrade};
 pub(super) use record::UpgradeRecord;
 pub(super) use roll::{Purpose, Roll};
+pub use rollback::UpgradeStanding;
 pub(super) use rollback::standing;
-pub use rollback::{UpgradeStanding, cancel_downgrade, rollback};
+pub(crate) use rollback::{cancel_downgrade, rollback};
 
 use super::runner::Run;
 use crate::backup::{self, BackupId, CreateOptions, Label, Source};

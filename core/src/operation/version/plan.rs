@@ -11,7 +11,7 @@ use crate::client::Connector;
 use crate::operation::cluster::Cluster;
 use crate::operation::journal::Intent;
 use crate::operation::live::Live;
-use crate::operation::{Prepared, Site};
+use crate::operation::{Env, Prepared};
 use crate::release::Version;
 use crate::{Context, Error, Finding, Guard, Result, Severity, guard};
 
@@ -113,8 +113,9 @@ fn upgrade_command(to: Version, method: UpgradeMethod) -> String {
 }
 
 /// Changes nothing, and takes no lock. Like the upgrade, it is refused while another operation is unfinished.
-pub fn check_upgrade(site: &Site, to: Version, method: UpgradeMethod) -> Result<CheckReport> {
-    let cluster = Cluster::visit(site)?;
+pub(crate) fn check_upgrade(env: Env<'_>, to: Version, method: UpgradeMethod) -> Result<CheckReport> {
+    let site = env.site;
+    let cluster = Cluster::visit(env)?;
     let facts = Facts::gather(&cluster.live(), Some(&cluster))?;
     refuse_descent(&facts, to)?;
     let route = Route::find(site, &facts, to, method.into(), &Releases::new());
@@ -153,14 +154,19 @@ pub fn check_endpoints(
     Ok(CheckReport::new(context, &facts, hops, findings, checks::NEED_HOSTS.to_vec()))
 }
 
-pub fn upgrade(site: &Site, to: Version, method: UpgradeMethod, pauses: bool) -> Result<Prepared<'_>> {
+pub(crate) fn upgrade(
+    env: Env<'_>,
+    to: Version,
+    method: UpgradeMethod,
+    pauses: bool,
+) -> Result<Prepared<'_>> {
     if pauses && method == UpgradeMethod::Dump {
         return Err(Error::usage(
             "--method dump moves all members at once, so there is no last one to pause before",
         ));
     }
     let command = upgrade_command(to, method);
-    let cluster = Cluster::lock(site)?;
+    let cluster = Cluster::lock(env)?;
     if let Some(mut operation) = cluster.unfinished(&command)? {
         if let Intent::Roll(roll) = &mut operation.intent {
             roll.pauses |= pauses;
@@ -169,7 +175,7 @@ pub fn upgrade(site: &Site, to: Version, method: UpgradeMethod, pauses: bool) ->
     }
     let facts = Facts::gather(&cluster.live(), Some(&cluster))?;
     refuse_descent(&facts, to)?;
-    let route = Route::find(site, &facts, to, method.into(), &Releases::new());
+    let route = Route::find(env.site, &facts, to, method.into(), &Releases::new());
     if route.is_reached(&facts) {
         return Ok(Prepared::nothing_to_do(
             cluster,
@@ -180,14 +186,15 @@ pub fn upgrade(site: &Site, to: Version, method: UpgradeMethod, pauses: bool) ->
     route.prepare(cluster, &facts, Order { purpose: Purpose::Upgrade, command, pauses }, findings)
 }
 
-pub fn downgrade(site: &Site, to: Version, method: DowngradeMethod) -> Result<Prepared<'_>> {
+pub(crate) fn downgrade(env: Env<'_>, to: Version, method: DowngradeMethod) -> Result<Prepared<'_>> {
+    let site = env.site;
     to.minor.traits()?;
     let flag = match method {
         DowngradeMethod::Auto => "",
         DowngradeMethod::Online => " --method online",
         DowngradeMethod::Dump => " --method dump",
     };
-    let (cluster, command) = (Cluster::lock(site)?, format!("downgrade --to {to}{flag}"));
+    let (cluster, command) = (Cluster::lock(env)?, format!("downgrade --to {to}{flag}"));
     if let Some(operation) = cluster.unfinished(&command)? {
         return Ok(Prepared::resume(cluster, operation));
     }

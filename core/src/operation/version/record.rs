@@ -10,6 +10,7 @@ use crate::Guard;
 use crate::backup::BackupId;
 use crate::operation::journal::Journal;
 use crate::release::Version;
+use crate::runtime;
 
 /// The last upgrade, finished or not. It is what a rollback undoes.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -40,7 +41,7 @@ struct Attempt {
 
 impl UpgradeRecord {
     pub(super) fn new(from: Releases, to: Version, allowed: Vec<Guard>) -> Self {
-        let started_at = Utc::now();
+        let started_at = runtime::now();
         Self { from, to, started_at, checkpoint: None, later_checkpoints: Vec::new(), allowed, attempt: None }
     }
 

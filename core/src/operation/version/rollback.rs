@@ -15,7 +15,7 @@ use crate::operation::cluster::Cluster;
 use crate::operation::journal::{Intent, Operation};
 use crate::operation::rebuild::{self, ClusterRestore};
 use crate::operation::unfinished::{self, WayOut};
-use crate::operation::{Prepared, Site, releases};
+use crate::operation::{Env, Prepared, releases};
 use crate::release::Version;
 use crate::{Error, Finding, Guard, Plan, Result, Severity};
 
@@ -121,8 +121,9 @@ fn is_overtaken(roll: &Roll, cluster: &Cluster<'_>) -> bool {
     roll.hops.iter().find(|hop| !hop.is_done).is_some_and(|hop| roll.overtaken_by(hop, cluster).is_some())
 }
 
-pub fn rollback(site: &Site, to_checkpoint: bool) -> Result<Prepared<'_>> {
-    let (mut cluster, command) = (Cluster::lock(site)?, if to_checkpoint { TO_CHECKPOINT } else { ROLLBACK });
+pub(crate) fn rollback(env: Env<'_>, to_checkpoint: bool) -> Result<Prepared<'_>> {
+    let site = env.site;
+    let (mut cluster, command) = (Cluster::lock(env)?, if to_checkpoint { TO_CHECKPOINT } else { ROLLBACK });
     let unfinished = match take_over(&cluster, command, Purpose::Upgrade)? {
         Takeover::Resume(operation) => return Ok(Prepared::resume(cluster, operation)),
         Takeover::PutBack => return unfinished::put_back(cluster),
@@ -252,8 +253,8 @@ fn restore_checkpoint(cluster: Cluster<'_>, record: Option<UpgradeRecord>) -> Re
 }
 
 /// Also calls off a downgrade that somebody enabled with etcdctl.
-pub fn cancel_downgrade(site: &Site) -> Result<Prepared<'_>> {
-    let mut cluster = Cluster::lock(site)?;
+pub(crate) fn cancel_downgrade(env: Env<'_>) -> Result<Prepared<'_>> {
+    let mut cluster = Cluster::lock(env)?;
     let unfinished = match take_over(&cluster, CANCEL, Purpose::Downgrade)? {
         Takeover::Resume(operation) => return Ok(Prepared::resume(cluster, operation)),
         Takeover::PutBack => return unfinished::put_back(cluster),
@@ -286,7 +287,7 @@ pub fn cancel_downgrade(site: &Site) -> Result<Prepared<'_>> {
     };
     let release = |member: &super::facts::MemberFacts| {
         let own = member.release().filter(|own| is_newer(own)).unwrap_or(&newest);
-        Ok((member.name.clone(), releases::locate(site.file.member(&member.name)?, own)))
+        Ok((member.name.clone(), releases::locate(env.site.file.member(&member.name)?, own)))
     };
     let hop =
         Hop::new(newest.version, HopKind::Cancel, facts.members.iter().map(release).collect::<Result<_>>()?);

@@ -4,7 +4,8 @@ use super::checks::{self, Way};
 use super::facts::{Facts, MemberFacts};
 use super::roll::{Hop, HopKind, Purpose, Roll};
 use super::{DowngradeMethod, Releases, UpgradeRecord};
-use crate::operation::cluster::{Cluster, Node};
+use crate::host::Host;
+use crate::operation::cluster::Cluster;
 use crate::operation::rebuild::{self, Conversion};
 use crate::operation::{Prepared, Site, releases};
 use crate::release::{Minor, Version};
@@ -53,12 +54,12 @@ impl Route {
     }
 
     pub(super) fn release_findings(&self, cluster: &Cluster<'_>) -> Vec<Finding> {
-        let of_node = |node: &Node<'_>| {
+        let of_node = |node: &Host<'_>| {
             let stops = self
                 .hops
                 .iter()
                 .filter_map(|hop| hop.releases.get(&node.spec.name))
-                .filter(|_| node.host().is_ok());
+                .filter(|_| node.is_reachable());
             stops.flat_map(|release| releases::check(node, release)).collect::<Vec<Finding>>()
         };
         parallel::map(&cluster.nodes, of_node).into_iter().flatten().collect()

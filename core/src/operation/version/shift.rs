@@ -6,7 +6,7 @@ use super::checks;
 use super::cluster_version::recorded_minor;
 use super::roll::{Hop, HopKind, Purpose, Roll};
 use crate::client::{Connection, MemberStatus};
-use crate::host::{Release, Request};
+use crate::host::Release;
 use crate::operation::cluster::Cluster;
 use crate::operation::live::{Live, quorum_of};
 use crate::operation::runner::Run;
@@ -116,7 +116,7 @@ impl Roll {
                 })?;
             }
             tracing::info!("restarting {name}: etcd {} to {}", before.version, release.version);
-            run.cluster.node(name)?.run(Request::Stop)?;
+            run.cluster.node(name)?.stop()?;
         }
         if let Some(minor) = self.overtaken_by(hop, &run.cluster) {
             run.cluster.start(name, report.release.as_ref().unwrap_or(before))?;
@@ -226,7 +226,7 @@ fn put_back(error: Error, name: &str, before: &Release, tried: &Release, cluster
     }
     let go_back = || {
         let node = cluster.node(name)?;
-        node.run(Request::Stop)?;
+        node.stop()?;
         match recorded_minor(cluster, node.report()?.disk.and_then(|disk| disk.cluster_id())) {
             Some(minor) if minor > old.minor => {
                 // It stays on the only release that can run it.

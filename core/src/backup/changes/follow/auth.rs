@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::{Follower, lock};
 use crate::Result;
 use crate::backup::Manifest;
-use crate::client::Connection;
+use crate::client::{GrpcClient, MemberApi};
 
 const POLL: Duration = Duration::from_secs(5);
 /// Auth changes keep the job taking backups for at most one part in this many of its time.
@@ -24,8 +24,9 @@ struct AuthState {
 }
 
 impl AuthState {
-    fn of(member: &Connection) -> Self {
-        Self { revision: member.auth_revision(), is_known_to_be_on: member.has_logged_in() }
+    fn of(member: &GrpcClient) -> Self {
+        let revision = member.metric("etcd_debugging_auth_revision").map(|revision| revision as u64);
+        Self { revision, is_known_to_be_on: member.has_logged_in() }
     }
 
     fn differs_from(self, backup: &Manifest) -> bool {
@@ -36,7 +37,7 @@ impl AuthState {
 
 impl Follower<'_> {
     /// `member` is the one that is being followed, if any.
-    pub(super) fn watch_auth(&self, member: &Mutex<Option<Connection>>) {
+    pub(super) fn watch_auth(&self, member: &Mutex<Option<GrpcClient>>) {
         // Each state leads to one backup at most, even if members disagree on it.
         let mut dealt_with: Option<AuthState> = None;
         while !self.stop.is_requested() {

@@ -20,7 +20,7 @@ use self::session::Ended;
 use self::start::{Start, Starter};
 use self::witness::Witness;
 use crate::backup::{BackupId, Manifest, Recipients, Repository};
-use crate::client::{Connection, Connector};
+use crate::client::{Connector, GrpcClient};
 use crate::{Error, ErrorKind, Id, Result, Stop};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
@@ -92,7 +92,7 @@ struct Memory {
 impl Follower<'_> {
     /// Returns once it is asked to stop, and fails only if it then holds changes that it cannot store.
     pub(crate) fn run(&self) -> Result<()> {
-        let member: Mutex<Option<Connection>> = Mutex::default();
+        let member: Mutex<Option<GrpcClient>> = Mutex::default();
         thread::scope(|scope| {
             scope.spawn(|| self.watch_auth(&member));
             let _stop_all = self.stop.when_dropped();
@@ -121,7 +121,7 @@ impl Follower<'_> {
         })
     }
 
-    fn connect_and_follow(&self, memory: &mut Memory, member: &Mutex<Option<Connection>>) -> Result<()> {
+    fn connect_and_follow(&self, memory: &mut Memory, member: &Mutex<Option<GrpcClient>>) -> Result<()> {
         let mut witness = Witness::connect(&(self.connect)()?, memory.failed_endpoint.as_deref())?;
         memory.failed_endpoint = Some(witness.member.endpoint.clone());
         let start = self.start(&mut witness, memory)?;

@@ -6,9 +6,9 @@ use crate::backup::changes::{Chain, Moment};
 use crate::backup::encryption::not_encrypted;
 use crate::backup::repository::Entry;
 use crate::backup::{Manifest, Repository};
-use crate::client::is_compacted;
+use crate::client::{Cause, MemberApi};
 use crate::database::Keyspace;
-use crate::{Error, ErrorKind, Result};
+use crate::{ErrorKind, Result};
 
 pub(super) struct Start {
     pub base: Entry,
@@ -36,9 +36,6 @@ impl Starter<'_> {
             match self.resume_chain(&chain, entries) {
                 Ok(Ok(start)) => return Ok(Ok(start)),
                 Ok(Err(why)) => reason = why,
-                Err(error) if is_compacted(&error) => {
-                    reason = format!("the cluster was compacted past revision {}", chain.end().revision)
-                }
                 Err(error) if error.kind == ErrorKind::Damaged => reason = error.message,
                 Err(error) => return Err(error),
             }
@@ -90,14 +87,13 @@ impl Starter<'_> {
             return self.begin(base);
         };
         let stored = self.repository.segment(id, &last.name)?.keyspace;
-        let keyspace = self.read_keys(at.revision)?;
-        Ok(match keyspace.digest() == stored {
+        Ok(self.read_keys(at.revision)?.and_then(|keyspace| match keyspace.digest() == stored {
             true => Ok(Start { base: chain.base.clone(), at, keyspace }),
             false => Err(format!(
                 "the cluster had other keys at revision {} than are stored, so it was restored",
                 at.revision
             )),
-        })
+        }))
     }
 
     /// `backups` are `base` and all after it.
@@ -138,16 +134,26 @@ impl Starter<'_> {
                 )));
             }
         }
-        let keyspace = self.read_keys(backup.revision)?;
+        let keyspace = match self.read_keys(backup.revision)? {
+            Ok(keyspace) => keyspace,
+            Err(reason) => return Ok(Err(reason)),
+        };
         self.repository.create_once(&Marker { base: id.clone(), follows: None }.key(), b"")?;
         Ok(Ok(Start { at: Moment { revision: base.revision, time: backup.created_at }, base, keyspace }))
     }
 
-    fn read_keys(&self, revision: i64) -> Result<Keyspace, Error> {
+    /// The inner error says that the revision is compacted.
+    fn read_keys(&self, revision: i64) -> Result<Result<Keyspace, String>> {
         let mut keyspace = Keyspace::default();
-        self.witness.member.scan(b"", revision, |record| {
+        let scanned = self.witness.member.scan(b"", revision, |record| {
             keyspace.put(record);
-        })?;
-        Ok(keyspace)
+        });
+        match scanned {
+            Ok(()) => Ok(Ok(keyspace)),
+            Err(error) if error.cause == Cause::Compacted => {
+                Ok(Err(format!("the cluster was compacted past revision {revision}")))
+            }
+            Err(error) => Err(error.into()),
+        }
     }
 }

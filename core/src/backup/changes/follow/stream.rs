@@ -8,7 +8,7 @@ use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
 use crate::backup::changes::Moment;
 use crate::backup::changes::segment::append_change;
 use crate::backup::clock;
-use crate::client::{Connection, Event, Watch, is_compacted};
+use crate::client::{Cause, Event, GrpcClient, MemberApi, Watch};
 use crate::database::{Change, Keyspace};
 use crate::{Error, Result};
 
@@ -37,7 +37,7 @@ pub(super) struct Batch {
 }
 
 pub(super) struct Stream {
-    member: Connection,
+    member: GrpcClient,
     watch: Watch,
     keyspace: Keyspace,
     received: Moment,
@@ -58,7 +58,7 @@ pub(super) struct Stream {
 
 impl Stream {
     /// `keyspace` is as of `from`.
-    pub(super) fn open(member: &Connection, from: Moment, keyspace: Keyspace) -> Result<Self> {
+    pub(super) fn open(member: &GrpcClient, from: Moment, keyspace: Keyspace) -> Result<Self> {
         let watch = member.watch_all(from.revision + 1)?;
         let now = Moment { time: Utc::now(), revision: member.linearizable_revision()? };
         Ok(Self {
@@ -116,7 +116,7 @@ impl Stream {
 
     /// The revision that the cluster has reached by now.
     pub(super) fn ask_for_revision(&self) -> Result<i64> {
-        self.member.linearizable_revision()
+        Ok(self.member.linearizable_revision()?)
     }
 
     fn note_progress(&mut self) {
@@ -141,7 +141,7 @@ impl Stream {
                     .or(Some(Moment { revision, time }));
                 Ok(())
             }
-            Err(error) if missed_before => Err(error),
+            Err(error) if missed_before => Err(error.into()),
             Err(_) => Ok(()),
         }
     }
@@ -195,15 +195,15 @@ impl Stream {
     /// Returns false if a compaction has passed them, so that only a later revision can be counted.
     fn prove(&mut self) -> Result<bool> {
         let counted = match self.member.require_uncompacted(self.proven) {
-            Err(error) if is_compacted(&error) => self.member.count_keys(self.received.revision),
-            outcome => return outcome.map(|()| true),
+            Err(error) if error.cause == Cause::Compacted => self.member.count_keys(self.received.revision),
+            outcome => return Ok(outcome.map(|()| true)?),
         };
         let waiting: usize = self.unproven.iter().map(|(event, _)| event.size()).sum();
         match counted {
             Ok(count) if count == self.keyspace.count() => Ok(true),
             Ok(_) => Err(self.lost(format!("a compaction took deletes after revision {}", self.proven))),
-            Err(error) if is_compacted(&error) && waiting < MAX_UNPROVEN_LEN => Ok(false),
-            Err(error) => Err(error),
+            Err(error) if error.cause == Cause::Compacted && waiting < MAX_UNPROVEN_LEN => Ok(false),
+            Err(error) => Err(error.into()),
         }
     }
 

@@ -3,11 +3,11 @@
 use chrono::{DateTime, SubsecRound, Utc};
 
 use crate::backup::{BackupId, Manifest};
-use crate::client::{Connection, Connector, Survey, is_compacted};
+use crate::client::{Cause, Connector, GrpcClient, MemberApi, Survey};
 use crate::{Id, Result};
 
 pub(super) struct Witness {
-    pub member: Connection,
+    pub member: GrpcClient,
     pub cluster_id: Id,
     since: DateTime<Utc>,
     /// The newest backup that was listed when the connection had been made.
@@ -30,7 +30,7 @@ impl Witness {
         let healthy = survey.healthy().into_iter();
         let best = healthy
             .min_by_key(|(member, status)| (Some(member.endpoint.as_str()) == avoid, status.is_leader()));
-        let member = connector.connect_once(&best.ok_or_else(|| survey.failure())?.0.endpoint)?;
+        let member = connector.dial_once(&best.ok_or_else(|| survey.failure())?.0.endpoint)?;
         let cluster_id = member.status()?.cluster_id;
         Ok(Self { member, cluster_id, since: Utc::now().trunc_subsecs(3), newest_before: None })
     }
@@ -42,7 +42,7 @@ impl Witness {
             return Ok(Verdict::Different);
         }
         let ours = match backup.hash_kv.map(|_| self.member.hash_at(backup.revision)).transpose() {
-            Err(error) if is_compacted(&error) => None,
+            Err(error) if error.cause == Cause::Compacted => None,
             hash => hash?,
         };
         let was_taken_meanwhile =

@@ -8,7 +8,7 @@ use super::survivors::Survivor;
 use crate::database::{Content, Database};
 use crate::datadir::Log;
 use crate::error::IoContext;
-use crate::host::{Cargo, DiskRequest, Replay, Request};
+use crate::host::{Host, Payload, Replay};
 use crate::operation::checks;
 use crate::operation::cluster::Cluster;
 use crate::operation::runner::Image;
@@ -120,12 +120,9 @@ impl<'a> Replayer<'a> {
         };
         let database_len = database.map(copy).transpose().cannot("copy a database into", temp_dir)?;
         for (position, entries) in &route.legs {
-            self.exchange::<()>(
-                self.logs[*position],
-                DiskRequest::ReadEntries(entries.clone()),
-                &payload,
-                "reading the log of",
-            )?;
+            self.transfer("reading the log of", self.logs[*position], &payload, |host, into| {
+                host.read_entries(entries, into)
+            })?;
         }
         let excerpt_len =
             payload.metadata().cannot("read a file in", temp_dir)?.len() - database_len.unwrap_or(0);
@@ -141,7 +138,8 @@ impl<'a> Replayer<'a> {
             binary: self.binary.or(host.binary()).map(str::to_owned),
             patience: self.cluster.site.patience,
         };
-        let content = self.exchange(host, DiskRequest::Replay(replay), &payload, "applying the log on")?;
+        let content = self
+            .transfer("applying the log on", host, &payload, |host, input| host.replay_wal(&replay, input))?;
         Ok(Candidate { base, route: route.clone(), content, holder: host, slot })
     }
 
@@ -165,19 +163,16 @@ impl<'a> Replayer<'a> {
     /// Sound or not.
     pub(super) fn read_database(&self, disk: Survivor<'_>) -> Result<File> {
         let file = self.cluster.site.context.scratch_file()?;
-        self.exchange::<()>(disk, DiskRequest::ReadDatabase, &file, "fetching the database of")?;
+        self.transfer("fetching the database of", disk, &file, |host, into| host.read_database(into))?;
         Ok(file)
     }
 
     /// Each candidate can be fetched once.
     pub(super) fn fetch(&self, candidate: &Candidate<'_>) -> Result<Image> {
         let file = self.cluster.site.context.scratch_file()?;
-        self.exchange::<()>(
-            candidate.holder,
-            DiskRequest::Fetch(candidate.slot),
-            &file,
-            "fetching the database from",
-        )?;
+        self.transfer("fetching the database from", candidate.holder, &file, |host, into| {
+            host.fetch_replay(candidate.slot, into)
+        })?;
         let database = Database::of_file(&file)?;
         if database.content()? != candidate.content {
             return Err(Error::failed(format!(
@@ -189,15 +184,16 @@ impl<'a> Replayer<'a> {
         Ok(Image { file, database })
     }
 
-    fn exchange<T: serde::de::DeserializeOwned>(
+    /// Runs `work` under a progress bar.
+    fn transfer<T>(
         &self,
-        disk: Survivor<'_>,
-        request: DiskRequest,
-        file: &File,
         doing: &str,
+        disk: Survivor<'_>,
+        file: &File,
+        work: impl FnOnce(&Host<'_>, Payload<'_>) -> Result<T>,
     ) -> Result<T> {
         let meter = self.cluster.site.context.progress.start(&format!("{doing} {}", disk.name()), None);
-        disk.node.host()?.exchange(Request::Disk(request), Some(Cargo { file, meter: meter.as_ref() }))
+        work(disk.node, Payload { file, meter: meter.as_ref() })
     }
 }
 
@@ -206,7 +202,7 @@ impl Drop for Replayer<'_> {
     fn drop(&mut self) {
         for host in &self.hosts {
             // A host that fails here has lost them with its connection.
-            let _ = host.node.run(Request::Disk(DiskRequest::DropReplays));
+            let _ = host.node.drop_replays();
         }
     }
 }

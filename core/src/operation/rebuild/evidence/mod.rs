@@ -56,7 +56,7 @@ impl<'a> Evidence<'a> {
     pub(super) fn gather(cluster: &'a Cluster<'a>, reports: &'a [Result<Report>]) -> Self {
         tracing::info!("examining the disks");
         let disks = parallel::map(cluster.nodes.iter().zip(reports), |(node, report)| {
-            Ok((report.as_ref().map_err(Error::clone)?, node.host()?.examine()?))
+            Ok((report.as_ref().map_err(Error::clone)?, node.examine()?))
         });
         Self { cluster, disks }
     }

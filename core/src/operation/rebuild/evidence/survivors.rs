@@ -6,8 +6,8 @@ use crate::Id;
 use crate::cluster_file::SupervisorSpec;
 use crate::database::Summary;
 use crate::datadir::{Ending, Examination, LogState};
+use crate::host::Host;
 use crate::host::Report;
-use crate::operation::cluster::Node;
 use crate::operation::committed::Committed;
 use crate::operation::live::quorum_of;
 use crate::release::Version;
@@ -15,7 +15,7 @@ use crate::release::Version;
 /// A member whose disk holds a database or a log, sound or not.
 #[derive(Clone, Copy)]
 pub(super) struct Survivor<'a> {
-    pub node: &'a Node<'a>,
+    pub node: &'a Host<'a>,
     pub report: &'a Report,
     pub files: &'a Examination,
 }

@@ -11,50 +11,51 @@ use tower::ServiceExt;
 use tower::util::BoxCloneSyncService;
 
 use super::diagnosis;
+use super::failure::is_from_etcd;
 use super::transport::Transport;
-use super::{Connector, Login};
+use super::{CallResult, Cause, Connector, Login, MemberApi};
 use crate::{Error, Result, parallel};
 
 /// For calls that read or rewrite the whole database. Keep-alive pings notice a dead member sooner.
 pub(super) const SCAN_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Clone)]
-pub(crate) struct Connection {
+pub(crate) struct GrpcClient {
     pub(crate) endpoint: String,
     pub(super) runtime: &'static Runtime,
     pub(super) transport: Transport,
     client: Client,
-    has_answered: Arc<AtomicBool>,
+    pub(super) has_answered: Arc<AtomicBool>,
     has_logged_in: Arc<AtomicBool>,
 }
 
 impl Connector {
-    /// Only dials. Logging in needs a quorum, so it waits until a call asks for it.
-    pub(crate) fn connect(&self, endpoint: &str) -> Result<Connection> {
+    /// As `connect`, for the calls on keys and leases too.
+    pub(crate) fn dial(&self, endpoint: &str) -> CallResult<GrpcClient> {
         self.open(endpoint, true)
     }
 
     /// A connection that stays broken once it breaks, so that all its answers come from one etcd process.
-    pub(crate) fn connect_once(&self, endpoint: &str) -> Result<Connection> {
+    pub(crate) fn dial_once(&self, endpoint: &str) -> CallResult<GrpcClient> {
         self.open(endpoint, false)
     }
 
-    fn open(&self, endpoint: &str, redials: bool) -> Result<Connection> {
-        let runtime = parallel::runtime()?;
-        let transport = Transport { connector: self.clone(), endpoint: self.parse(endpoint)? };
+    fn open(&self, endpoint: &str, redials: bool) -> CallResult<GrpcClient> {
+        let runtime = parallel::runtime().map_err(|error| Cause::NoAnswer.with(error))?;
+        let wrong = |error: Error| Cause::WrongSettings.with(error);
+        let transport = Transport { connector: self.clone(), endpoint: self.parse(endpoint).map_err(wrong)? };
         let client = runtime.block_on(async {
             match transport.channel(redials).await {
-                Ok(channel) => self.client_over(channel).await,
+                Ok(channel) => self.client_over(channel).await.map_err(wrong),
                 Err(error) if transport.endpoint.uses_tls => {
                     Err(diagnosis::explain_connection(&transport, diagnosis::cannot_connect(&error)).await)
                 }
-                Err(error) => {
-                    Err(diagnosis::cannot_connect(&error).next("check that etcd runs and listens there"))
-                }
+                Err(error) => Err(diagnosis::cannot_connect(&error)
+                    .map(|error| error.next("check that etcd runs and listens there"))),
             }
         });
-        let client = client.map_err(|error| error.about(endpoint))?;
-        Ok(Connection {
+        let client = client.map_err(|failure| failure.map(|error| error.about(endpoint)))?;
+        Ok(GrpcClient {
             endpoint: endpoint.to_owned(),
             runtime,
             transport,
@@ -85,29 +86,29 @@ impl Connector {
     }
 }
 
-impl Connection {
+impl GrpcClient {
     /// Runs a call under a deadline. If it lacks a valid token, logs in and runs it once more.
     pub(super) fn call_within<T, F>(
         &self,
         name: &str,
         limit: Duration,
         request: impl Fn(Client) -> F,
-    ) -> Result<T>
+    ) -> CallResult<T>
     where
         F: Future<Output = Result<T, etcd_client::Error>>,
     {
         let outcome = self.runtime.block_on(async {
             let mut reply = self.attempt(name, limit, request(self.client.clone())).await?;
-            if reply.as_ref().is_err_and(wants_login) && self.log_in().await? {
+            if reply.as_ref().is_err_and(|error| Cause::of(error).wants_login()) && self.log_in().await? {
                 self.has_logged_in.store(true, Ordering::Relaxed);
                 reply = self.attempt(name, limit, request(self.client.clone())).await?;
             }
             reply.map_err(|error| diagnosis::explain_call(name, &error))
         });
-        outcome.map_err(|error| error.about(&self.endpoint))
+        outcome.map_err(|failure| failure.map(|error| error.about(&self.endpoint)))
     }
 
-    pub(super) fn call<T, F>(&self, name: &str, request: impl Fn(Client) -> F) -> Result<T>
+    pub(super) fn call<T, F>(&self, name: &str, request: impl Fn(Client) -> F) -> CallResult<T>
     where
         F: Future<Output = Result<T, etcd_client::Error>>,
     {
@@ -120,17 +121,16 @@ impl Connection {
         name: &str,
         limit: Duration,
         request: impl Future<Output = Result<T, etcd_client::Error>>,
-    ) -> Result<Result<T, etcd_client::Error>> {
+    ) -> CallResult<Result<T, etcd_client::Error>> {
         let symptom = match tokio::time::timeout(limit, request).await {
-            Ok(Err(error)) if diagnosis::is_transport_failure(&error) => {
-                diagnosis::explain_call(name, &error)
-            }
+            Ok(Err(error)) if !is_from_etcd(&error) => diagnosis::explain_call(name, &error),
             Ok(reply) => {
                 self.has_answered.store(true, Ordering::Relaxed);
                 return Ok(reply);
             }
             Err(_) => {
-                Error::failed(format!("{name} got no answer within {}", humantime::format_duration(limit)))
+                let limit = humantime::format_duration(limit);
+                Cause::NoAnswer.with(Error::failed(format!("{name} got no answer within {limit}")))
             }
         };
         match self.has_answered() {
@@ -140,7 +140,7 @@ impl Connection {
     }
 
     /// Returns whether there is a password to log in with. All clones of the client share the token.
-    async fn log_in(&self) -> Result<bool> {
+    async fn log_in(&self) -> CallResult<bool> {
         let Some(Login::Password { user, password }) = &self.transport.connector.options.login else {
             return Ok(false);
         };
@@ -148,32 +148,15 @@ impl Connection {
         let login = client.update_user(Some((user.clone(), password.expose_secret().to_owned())));
         let name = format!("logging in as {user}");
         let reply = self.attempt(&name, self.transport.connector.command_timeout(), login).await;
+        let hint = "a password login needs a quorum; a client certificate does not";
         reply
-            .map_err(|error| error.next("a password login needs a quorum; a client certificate does not"))?
+            .map_err(|failure| failure.map(|error| error.next(hint)))?
             .map(|()| true)
             .map_err(|error| diagnosis::explain_call(&name, &error))
-    }
-
-    /// A refusal is an answer too.
-    pub(crate) fn has_answered(&self) -> bool {
-        self.has_answered.load(Ordering::Relaxed)
     }
 
     /// Whether etcd has asked for a password, which shows that auth was on.
     pub(crate) fn has_logged_in(&self) -> bool {
         self.has_logged_in.load(Ordering::Relaxed)
     }
-}
-
-/// "Permission denied" counts, since without a token etcd takes the client certificate's name for the user.
-fn wants_login(error: &etcd_client::Error) -> bool {
-    const SIGNS: [&str; 6] = [
-        "invalid auth token",
-        "user not found",
-        "user name is empty",
-        "user name not found",
-        "revision of auth store is old",
-        "permission denied",
-    ];
-    matches!(error, etcd_client::Error::GRpcStatus(status) if SIGNS.iter().any(|sign| status.message().contains(sign)))
 }

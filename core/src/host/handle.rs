@@ -1,0 +1,168 @@
+//! One member, as an operation works on it.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+use super::{Hosts, Launch, Parts, Payload, Release, ReleaseCheck, Replay, Report, Supervision};
+use crate::cluster_file::MemberSpec;
+use crate::database::{Content, Founding};
+use crate::datadir::{Examination, V2Remains};
+use crate::{Error, ErrorKind, Id, Result, shell};
+
+/// Its methods are those of [`Parts`], with the checks that hold under every supervisor. Every error names the member.
+/// Dropping it releases the lock.
+pub(crate) struct Host<'a> {
+    pub(crate) spec: &'a MemberSpec,
+    parts: Result<Parts>,
+}
+
+impl<'a> Host<'a> {
+    /// If the member is out of reach, every call says why.
+    pub(crate) fn connect(hosts: &dyn Hosts, spec: &'a MemberSpec) -> Self {
+        Self { spec, parts: hosts.connect(spec) }
+    }
+
+    pub(crate) fn is_reachable(&self) -> bool {
+        self.parts.is_ok()
+    }
+
+    fn effect<T>(&self, _what: &str, work: impl FnOnce(&Parts) -> Result<T>) -> Result<T> {
+        self.parts.as_ref().map_err(Error::clone).and_then(work).map_err(|error| error.about(&self.spec.name))
+    }
+
+    /// Fails only if another process holds the lock. A host that cannot be locked counts as out of reach from then on.
+    pub(crate) fn lock(&mut self) -> Result<()> {
+        match self.parts.as_ref().map(|parts| parts.journal.lock()) {
+            Ok(Err(error)) if error.kind == ErrorKind::Refused => return Err(error.about(&self.spec.name)),
+            Ok(Err(error)) => self.parts = Err(error),
+            Ok(Ok(())) | Err(_) => {}
+        }
+        Ok(())
+    }
+
+    pub(crate) fn read_journal(&self) -> Result<Option<String>> {
+        self.effect("read the journal", |parts| parts.journal.read())
+    }
+
+    pub(crate) fn write_journal(&self, text: &str) -> Result<()> {
+        self.effect("write the journal", |parts| parts.journal.write(text))
+    }
+
+    pub(crate) fn report(&self) -> Result<Report> {
+        self.effect("report", |parts| {
+            let process = parts.control.report()?;
+            parts.files.report(process.running).map(|disk| Report::of(process, disk))
+        })
+    }
+
+    /// Does nothing to a member that runs, but undo a stop. Only a joining member is started without data.
+    pub(crate) fn start(&self, launch: &Launch) -> Result<()> {
+        self.effect(&format!("start etcd {}", launch.release.version), |Parts { files, control, .. }| {
+            control.undo_stop()?;
+            if control.is_running()? {
+                return Ok(());
+            }
+            if !launch.joining && files.report(false)?.disk.is_none_or(|disk| disk.log.is_err()) {
+                return Err(Error::failed(format!(
+                    "{} holds no member with a sound WAL, so it was not started",
+                    self.spec.data_dir.display()
+                ))
+                .next(format!("run `etcdctl-plus member replace {}`", shell::quote(&self.spec.name))));
+            }
+            files.unblock()?;
+            control.start(launch)
+        })
+    }
+
+    pub(crate) fn stop(&self) -> Result<()> {
+        self.effect("stop etcd", |parts| parts.control.stop())
+    }
+
+    pub(crate) fn undo_stop(&self) -> Result<()> {
+        self.effect("undo any stop", |parts| parts.control.undo_stop())
+    }
+
+    pub(crate) fn expect_running(&self) -> Result<()> {
+        self.effect("check that etcd runs", |parts| parts.control.expect_running())
+    }
+
+    pub(crate) fn supervision(&self) -> Result<Supervision> {
+        self.effect("ask the supervisor", |parts| parts.control.supervision())
+    }
+
+    pub(crate) fn check_release(&self, release: &Release) -> Result<ReleaseCheck> {
+        self.effect(&format!("check etcd {}", release.version), |parts| parts.control.check_release(release))
+    }
+
+    pub(crate) fn assign(&self, release: &Release) -> Result<()> {
+        self.effect(&format!("assign etcd {}", release.version), |parts| parts.control.assign(release))
+    }
+
+    pub(crate) fn install(&self, tag: &str) -> Result<Option<PathBuf>> {
+        self.effect("install the staged data", |parts| require_stopped(parts)?.files.install(tag))
+    }
+
+    pub(crate) fn set_aside(&self, tag: &str) -> Result<Option<PathBuf>> {
+        self.effect("move the data aside", |parts| require_stopped(parts)?.files.set_aside(tag))
+    }
+
+    pub(crate) fn stage(&self, founding: &Founding, id: Id, database: Payload<'_>, len: u64) -> Result<()> {
+        self.effect("stage a database", |parts| parts.files.stage(founding, id, database, len))
+    }
+
+    pub(crate) fn read_staged(&self, into: Payload<'_>) -> Result<()> {
+        self.effect("fetch the staged database", |parts| parts.files.read_staged(into))
+    }
+
+    pub(crate) fn keep_rebuilt(&self, tag: &str, rebuilt: Id) -> Result<()> {
+        self.effect("move the rebuilt data aside", |parts| parts.files.keep_rebuilt(tag, rebuilt))
+    }
+
+    pub(crate) fn put_back(&self, tag: &str, rebuilt: Id) -> Result<()> {
+        self.effect("put the old data back", |parts| parts.files.put_back(tag, rebuilt))
+    }
+
+    pub(crate) fn remove_aside(&self, path: &Path) -> Result<()> {
+        self.effect(&format!("delete {}", path.display()), |parts| parts.files.remove_aside(path))
+    }
+
+    pub(crate) fn examine(&self) -> Result<Examination> {
+        self.effect("examine the disk", |parts| parts.files.examine())
+    }
+
+    pub(crate) fn find_v2_remains(&self) -> Result<V2Remains> {
+        self.effect("look for v2 data", |parts| parts.files.find_v2_remains())
+    }
+
+    pub(crate) fn entry_checksums(&self, indexes: &[u64]) -> Result<BTreeMap<u64, u32>> {
+        self.effect("checksum WAL entries", |parts| parts.files.entry_checksums(indexes))
+    }
+
+    pub(crate) fn read_entries(&self, range: &RangeInclusive<u64>, into: Payload<'_>) -> Result<()> {
+        self.effect("fetch WAL entries", |parts| parts.files.read_entries(range, into))
+    }
+
+    pub(crate) fn read_database(&self, into: Payload<'_>) -> Result<()> {
+        self.effect("fetch the database", |parts| parts.files.read_database(into))
+    }
+
+    pub(crate) fn replay_wal(&self, replay: &Replay, input: Payload<'_>) -> Result<Content> {
+        self.effect("replay the WAL on a copy", |parts| parts.files.replay_wal(replay, input))
+    }
+
+    pub(crate) fn fetch_replay(&self, slot: usize, into: Payload<'_>) -> Result<()> {
+        self.effect("fetch that copy", |parts| parts.files.fetch_replay(slot, into))
+    }
+
+    pub(crate) fn drop_replays(&self) -> Result<()> {
+        self.effect("drop the copies", |parts| parts.files.drop_replays())
+    }
+}
+
+fn require_stopped(parts: &Parts) -> Result<&Parts> {
+    match parts.control.is_running()? {
+        true => Err(Error::failed("it is running again, though it was stopped")),
+        false => Ok(parts),
+    }
+}

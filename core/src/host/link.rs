@@ -1,0 +1,184 @@
+//! Sends each call to the member's agent, in this process or over ssh.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use serde::de::DeserializeOwned;
+
+use super::agent::Agent;
+use super::disk::DiskRequest;
+use super::protocol::{self, Request};
+use super::{
+    DiskReport, Hosts, JournalStore, Launch, MemberControl, MemberFiles, Parts, Payload, ProcessReport,
+    Release, ReleaseCheck, Replay, Supervision, ssh,
+};
+use crate::cluster_file::MemberSpec;
+use crate::database::{Content, Founding};
+use crate::datadir::{Examination, V2Remains};
+use crate::{Error, Id, Result};
+
+/// Hosts on which this program runs an agent.
+pub(crate) struct Agents;
+
+impl Hosts for Agents {
+    fn connect(&self, member: &MemberSpec) -> Result<Parts> {
+        let link = Arc::new(Link(Mutex::new(match &member.ssh {
+            None => Transport::Here(Box::new(Agent::new(member.clone()))),
+            Some(ssh) => Transport::Ssh(ssh::Session::open(ssh, member)?),
+        })));
+        Ok(Parts { files: link.clone(), control: link.clone(), journal: link })
+    }
+}
+
+enum Transport {
+    Here(Box<Agent>),
+    Ssh(ssh::Session),
+}
+
+struct Link(Mutex<Transport>);
+
+impl Link {
+    fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+        self.exchange(request, None)
+    }
+
+    fn exchange<T: DeserializeOwned>(&self, request: Request, payload: Option<Payload<'_>>) -> Result<T> {
+        let mut outgoing = protocol::Outgoing::of(payload.as_ref());
+        let value = match &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
+            Transport::Here(agent) => {
+                let mut reply = agent.handle(request, &mut outgoing)?;
+                if let Some(mut file) = reply.file.take() {
+                    protocol::receive(&mut file, reply.file_len, payload.as_ref())?;
+                }
+                reply.value
+            }
+            Transport::Ssh(session) => session.exchange(&request, &mut outgoing, payload.as_ref())?,
+        };
+        serde_json::from_value(value)
+            .map_err(|error| Error::failed(format!("its host's reply is malformed: {error}")))
+    }
+}
+
+impl MemberFiles for Link {
+    fn report(&self, is_running: bool) -> Result<DiskReport> {
+        self.ask(Request::ReportDisk { is_running })
+    }
+
+    fn examine(&self) -> Result<Examination> {
+        self.ask(Request::Disk(DiskRequest::Examine))
+    }
+
+    fn find_v2_remains(&self) -> Result<V2Remains> {
+        self.ask(Request::FindV2Remains)
+    }
+
+    fn stage(&self, founding: &Founding, member_id: Id, database: Payload<'_>, len: u64) -> Result<()> {
+        self.exchange(Request::Stage { founding: founding.clone(), member_id, len }, Some(database))
+    }
+
+    fn read_staged(&self, into: Payload<'_>) -> Result<()> {
+        self.exchange(Request::ReadStaged, Some(into))
+    }
+
+    fn install(&self, tag: &str) -> Result<Option<PathBuf>> {
+        self.ask(Request::Install { tag: tag.to_owned() })
+    }
+
+    fn set_aside(&self, tag: &str) -> Result<Option<PathBuf>> {
+        self.ask(Request::SetAside { tag: tag.to_owned() })
+    }
+
+    fn keep_rebuilt(&self, tag: &str, rebuilt: Id) -> Result<()> {
+        self.ask(Request::KeepRebuilt { tag: tag.to_owned(), rebuilt })
+    }
+
+    fn put_back(&self, tag: &str, rebuilt: Id) -> Result<()> {
+        self.ask(Request::PutBack { tag: tag.to_owned(), rebuilt })
+    }
+
+    fn unblock(&self) -> Result<()> {
+        self.ask(Request::Unblock)
+    }
+
+    fn remove_aside(&self, path: &Path) -> Result<()> {
+        self.ask(Request::RemoveAside(path.to_owned()))
+    }
+
+    fn entry_checksums(&self, indexes: &[u64]) -> Result<BTreeMap<u64, u32>> {
+        self.ask(Request::Disk(DiskRequest::EntryChecksums(indexes.to_vec())))
+    }
+
+    fn read_entries(&self, range: &RangeInclusive<u64>, into: Payload<'_>) -> Result<()> {
+        self.exchange(Request::Disk(DiskRequest::ReadEntries(range.clone())), Some(into))
+    }
+
+    fn read_database(&self, into: Payload<'_>) -> Result<()> {
+        self.exchange(Request::Disk(DiskRequest::ReadDatabase), Some(into))
+    }
+
+    fn replay_wal(&self, replay: &Replay, input: Payload<'_>) -> Result<Content> {
+        self.exchange(Request::Disk(DiskRequest::Replay(replay.clone())), Some(input))
+    }
+
+    fn fetch_replay(&self, slot: usize, into: Payload<'_>) -> Result<()> {
+        self.exchange(Request::Disk(DiskRequest::Fetch(slot)), Some(into))
+    }
+
+    fn drop_replays(&self) -> Result<()> {
+        self.ask(Request::Disk(DiskRequest::DropReplays))
+    }
+}
+
+impl MemberControl for Link {
+    fn report(&self) -> Result<ProcessReport> {
+        self.ask(Request::ReportProcess)
+    }
+
+    fn is_running(&self) -> Result<bool> {
+        self.ask(Request::IsRunning)
+    }
+
+    fn expect_running(&self) -> Result<()> {
+        self.ask(Request::ExpectRunning)
+    }
+
+    fn supervision(&self) -> Result<Supervision> {
+        self.ask(Request::Supervision)
+    }
+
+    fn check_release(&self, release: &Release) -> Result<ReleaseCheck> {
+        self.ask(Request::CheckRelease(release.clone()))
+    }
+
+    fn start(&self, launch: &Launch) -> Result<()> {
+        self.ask(Request::Start(launch.clone()))
+    }
+
+    fn stop(&self) -> Result<()> {
+        self.ask(Request::Stop)
+    }
+
+    fn undo_stop(&self) -> Result<()> {
+        self.ask(Request::UndoStop)
+    }
+
+    fn assign(&self, release: &Release) -> Result<()> {
+        self.ask(Request::Assign(release.clone()))
+    }
+}
+
+impl JournalStore for Link {
+    fn lock(&self) -> Result<()> {
+        self.ask(Request::Lock)
+    }
+
+    fn read(&self) -> Result<Option<String>> {
+        self.ask(Request::ReadJournal)
+    }
+
+    fn write(&self, text: &str) -> Result<()> {
+        self.ask(Request::WriteJournal(text.to_owned()))
+    }
+}

@@ -1,0 +1,85 @@
+//! What a host is told about a release, and what it says about a member.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::FatalLine;
+use crate::datadir::{Aside, Disk};
+use crate::release::Version;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Release {
+    pub(crate) version: Version,
+    /// A binary or an image. Only the `command` supervisor can do without one.
+    pub(crate) location: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Launch {
+    pub(crate) release: Release,
+    pub(crate) initial_cluster: String,
+    /// It has no data, and is to fetch it from the cluster. Any other start needs a member's data.
+    pub(crate) joining: bool,
+    pub(crate) patience: Duration,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct ProcessReport {
+    pub(crate) running: bool,
+    /// What it runs, or ran last.
+    pub(crate) release: Option<Release>,
+    pub(crate) quota: Option<u64>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct DiskReport {
+    pub(crate) disk: Option<Disk>,
+    /// A whole member waits to be installed.
+    pub(crate) is_staged: bool,
+    pub(crate) free_bytes: u64,
+    /// Tells which members of one host share that space.
+    pub(crate) device: u64,
+    pub(crate) asides: Vec<Aside>,
+}
+
+/// The fields of a [`ProcessReport`] and a [`DiskReport`].
+#[derive(Debug, Clone, Deserialize)]
+pub(crate) struct Report {
+    pub(crate) running: bool,
+    pub(crate) release: Option<Release>,
+    pub(crate) quota: Option<u64>,
+    pub(crate) disk: Option<Disk>,
+    pub(crate) is_staged: bool,
+    pub(crate) free_bytes: u64,
+    pub(crate) device: u64,
+    pub(crate) asides: Vec<Aside>,
+}
+
+impl Report {
+    pub(super) fn of(process: ProcessReport, disk: DiskReport) -> Self {
+        let ProcessReport { running, release, quota } = process;
+        let DiskReport { disk, is_staged, free_bytes, device, asides } = disk;
+        Self { running, release, quota, disk, is_staged, free_bytes, device, asides }
+    }
+}
+
+/// What the supervisor knows of a member that is in trouble.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Supervision {
+    /// What a stop has left, which ends the member or keeps it down after a reboot.
+    pub(crate) hold: Option<String>,
+    /// Only of a member that does not run.
+    pub(crate) fatal_line: Option<FatalLine>,
+}
+
+/// That there is one at all means that the release is present and is that version, unless `unverified`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct ReleaseCheck {
+    pub(crate) unverified: Option<String>,
+    /// As in `Translation`.
+    pub(crate) changed_settings: Vec<String>,
+    pub(crate) lost_settings: Vec<String>,
+    /// The user's start command has to make the changes.
+    pub(crate) is_manual: bool,
+}

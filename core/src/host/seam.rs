@@ -1,0 +1,118 @@
+//! All that an operation can do to a member, other than through etcd's API.
+//!
+//! The three parts need not be served from one place: a StatefulSet, for one, is controlled through Kubernetes, and
+//! its files through a pod. Every call is safe to repeat. [`Host`](super::Host) adds the checks between the parts.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::{DiskReport, Launch, ProcessReport, Release, ReleaseCheck, Replay, Supervision};
+use crate::cluster_file::MemberSpec;
+use crate::database::{Content, Founding};
+use crate::datadir::{Examination, V2Remains};
+use crate::{Id, Meter, Result};
+
+/// Reaches members.
+pub(crate) trait Hosts: Sync {
+    fn connect(&self, member: &MemberSpec) -> Result<Parts>;
+}
+
+pub(crate) struct Parts {
+    pub(crate) files: Arc<dyn MemberFiles>,
+    pub(crate) control: Arc<dyn MemberControl>,
+    pub(crate) journal: Arc<dyn JournalStore>,
+}
+
+/// A file on this machine that is sent from its start, or that what is fetched is appended to.
+#[derive(Clone, Copy)]
+pub(crate) struct Payload<'a> {
+    pub(crate) file: &'a File,
+    pub(crate) meter: &'a dyn Meter,
+}
+
+/// A member's data directory. `tag` names the directory that an operation moves the old data to.
+pub(crate) trait MemberFiles: Send + Sync {
+    /// A running member can change its files under the reader, so they are then read again if they seem damaged.
+    fn report(&self, is_running: bool) -> Result<DiskReport>;
+
+    /// Reads every page and record.
+    fn examine(&self) -> Result<Examination>;
+
+    fn find_v2_remains(&self) -> Result<V2Remains>;
+
+    /// Builds a member beside the old one, from the first `len` bytes of `database`.
+    fn stage(&self, founding: &Founding, member_id: Id, database: Payload<'_>, len: u64) -> Result<()>;
+
+    fn read_staged(&self, into: Payload<'_>) -> Result<()>;
+
+    /// Moves the old member aside, and the staged one in. Returns where the old one went.
+    fn install(&self, tag: &str) -> Result<Option<PathBuf>>;
+
+    fn set_aside(&self, tag: &str) -> Result<Option<PathBuf>>;
+
+    /// Moves the member of the cluster `rebuilt` aside, whether it is staged or installed.
+    fn keep_rebuilt(&self, tag: &str, rebuilt: Id) -> Result<()>;
+
+    /// Undoes `stage` and `install`, and deletes the member of the cluster `rebuilt`.
+    fn put_back(&self, tag: &str, rebuilt: Id) -> Result<()>;
+
+    /// Removes the file that keeps etcd from starting on a directory with no member.
+    fn unblock(&self) -> Result<()>;
+
+    fn remove_aside(&self, path: &Path) -> Result<()>;
+
+    /// Of those of the ascending `indexes` that the WAL holds and knows to be committed.
+    fn entry_checksums(&self, indexes: &[u64]) -> Result<BTreeMap<u64, u32>>;
+
+    fn read_entries(&self, range: &RangeInclusive<u64>, into: Payload<'_>) -> Result<()>;
+
+    /// Valid or not.
+    fn read_database(&self, into: Payload<'_>) -> Result<()>;
+
+    /// Keeps the resulting database under `replay.slot`, until it is fetched or dropped.
+    fn replay_wal(&self, replay: &Replay, input: Payload<'_>) -> Result<Content>;
+
+    fn fetch_replay(&self, slot: usize, into: Payload<'_>) -> Result<()>;
+
+    fn drop_replays(&self) -> Result<()>;
+}
+
+/// Whatever starts and stops a member. It never touches the member's data.
+pub(crate) trait MemberControl: Send + Sync {
+    fn report(&self) -> Result<ProcessReport>;
+
+    fn is_running(&self) -> Result<bool>;
+
+    /// Fails, with the end of etcd's log, if the member does not run.
+    fn expect_running(&self) -> Result<()>;
+
+    fn supervision(&self) -> Result<Supervision>;
+
+    fn check_release(&self, release: &Release) -> Result<ReleaseCheck>;
+
+    /// Starts a member that is stopped.
+    fn start(&self, launch: &Launch) -> Result<()>;
+
+    /// A stop that fails is undone, or the error says what remains of it.
+    fn stop(&self) -> Result<()>;
+
+    /// Undoes what a stop that failed or was killed has left on a member that still runs.
+    fn undo_stop(&self) -> Result<()>;
+
+    /// Names the release that a stopped member reports until its next start.
+    fn assign(&self, release: &Release) -> Result<()>;
+}
+
+/// One copy of the journal, and the lock that goes with it.
+pub(crate) trait JournalStore: Send + Sync {
+    /// Refuses if another process holds the lock. The lock ends when this is dropped, or its process dies.
+    fn lock(&self) -> Result<()>;
+
+    fn read(&self) -> Result<Option<String>>;
+
+    /// Replaces the copy atomically.
+    fn write(&self, text: &str) -> Result<()>;
+}

@@ -1,0 +1,3 @@
+//! What the shape of the code promises.
+
+mod public_paths;
