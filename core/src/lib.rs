@@ -37,6 +37,8 @@ mod id;
 mod parallel;
 mod plan;
 mod runtime;
+#[cfg(test)]
+mod simulation;
 mod stop;
 mod wait;
 

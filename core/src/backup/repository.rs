@@ -69,6 +69,11 @@ impl Repository {
         })
     }
 
+    #[cfg(test)]
+    pub(crate) fn of_store(store: Arc<dyn Store>) -> Self {
+        Self { store, cluster_id: None }
+    }
+
     pub fn of_every_cluster(self) -> Self {
         Self { cluster_id: None, ..self }
     }

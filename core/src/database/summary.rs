@@ -32,7 +32,7 @@ pub(crate) struct Summary {
     pub(crate) storage_version: Option<Version>,
     /// Set while etcd's own downgrade is under way.
     pub(crate) downgrade_target: Option<Version>,
-    has_raft_state: bool,
+    pub(crate) has_raft_state: bool,
     pub(crate) members: Vec<Member>,
     pub(crate) removed_members: Vec<Id>,
     pub(crate) alarms: Vec<Alarm>,

@@ -155,6 +155,10 @@ impl Procedure for Roll {
     fn perform(&mut self, step: &Step, run: &mut Run<'_>) -> Result<()> {
         let mut hop = self.hops[step.hop].clone();
         match step.action {
+            // A run that finds all the work done must still see the cluster healthy before it says so.
+            Action::Settle if hop.is_done && step.hop + 1 == self.hops.len() => {
+                return self.settle(&hop, run);
+            }
             _ if hop.is_done => return Ok(()),
             Action::Shift { nth, .. } => return self.shift(&hop, nth, run),
             Action::Check if hop.is_checked => return Ok(()),
@@ -185,6 +189,10 @@ impl Procedure for Roll {
                 return Err(paused.with_kind(ErrorKind::Incomplete).next("try the cluster out"));
             }
             Action::Settle => {
+                // The first try reaches no one if the only member on the newer minor was stopped.
+                if hop.kind == HopKind::Cancel {
+                    self.cancel(run)?;
+                }
                 self.settle(&hop, run)?;
                 hop.is_done = true;
             }

@@ -1,0 +1,266 @@
+//! The tool's commands, run on the model.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::model::{Data, Dir, Machine, Model, Process};
+use super::world::Simulation;
+use crate::backup::{self, CreateOptions, Recipients, Repository, Source};
+use crate::client::{ConnectOptions, Connector};
+use crate::cluster_file::{ClusterFile, MemberSpec, SupervisorSpec};
+use crate::datadir::InitialCluster;
+use crate::host::Release;
+use crate::operation::{
+    ClusterRestore, DowngradeMethod, Env, HostsStatus, Outcome, Prepared, Recovery, Site, UpgradeMethod,
+    Urgency, diagnosis, membership, power, rebuild, unfinished, version,
+};
+use crate::release::Version;
+use crate::{Context, ErrorKind, Guard, Meter, Plan, Progress, Result, Stop};
+
+const RELEASES: [&str; 4] = ["3.4.45", "3.5.36", "3.6.17", "3.7.4"];
+
+/// A model cluster, and a cluster file that describes it.
+pub(super) struct Operator {
+    pub(super) simulation: Simulation,
+    pub(super) site: Site,
+    /// What led to the present state, for the message of a failure.
+    pub(super) history: RefCell<Vec<String>>,
+    verified: RefCell<BTreeSet<String>>,
+}
+
+struct Unseen;
+
+impl Progress for Unseen {
+    fn start(&self, _: &str, _: Option<u64>) -> Box<dyn Meter> {
+        Box::new(Self)
+    }
+}
+
+impl Meter for Unseen {
+    fn advance(&self, _: u64) {}
+}
+
+/// With no store.
+pub(super) fn site_of(file: ClusterFile, connector: Connector, timeout: Duration) -> Site {
+    let context = Context {
+        allowed: Vec::new(),
+        temp_dir: std::env::temp_dir(),
+        identities: Default::default(),
+        progress: Arc::new(Unseen),
+        rate_limit: None,
+        stop: Stop::default(),
+    };
+    Site { context, file, connector, repository: None, recipients: Recipients::default(), patience: timeout }
+}
+
+fn releases() -> impl Iterator<Item = (Version, String)> {
+    let versions = RELEASES.into_iter().map(|text| text.parse::<Version>().unwrap());
+    versions.map(|version| (version, format!("/opt/etcd-{}/etcd", version.minor)))
+}
+
+impl Operator {
+    /// One host for each peer port. The first `members` run a new cluster, with the IDs that etcd would give it.
+    pub(super) fn new(peer_ports: &[u16], members: usize, etcd: Version) -> Self {
+        let machine = |(at, port): (usize, &u16)| Machine {
+            name: format!("m{at}"),
+            client_url: format!("http://127.0.1.{at}:2379"),
+            peer_url: format!("http://127.0.0.1:{port}"),
+            ..Machine::default()
+        };
+        let mut machines: Vec<Machine> = peer_ports.iter().enumerate().map(machine).collect();
+        let (version, location) = releases().find(|(version, _)| etcd.covers(*version)).unwrap();
+        let founders = machines[..members].iter().map(|it| (it.name.as_str(), it.peer_url.as_str()));
+        if let Ok(founding) = InitialCluster::new(founders).map(|it| it.found("etcd-cluster", 0)) {
+            let data = Data { members: founding.members.clone(), ..Data::default() };
+            for machine in &mut machines[..members] {
+                let id = founding.members.iter().find(|member| member.name == machine.name).unwrap().id;
+                let dir = Dir::new(&founding, id, data.clone());
+                (machine.process, machine.dir) = (Some(Process::new(version, &dir)), Some(dir));
+                machine.release = Some(Release { version, location: Some(location.clone()) });
+            }
+        }
+        let file = cluster_file(&machines);
+        let simulation = Simulation::new(Model { machines, ..Model::default() });
+        simulation.world().tick();
+        let connector = Connector::new(file.connect.clone()).unwrap().with_api(Arc::new(simulation.clone()));
+        let repository = Some(Repository::of_store(Arc::new(simulation.clone())));
+        let site = Site { repository, ..site_of(file, connector, Duration::from_secs(10)) };
+        Self { simulation, site, history: RefCell::default(), verified: RefCell::default() }
+    }
+
+    pub(super) fn env(&self) -> Env<'_> {
+        Env { site: &self.site, hosts: &self.simulation }
+    }
+
+    #[track_caller]
+    pub(super) fn require(&self, holds: bool, otherwise: impl FnOnce() -> String) {
+        assert!(holds, "{}\n{}\n{}", otherwise(), self.history.borrow().join("\n"), self.describe(true));
+    }
+
+    /// Plans, confirms and runs. Panics if a promise is broken on the way.
+    pub(super) fn run(&self, words: &str) -> Result<Outcome> {
+        self.simulation.world().begin();
+        self.simulation.world().state.ledger.may_delete = words == "cluster clean";
+        let planned =
+            self.plan(&Vec::from_iter(words.split_whitespace().filter(|word| *word != "--cluster")));
+        let has_no_effect = || self.simulation.world().effects.is_empty();
+        self.simulation.expect(has_no_effect(), "a dry run changes something");
+        let result = planned.and_then(|prepared| {
+            self.accept(&prepared.plan);
+            prepared.run()
+        });
+        let is_refused = result.as_ref().is_err_and(|error| error.kind == ErrorKind::Refused);
+        self.simulation.expect(!is_refused || self.has_only_journal_effects(), "a refusal changes something");
+        let ending = result.as_ref().map_or_else(|error| format!("{error:?}"), |it| it.summary.clone());
+        let effects = self.simulation.world().effects.join(" ");
+        self.history.borrow_mut().push(format!("{words}: {ending}\n    {effects}"));
+        let breach = self.simulation.world().broken_promise.take();
+        self.require(breach.is_none(), || breach.clone().unwrap());
+        result
+    }
+
+    fn has_only_journal_effects(&self) -> bool {
+        self.simulation.world().effects.iter().all(|effect| effect.starts_with("journal"))
+    }
+
+    /// Reads from the plan what the operator agrees to lose.
+    fn accept(&self, plan: &Plan) {
+        let goes_back = plan.notes.iter().find_map(|note| {
+            let rest = note.strip_prefix("The data goes back to revision ")?;
+            rest.split([',', '.']).next()?.parse().ok()
+        });
+        let may_lack = plan.findings.iter().any(|finding| finding.check == Guard::MissingWrites);
+        if let Some(revision) = goes_back.or(may_lack.then_some(0)) {
+            self.simulation.world().state.ledger.give_up_after(revision);
+        }
+    }
+
+    fn plan(&self, words: &[&str]) -> Result<Prepared<'_>> {
+        let (env, to) = (self.env(), |text: &str| text.parse::<Version>().unwrap());
+        match *words {
+            ["cluster", "create", "--etcd-version", etcd] => rebuild::create(env, to(etcd)),
+            ["cluster", "start"] => power::start(env),
+            ["cluster", "stop"] => power::stop(env),
+            ["cluster", "clean"] => crate::operation::clean::clean(env),
+            ["cluster", "defrag", "--compact"] => crate::operation::defrag::defrag(env, true),
+            ["cluster", "disarm"] => membership::disarm(env),
+            ["restore", reference] => {
+                let request = ClusterRestore { reference: reference.to_owned(), ..ClusterRestore::default() };
+                let resolve = || Source::resolve(reference, self.site.repository.as_ref(), false);
+                rebuild::restore_cluster(env, &request, resolve)
+            }
+            ["recover"] => rebuild::recover(env, &Recovery::default()),
+            ["recover", "--from", name] => {
+                rebuild::recover(env, &Recovery { from: Some(name.to_owned()), ..Recovery::default() })
+            }
+            ["member", "add", name] => membership::add_member(env, name, false),
+            ["member", "add", name, "--move-aside"] => membership::add_member(env, name, true),
+            ["member", "remove", name] => membership::remove_member(env, name),
+            ["member", "replace", name] => membership::replace_member(env, name),
+            ["member", "update", name] => membership::update_member(env, name),
+            ["member", "heal"] => membership::heal(env, Duration::ZERO, Duration::ZERO),
+            ["upgrade", "run", "--to", etcd] => {
+                version::upgrade(env, to(etcd), UpgradeMethod::Rolling, false)
+            }
+            ["upgrade", "run", "--to", etcd, "--method", "dump"] => {
+                version::upgrade(env, to(etcd), UpgradeMethod::Dump, false)
+            }
+            ["upgrade", "rollback"] => version::rollback(env, false),
+            ["upgrade", "rollback", "--to-checkpoint"] => version::rollback(env, true),
+            ["downgrade", "--to", etcd] => version::downgrade(env, to(etcd), DowngradeMethod::Auto),
+            ["downgrade", "--to", etcd, "--method", "dump"] => {
+                version::downgrade(env, to(etcd), DowngradeMethod::Dump)
+            }
+            ["downgrade", "--cancel"] => version::cancel_downgrade(env),
+            ["operation", "abandon"] => unfinished::abandon(env),
+            _ => panic!("the simulation has no command {words:?}\n{}", self.history.borrow().join("\n")),
+        }
+    }
+
+    pub(super) fn back_up(&self) {
+        let Site { context, connector, repository, .. } = &self.site;
+        backup::create(context, connector, repository.as_ref().unwrap(), &CreateOptions::default()).unwrap();
+    }
+
+    /// Verifies each listed backup that has not been seen before.
+    pub(super) fn verify_backups(&self) {
+        let repository = self.site.repository.as_ref().unwrap();
+        let listing = repository.list().unwrap();
+        self.require(listing.unreadable.is_empty(), || "a listed backup cannot be read".to_owned());
+        for manifest in listing.backups.into_iter().map(|backup| backup.manifest) {
+            if self.verified.borrow_mut().insert(format!("{} {}", manifest.id, manifest.sha256)) {
+                let verified = backup::verify(&self.site.context, &Source::stored(repository, manifest));
+                self.require(verified.is_ok(), || format!("a listed backup does not restore: {verified:?}"));
+            }
+        }
+    }
+
+    pub(super) fn hosts_status(&self) -> HostsStatus {
+        unfinished::hosts_status(self.env()).unwrap()
+    }
+
+    /// The command that `status` says to run. `None` if all is well.
+    pub(super) fn advice(&self) -> Option<String> {
+        let mut status = crate::operation::status(&self.site.connector, self.site.repository.as_ref());
+        let problems = diagnosis::diagnose(&mut status, Some(self.env())).problems;
+        let worst = problems.into_iter().find(|problem| problem.severity != Urgency::Warning)?;
+        self.require(worst.command.is_some(), || format!("`status` gives no command: {}", worst.message));
+        Some(worst.command?.strip_prefix("etcdctl-plus ").unwrap().to_owned())
+    }
+
+    /// The members, and the keys that the scenario put. Without `details`, only what a kill must not change.
+    pub(super) fn describe(&self, details: bool) -> String {
+        let world = self.simulation.world();
+        let model = &world.state.model;
+        let member = |machine: &Machine| {
+            let Some((dir, process)) = machine.running() else {
+                return format!(
+                    "{} {}",
+                    machine.name,
+                    if machine.dir.is_some() { "stopped" } else { "empty" }
+                );
+            };
+            let role = match process.data.member(dir.member_id) {
+                Some(member) if member.is_learner => " learner",
+                _ if process.is_leader && details => " leader",
+                _ => "",
+            };
+            format!("{} {}{role}", machine.name, process.version.minor)
+        };
+        let mut parts: Vec<String> = model.machines.iter().map(member).collect();
+        if let Some(data) = model.serving().next().map(|leader| &model.at(leader).1.data) {
+            let keys = data.keys.values().filter(|key| !key.starts_with("/client/"));
+            parts.push(keys.fold("keys".to_owned(), |text, key| format!("{text} {key}")));
+            parts.push(format!("{} members", data.members.len()));
+            parts.extend(data.alarms.iter().map(|alarm| alarm.alarm.clone()));
+        }
+        let asides: usize = model.machines.iter().map(|machine| machine.asides.len()).sum();
+        parts.extend((details && asides > 0).then(|| format!("{asides} aside")));
+        parts.join(" | ")
+    }
+}
+
+fn cluster_file(machines: &[Machine]) -> ClusterFile {
+    let spec = |machine: &Machine| MemberSpec {
+        name: machine.name.clone(),
+        client_url: machine.client_url.clone(),
+        peer_url: machine.peer_url.clone(),
+        data_dir: "data".into(),
+        wal_dir: None,
+        supervisor: SupervisorSpec::Process { flags: Vec::new(), directory: ".".into() },
+        ssh: None,
+        releases: releases().collect(),
+    };
+    let endpoints = machines.iter().map(|machine| machine.client_url.clone()).collect();
+    ClusterFile {
+        path: "cluster.toml".into(),
+        store: None,
+        recipients: Vec::new(),
+        connect: ConnectOptions { endpoints, ..ConnectOptions::default() },
+        user: None,
+        password_file: None,
+        members: machines.iter().map(spec).collect(),
+    }
+}

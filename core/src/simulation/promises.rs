@@ -1,0 +1,106 @@
+//! The design's promises, as checks on the model. They run after every effect and every tick.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::model::{Dir, Model};
+use crate::Id;
+
+/// What clients and the operator have been told.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Ledger {
+    /// The cluster, the revision and the key of each acknowledged write.
+    writes: Vec<(Id, i64, String)>,
+    /// For each cluster, the revision after which a plan has given its writes up.
+    given_up: BTreeMap<Id, i64>,
+    /// The cluster and the member of each directory that has had a leader, and so must be kept.
+    directories: BTreeSet<(Id, Id)>,
+    /// Set while `cluster clean` runs.
+    pub(super) may_delete: bool,
+}
+
+impl Ledger {
+    pub(super) fn acknowledge(&mut self, cluster: Id, revision: i64, key: &str) {
+        self.writes.push((cluster, revision, key.to_owned()));
+    }
+
+    /// A plan has said that the new cluster may lack the writes after `revision`.
+    pub(super) fn give_up_after(&mut self, revision: i64) {
+        for (cluster, _) in &self.directories {
+            let known = self.given_up.entry(*cluster).or_insert(revision);
+            *known = revision.min(*known);
+        }
+    }
+
+    /// Whether no cluster has ever had a leader.
+    pub(super) fn is_empty(&self) -> bool {
+        self.directories.is_empty() && self.writes.is_empty()
+    }
+
+    pub(super) fn has_served(&self, cluster: Id) -> bool {
+        self.directories.iter().any(|(other, _)| *other == cluster)
+    }
+
+    /// The directory is lost by an accident, not by the tool.
+    pub(super) fn forget(&mut self, dir: &Dir) {
+        self.directories.remove(&(dir.cluster_id, dir.member_id));
+    }
+
+    pub(super) fn check(&mut self, model: &Model) -> Result<(), String> {
+        let dirs =
+            model.machines.iter().flat_map(|machine| machine.dir.iter().chain(machine.asides.values()));
+        let present: BTreeSet<(Id, Id)> =
+            dirs.filter(|dir| dir.has_had_a_leader()).map(|dir| (dir.cluster_id, dir.member_id)).collect();
+        if !self.may_delete && !present.is_superset(&self.directories) {
+            return Err("a member's data is deleted".to_owned());
+        }
+        self.directories = present;
+        if clusters_with_a_quorum(model).len() > 1 {
+            return Err("two clusters have a quorum".to_owned());
+        }
+        model.serving().try_for_each(|leader| self.check_writes(model, leader))
+    }
+
+    fn check_writes(&self, model: &Model, leader: usize) -> Result<(), String> {
+        let (dir, process) = model.at(leader);
+        for (cluster, revision, key) in &self.writes {
+            let is_given_up = *cluster != dir.cluster_id
+                && self.given_up.get(cluster).is_some_and(|after| revision > after);
+            if process.data.keys.get(revision) != Some(key) && !is_given_up {
+                return Err(format!("the acknowledged write of {key} at revision {revision} is lost"));
+            }
+            if process.data.revision() < *revision {
+                return Err(format!("the revision falls from {revision} to {}", process.data.revision()));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn clusters_with_a_quorum(model: &Model) -> BTreeSet<Id> {
+    model
+        .running()
+        .into_iter()
+        .filter(|&at| model.has_quorum(at))
+        .map(|at| model.at(at).0.cluster_id)
+        .collect()
+}
+
+/// The cluster whose quorum the next effect must not cost. Only a rebuild or `cluster stop` stops a whole cluster.
+pub(super) fn quorum_to_keep(model: &Model) -> Option<Id> {
+    let is_under_way = |kind: &str| {
+        let is_it = |journal: &String| journal.contains(&format!("\"kind\": \"{kind}\""));
+        model.machines.iter().filter_map(|machine| machine.journal.as_ref()).all(is_it)
+            && model.machines.iter().any(|machine| machine.journal.is_some())
+    };
+    let member = model.running().into_iter().find(|&at| model.has_quorum(at))?;
+    let (dir, process) = model.at(member);
+    let can_spare_one = process.data.voters().count() > 2;
+    (is_under_way("membership") || (can_spare_one && is_under_way("roll"))).then_some(dir.cluster_id)
+}
+
+pub(super) fn check_quorum(model: &Model, to_keep: Option<Id>) -> Result<(), String> {
+    match to_keep.is_none_or(|cluster| clusters_with_a_quorum(model).contains(&cluster)) {
+        true => Ok(()),
+        false => Err("a step costs the quorum".to_owned()),
+    }
+}
