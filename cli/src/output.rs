@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use chrono::{DateTime, Utc};
 use clap::ValueEnum;
 use comfy_table::{Table, presets};
-use etcdplus_core::{Error, Finding, Plan, Result, Severity, backup};
+use etcdplus_core::internal;
+use etcdplus_core::{Error, Finding, Plan, Result, Severity};
 use serde::Serialize;
 
 use crate::args::variable;
@@ -76,7 +77,7 @@ impl Output {
 
     /// If the file to write is `-`, results go to standard error from now on. Returns what to call the file.
     pub(crate) fn make_way_for(&self, file: &Path) -> String {
-        if !backup::is_standard_stream(file) {
+        if !internal::is_standard_stream(file) {
             return file.display().to_string();
         }
         self.is_taken.store(true, Ordering::Relaxed);

@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use etcdplus_core::backup::{Repository, Source};
+use etcdplus_core::internal::shell;
 use etcdplus_core::operation::Site;
-use etcdplus_core::{Error, Guard, Id, Result, shell};
+use etcdplus_core::{Error, Guard, Id, Result};
 
 use crate::args::variable;
 use crate::session::Session;

@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::backup::Identities;
+use crate::age_keys::Identities;
 use crate::error::IoContext;
 use crate::guard::{self, Finding, Guard};
 use crate::{Result, Stop};

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use crate::error::IoContext;
-use crate::{Result, backup, database, datadir};
+use crate::{Result, database, datadir, repository};
 
 pub struct Target {
     pub name: &'static str,
@@ -20,8 +20,8 @@ pub static TARGETS: [Target; 6] = [
     database::fuzz::BOLT,
     datadir::fuzz::WAL,
     datadir::fuzz::SNAP,
-    backup::fuzz::MANIFEST,
-    backup::fuzz::SEGMENT,
+    repository::fuzz::MANIFEST,
+    repository::fuzz::SEGMENT,
     database::fuzz::DUMP,
 ];
 

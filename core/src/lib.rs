@@ -1,34 +1,9 @@
 //! Everything in etcdctl-plus that knows etcd.
 //!
-//! Each module uses only those listed after it, and the small ones at the end.
+//! The modules are listed from the bottom up: each folder imports only the files and the folders before it.
 #![warn(clippy::unwrap_used, clippy::expect_used)]
 
-#[cfg(any(test, feature = "fuzz"))]
-pub mod fuzz;
-
-pub mod keys;
-
-pub mod operation;
-
-pub mod backup;
-
-pub mod host;
-
-pub mod cluster_file;
-
-pub mod client;
-
-pub mod datadir;
-
-pub mod database;
-
-pub mod release;
-
-pub mod shell;
-
-mod bolt;
-
-mod compat;
+mod age_keys;
 mod context;
 mod error;
 mod files;
@@ -37,10 +12,50 @@ mod id;
 mod parallel;
 mod plan;
 mod runtime;
-#[cfg(test)]
-mod simulation;
+mod shell;
 mod stop;
 mod wait;
+
+mod bolt;
+
+pub mod release;
+
+pub mod database;
+
+pub mod datadir;
+
+pub mod client;
+
+pub mod cluster_file;
+
+pub mod host;
+
+mod repository;
+
+mod source;
+
+pub mod backup;
+
+mod restore;
+
+pub mod keys;
+
+mod cluster;
+
+pub mod operation;
+
+mod job;
+
+mod compat;
+
+#[doc(hidden)]
+pub mod internal;
+
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
+
+#[cfg(test)]
+mod simulation;
 
 pub use context::{Context, Meter, Progress};
 pub use error::{Error, ErrorKind, Result};

@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use etcdplus_core::backup::{self, Backup, CreateOptions, Imported, Label};
+use etcdplus_core::internal;
 use etcdplus_core::{Error, Result};
 
 use super::{SourceArgs, catalog, copy, drills, job, prune, verify};
@@ -166,7 +167,7 @@ fn import(files: &[PathBuf], new: NewBackupArgs, skip_hash_check: bool, session:
             Error::usage("one label cannot stand for several files").next("import them one at a time")
         );
     }
-    if files.iter().filter(|file| backup::is_standard_stream(file)).count() > 1 {
+    if files.iter().filter(|file| internal::is_standard_stream(file)).count() > 1 {
         return Err(Error::usage("standard input can be read only once").next("give - only once"));
     }
     let (mut imported, mut errors): (Vec<Imported>, Vec<Error>) = (Vec::new(), Vec::new());

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use clap::Subcommand;
 use etcdplus_core::Result;
 use etcdplus_core::backup::{Recipients, Repository};
+use etcdplus_core::internal;
 use etcdplus_core::operation::{self, Discovery};
 use etcdplus_core::release::Version;
 
@@ -57,7 +58,7 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
         Command::Start => carry_out(session, operation::start),
         Command::Stop => carry_out(session, operation::stop),
         Command::Defrag { compact } => carry_out(session, |site| operation::defrag(site, compact)),
-        Command::Disarm => carry_out(session, operation::disarm),
+        Command::Disarm => carry_out(session, internal::disarm),
         Command::Clean => carry_out(session, operation::clean),
     }
 }
@@ -83,7 +84,7 @@ fn discover(out: Option<PathBuf>, mut recipients: Vec<String>, session: &Session
         .as_deref()
         .and_then(|store| Repository::open(store, &settings, session.options.cluster_id).ok());
     let discovered =
-        operation::discover_with_recipients(&request, &Recipients::parse(&recipients)?, repository.as_ref())?;
+        internal::discover_with_recipients(&request, &Recipients::parse(&recipients)?, repository.as_ref())?;
     discovered.guesses.iter().for_each(|guess| tracing::warn!("{guess}"));
     session.output.result(&discovered, |discovered| match &request.out {
         Some(path) => format!("Wrote {}", path.display()),

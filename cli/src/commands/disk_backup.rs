@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use etcdplus_core::Result;
 use etcdplus_core::datadir::DataDir;
+use etcdplus_core::internal;
 use etcdplus_core::release::Minor;
-use etcdplus_core::{Result, backup};
 
 use super::backup::NewBackupArgs;
 use super::catalog;
@@ -34,7 +35,7 @@ impl DiskArgs {
         let file = session.cluster_file()?;
         let wal_dir = dir.wal_dir.clone().or_else(|| file?.local_wal_dir(&dir.path));
         let binary = |minor: Minor| self.etcd_binary.or_else(|| file?.local_binary(minor));
-        let backup = backup::create_from_disk(
+        let backup = internal::create_from_disk(
             &session.context()?,
             &DataDir { wal_dir, ..dir.clone() },
             binary,

@@ -1,7 +1,8 @@
 use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
 use clap::Args;
 use etcdplus_core::Result;
-use etcdplus_core::backup::{DrillHistory, DrillRecord, Point};
+use etcdplus_core::backup::Point;
+use etcdplus_core::internal::{DrillHistory, DrillRecord};
 
 use crate::output::{self, or_dash};
 use crate::session::Session;

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use clap::Subcommand;
+use etcdplus_core::internal;
 use etcdplus_core::{Result, operation};
 
 use super::operation::carry_out;
@@ -47,7 +48,7 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
         Command::Add { name, move_aside } => operation::add_member(site, &name, move_aside),
         Command::Remove { name } => operation::remove_member(site, &name),
         Command::Replace { name } => operation::replace_member(site, &name),
-        Command::Update { name } => operation::update_member(site, &name),
+        Command::Update { name } => internal::update_member(site, &name),
         Command::Heal { after, cooldown } => operation::heal(site, after, cooldown),
     })
 }

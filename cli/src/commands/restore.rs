@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use clap::Args;
 use etcdplus_core::backup::Repository;
 use etcdplus_core::datadir::{DataDir, Owner};
+use etcdplus_core::internal;
 use etcdplus_core::operation::{self, ClusterRestore, MemberRestore, Restored, Style};
 use etcdplus_core::release::Version;
 use etcdplus_core::{Error, Result};
@@ -109,8 +110,9 @@ impl RestoreArgs {
     fn as_typed(&self) -> String {
         let file = self.from_env_file.as_ref().map(|file| file.display().to_string());
         let flags = [("--from-store", self.from_store.as_ref()), ("--from-env-file", file.as_ref())];
-        let given =
-            flags.into_iter().filter_map(|(flag, value)| Some((flag, etcdplus_core::shell::quote(value?))));
+        let given = flags
+            .into_iter()
+            .filter_map(|(flag, value)| Some((flag, etcdplus_core::internal::shell::quote(value?))));
         given.fold(self.source.as_typed(), |words, (flag, value)| format!("{words} {flag} {value}"))
     }
 }
@@ -175,7 +177,7 @@ fn restore_cluster(args: RestoreArgs, session: &Session) -> Result<()> {
     // --cluster-id picks a cluster in the other store.
     site.repository = site.repository.map(Repository::of_every_cluster);
     let resolve = || session.source_in(Some(&from), &args.source);
-    carry_out_prepared(session, operation::clone_cluster(&site, &request, &from, resolve)?)
+    carry_out_prepared(session, internal::clone_cluster(&site, &request, &from, resolve)?)
 }
 
 pub(crate) fn text(restored: &Restored) -> String {

@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use clap::Args;
 use etcdplus_core::backup::Point;
-use etcdplus_core::shell;
+use etcdplus_core::internal::shell;
 
 #[derive(Args)]
 pub(crate) struct SourceArgs {

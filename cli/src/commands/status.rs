@@ -1,6 +1,8 @@
 use etcdplus_core::Result;
 use etcdplus_core::client::Agreement;
-use etcdplus_core::operation::{self, ClusterStatus, Diagnosis, HostsStatus, MemberReport, Problem};
+use etcdplus_core::internal;
+use etcdplus_core::internal::{Diagnosis, Problem};
+use etcdplus_core::operation::{self, ClusterStatus, HostsStatus, MemberReport};
 
 use crate::advice;
 use crate::output::{self, or_dash};
@@ -22,7 +24,7 @@ pub(crate) fn run(session: &Session) -> Result<()> {
     // The members' health is worth printing even if their hosts cannot be asked.
     let site = session.cluster_file()?.map(|_| session.site()).transpose();
     let Diagnosis { mut problems, hosts, .. } =
-        operation::diagnose(&mut status, site.as_ref().ok().and_then(Option::as_ref));
+        internal::diagnose(&mut status, site.as_ref().ok().and_then(Option::as_ref));
     problems.iter_mut().for_each(|problem| problem.command = problem.command.as_deref().map(advice::command));
     let hosts_failure = site.err().or(hosts.as_ref().and_then(|hosts| hosts.as_ref().err().cloned()));
     let hosts = hosts.and_then(Result::ok);

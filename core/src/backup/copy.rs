@@ -6,10 +6,10 @@ use std::io::{self, Write};
 use etcdplus_storage::Error as StoreError;
 use serde::Serialize;
 
-use super::catalog::{LATEST, refuse_interleaved};
-use super::codec::{Chunks, StoredReader};
-use super::repository::{Entry, data_key};
-use super::{BackupId, Manifest, Repository, Source};
+use crate::repository::{
+    BackupId, Chunks, Entry, LATEST, Manifest, Repository, StoredReader, data_key, refuse_interleaved,
+};
+use crate::source::Source;
 use crate::{Context, Error, ErrorKind, Finding, Guard, Plan, Result};
 
 #[derive(Debug, Default, Serialize)]

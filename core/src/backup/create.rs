@@ -1,16 +1,13 @@
 //! Takes a full backup of a live cluster.
 
-use super::clock::TOLERANCE;
-use super::codec::{self, Encoded};
 use super::pace::paced;
 use super::pick::{self, Candidate, Failure};
 use super::prior::Prior;
-use super::repository::data_key;
-use super::{Backup, Label, Manifest, Recipients, Repository};
+use crate::age_keys::Recipients;
 use crate::client::{Connector, Survey};
 use crate::database::KvHash;
-use crate::runtime;
-use crate::{Context, Error, Id, Result};
+use crate::repository::{Backup, Encoded, Label, Manifest, Repository, TOLERANCE, codec, data_key};
+use crate::{Context, Error, Id, Result, runtime};
 
 #[derive(Debug, Clone, Default)]
 pub struct CreateOptions {

@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::destination::Destination;
+use super::pick;
 use super::transfer::download;
-use super::{Source, pick, verify_into};
 use crate::client::{Connector, Survey};
 use crate::database::{Counts, Database};
 use crate::error::IoContext;
 use crate::release::Version;
+use crate::source::{Source, verify_into};
 use crate::{Context, Result};
 
 pub enum DumpOf<'a> {

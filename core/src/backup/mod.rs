@@ -1,56 +1,23 @@
-//! Backups: taking them, the store's format, and reading them back. docs/format.md specifies what is stored.
+//! Takes backups of a cluster or a disk, follows its changes, and moves snapshots in and out of a store.
 
-mod catalog;
-mod changes;
-mod clock;
-mod codec;
 mod copy;
 mod create;
 mod destination;
-mod drill;
-mod drills;
 mod dump;
-mod encryption;
-#[cfg(any(test, feature = "fuzz"))]
-pub(crate) mod fuzz;
-mod job;
-mod last_resort;
-mod leftovers;
-mod manifest;
+mod follow;
 mod of_disk;
 mod pace;
 mod pick;
 mod prior;
-mod proof;
-mod prune;
-mod repository;
-mod retention;
-mod setback;
-mod soundness;
-mod source;
 mod transfer;
-mod unpack;
-mod verify;
 
-pub use changes::{ChainSummary, Changes, Moment, Point, Range, Timeline};
-pub use codec::{Identities, Recipients};
 pub use copy::{Copied, Copying};
 pub use create::{CreateOptions, create};
 pub use destination::is_standard_stream;
-pub use drill::{Drill, Etcd, drill};
-pub use drills::{DrillHistory, DrillRecord};
 pub use dump::{DumpOf, Dumped, dump};
-pub use job::{Drills, Job, Monitor, Ping, Routine, Schedule, Taken};
-pub use manifest::{Backup, BackupId, Label, Manifest};
+pub(crate) use follow::{Follower, Lag};
 pub use of_disk::create_from_disk;
-pub use proof::Proof;
-pub use prune::{PrunePlan, Pruned};
-pub use repository::{Listing, Repository};
-pub use retention::{Policy, Verdict};
-pub use setback::Setback;
-pub use source::{Source, SourceName};
 pub(crate) use transfer::download;
 pub use transfer::{Exported, Imported, Saved, export, import, save_snapshot};
-pub(crate) use unpack::Unpacked;
-pub(crate) use verify::verify_into;
-pub use verify::{Verification, snapshot_status, verify, verify_checksum};
+
+pub use crate::compat::backup::*;

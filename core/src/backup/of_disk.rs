@@ -4,17 +4,16 @@ use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::time::Duration;
 
+use super::create::CreateOptions;
 use super::prior::Prior;
-use super::repository::data_key;
 use super::transfer::checksum_of;
-use super::{Backup, CreateOptions, Manifest, Repository, codec};
 use crate::database::{Database, Summary};
 use crate::datadir::{DataDir, Examination};
 use crate::error::IoContext;
 use crate::host::{self, Replay};
 use crate::release::Minor;
-use crate::runtime;
-use crate::{Context, Error, Result};
+use crate::repository::{Backup, Manifest, Repository, codec, data_key};
+use crate::{Context, Error, Result, runtime};
 
 /// How long etcd may take to apply the log.
 const PATIENCE: Duration = Duration::from_secs(600);

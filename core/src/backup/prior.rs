@@ -2,12 +2,11 @@
 
 use chrono::{DateTime, Utc};
 
-use super::clock::is_in_order;
-use super::repository::Entry;
-use super::setback::{Setback, reference_to};
-use super::{BackupId, Manifest, Repository};
 use crate::Result;
 use crate::database::KvHash;
+use crate::repository::{
+    BackupId, Entry, Manifest, Repository, Setback, is_in_order, not_encrypted, reference_to,
+};
 
 /// It must be read before the snapshot is taken, so that no revision in it is newer than the snapshot.
 pub(super) struct Prior {
@@ -124,7 +123,7 @@ impl Prior {
     }
 
     fn of_encryption(&self, new: &Manifest) -> Option<String> {
-        (self.is_encrypted && !new.data.encrypted).then(|| super::encryption::not_encrypted("this backup"))
+        (self.is_encrypted && !new.data.encrypted).then(|| not_encrypted("this backup"))
     }
 
     fn of_clock(&self, new: &Manifest) -> Option<String> {

@@ -8,14 +8,15 @@ use chrono::{DateTime, TimeDelta, Utc};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
+use super::create::CreateOptions;
 use super::destination::{Destination, is_standard_stream};
 use super::pace::paced;
-use super::repository::{Entry, data_key};
-use super::verify::verify_into;
-use super::{Backup, BackupId, CreateOptions, Manifest, Repository, Source, Unpacked, codec, pick};
+use super::pick;
 use crate::client::{Connector, Snapshot, Survey};
 use crate::database::Database;
 use crate::error::IoContext;
+use crate::repository::{Backup, BackupId, Entry, Manifest, Repository, codec, data_key, not_encrypted};
+use crate::source::{Source, Unpacked, verify_into};
 use crate::{Context, Error, Result};
 
 #[derive(Debug, Serialize)]
@@ -118,7 +119,7 @@ pub fn import(
         .find(|other| is_twin(other) && is_sound(other))
     else {
         if !manifest.data.encrypted && repository.encryption().is_ok_and(|found| found.is_some()) {
-            tracing::warn!("{}", super::encryption::not_encrypted("the imported backup"));
+            tracing::warn!("{}", not_encrypted("the imported backup"));
         }
         manifest.warnings.extend(repository.warning_for_newcomer(&manifest));
         manifest.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));

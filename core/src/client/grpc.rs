@@ -10,10 +10,9 @@ use tokio::runtime::Runtime;
 use tower::ServiceExt;
 use tower::util::BoxCloneSyncService;
 
-use super::diagnosis;
 use super::failure::is_from_etcd;
 use super::transport::Transport;
-use super::{CallResult, Cause, Connector, Login, MemberApi};
+use super::{CallResult, Cause, Connector, Login, MemberApi, diagnosis};
 use crate::{Error, Result, parallel};
 
 /// For calls that read or rewrite the whole database. Keep-alive pings notice a dead member sooner.

@@ -23,11 +23,13 @@ mod watch;
 
 pub use agreement::Agreement;
 pub(crate) use agreement::compare_hashes;
+#[doc(hidden)]
 pub use discovery::Discovery;
 pub(crate) use failure::{CallError, CallResult, Cause};
 pub(crate) use grpc::GrpcClient;
 pub use options::{ConnectOptions, Connector, Login};
 pub(crate) use put::GuardedPut;
+#[doc(hidden)]
 pub use replies::{DowngradeInfo, HashReply, Health, ReplyHeader, StatusReply};
 pub use seam::MemberStatus;
 pub(crate) use seam::{Connection, DowngradeAction, EtcdApi, MemberApi, Snapshot};

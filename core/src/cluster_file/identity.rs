@@ -3,7 +3,6 @@
 use url::Url;
 
 use super::{ClusterFile, MemberSpec};
-use crate::backup::Repository;
 use crate::client::Connector;
 use crate::database::Member;
 use crate::{Context, Finding, Guard, Id, Result, parallel};
@@ -52,11 +51,6 @@ impl ClusterFile {
             answers.iter().find(|answer| describe_none_of(&self.members, &answer.members, connector));
         let remedy = "correct its client-url, or run this on a host from which that leads to the member";
         context.enforce_and_warn(foreign.map(|answer| self.refuse(answer, remedy)))
-    }
-
-    /// The ID of the cluster whose backups the store holds, if that has none of these members.
-    pub fn other_cluster_in(&self, repository: &Repository) -> Option<Id> {
-        repository.stranger_to(&self.peer_urls(), &[])?.cluster_id
     }
 
     pub(crate) fn peer_urls(&self) -> Vec<&str> {

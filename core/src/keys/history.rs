@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 
 use super::{Key, KeyInfo, Selection, View};
-use crate::backup::Source;
+use crate::source::Source;
 use crate::{Context, Error, ErrorKind, Result};
 
 #[derive(Debug, Clone, Serialize)]

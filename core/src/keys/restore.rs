@@ -8,7 +8,7 @@ use super::diff::{compare, healthy_member, live_keys};
 use super::{Difference, DifferenceKind, Key, Selection, View};
 use crate::client::{Cause, Connector, GrpcClient, GuardedPut, MemberApi};
 use crate::database::DEFAULT_LEASE_TTL;
-use crate::operation::checks;
+use crate::restore::checks;
 use crate::{Context, Error, ErrorKind, Finding, Guard, Plan, Result};
 
 /// Well within etcd's defaults of 128 operations and 1.5 MiB. Lower limits are found by halving.

@@ -6,8 +6,9 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use super::{Key, Selection};
-use crate::backup::{Point, Repository, Source};
 use crate::database::{Database, KeyValue};
+use crate::repository::{Point, Repository};
+use crate::source::Source;
 use crate::{Context, Error, ErrorKind, Id, Result};
 
 /// All that etcd keeps of a key, but its value.

@@ -7,16 +7,21 @@ use std::time::Duration;
 
 use super::model::{Data, Dir, Machine, Model, Process};
 use super::world::Simulation;
-use crate::backup::{self, CreateOptions, Recipients, Repository, Source};
+use crate::age_keys::Recipients;
+use crate::backup::{self, CreateOptions};
 use crate::client::{ConnectOptions, Connector};
+use crate::cluster::{Env, Site};
 use crate::cluster_file::{ClusterFile, MemberSpec, SupervisorSpec};
 use crate::datadir::InitialCluster;
 use crate::host::Release;
-use crate::operation::{
-    ClusterRestore, DowngradeMethod, Env, HostsStatus, Outcome, Prepared, Recovery, Site, UpgradeMethod,
-    Urgency, diagnosis, membership, power, rebuild, unfinished, version,
-};
+use crate::operation::engine::{Outcome, Prepared};
+use crate::operation::maintenance::{self, HostsStatus, Urgency};
+use crate::operation::membership;
+use crate::operation::rebuild::{self, ClusterRestore, Recovery};
+use crate::operation::version::{self, DowngradeMethod, UpgradeMethod};
 use crate::release::Version;
+use crate::repository::Repository;
+use crate::source::Source;
 use crate::{Context, ErrorKind, Guard, Meter, Plan, Progress, Result, Stop};
 
 const RELEASES: [&str; 4] = ["3.4.45", "3.5.36", "3.6.17", "3.7.4"];
@@ -141,10 +146,10 @@ impl Operator {
         let (env, to) = (self.env(), |text: &str| text.parse::<Version>().unwrap());
         match *words {
             ["cluster", "create", "--etcd-version", etcd] => rebuild::create(env, to(etcd)),
-            ["cluster", "start"] => power::start(env),
-            ["cluster", "stop"] => power::stop(env),
-            ["cluster", "clean"] => crate::operation::clean::clean(env),
-            ["cluster", "defrag", "--compact"] => crate::operation::defrag::defrag(env, true),
+            ["cluster", "start"] => maintenance::start(env),
+            ["cluster", "stop"] => maintenance::stop(env),
+            ["cluster", "clean"] => maintenance::clean(env),
+            ["cluster", "defrag", "--compact"] => maintenance::defrag(env, true),
             ["cluster", "disarm"] => membership::disarm(env),
             ["restore", reference] => {
                 let request = ClusterRestore { reference: reference.to_owned(), ..ClusterRestore::default() };
@@ -174,7 +179,7 @@ impl Operator {
                 version::downgrade(env, to(etcd), DowngradeMethod::Dump)
             }
             ["downgrade", "--cancel"] => version::cancel_downgrade(env),
-            ["operation", "abandon"] => unfinished::abandon(env),
+            ["operation", "abandon"] => maintenance::abandon(env),
             _ => panic!("the simulation has no command {words:?}\n{}", self.history.borrow().join("\n")),
         }
     }
@@ -191,20 +196,21 @@ impl Operator {
         self.require(listing.unreadable.is_empty(), || "a listed backup cannot be read".to_owned());
         for manifest in listing.backups.into_iter().map(|backup| backup.manifest) {
             if self.verified.borrow_mut().insert(format!("{} {}", manifest.id, manifest.sha256)) {
-                let verified = backup::verify(&self.site.context, &Source::stored(repository, manifest));
+                let verified =
+                    crate::source::verify(&self.site.context, &Source::stored(repository, manifest));
                 self.require(verified.is_ok(), || format!("a listed backup does not restore: {verified:?}"));
             }
         }
     }
 
     pub(super) fn hosts_status(&self) -> HostsStatus {
-        unfinished::hosts_status(self.env()).unwrap()
+        maintenance::hosts_status(self.env()).unwrap()
     }
 
     /// The command that `status` says to run. `None` if all is well.
     pub(super) fn advice(&self) -> Option<String> {
-        let mut status = crate::operation::status(&self.site.connector, self.site.repository.as_ref());
-        let problems = diagnosis::diagnose(&mut status, Some(self.env())).problems;
+        let mut status = crate::cluster::status(&self.site.connector, self.site.repository.as_ref());
+        let problems = maintenance::diagnose(&mut status, Some(self.env())).problems;
         let worst = problems.into_iter().find(|problem| problem.severity != Urgency::Warning)?;
         self.require(worst.command.is_some(), || format!("`status` gives no command: {}", worst.message));
         Some(worst.command?.strip_prefix("etcdctl-plus ").unwrap().to_owned())

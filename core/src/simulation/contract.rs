@@ -6,11 +6,11 @@ use etcdplus_tests::Setup;
 
 use super::commands::{Operator, site_of};
 use crate::client::{Cause, Connection, Connector, DowngradeAction, MemberStatus};
+use crate::cluster::Env;
 use crate::cluster_file::ClusterFile;
 use crate::database::{self, Database};
 use crate::datadir::InitialCluster;
 use crate::host::{Host, Launch, Payload, Release};
-use crate::operation::Env;
 use crate::release::Version;
 use crate::{Error, ErrorKind, Id, Result, backup, runtime, wait};
 

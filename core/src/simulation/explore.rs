@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::commands::Operator;
 use super::world::KillPoint;
-use crate::operation::Outcome;
+use crate::operation::engine::Outcome;
 use crate::{ErrorKind, Result};
 
 /// More commands than any state should need from `status`.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::commands::Operator;
 use super::model::Change;
 use crate::database::{Alarm, Member};
-use crate::operation::Outcome;
+use crate::operation::engine::Outcome;
 use crate::{Result, files, runtime};
 
 const LINE_LEN: usize = 100;

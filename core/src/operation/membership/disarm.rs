@@ -1,11 +1,9 @@
 //! `cluster disarm`: clears CORRUPT alarms whose cause is gone. etcd never does that by itself.
 
-use crate::client;
+use crate::cluster::{Cluster, Env, Live};
 use crate::database::Alarm;
-use crate::operation::cluster::Cluster;
-use crate::operation::live::Live;
-use crate::operation::{Env, Outcome, Prepared};
-use crate::{Error, Finding, Guard, Plan, Result};
+use crate::operation::engine::{Outcome, Prepared};
+use crate::{Error, Finding, Guard, Plan, Result, client};
 
 pub(crate) fn disarm(env: Env<'_>) -> Result<Prepared<'_>> {
     let cluster = Cluster::lock(env)?;

@@ -3,12 +3,10 @@
 use std::time::Duration;
 
 use super::plan::plan_joining;
-use crate::operation::cluster::Cluster;
-use crate::operation::live::Live;
-use crate::operation::{Env, Prepared};
-use crate::runtime;
+use crate::cluster::{Cluster, Env, Live};
+use crate::operation::engine::Prepared;
 use crate::shell::quote;
-use crate::{Error, Id, Result, wait};
+use crate::{Error, Id, Result, runtime, wait};
 
 const COMMAND: &str = "member heal";
 

@@ -13,14 +13,12 @@ pub(crate) use plan::{add_member, remove_member, replace_member};
 use serde::{Deserialize, Serialize};
 pub(crate) use update::update_member;
 
-use super::journal::{Intent, Journal};
-use super::live::Live;
-use super::runner::{Outcome, Procedure, Run};
 use crate::client::{DowngradeAction, MemberStatus};
+use crate::cluster::Live;
 use crate::database::Member;
 use crate::host::{Launch, Release};
-use crate::runtime;
-use crate::{Error, Id, Result};
+use crate::operation::engine::{Intent, Journal, Outcome, Procedure, Run};
+use crate::{Error, Id, Result, runtime};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Change {

@@ -2,13 +2,12 @@
 
 use super::Change;
 use crate::client::{self, Agreement};
+use crate::cluster::{Cluster, Env, Live, quorum_of, releases};
 use crate::cluster_file::MemberSpec;
 use crate::database::Member;
 use crate::host::{Release, Report};
-use crate::operation::cluster::Cluster;
-use crate::operation::journal::Intent;
-use crate::operation::live::{Live, quorum_of};
-use crate::operation::{Env, Prepared, checks, releases};
+use crate::operation::engine::{Intent, Prepared};
+use crate::restore::checks;
 use crate::shell::quote;
 use crate::{Error, ErrorKind, Finding, Guard, Id, Plan, Result};
 

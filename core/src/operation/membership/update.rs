@@ -1,8 +1,8 @@
 //! `member update`: makes etcd's member list give the peer URL of the cluster file.
 
 use crate::client::Probe;
-use crate::operation::cluster::Cluster;
-use crate::operation::{Env, Outcome, Prepared};
+use crate::cluster::{Cluster, Env};
+use crate::operation::engine::{Outcome, Prepared};
 use crate::shell::quote;
 use crate::{Error, Plan, Result};
 

@@ -2,20 +2,20 @@
 
 use std::time::Duration;
 
-use super::groundwork::{Goal, Groundwork};
+use super::preflight::{Goal, Groundwork};
 use super::{Origin, Rebuild};
-use crate::backup;
+use crate::cluster::Cluster;
 use crate::host::Report;
-use crate::operation::cluster::Cluster;
-use crate::operation::runner::{Image, Run};
-use crate::operation::version::{Purpose, Releases};
-use crate::operation::{Prepared, checks};
+use crate::operation::engine::{Prepared, Run};
+use crate::operation::rolling::Purpose;
+use crate::operation::version::Releases;
 use crate::release::Version;
-use crate::{Context, Error, Finding, Plan, Result, files, wait};
+use crate::restore::{Image, checks};
+use crate::{Context, Error, Finding, Plan, Result, backup, files, wait};
 
 const APPLY_PATIENCE: Duration = Duration::from_secs(30);
 
-pub(in crate::operation) struct Conversion {
+pub(crate) struct Conversion {
     pub purpose: Purpose,
     pub target: Version,
     pub releases: Releases,
@@ -23,7 +23,7 @@ pub(in crate::operation) struct Conversion {
 }
 
 /// `plan` holds the findings of the version checks, not yet enforced.
-pub(in crate::operation) fn convert<'a>(
+pub(crate) fn convert<'a>(
     cluster: Cluster<'a>,
     command: String,
     mut plan: Plan,
@@ -78,7 +78,7 @@ pub(in crate::operation) fn convert<'a>(
 }
 
 /// A leader's database, and what it is known to cover.
-pub(in crate::operation) struct FinalState {
+pub(crate) struct FinalState {
     pub image: Image,
     term: u64,
     applied_index: u64,

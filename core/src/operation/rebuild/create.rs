@@ -2,10 +2,10 @@
 //! ever started in a way that could make an empty cluster.
 
 use super::Origin;
-use super::groundwork::{Goal, Groundwork};
-use crate::operation::cluster::Cluster;
+use super::preflight::{Goal, Groundwork};
+use crate::cluster::{Cluster, Env};
+use crate::operation::engine::Prepared;
 use crate::operation::version::Releases;
-use crate::operation::{Env, Prepared};
 use crate::release::Version;
 use crate::{Error, Plan, Result};
 

@@ -4,7 +4,7 @@ use super::{Rebuild, Seat};
 use crate::backup::CreateOptions;
 use crate::datadir::LogState;
 use crate::host::Report;
-use crate::operation::runner::Run;
+use crate::operation::engine::Run;
 use crate::{Error, ErrorKind, Guard, Result};
 
 impl Rebuild {

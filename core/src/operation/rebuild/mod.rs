@@ -5,32 +5,33 @@ mod convert;
 mod create;
 mod cutover;
 mod evidence;
-mod groundwork;
+mod preflight;
 mod recover;
 mod restore;
-mod retreat;
+mod roll_back;
 mod stage;
 
 use std::fmt::{self, Display};
 
-pub(super) use convert::{Conversion, FinalState, convert};
+pub(crate) use convert::{Conversion, FinalState, convert};
 pub(crate) use create::create;
 pub use recover::Recovery;
 pub(crate) use recover::recover;
 pub use restore::ClusterRestore;
-pub(super) use restore::plan as plan_restore;
+pub(crate) use restore::plan_restore;
 pub(crate) use restore::{clone_cluster, restore_cluster};
+pub(crate) use roll_back::put_back;
 use serde::{Deserialize, Serialize};
 
-use super::journal::{Intent, Journal};
-use super::live::quorum_of;
-use super::runner::{Outcome, Procedure, Run};
-use super::version::{self, Purpose};
-use crate::backup::{BackupId, Repository, SourceName};
+use crate::cluster::quorum_of;
 use crate::database::{Founding, KvHash};
 use crate::datadir::{Disk, LogState};
 use crate::host::{Release, Report};
+use crate::operation::engine::{Intent, Journal, Outcome, Procedure, Run, take_checkpoint};
+use crate::operation::rolling::Purpose;
 use crate::release::Version;
+use crate::repository::{BackupId, Repository};
+use crate::source::SourceName;
 use crate::{Error, Id, Result};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -185,7 +186,7 @@ impl Procedure for Rebuild {
             Step::SafetyBackup => self.take_safety_backup(run),
             Step::Checkpoint(_) if self.safety_backup.is_some() || self.has_stopped => Ok(()),
             Step::Checkpoint(purpose) => {
-                self.safety_backup = version::take_checkpoint(run, *purpose, self.target)?;
+                self.safety_backup = take_checkpoint(run, *purpose, self.target)?;
                 run.record(self)
             }
             Step::Stop => self.stop(run),

@@ -2,13 +2,13 @@
 
 use super::Origin;
 use super::evidence::{Evidence, Inquiry, Question};
-use super::groundwork::{Goal, Groundwork, without_flags};
-use crate::backup::Source;
-use crate::operation::cluster::Cluster;
-use crate::operation::revision::DEFAULT_BUMP;
+use super::preflight::{Goal, Groundwork, flag, without_flags};
+use crate::cluster::{Cluster, Env};
+use crate::operation::engine::Prepared;
 use crate::operation::version::Releases;
-use crate::operation::{Env, Prepared, checks, flag};
 use crate::release::{self, Version};
+use crate::restore::{DEFAULT_BUMP, checks};
+use crate::source::Source;
 use crate::{Error, Finding, Guard, Id, Plan, Result, files, shell};
 
 #[derive(Debug, Default)]

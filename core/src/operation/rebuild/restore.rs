@@ -1,15 +1,14 @@
 //! `restore --cluster`.
 
 use super::Origin;
-use super::groundwork::{Goal, Groundwork, without_flags};
-use crate::backup::{Repository, Source};
-use crate::operation::cluster::Cluster;
-use crate::operation::journal::Intent;
-use crate::operation::revision::{self, DEFAULT_BUMP};
-use crate::operation::runner::Image;
+use super::preflight::{Goal, Groundwork, flag, without_flags};
+use crate::cluster::{Cluster, Env};
+use crate::operation::engine::{Intent, Prepared};
 use crate::operation::version::Releases;
-use crate::operation::{Env, Prepared, checks, flag};
 use crate::release::{self, Version};
+use crate::repository::Repository;
+use crate::restore::{DEFAULT_BUMP, Image, checks, revision};
+use crate::source::Source;
 use crate::{Finding, Guard, Plan, Result};
 
 #[derive(Debug, Default)]
@@ -61,11 +60,11 @@ fn prepare<'a>(
             }
             Ok(Prepared::resume(cluster, operation))
         }
-        None => plan(cluster, command, request, &resolve()?, from, &Releases::new()),
+        None => plan_restore(cluster, command, request, &resolve()?, from, &Releases::new()),
     }
 }
 
-pub(in crate::operation) fn plan<'a>(
+pub(crate) fn plan_restore<'a>(
     cluster: Cluster<'a>,
     command: String,
     request: &ClusterRestore,

@@ -2,21 +2,20 @@
 
 use super::evidence::{Evidence, Question, Verdict};
 use super::{Built, Origin, Rebuild};
-use crate::backup::{self, Source};
+use crate::cluster::{Site, quorum_of};
 use crate::database::{self, Database};
 use crate::datadir::{Disk, LogState};
 use crate::host::{Payload, Report};
-use crate::operation::Site;
-use crate::operation::live::quorum_of;
-use crate::operation::revision;
-use crate::operation::runner::{Image, Run};
+use crate::operation::engine::Run;
+use crate::restore::{Image, revision};
+use crate::source::{Source, verify_into};
 use crate::{Error, Finding, Guard, Result, Severity};
 
 impl Image {
     /// Does all that `backup verify` does.
     pub(super) fn of_source(site: &Site, source: &Source) -> Result<Self> {
         let file = site.context.scratch_file()?;
-        let database = backup::verify_into(&site.context, source, &file)?.0.database;
+        let database = verify_into(&site.context, source, &file)?.0.database;
         Ok(Self { file, database })
     }
 

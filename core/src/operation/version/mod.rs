@@ -1,75 +1,16 @@
 //! Moving a cluster between releases: one member at a time, or all at once through a rebuild.
 
-mod checks;
-#[cfg(test)]
-mod checks_tests;
-mod cluster_version;
-mod facts;
 mod plan;
-mod record;
-mod roll;
 mod rollback;
 mod route;
-mod shift;
 
 use std::collections::BTreeMap;
 
+use crate::host::Release;
 pub use plan::{CheckReport, DowngradeMethod, UpgradeMethod, check_endpoints};
 pub(crate) use plan::{check_upgrade, downgrade, upgrade};
-pub(super) use record::UpgradeRecord;
-pub(super) use roll::{Purpose, Roll};
 pub use rollback::UpgradeStanding;
-pub(super) use rollback::standing;
-pub(crate) use rollback::{cancel_downgrade, rollback};
-
-use super::runner::Run;
-use crate::backup::{self, BackupId, CreateOptions, Label, Source};
-use crate::host::Release;
-use crate::release::Version;
-use crate::{Context, Error, Guard, Result};
+pub(crate) use rollback::{cancel_downgrade, rollback, standing};
 
 /// Each member's release, by its name.
 pub(super) type Releases = BTreeMap<String, Release>;
-
-/// A pinned backup that was read back and verified. There is none if the store fails and that is allowed.
-pub(super) fn take_checkpoint(
-    run: &mut Run<'_>,
-    purpose: Purpose,
-    before: Version,
-) -> Result<Option<BackupId>> {
-    let site = run.cluster.site;
-    let take = || {
-        // With a key of its own, it can verify what it encrypts to keys that are not here.
-        let (recipients, identities) = run.cluster.recipients()?.with_own_key();
-        let label = Label(format!("before-{before}-{}", run.operation.id.time.format("%Y%m%dT%H%M%SZ")));
-        let manifest = run
-            .cluster
-            .back_up(CreateOptions { label: Some(label), pin: true, recipients, ..CreateOptions::default() })?
-            .manifest;
-        let source = site.repository.as_ref().map(|repository| Source::stored(repository, manifest.clone()));
-        // Not `verify`: a continuous job may have added changes by now, which this key does not open.
-        let context = Context { identities, ..site.context.clone() };
-        source.map(|source| backup::verify_into(&context, &source, &context.scratch_file()?)).transpose()?;
-        if manifest.suspect {
-            Err(Error::damaged(format!("backup {} is suspect", manifest.id)))
-        } else {
-            Ok(manifest.id)
-        }
-    };
-    let id = match take() {
-        Ok(id) => id,
-        Err(error) if run.allows(Guard::Checkpoint) => {
-            run.warn(format!("no checkpoint was taken: {error}"));
-            return Ok(None);
-        }
-        Err(error) => {
-            return Err(error
-                .about("the checkpoint failed")
-                .next("mend the store, or go without with --allow checkpoint"));
-        }
-    };
-    if let Some(record) = run.cluster.journal.upgrade.as_mut().filter(|_| purpose == Purpose::Upgrade) {
-        record.add_checkpoint(id.clone());
-    }
-    Ok(Some(id))
-}

@@ -3,15 +3,11 @@
 use serde::Serialize;
 
 use super::Releases;
-use super::checks::{self, Way};
-use super::facts::Facts;
-use super::roll::Purpose;
 use super::route::{Order, Route, descent, stops};
 use crate::client::Connector;
-use crate::operation::cluster::Cluster;
-use crate::operation::journal::Intent;
-use crate::operation::live::Live;
-use crate::operation::{Env, Prepared};
+use crate::cluster::{Cluster, Env, Live};
+use crate::operation::engine::{Intent, Prepared};
+use crate::operation::rolling::{Facts, Purpose, Way, checks};
 use crate::release::Version;
 use crate::{Context, Error, Finding, Guard, Result, Severity, guard};
 

@@ -3,20 +3,17 @@
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
-use super::checks::Way;
-use super::cluster_version::recorded_minor;
-use super::facts::Facts;
-use super::roll::{Hop, HopKind, Purpose, Roll};
+use super::Releases;
+use super::plan::DowngradeMethod;
 use super::route::{self, Order, Route};
-use super::{DowngradeMethod, Releases, UpgradeRecord};
-use crate::backup::{BackupId, Source};
+use crate::cluster::{Cluster, Env, releases};
 use crate::host::Release;
-use crate::operation::cluster::Cluster;
-use crate::operation::journal::{Intent, Operation};
-use crate::operation::rebuild::{self, ClusterRestore};
-use crate::operation::unfinished::{self, WayOut};
-use crate::operation::{Env, Prepared, releases};
+use crate::operation::engine::{Intent, Operation, Prepared, UpgradeRecord, WayOut};
+use crate::operation::rebuild::{self, ClusterRestore, put_back};
+use crate::operation::rolling::{Facts, Hop, HopKind, MemberFacts, Purpose, Roll, Way, recorded_minor};
 use crate::release::Version;
+use crate::repository::BackupId;
+use crate::source::Source;
 use crate::{Error, Finding, Guard, Plan, Result, Severity};
 
 const ROLLBACK: &str = "upgrade rollback";
@@ -38,21 +35,8 @@ pub struct UpgradeStanding {
     pub past_point_of_no_return: bool,
 }
 
-pub(super) fn is_upgrade(operation: &Operation) -> bool {
-    purpose_of(operation) == Some(Purpose::Upgrade)
-}
-
-/// The purpose of a version change, by either way.
-fn purpose_of(operation: &Operation) -> Option<Purpose> {
-    match &operation.intent {
-        Intent::Roll(roll) => Some(roll.purpose),
-        Intent::Rebuild(rebuild) => rebuild.purpose(),
-        _ => None,
-    }
-}
-
 /// For `operation status`: the last upgrade, and the ways back that are open.
-pub(in crate::operation) fn standing(cluster: &Cluster<'_>) -> (Option<UpgradeStanding>, Vec<WayOut>) {
+pub(crate) fn standing(cluster: &Cluster<'_>) -> (Option<UpgradeStanding>, Vec<WayOut>) {
     let operation = cluster.journal.operation.as_ref();
     let is_rolling = |purpose: Purpose| {
         operation.is_some_and(
@@ -102,7 +86,7 @@ enum Takeover {
 
 fn take_over(cluster: &Cluster<'_>, command: &str, undoes: Purpose) -> Result<Takeover> {
     let Some(operation) = cluster.journal.operation.clone() else { return Ok(Takeover::Fresh(None)) };
-    match (&operation.intent, purpose_of(&operation)) {
+    match (&operation.intent, operation.purpose()) {
         (Intent::Roll(roll), _) if operation.command == command && is_overtaken(roll, cluster) => {
             Ok(Takeover::Fresh(Some(roll.clone())))
         }
@@ -126,7 +110,7 @@ pub(crate) fn rollback(env: Env<'_>, to_checkpoint: bool) -> Result<Prepared<'_>
     let (mut cluster, command) = (Cluster::lock(env)?, if to_checkpoint { TO_CHECKPOINT } else { ROLLBACK });
     let unfinished = match take_over(&cluster, command, Purpose::Upgrade)? {
         Takeover::Resume(operation) => return Ok(Prepared::resume(cluster, operation)),
-        Takeover::PutBack => return unfinished::put_back(cluster),
+        Takeover::PutBack => return put_back(cluster),
         Takeover::Fresh(unfinished) => unfinished,
     };
     // From here on it counts even if it moved no member, or a second rollback would go further back.
@@ -257,7 +241,7 @@ pub(crate) fn cancel_downgrade(env: Env<'_>) -> Result<Prepared<'_>> {
     let mut cluster = Cluster::lock(env)?;
     let unfinished = match take_over(&cluster, CANCEL, Purpose::Downgrade)? {
         Takeover::Resume(operation) => return Ok(Prepared::resume(cluster, operation)),
-        Takeover::PutBack => return unfinished::put_back(cluster),
+        Takeover::PutBack => return put_back(cluster),
         Takeover::Fresh(unfinished) => unfinished,
     };
     let allowed = cluster.journal.operation.iter().flat_map(|operation| operation.allowed.clone()).collect();
@@ -285,7 +269,7 @@ pub(crate) fn cancel_downgrade(env: Env<'_>) -> Result<Prepared<'_>> {
         return Err(Error::refused("every member has moved, so the downgrade can no longer be called off")
             .next("run the downgrade again to finish it, and then upgrade"));
     };
-    let release = |member: &super::facts::MemberFacts| {
+    let release = |member: &MemberFacts| {
         let own = member.release().filter(|own| is_newer(own)).unwrap_or(&newest);
         Ok((member.name.clone(), releases::locate(env.site.file.member(&member.name)?, own)))
     };

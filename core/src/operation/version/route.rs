@@ -1,13 +1,12 @@
 //! The way from the releases that a cluster runs to another: its hops, and the operation that makes them.
 
-use super::checks::{self, Way};
-use super::facts::{Facts, MemberFacts};
-use super::roll::{Hop, HopKind, Purpose, Roll};
-use super::{DowngradeMethod, Releases, UpgradeRecord};
+use super::Releases;
+use super::plan::DowngradeMethod;
+use crate::cluster::{Cluster, Site, releases};
 use crate::host::Host;
-use crate::operation::cluster::Cluster;
+use crate::operation::engine::{Prepared, UpgradeRecord};
 use crate::operation::rebuild::{self, Conversion};
-use crate::operation::{Prepared, Site, releases};
+use crate::operation::rolling::{Facts, Hop, HopKind, MemberFacts, Purpose, Roll, Way, checks};
 use crate::release::{Minor, Version};
 use crate::{Error, Finding, Guard, Plan, Result, parallel};
 

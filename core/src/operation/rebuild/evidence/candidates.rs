@@ -5,13 +5,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::route::Route;
 use super::survivors::Survivor;
+use crate::cluster::Cluster;
 use crate::database::{Content, Database};
 use crate::datadir::Log;
 use crate::error::IoContext;
 use crate::host::{Host, Payload, Replay};
-use crate::operation::checks;
-use crate::operation::cluster::Cluster;
-use crate::operation::runner::Image;
+use crate::restore::{Image, checks};
 use crate::{Error, Finding, Guard, Result, parallel};
 
 /// The database that entries are applied to.

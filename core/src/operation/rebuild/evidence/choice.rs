@@ -9,7 +9,7 @@ use super::stored::{Point, Stored};
 use super::survivors::Survivor;
 use super::vote::{self, Group};
 use super::{Inquiry, name_logs};
-use crate::operation::runner::Image;
+use crate::restore::Image;
 use crate::{Error, Result};
 
 pub(super) struct Choice {

@@ -14,18 +14,16 @@ mod vote;
 
 use std::collections::BTreeSet;
 
-use candidates::Replayer;
-use route::Route;
-use stored::Stored;
-use survivors::{History, Survivor};
-pub(super) use verdict::Verdict;
-
-use crate::backup::Source;
+use self::candidates::Replayer;
+use self::route::Route;
+use self::stored::Stored;
+use self::survivors::{History, Survivor};
+use crate::cluster::{Cluster, quorum_of};
 use crate::datadir::Examination;
 use crate::host::Report;
-use crate::operation::cluster::Cluster;
-use crate::operation::live::quorum_of;
+use crate::source::Source;
 use crate::{Error, Id, Result, parallel};
+pub(crate) use verdict::Verdict;
 
 /// Every node's report and what its files hold, in the order of the nodes.
 pub(super) struct Evidence<'a> {

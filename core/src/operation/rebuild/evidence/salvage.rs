@@ -6,9 +6,9 @@ use std::ops::RangeInclusive;
 use super::candidates::{Base, Replayer};
 use super::stored::Stored;
 use super::survivors::Survivor;
+use crate::cluster::Site;
 use crate::database::{Database, Losses, Wreck};
-use crate::operation::Site;
-use crate::operation::runner::Image;
+use crate::restore::Image;
 use crate::{Error, Result, parallel};
 
 const RANGES_SHOWN: usize = 5;

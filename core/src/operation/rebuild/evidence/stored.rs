@@ -2,9 +2,9 @@
 
 use std::cell::OnceCell;
 
-use crate::backup::Source;
-use crate::operation::Site;
-use crate::operation::runner::Image;
+use crate::cluster::Site;
+use crate::restore::Image;
+use crate::source::Source;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Stored<'a> {

@@ -3,13 +3,11 @@
 use std::collections::BTreeSet;
 
 use crate::Id;
+use crate::cluster::{Committed, quorum_of};
 use crate::cluster_file::SupervisorSpec;
 use crate::database::Summary;
 use crate::datadir::{Ending, Examination, LogState};
-use crate::host::Host;
-use crate::host::Report;
-use crate::operation::committed::Committed;
-use crate::operation::live::quorum_of;
+use crate::host::{Host, Report};
 use crate::release::Version;
 
 /// A member whose disk holds a database or a log, sound or not.

@@ -5,11 +5,11 @@ use super::choice::Choice;
 use super::stored::Stored;
 use super::survivors::Survivor;
 use crate::datadir::Examination;
-use crate::operation::runner::Image;
 use crate::release::{Minor, Version};
+use crate::restore::Image;
 use crate::{Finding, Guard, Result, shell};
 
-pub(in crate::operation::rebuild) struct Verdict {
+pub(crate) struct Verdict {
     pub image: Image,
     /// Names what it was made from.
     pub from: String,
@@ -24,7 +24,7 @@ pub(in crate::operation::rebuild) struct Verdict {
 
 impl Verdict {
     /// What the result of the operation must say again.
-    pub(in crate::operation::rebuild) fn caveats(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn caveats(&self) -> impl Iterator<Item = String> {
         self.findings.iter().map(|finding| finding.message.clone())
     }
 }

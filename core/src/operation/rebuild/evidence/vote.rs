@@ -7,9 +7,9 @@ use super::route::Route;
 use super::stored::{Point, Stored};
 use super::survivors::Survivor;
 use crate::Result;
+use crate::cluster::Site;
 use crate::database::{Database, Wreck};
-use crate::operation::Site;
-use crate::operation::runner::Image;
+use crate::restore::Image;
 
 /// Candidates with the same data, the one to take first.
 pub(super) type Group<'c, 'a> = Vec<&'c Candidate<'a>>;

@@ -1,0 +1,57 @@
+//! One unbroken connection to one member. While it lasts, the cluster cannot have been restored.
+
+use chrono::{DateTime, SubsecRound, Utc};
+
+use crate::client::{Cause, Connector, GrpcClient, MemberApi, Survey};
+use crate::repository::{BackupId, Manifest};
+use crate::{Id, Result};
+
+pub(super) struct Witness {
+    pub member: GrpcClient,
+    pub cluster_id: Id,
+    since: DateTime<Utc>,
+    /// The newest backup that was listed when the connection had been made.
+    pub newest_before: Option<BackupId>,
+}
+
+/// Whether a backup is a past state of the cluster as it runs now.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Same,
+    Different,
+    Unknown,
+}
+
+impl Witness {
+    /// Picks a member that is part of a quorum: a follower, to spare the leader, and not `avoid` if there is a choice.
+    pub(super) fn connect(connector: &Connector, avoid: Option<&str>) -> Result<Self> {
+        let survey = Survey::take(connector, connector.endpoints());
+        survey.require_one_cluster()?;
+        let healthy = survey.healthy().into_iter();
+        let best = healthy
+            .min_by_key(|(member, status)| (Some(member.endpoint.as_str()) == avoid, status.is_leader()));
+        let member = connector.dial_once(&best.ok_or_else(|| survey.failure())?.0.endpoint)?;
+        let cluster_id = member.status()?.cluster_id;
+        Ok(Self { member, cluster_id, since: Utc::now().trunc_subsecs(3), newest_before: None })
+    }
+
+    pub(super) fn judge(&self, backup: &Manifest) -> Result<Verdict> {
+        if backup.cluster_id != Some(self.cluster_id)
+            || self.member.linearizable_revision()? < backup.revision
+        {
+            return Ok(Verdict::Different);
+        }
+        let ours = match backup.hash_kv.map(|_| self.member.hash_at(backup.revision)).transpose() {
+            Err(error) if error.cause == Cause::Compacted => None,
+            hash => hash?,
+        };
+        let was_taken_meanwhile =
+            backup.created_at >= self.since && Some(&backup.id) > self.newest_before.as_ref();
+        Ok(match ours.zip(backup.hash_kv).filter(|(ours, theirs)| ours.is_comparable_with(theirs)) {
+            Some((ours, theirs)) if ours == theirs => Verdict::Same,
+            Some(_) => Verdict::Different,
+            None if was_taken_meanwhile => Verdict::Same,
+            None => Verdict::Unknown,
+        })
+    }
+}

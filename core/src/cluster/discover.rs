@@ -1,0 +1,292 @@
+//! `cluster discover`: writes a cluster file from what a live cluster and this host show.
+
+use std::net::{IpAddr, UdpSocket};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use toml::Spanned;
+
+use crate::age_keys::Recipients;
+use crate::client::kubeadm::Manifest;
+use crate::client::{ConnectOptions, Connector, Login, Survey};
+use crate::cluster_file::{ClientTable, ClusterFile, Document, MemberTable, SupervisorKind};
+use crate::database::Member;
+use crate::error::IoContext;
+use crate::files::Draft;
+use crate::host::processes::EtcdProcess;
+use crate::release::{Origin, Version};
+use crate::repository::Repository;
+use crate::{Error, Result};
+
+const USUAL_DATA_DIR: &str = "/var/lib/etcd";
+
+pub struct Discovery {
+    pub connect: ConnectOptions,
+    pub kubeadm: Option<PathBuf>,
+    pub password_file: Option<PathBuf>,
+    pub store: Option<String>,
+    /// Where to write the file. It is never replaced.
+    pub out: Option<PathBuf>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Discovered {
+    pub cluster_file: String,
+    /// What could not be seen from here, and must be checked.
+    pub guesses: Vec<String>,
+}
+
+pub fn discover(request: &Discovery) -> Result<Discovered> {
+    discover_with_recipients(request, &Recipients::default(), None)
+}
+
+/// If no recipients are given, the file gets those of the newest backup in `repository`.
+pub fn discover_with_recipients(
+    request: &Discovery,
+    given: &Recipients,
+    repository: Option<&Repository>,
+) -> Result<Discovered> {
+    if let Some(out) = request.out.as_ref().filter(|out| out.exists()) {
+        return Err(Error::refused(format!("{} already exists", out.display())).next("choose another name"));
+    }
+    let connector = Connector::new(request.connect.clone())?;
+    let survey = Survey::take(&connector, connector.endpoints());
+    survey.require_one_cluster()?;
+    let members = survey.witness().ok_or_else(|| survey.failure())?.0.members()?;
+    let manifest = request.kubeadm.as_deref().map(Manifest::read).transpose()?;
+    let mut finder = Finder {
+        request,
+        manifest,
+        processes: EtcdProcess::all(),
+        releases: Vec::new(),
+        guesses: Vec::new(),
+    };
+    let mut tables: Vec<MemberTable> = members.iter().filter_map(|member| finder.member(member)).collect();
+    finder.separate_client_urls(&mut tables);
+    if finder.releases.is_empty() {
+        finder
+            .guesses
+            .push("[releases] is empty: add each etcd version with the path of its binary".to_owned());
+    }
+    let release = |(version, location): (Version, String)| {
+        (version.to_string(), Spanned::new(0..0, toml::Value::String(location)))
+    };
+    let document = Document {
+        version: Spanned::new(0..0, 1),
+        store: request
+            .store
+            .as_ref()
+            .map(|store| if store.contains("://") { store.clone() } else { absolute(Path::new(store)) }),
+        recipients: finder.recipients(given, repository),
+        client: Some(finder.client()).filter(|client| *client != ClientTable::default()),
+        releases: finder.releases.into_iter().map(release).collect(),
+        members: tables.into_iter().map(|table| Spanned::new(0..0, table)).collect(),
+    };
+    let remarks: String = finder
+        .guesses
+        .iter()
+        .map(|guess| format!("# Check: {}\n", guess.replace(char::is_control, " ")))
+        .collect();
+    let cluster_file = remarks + &toml::to_string_pretty(&document).map_err(Error::failed)?;
+    if let Some(out) = &request.out {
+        let draft = Draft::beside(out)?;
+        std::io::Write::write_all(&mut draft.file(), cluster_file.as_bytes()).cannot("write", out)?;
+        draft.publish(false)?;
+    }
+    Ok(Discovered { cluster_file, guesses: finder.guesses })
+}
+
+struct Finder<'a> {
+    request: &'a Discovery,
+    manifest: Option<Manifest>,
+    processes: Vec<EtcdProcess>,
+    releases: Vec<(Version, String)>,
+    guesses: Vec<String>,
+}
+
+impl Finder<'_> {
+    /// Under k0s every member advertises the same loopback URL. The host of its peer URL is the best guess.
+    fn separate_client_urls(&mut self, tables: &mut [MemberTable]) {
+        let advertised: Vec<String> = tables.iter().map(|table| table.client_url.clone()).collect();
+        for table in tables
+            .iter_mut()
+            .filter(|table| advertised.iter().filter(|url| **url == table.client_url).count() > 1)
+        {
+            self.guesses.push(format!(
+                "{} advertises {}, as other members do; set its client-url to a URL that leads to it alone",
+                table.name, table.client_url
+            ));
+            if let (Ok(mut url), Ok(peer)) =
+                (url::Url::parse(&table.client_url), url::Url::parse(&table.peer_url))
+                && url.set_host(peer.host_str()).is_ok()
+            {
+                table.client_url = url.as_str().trim_end_matches('/').to_owned();
+            }
+        }
+    }
+
+    fn member(&mut self, member: &Member) -> Option<MemberTable> {
+        let (Some(client_url), Some(peer_url)) = (member.client_urls.first(), member.peer_urls.first())
+        else {
+            self.guesses.push(format!("member {} has never started, and is left out", member.id));
+            return None;
+        };
+        let host = url::Url::parse(peer_url)
+            .ok()
+            .and_then(|url| Some(url.host_str()?.trim_matches(['[', ']']).to_owned()));
+        // A manifest says whose host this is. An address can mislead, behind NAT or as a shared one.
+        let own_name =
+            self.manifest.as_ref().and_then(|manifest| manifest.settings().get("name").map(str::to_owned));
+        let remote = host.filter(|host| match own_name.filter(|name| !name.contains('$')) {
+            Some(name) => name != member.name,
+            None => !is_this_host(host),
+        });
+        let table = MemberTable {
+            name: member.name.clone(),
+            client_url: client_url.clone(),
+            peer_url: peer_url.clone(),
+            data_dir: USUAL_DATA_DIR.to_owned(),
+            supervisor: SupervisorKind::Systemd,
+            ssh: remote.as_ref().map(|host| format!("root@{host}")),
+            ..MemberTable::default()
+        };
+        self.guesses.push(match &table.ssh {
+            Some(ssh) => format!("{} is taken to be reachable with ssh {ssh}", member.name),
+            None => {
+                format!("{} is on this host; give it `ssh` before this file is used on another", member.name)
+            }
+        });
+        if self.manifest.is_some() {
+            return Some(self.as_static_pod(table));
+        }
+        let is_it = |process: &&EtcdProcess| {
+            process.settings.get("name").unwrap_or("default") == member.name
+                && process
+                    .settings
+                    .get("initial-advertise-peer-urls")
+                    .is_none_or(|urls| urls.split(',').any(|url| url == peer_url))
+        };
+        let Some(process) = self.processes.iter().find(is_it).filter(|_| remote.is_none()) else {
+            self.guesses
+                .push(format!("the data-dir and the supervisor of {} cannot be seen from here", member.name));
+            return Some(table);
+        };
+        self.releases
+            .extend(process.release().and_then(|release| Some((release.version, release.location?))));
+        Some(as_process(table, process, &mut self.guesses))
+    }
+
+    /// kubeadm lays every control plane node out alike.
+    fn as_static_pod(&mut self, table: MemberTable) -> MemberTable {
+        let Some(manifest) = &self.manifest else { return table };
+        self.releases.extend(
+            manifest.image().and_then(|image| Some((Manifest::version_of(image)?, image.to_owned()))),
+        );
+        MemberTable {
+            data_dir: manifest.data_dir().map_or(table.data_dir.clone(), |dir| dir.display().to_string()),
+            wal_dir: manifest
+                .settings()
+                .get("wal-dir")
+                .and_then(|inside| manifest.host_path(inside))
+                .map(|dir| dir.display().to_string()),
+            supervisor: SupervisorKind::StaticPod,
+            manifest: self.request.kubeadm.as_deref().map(absolute),
+            ..table
+        }
+    }
+
+    fn recipients(&mut self, given: &Recipients, repository: Option<&Repository>) -> Vec<String> {
+        let (recipients, guess) = match repository.filter(|_| given.is_empty()).map(Repository::encryption) {
+            None | Some(Ok(None)) => return given.given().to_vec(),
+            Some(Ok(Some(found))) => match Recipients::parse(&found.recipients) {
+                Ok(recipients) if !recipients.is_empty() => {
+                    (found.recipients, format!("`recipients` are those of backup {}", found.backup))
+                }
+                _ => (Vec::new(), "the store is encrypted: add its public keys as `recipients`".to_owned()),
+            },
+            Some(Err(error)) => (
+                Vec::new(),
+                format!("add `recipients` if the store is encrypted, which is not known: {error}"),
+            ),
+        };
+        self.guesses.push(guess);
+        recipients
+    }
+
+    fn client(&mut self) -> ClientTable {
+        let connect = &self.request.connect;
+        let user =
+            if let Some(Login::Password { user, .. }) = &connect.login { Some(user.clone()) } else { None };
+        if user.is_some() && self.request.password_file.is_none() {
+            self.guesses.push(
+                "the password is not written here: set password-file under [client], or ETCDCTL_PASSWORD"
+                    .to_owned(),
+            );
+        }
+        let path = |path: &Option<PathBuf>| path.as_deref().map(absolute);
+        ClientTable {
+            cacert: path(&connect.cacert),
+            cert: path(&connect.cert),
+            key: path(&connect.key),
+            user,
+            password_file: path(&self.request.password_file),
+        }
+    }
+}
+
+fn as_process(table: MemberTable, process: &EtcdProcess, guesses: &mut Vec<String>) -> MemberTable {
+    let path = |path: &str| process.absolute(path).display().to_string();
+    let table = MemberTable {
+        data_dir: path(&process.data_dir()),
+        wal_dir: process.settings.get("wal-dir").filter(|dir| !dir.is_empty()).map(path),
+        ..table
+    };
+    if let Some(unit) = process.unit() {
+        return MemberTable { unit: Some(unit), ..table };
+    }
+    if !process.uses(Path::new(&table.data_dir)) {
+        guesses.push(format!(
+            "{} runs in a container, so its paths are not this host's; use --kubeadm, or the supervisor `command`",
+            table.name
+        ));
+    }
+    guesses.push(format!("{} is taken to be a plain process, which nothing restarts", table.name));
+    if process.settings.from(Origin::ConfigFile).next().is_some() {
+        guesses
+            .push(format!("{} reads a config file; its TLS settings must be added to `flags`", table.name));
+    }
+    let implied = [
+        ("advertise-client-urls", &table.client_url),
+        ("listen-client-urls", &table.client_url),
+        ("listen-peer-urls", &table.peer_url),
+    ];
+    let mut flags: Vec<String> = Vec::new();
+    // Start scripts take variables such as ETCD_ROOT_PASSWORD, which are no flags, and must not be written down.
+    let is_copied = |name: &str| {
+        !(ClusterFile::is_reserved_flag(name)
+            || name.starts_with("discovery")
+            || name.contains("password")
+            || name == "unsupported-arch")
+    };
+    for setting in process.settings.0.iter().filter(|setting| is_copied(&setting.name)) {
+        if setting.name.ends_with("-file") && !setting.value().is_empty() {
+            flags.push(format!("--{}={}", setting.name, path(setting.value())));
+        } else if !implied.iter().any(|(name, value)| setting.name == *name && setting.value() == *value) {
+            flags.push(setting.as_flag());
+        }
+    }
+    MemberTable {
+        supervisor: SupervisorKind::Process,
+        flags: Some(flags).filter(|flags| !flags.is_empty()),
+        ..table
+    }
+}
+
+/// Only an address of this host can be bound. Nothing is sent.
+fn is_this_host(host: &str) -> bool {
+    host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()) || UdpSocket::bind((host, 0)).is_ok()
+}
+
+fn absolute(path: &Path) -> String {
+    std::path::absolute(path).unwrap_or_else(|_| path.to_owned()).display().to_string()
+}

@@ -1,0 +1,18 @@
+//! A cluster as its members and their hosts show it.
+
+mod committed;
+mod condition;
+mod discover;
+mod members;
+mod own_backups;
+pub(crate) mod releases;
+mod status;
+mod view;
+
+pub(crate) use committed::Committed;
+pub(crate) use condition::{Condition, Conflict, Disks, MemberDisk};
+pub use discover::{Discovered, Discovery, discover, discover_with_recipients};
+pub use members::Site;
+pub(crate) use members::{Cluster, Env};
+pub use status::{ClusterStatus, MemberReport, status};
+pub(crate) use view::{Live, describes, quorum_of};

@@ -1,0 +1,166 @@
+//! How a cluster is, as far as its members say. It needs no quorum.
+
+use serde::Serialize;
+
+use crate::client::{self, Agreement, Connection, Connector, MemberStatus, Probe, Survey};
+use crate::database::{Alarm, Member};
+use crate::release::Version;
+use crate::repository::{Manifest, Repository};
+use crate::{Error, Id, Result};
+
+#[derive(Debug, Serialize)]
+pub struct ClusterStatus {
+    /// Every member is healthy, their hashes agree, and there is no alarm.
+    pub healthy: bool,
+    pub has_quorum: bool,
+    /// A member says so. If this and `has_quorum` are both false, no member could be asked.
+    pub lost_quorum: bool,
+    pub cluster_id: Option<Id>,
+    pub cluster_version: Option<Version>,
+    pub leader: Option<Id>,
+    pub revision: Option<i64>,
+    pub members: Vec<MemberReport>,
+    /// Unknown without a quorum.
+    pub alarms: Option<Vec<Alarm>>,
+    pub hash_agreement: Agreement,
+    pub newest_backup: Option<Manifest>,
+    /// Why the store could not be asked.
+    pub store_error: Option<String>,
+    /// What a script should be told, if the cluster is not healthy.
+    #[serde(skip)]
+    pub failure: Option<Error>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct MemberReport {
+    pub id: Option<Id>,
+    pub name: Option<String>,
+    pub endpoint: Option<String>,
+    pub healthy: bool,
+    pub version: Option<Version>,
+    pub peer_urls: Vec<String>,
+    pub status: Option<MemberStatus>,
+    pub error: Option<String>,
+}
+
+/// Members that the endpoints do not lead to are tried at the URLs that they advertise.
+pub fn status(connector: &Connector, repository: Option<&Repository>) -> ClusterStatus {
+    let mut survey = Survey::take(connector, connector.endpoints());
+    let listed = survey.witness().map(|(witness, _)| witness.members()).transpose();
+    let mut members = listed.clone().ok().flatten().unwrap_or_default();
+    // grpc-proxy lists itself with ID 0 in place of the members, and forwards everything else.
+    let proxy = members.extract_if(.., |member| member.id == Id(0)).count() > 0;
+    let proxy = proxy.then(|| {
+        Error::failed("the endpoint is a gRPC proxy, which does not list the cluster's members")
+            .next("give the members' own client URLs in --endpoints")
+    });
+    let unmet = members.iter().filter(|member| !survey.probes.iter().any(|probe| leads_to(probe, member)));
+    let mut advertised: Vec<String> =
+        unmet.filter_map(|member| member.client_urls.first().cloned()).collect();
+    advertised.retain(|url| !survey.probes.iter().any(|probe| probe.endpoint == *url));
+    survey.probes.extend(Survey::take(connector, &advertised).probes);
+
+    let mut reports: Vec<MemberReport> = Vec::new();
+    for member in &members {
+        let probes = || survey.probes.iter().filter(|probe| leads_to(probe, member));
+        reports.push(report(Some(member), probes().find(|probe| probe.status.is_some()).or(probes().next())));
+    }
+    let strays = survey.probes.iter().filter(|probe| !members.iter().any(|member| leads_to(probe, member)));
+    reports.extend(strays.map(|probe| report(None, Some(probe))));
+
+    let witness = survey.witness();
+    let voters: Vec<&Connection> =
+        survey.answering().filter(|(_, status)| !status.is_learner).map(|(member, _)| member).collect();
+    let alarms = survey.healthy().first().map(|(member, _)| member.alarms()).transpose();
+    let latest = repository.map(Repository::latest).transpose();
+    let mut status = ClusterStatus {
+        healthy: false,
+        has_quorum: survey.has_quorum(),
+        lost_quorum: survey.shows_lost_quorum(),
+        cluster_id: witness.map(|(_, status)| status.cluster_id),
+        cluster_version: survey
+            .probes
+            .iter()
+            .find_map(|probe| probe.connection.as_ref()?.version_field("etcdcluster")),
+        leader: witness.and_then(|(_, status)| status.leader).filter(|_| survey.has_quorum()),
+        revision: survey.answering().map(|(_, status)| status.revision).max(),
+        members: reports,
+        alarms: alarms.clone().ok().flatten(),
+        hash_agreement: client::compare_hashes(&voters),
+        store_error: latest.as_ref().err().map(|error| error.message.clone()),
+        newest_backup: latest.ok().flatten().flatten(),
+        failure: None,
+    };
+    // Alarms are listed through the log, so that fails on a cluster that serves reads but commits nothing.
+    let unanswered = listed.err().or(alarms.err());
+    let unanswered = unanswered.map(|error| error.state("the cluster serves reads, but may not take writes"));
+    status.failure = judge(&status, &survey).err().or(unanswered).or(proxy);
+    status.healthy = status.failure.is_none();
+    status
+}
+
+fn leads_to(probe: &Probe, member: &Member) -> bool {
+    let address = |url: &str| url.rsplit("://").next().unwrap_or(url).trim_end_matches('/').to_owned();
+    match probe.member_id() {
+        Some(id) => id == member.id,
+        None => member.client_urls.iter().any(|url| address(url) == address(&probe.endpoint)),
+    }
+}
+
+fn report(member: Option<&Member>, probe: Option<&Probe>) -> MemberReport {
+    let status = probe.and_then(|probe| probe.status.clone());
+    let is_following_learner =
+        status.as_ref().is_some_and(|status| status.is_learner && status.leader.is_some());
+    let advertised = member.and_then(|member| member.client_urls.first());
+    let error = match probe {
+        Some(_) if is_following_learner => None,
+        Some(probe) => probe.health.as_ref().err().map(|error| error.message.clone()),
+        None => Some(match advertised {
+            Some(url) => {
+                format!("it advertises the client URL {url}, which leads to another member from here")
+            }
+            None => "it was added, but has never started".to_owned(),
+        }),
+    };
+    let version_without_login = || probe?.connection.as_ref()?.version_field("etcdserver");
+    MemberReport {
+        id: member.map(|member| member.id).or(probe.and_then(Probe::member_id)),
+        name: member.map(|member| member.name.clone()),
+        endpoint: probe.map(|probe| &probe.endpoint).or(advertised).cloned(),
+        healthy: error.is_none(),
+        version: status.as_ref().map(|status| status.version).or_else(version_without_login),
+        peer_urls: member.map(|member| member.peer_urls.clone()).unwrap_or_default(),
+        status,
+        error,
+    }
+}
+
+/// The gravest thing that is wrong.
+fn judge(status: &ClusterStatus, survey: &Survey) -> Result<()> {
+    survey.require_one_cluster()?;
+    if matches!(status.hash_agreement, Agreement::Disagree { .. }) {
+        status.hash_agreement.clone().require()?;
+    }
+    if !status.has_quorum {
+        let next = "with a cluster file, `etcdctl-plus status --cluster` looks at the hosts, and says whether to start, recover or restore";
+        return Err(match status.lost_quorum {
+            true => survey.failure().about("no quorum can be seen").next(next),
+            false => survey.failure().about("no member can be asked").or_next(next),
+        });
+    }
+    if let Some(alarm) = status.alarms.iter().flatten().max_by_key(|alarm| alarm.is_corruption()) {
+        let message = format!("member {} has raised a {} alarm", alarm.member_id, alarm.alarm);
+        return Err(match alarm.is_corruption() {
+            true => {
+                Error::damaged(message).next("`etcdctl-plus status --cluster` says which member to replace")
+            }
+            false => Error::failed(message).next("make room with `etcdctl-plus cluster defrag --compact`"),
+        });
+    }
+    match status.members.iter().filter(|member| !member.healthy).count() {
+        0 => status.hash_agreement.clone().require().map(drop),
+        count => Err(Error::failed(format!("{count} of {} members cannot be seen to be healthy", status.members.len()))
+            .state("the cluster has a quorum")
+            .next("start or replace them; if only their URLs are out of reach from here, list every member in --endpoints")),
+    }
+}

@@ -1,0 +1,118 @@
+//! One unattended backup, and what goes with it: pruning, metrics and the ping.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde::Serialize;
+
+use super::metrics::{Metrics, seconds};
+use super::ping::Ping;
+use crate::backup::{self, CreateOptions};
+use crate::client::Connector;
+use crate::repository::{Backup, Manifest, Policy, Proof, Pruned, Repository, is_plausible};
+use crate::{Context, Error, Result};
+
+pub(super) const BACKUP: &str = "backup";
+
+/// A guard's refusal has its reasons in the findings.
+pub(super) fn in_one_line(error: &Error) -> String {
+    error.findings.iter().fold(error.message.clone(), |line, finding| format!("{line}: {}", finding.message))
+}
+
+/// Where the outcome of a run goes. It exists before anything else can fail, so that those failures show, too.
+pub struct Monitor {
+    pub(crate) metrics: Arc<Metrics>,
+    file: Option<PathBuf>,
+}
+
+impl Monitor {
+    pub fn new(metrics_file: Option<PathBuf>) -> Self {
+        Self { metrics: Arc::new(Metrics::resume(metrics_file.as_deref())), file: metrics_file }
+    }
+
+    pub fn failed(&self, error: &Error) {
+        self.metrics.failures.inc();
+        self.metrics.last_run_succeeded.set(0.0);
+        self.metrics.set_trouble(BACKUP, Some(in_one_line(error)));
+        self.publish();
+    }
+
+    pub(super) fn succeeded(&self, manifest: &Manifest) {
+        self.metrics.note_good_backup(manifest);
+        self.metrics.last_run_succeeded.set(1.0);
+        self.metrics.set_trouble(BACKUP, None);
+        self.publish();
+    }
+
+    /// Takes up the drills that anyone has recorded, and returns the last.
+    pub(super) fn observe_drills(&self, repository: &Repository) -> Result<Option<Proof>> {
+        let mut proofs = repository.proofs()?;
+        proofs.retain(|proof| is_plausible(proof.drilled_at));
+        if let Some(passed) = proofs.iter().rfind(|proof| proof.passed) {
+            self.metrics.last_proof.set(seconds(passed.drilled_at));
+        }
+        Ok(proofs.pop())
+    }
+
+    pub(super) fn publish(&self) {
+        if let Some(Err(error)) = self.file.as_ref().map(|file| self.metrics.write(file)) {
+            tracing::warn!("the metrics file was not written: {error}");
+        }
+    }
+}
+
+pub struct Routine {
+    pub options: CreateOptions,
+    /// Without rules, nothing is pruned.
+    pub retention: Policy,
+    pub ping: Option<Ping>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Taken {
+    #[serde(flatten)]
+    pub backup: Backup,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pruned: Option<Pruned>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prune_error: Option<Error>,
+}
+
+impl Routine {
+    /// Fails only if no backup was stored, which the caller tells the monitor.
+    pub fn run(
+        &self,
+        context: &Context,
+        connector: &Connector,
+        repository: &Repository,
+        monitor: &Monitor,
+    ) -> Result<Taken> {
+        let started = Instant::now();
+        let backup = backup::create(context, connector, repository, &self.options)?;
+        let manifest = &backup.manifest;
+        if manifest.is_good() {
+            monitor.metrics.last_duration.set(started.elapsed().as_secs_f64());
+            monitor.succeeded(manifest);
+            if let Some(Err(error)) = self.ping.as_ref().map(|ping| ping.send(&context.stop)) {
+                tracing::warn!("{error}");
+            }
+        } else {
+            monitor.failed(&Error::failed(format!("backup {} is marked stale or suspect", manifest.id)));
+        }
+        let prune = || repository.prune(&repository.plan_prune(&self.retention, Some(&manifest.id))?);
+        let (pruned, prune_error) = match self.retention.has_rules().then(prune).transpose() {
+            Ok(pruned) => (pruned, None),
+            Err(error) => {
+                tracing::warn!(next = error.next, "the backup is stored, but pruning failed: {error}");
+                monitor.metrics.prune_failures.inc();
+                (None, Some(error))
+            }
+        };
+        if monitor.file.is_some() {
+            let _ = monitor.observe_drills(repository);
+            monitor.publish();
+        }
+        Ok(Taken { backup, pruned, prune_error })
+    }
+}

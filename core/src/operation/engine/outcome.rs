@@ -1,0 +1,96 @@
+//! What an operation reports.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use crate::Id;
+use crate::cluster::Cluster;
+use crate::release::Version;
+use crate::repository::BackupId;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Outcome {
+    pub summary: String,
+    /// False if there was nothing to do.
+    pub changed: bool,
+    pub cluster_id: Option<Id>,
+    pub revision: Option<i64>,
+    /// The lowest release that a member runs.
+    pub etcd_version: Option<Version>,
+    pub members: Vec<MemberOutcome>,
+    /// Before the bump.
+    pub source_revision: Option<i64>,
+    /// Of the cluster as it is now.
+    pub backup_id: Option<BackupId>,
+    pub safety_backup_id: Option<BackupId>,
+    pub checkpoint_ids: Vec<BackupId>,
+    pub moved_aside: Vec<MovedAside>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct MemberOutcome {
+    pub name: String,
+    pub id: Id,
+    pub healthy: bool,
+    pub version: Option<Version>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct MovedAside {
+    pub member: String,
+    pub path: PathBuf,
+    pub size: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct WayOut {
+    pub command: String,
+    pub effect: String,
+}
+
+impl WayOut {
+    pub(crate) fn new(command: &str, effect: impl Into<String>) -> Self {
+        Self { command: format!("etcdctl-plus {command}"), effect: effect.into() }
+    }
+}
+
+impl Outcome {
+    pub(crate) fn with_state_of(self, cluster: &Cluster<'_>) -> Self {
+        let live = cluster.live();
+        let member = |member: &crate::database::Member| {
+            let version = live.healthy_member(member.id).map(|(_, status)| status.version);
+            MemberOutcome { name: live.name_of(member), id: member.id, healthy: version.is_some(), version }
+        };
+        let members: Vec<MemberOutcome> = live.roster.iter().map(member).collect();
+        let status = live.require_quorum().ok();
+        Self {
+            cluster_id: status.map(|status| status.cluster_id),
+            revision: status.map(|status| status.revision),
+            etcd_version: members.iter().filter_map(|member| member.version).min(),
+            members,
+            ..self
+        }
+    }
+}
+
+impl Cluster<'_> {
+    /// On the hosts that can be reached.
+    pub(crate) fn moved_aside(&self) -> Vec<MovedAside> {
+        let reports = self
+            .nodes
+            .iter()
+            .zip(self.reports())
+            .filter_map(|(node, report)| Some((&node.spec.name, report.ok()?)));
+        let of_member = |(member, report): (&String, crate::host::Report)| {
+            let member = member.clone();
+            report.asides.into_iter().map(move |aside| MovedAside {
+                member: member.clone(),
+                path: aside.path,
+                size: aside.size,
+            })
+        };
+        reports.flat_map(of_member).collect()
+    }
+}

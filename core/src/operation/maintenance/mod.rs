@@ -1,0 +1,15 @@
+//! Starting, stopping, defragmenting and cleaning a cluster, and saying what it needs.
+
+mod clean;
+mod defrag;
+mod diagnosis;
+mod start_stop;
+mod unfinished;
+
+pub(crate) use clean::clean;
+pub(crate) use defrag::{Defrag, defrag};
+pub(crate) use diagnosis::diagnose;
+pub use diagnosis::{Check, Diagnosis, Problem, Urgency};
+pub(crate) use start_stop::{start, stop};
+pub use unfinished::HostsStatus;
+pub(crate) use unfinished::{abandon, hosts_status};

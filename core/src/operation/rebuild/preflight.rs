@@ -1,0 +1,327 @@
+//! What every rebuild looks at and checks before it is planned.
+
+use std::sync::OnceLock;
+
+use super::{Origin, Rebuild, Seat};
+use crate::client::Probe;
+use crate::cluster::{Cluster, Live, quorum_of, releases};
+use crate::database::{Member, Summary};
+use crate::datadir::{Disk, InitialCluster};
+use crate::host::{Host, Report};
+use crate::operation::version::Releases;
+use crate::release::{DEFAULT_QUOTA, Version};
+use crate::restore::checks;
+use crate::{Error, ErrorKind, Finding, Guard, Id, Plan, Result, parallel};
+
+pub(super) struct Groundwork<'c, 'a> {
+    pub cluster: &'c Cluster<'a>,
+    pub live: Live<'a>,
+    /// Of every node, in order.
+    pub reports: Vec<Result<Report>>,
+    /// The members whose disks are damaged or outvoted. Their revisions count for nothing.
+    pub doubted: Vec<String>,
+    without: &'c [String],
+    stored_revision: OnceLock<Option<i64>>,
+}
+
+/// What a rebuild is to produce.
+pub(super) struct Goal<'s> {
+    pub origin: Origin,
+    pub target: Version,
+    /// The release to prefer on a member that is not on the target's line yet.
+    pub hint: Option<Version>,
+    /// Releases that are settled already, and need no entry in `[releases]`.
+    pub known: &'s Releases,
+    pub bump: u64,
+    /// Of the source, or of one like it.
+    pub summary: Option<&'s Summary>,
+}
+
+impl<'c, 'a> Groundwork<'c, 'a> {
+    /// Refuses unless every host can be worked on or is left out, and those left out are really off.
+    /// `without` is `None` for a command that cannot leave a member out.
+    pub(super) fn lay(cluster: &'c Cluster<'a>, without: Option<&'c [String]>) -> Result<Self> {
+        let (may_leave_out, without) = (without.is_some(), without.unwrap_or_default());
+        without.iter().try_for_each(|name| cluster.site.file.member(name).map(drop))?;
+        let ground = Self {
+            cluster,
+            live: cluster.live(),
+            reports: cluster.reports(),
+            doubted: Vec::new(),
+            without,
+            stored_revision: OnceLock::new(),
+        };
+        for (node, report) in cluster.nodes.iter().zip(&ground.reports) {
+            let name = &node.spec.name;
+            let answers = || {
+                ground.live.probe(name).is_some_and(|probe| probe.status.is_some())
+                    || cluster.site.connector.accepts_connections(&node.spec.peer_url)
+            };
+            match report {
+                _ if without.contains(name)
+                    && (report.as_ref().is_ok_and(|report| report.running) || answers()) =>
+                {
+                    return Err(Error::refused(format!(
+                        "--without says that {name} is powered off, but it is running"
+                    ))
+                    .next("stop it, or include it"));
+                }
+                Err(error) if !without.contains(name) && error.kind == ErrorKind::Usage => {
+                    return Err(error.clone());
+                }
+                Err(error) if !without.contains(name) => {
+                    let first = error.next.clone().unwrap_or("bring the host back".to_owned());
+                    let or_leave_out =
+                        format!("; or, once you are sure that it is powered off, add --without {name}");
+                    return Err(
+                        Error::refused(error).next(first + if may_leave_out { &or_leave_out } else { "" })
+                    );
+                }
+                Ok(report)
+                    if !report.running
+                        && ground.live.probe(name).is_some_and(|probe| probe.status.is_some()) =>
+                {
+                    return Err(Error::refused(format!(
+                        "an etcd answers at the client-url of {name}, but none runs on its data-dir"
+                    ))
+                    .next("correct its data-dir or ssh in the cluster file, or stop that etcd"));
+                }
+                _ => {}
+            }
+        }
+        if ground.seated().next().is_none() {
+            return Err(Error::usage("--without leaves no member"));
+        }
+        Ok(ground)
+    }
+
+    pub(super) fn seated(&self) -> impl Iterator<Item = (&'c Host<'a>, &Report)> + use<'_, 'c, 'a> {
+        let all = self.cluster.nodes.iter().zip(&self.reports);
+        all.filter(|(node, _)| !self.without.contains(&node.spec.name))
+            .filter_map(|(node, report)| Some((node, report.as_ref().ok()?)))
+    }
+
+    /// Why the cluster may be serving, though no quorum was seen: a wrong login or certificate looks like an outage.
+    pub(super) fn hidden_quorum(&self) -> Option<String> {
+        let is_leaderless = |probe: &Probe| match &probe.status {
+            Some(status) => status.leader.is_none(),
+            None => {
+                probe.connection.as_ref().and_then(|member| member.metric("etcd_server_has_leader"))
+                    == Some(0.0)
+            }
+        };
+        if self.live.survey.has_quorum() {
+            return None;
+        }
+        let running = self.seated().filter(|(_, report)| report.running);
+        let running = running.filter_map(|(node, report)| Some((self.live.probe(&node.spec.name)?, report)));
+        // A member that has lost its disk hangs as it is restarted, or founds a cluster with another ID.
+        let voters = parallel::map(running, |(probe, report)| {
+            let cluster_id = report.disk.as_ref().and_then(Disk::cluster_id);
+            let database = report.disk.as_ref().and_then(|disk| disk.database.as_ref().ok());
+            let may_vote = cluster_id.is_some()
+                || database.is_some_and(|summary| summary.raft_index > 0)
+                || probe.connection.as_ref().is_some_and(|member| member.has_answered());
+            (may_vote && !is_leaderless(probe)).then_some(cluster_id)
+        });
+        let voters: Vec<Option<Id>> = voters.into_iter().flatten().collect();
+        let votes = |id: &Option<Id>| voters.iter().filter(|other| other.is_none() || *other == id).count();
+        voters.iter().any(|id| votes(id) >= quorum_of(self.cluster.nodes.len())).then(|| {
+            format!(
+                "enough members run for a quorum, but none can be read from: {}",
+                self.live.survey.failure()
+            )
+        })
+    }
+
+    fn disks(&self) -> impl Iterator<Item = &Disk> {
+        self.reports.iter().flatten().filter_map(|report| report.disk.as_ref())
+    }
+
+    fn trusted_disks(&self) -> impl Iterator<Item = &Disk> {
+        let all = self.cluster.nodes.iter().zip(&self.reports);
+        all.filter(|(node, _)| !self.doubted.contains(&node.spec.name))
+            .filter_map(|(_, report)| report.as_ref().ok()?.disk.as_ref())
+    }
+
+    /// From the store, the live members and the disks. Each log entry that a database lacks may be a revision.
+    pub(super) fn highest_revision(&self) -> Option<i64> {
+        let on_disk = self.trusted_disks().filter_map(|disk| {
+            let summary = disk.database.as_ref().ok()?;
+            let tail = disk.log.as_ref().map_or(0, |log| log.last_index.saturating_sub(summary.raft_index));
+            Some(summary.revision.saturating_add_unsigned(tail))
+        });
+        on_disk.chain(self.highest_seen_revision()).max()
+    }
+
+    /// As `highest_revision`, but only what is known to have been reached.
+    pub(super) fn highest_seen_revision(&self) -> Option<i64> {
+        let in_store = *self.stored_revision.get_or_init(|| {
+            let highest = self.cluster.site.repository.as_ref()?.highest_revision();
+            highest
+                .inspect_err(|error| tracing::warn!("the store's highest revision is not known: {error}"))
+                .ok()?
+        });
+        let live = self.live.survey.answering().map(|(_, status)| status.revision);
+        self.trusted_disks().filter_map(Disk::revision).chain(live).chain(in_store).max()
+    }
+
+    fn old_cluster_id(&self) -> Option<Id> {
+        let on_disk = || self.disks().max_by_key(|disk| disk.revision()).and_then(Disk::cluster_id);
+        self.live.survey.witness().map(|(_, status)| status.cluster_id).or_else(on_disk)
+    }
+
+    /// The rebuild, and a plan with the notes and findings that all rebuilds share. Its findings are not yet enforced.
+    pub(super) fn design(&self, goal: Goal<'_>) -> Result<(Rebuild, Plan)> {
+        let seat = |(node, report): (&Host<'_>, &Report)| Seat {
+            name: node.spec.name.clone(),
+            release: match goal.known.get(&node.spec.name) {
+                Some(known) => releases::locate(node.spec, known),
+                None => releases::keep_or_choose(node.spec, report.release.as_ref(), goal.target, goal.hint),
+            },
+            release_before: report.release.clone(),
+            was_running: report.running,
+            old_log: None,
+            had_data: false,
+            is_doubted: self.doubted.contains(&node.spec.name),
+        };
+        let seats: Vec<Seat> = self.seated().map(seat).collect();
+        let members = InitialCluster::new(
+            self.seated().map(|(node, _)| (node.spec.name.as_str(), node.spec.peer_url.as_str())),
+        )?;
+        let mut plan = Plan::default();
+        for (((_, report), seat), findings) in
+            self.seated().zip(&seats).zip(self.check_hosts(&seats, goal.summary))
+        {
+            plan.findings.extend(findings);
+            let change =
+                report.release.as_ref().filter(|own| own.version.minor != seat.release.version.minor);
+            plan.notes.extend(change.map(|own| {
+                format!("{} goes from etcd {} to {}.", seat.name, own.version, seat.release.version)
+            }));
+        }
+        plan.findings.extend(self.check_left_out());
+        // A new cluster gets no backup, and a change of version has checked its own.
+        if !matches!(goal.origin, Origin::Empty | Origin::FinalState { .. }) {
+            let needs_safety_backup =
+                self.live.survey.has_quorum() && !self.cluster.allows(Guard::SafetyBackup);
+            let ids: Vec<Id> = self.disks().filter_map(Disk::cluster_id).collect();
+            let Plan { notes, findings, .. } =
+                self.cluster.check_own_backups(&self.live, &ids, needs_safety_backup);
+            plan.notes.extend(notes);
+            plan.findings.extend(findings);
+        }
+        if goal.summary.is_some_and(|summary| summary.auth_enabled)
+            && !self.cluster.site.connector.has_credentials()
+        {
+            let message = "the data has auth enabled, and without a login the result cannot be proven";
+            plan.findings.push(Finding::blocker(
+                Guard::Login,
+                message,
+                "set `user` and `password-file`, or `cert` and `key`, under [client]",
+            ));
+        }
+        let raft_indexes = self.disks().filter_map(|disk| Some(disk.log.as_ref().ok()?.last_index));
+        let rebuild = Rebuild {
+            origin: goal.origin,
+            target: goal.target,
+            seats,
+            // With a token never used before, no old member can talk to the new cluster.
+            founding: members.found(&format!("etcdctl-plus-{:032x}", crate::runtime::current().random()), 0),
+            replaces: self.old_cluster_id(),
+            bump: goal.bump,
+            highest_revision: self.highest_revision().unwrap_or(0),
+            highest_raft_index: raft_indexes.max().unwrap_or(0),
+            had_quorum: self.live.survey.has_quorum(),
+            wants_safety_backup: false,
+            caveats: Vec::new(),
+            safety_backup: None,
+            has_stopped: false,
+            built: None,
+            is_retreating: false,
+            backup: None,
+            source_store: None,
+            planned_from: None,
+        };
+        Ok((rebuild, plan))
+    }
+
+    fn check_hosts(&self, seats: &[Seat], summary: Option<&Summary>) -> Vec<Vec<Finding>> {
+        let size = summary.map_or(0, |summary| summary.size);
+        parallel::map(self.seated().zip(seats), |((node, report), seat)| {
+            let sharing = self
+                .seated()
+                .filter(|(other, theirs)| {
+                    other.spec.shares_host_with(node.spec) && theirs.device == report.device
+                })
+                .count();
+            let space = checks::disk_space(
+                &format!("the data-dir of {}", seat.name),
+                report.free_bytes,
+                size,
+                sharing as u64,
+            );
+            let quota = checks::quota(size, report.quota.unwrap_or(DEFAULT_QUOTA))
+                .map(|finding| Finding { message: format!("{}: {}", seat.name, finding.message), ..finding });
+            releases::check(node, &seat.release).into_iter().chain(space).chain(quota).collect()
+        })
+    }
+
+    /// Old members that are not rebuilt keep their data. If enough of them come back, there are two clusters.
+    fn check_left_out(&self) -> Option<Finding> {
+        let on_disk = self
+            .disks()
+            .filter_map(|disk| disk.database.as_ref().ok())
+            .max_by_key(|summary| summary.revision);
+        let old: &[Member] = if self.live.roster.is_empty() {
+            on_disk.map_or(&[], |summary| &summary.members)
+        } else {
+            &self.live.roster
+        };
+        let specs = &self.cluster.site.file.members;
+        let is_unlisted = |member: &&Member| {
+            !member.is_learner && !specs.iter().any(|spec| member.peer_urls.contains(&spec.peer_url))
+        };
+        let unlisted: Vec<&Member> = old.iter().filter(is_unlisted).collect();
+        let running = parallel::map(&unlisted, |member| {
+            member.peer_urls.iter().any(|url| self.cluster.site.connector.accepts_connections(url))
+        });
+        let could_serve = self.without.len() + running.into_iter().filter(|&running| running).count();
+        let voters =
+            if old.is_empty() { specs.len() } else { old.iter().filter(|member| !member.is_learner).count() };
+        let names: Vec<String> = self
+            .without
+            .iter()
+            .cloned()
+            .chain(unlisted.iter().map(|member| format!("{} at {}", member.name, member.peer_urls.join(","))))
+            .collect();
+        let remedy = "keep them off; to bring one into the new cluster, run `etcdctl-plus member add NAME --move-aside`";
+        match names.join(", ") {
+            names if names.is_empty() => None,
+            names if could_serve >= quorum_of(voters) => Some(Finding::blocker(
+                Guard::LeftOutQuorum,
+                format!(
+                    "the members left out ({names}) could form a quorum of the old cluster, and serve its data"
+                ),
+                remedy,
+            )),
+            names => Some(Finding::warning(
+                Guard::LeftOutQuorum,
+                format!("the members left out ({names}) can never rejoin with their old data"),
+                remedy,
+            )),
+        }
+    }
+}
+
+/// The flags of a command, for the journal.
+pub(super) fn without_flags(without: &[String]) -> String {
+    let mut names = without.to_vec();
+    names.sort();
+    names.iter().map(|name| format!(" --without {}", crate::shell::quote(name))).collect()
+}
+
+/// A flag as part of the command that a journal records, or nothing if it was not given.
+pub(super) fn flag(name: &str, value: &Option<impl std::fmt::Display>) -> String {
+    value.as_ref().map_or(String::new(), |value| format!(" --{name} {}", crate::shell::quote(value)))
+}

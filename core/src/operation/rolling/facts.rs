@@ -1,0 +1,126 @@
+//! What is observed of a cluster before its version changes.
+
+use crate::client::{self, Agreement};
+use crate::cluster::{Cluster, Live};
+use crate::database::{Alarm, Member, Summary};
+use crate::datadir::V2Remains;
+use crate::host::{Release, Report};
+use crate::release::{Minor, Version};
+use crate::{Error, Finding, Guard, Result, parallel};
+
+pub(crate) struct Facts {
+    pub members: Vec<MemberFacts>,
+    pub cluster_minor: Minor,
+    pub alarms: Result<Vec<Alarm>>,
+    pub agreement: Agreement,
+    pub auth_enabled: bool,
+    pub serves_v2_keys: bool,
+    /// The target of etcd's own downgrade, while that is under way.
+    pub downgrading_to: Option<Version>,
+}
+
+pub(crate) struct MemberFacts {
+    pub name: String,
+    pub member: Member,
+    /// What it answers with, or else what its host would start.
+    pub version: Option<Version>,
+    pub trouble: Option<String>,
+    pub db_size: u64,
+    /// `None` without a cluster file.
+    pub host: Option<Result<HostFacts>>,
+}
+
+pub(super) struct HostFacts {
+    pub report: Report,
+    pub v2: Result<V2Remains>,
+}
+
+impl MemberFacts {
+    pub(super) fn host(&self) -> Option<&HostFacts> {
+        self.host.as_ref()?.as_ref().ok()
+    }
+
+    pub(crate) fn release(&self) -> Option<&Release> {
+        self.host()?.report.release.as_ref()
+    }
+
+    pub(super) fn database(&self) -> Option<&Summary> {
+        self.host()?.report.disk.as_ref()?.database.as_ref().ok()
+    }
+}
+
+impl Facts {
+    /// Refuses a cluster without a quorum. It sends no call that the oldest supported member lacks.
+    pub(crate) fn gather(live: &Live<'_>, cluster: Option<&Cluster<'_>>) -> Result<Self> {
+        live.refuse_without_quorum().map_err(|error| {
+            let finding =
+                Finding::blocker(Guard::Health, &error.message, error.next.clone().unwrap_or_default());
+            Error { findings: vec![finding], ..error }
+        })?;
+        let members = parallel::map(&live.roster, |member| observe(live, cluster, member));
+        let (witness, healthy) =
+            (live.leader().or_else(|error| live.survey.witness().ok_or(error))?.0, live.survey.healthy());
+        let databases =
+            || members.iter().filter(|member| member.trouble.is_none()).filter_map(MemberFacts::database);
+        let downgrading_to = healthy
+            .iter()
+            .find_map(|(_, status)| status.downgrade_target)
+            .or_else(|| databases().find_map(|database| database.downgrade_target));
+        let reported = witness
+            .version_field("etcdcluster")
+            .map(|version| version.minor)
+            .or_else(|| databases().map(Summary::minor).max());
+        let lowest = healthy
+            .iter()
+            .map(|(_, status)| status.version.minor)
+            .min()
+            .ok_or_else(|| live.survey.failure())?;
+        // Once every member runs a minor, the leader raises the cluster version within seconds, and nothing can stop it.
+        let is_rising = downgrading_to.is_none() && healthy.len() == members.len();
+        Ok(Self {
+            cluster_minor: if is_rising {
+                lowest
+            } else {
+                reported.filter(|&minor| Some(minor) >= lowest.previous()).unwrap_or(lowest)
+            },
+            alarms: witness.alarms(),
+            agreement: client::compare_hashes(&live.healthy()),
+            auth_enabled: databases()
+                .next()
+                .map_or_else(|| witness.has_auth_enabled(), |database| Ok(database.auth_enabled))?,
+            serves_v2_keys: healthy
+                .iter()
+                .any(|(member, status)| status.version.minor.may_hold_v2_keys() && member.has_v2_keys()),
+            downgrading_to,
+            members,
+        })
+    }
+
+    pub(crate) fn versions(&self) -> impl Iterator<Item = Version> {
+        self.members.iter().filter_map(|member| member.version)
+    }
+
+    pub(crate) fn lowest_version(&self) -> Version {
+        self.versions().min().unwrap_or(self.cluster_minor.into())
+    }
+}
+
+fn observe(live: &Live<'_>, cluster: Option<&Cluster<'_>>, member: &Member) -> MemberFacts {
+    let name = live.name_of(member);
+    let status =
+        live.survey.answering().map(|(_, status)| status).find(|status| status.member_id == member.id);
+    let host = cluster.map(|cluster| {
+        let node = cluster.node(&name)?;
+        Ok(HostFacts { report: node.report()?, v2: node.find_v2_remains() })
+    });
+    let mut facts = MemberFacts {
+        version: status.map(|status| status.version),
+        trouble: live.trouble(member).filter(|_| !member.is_learner),
+        db_size: status.map_or(0, |status| status.db_size),
+        member: member.clone(),
+        name,
+        host,
+    };
+    facts.version = facts.version.or(facts.release().map(|release| release.version));
+    facts
+}

@@ -1,0 +1,241 @@
+//! A full backup and its segments, as listings show them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{self, Display};
+use std::io::Read;
+
+use chrono::{DateTime, SecondsFormat, Utc};
+use etcdplus_storage::Error as StoreError;
+use serde::Serialize;
+
+use super::name::{MARKERS, Marker, SEGMENTS, SegmentName};
+use super::segment::{MAX_STORED_LEN, Segment};
+use crate::repository::clock;
+use crate::repository::layout::{Entry, Repository};
+use crate::repository::manifest::{BackupId, Manifest};
+use crate::{Error, Result, parallel};
+
+/// Jobs move on to each new backup, so only the newest few chains can be growing.
+const RECENT_CHAINS: usize = 4;
+
+/// A revision, and a time by which it had been written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub struct Moment {
+    pub revision: i64,
+    pub time: DateTime<Utc>,
+}
+
+impl Display for Moment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "revision {} ({})", self.revision, exact(self.time))
+    }
+}
+
+/// As `--to-time` takes it back.
+pub(super) fn exact(time: DateTime<Utc>) -> String {
+    time.to_rfc3339_opts(SecondsFormat::Millis, true)
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Listed {
+    pub name: SegmentName,
+    pub size: u64,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Chain {
+    pub(crate) base: Entry,
+    /// When its backup was taken.
+    pub(super) began_at: DateTime<Utc>,
+    pub(super) follows: Vec<BackupId>,
+    /// By first revision. They overlap where several jobs ran.
+    pub(crate) segments: Vec<Listed>,
+}
+
+/// What `backup list` and `backup show` say about a backup's changes.
+#[derive(Debug, Clone, Serialize)]
+pub struct ChainSummary {
+    /// The last revision that can be restored, and when it was seen.
+    pub revision: i64,
+    pub time: DateTime<Utc>,
+    pub segments: usize,
+    pub size: u64,
+    /// A segment is missing, so that those after it are of no use.
+    pub broken: bool,
+}
+
+/// The part of a chain that a source applies to its backup.
+#[derive(Debug, Clone)]
+pub struct Changes {
+    pub(crate) chain: Chain,
+    pub(crate) until: Moment,
+}
+
+impl Chain {
+    pub(crate) fn start(&self) -> Moment {
+        Moment { revision: self.base.revision, time: self.began_at }
+    }
+
+    /// The last point that the segments reach without a hole.
+    pub(crate) fn end(&self) -> Moment {
+        let reach =
+            |end: Moment, Listed { name, .. }: &Listed| match name.holds(end.revision.saturating_add(1)) {
+                true => Moment { revision: name.last, time: clock::advance(end.time, name.seen_at) },
+                false => end,
+            };
+        self.segments.iter().fold(self.start(), reach)
+    }
+
+    /// The last point that was ever stored, whether or not it can be reached.
+    pub(crate) fn furthest(&self) -> Moment {
+        let last = self.segments.iter().map(|segment| &segment.name).max_by_key(|name| name.last);
+        last.map_or(self.start(), |name| Moment { revision: name.last, time: name.seen_at })
+    }
+
+    pub(super) fn is_broken(&self) -> bool {
+        self.furthest().revision > self.end().revision
+    }
+
+    pub(crate) fn require_whole(&self) -> Result<()> {
+        let (id, end) = (&self.base.id, self.end().revision);
+        match self.segments.iter().find(|segment| segment.name.first - 1 > end) {
+            None => Ok(()),
+            Some(later) => Err(Error::damaged(format!(
+                "backup {id}: its changes from revision {} to {} are missing",
+                end + 1,
+                later.name.first - 1
+            ))
+            .next(format!("the last point before that is `{id} --to-revision {end}`"))),
+        }
+    }
+
+    pub(crate) fn summary(&self) -> Option<ChainSummary> {
+        let Moment { revision, time } = self.end();
+        let size = self.segments.iter().fold(0, |sum: u64, segment| sum.saturating_add(segment.size));
+        let segments = self.segments.len();
+        (segments > 0).then(|| ChainSummary { revision, time, segments, size, broken: self.is_broken() })
+    }
+
+    /// The changes up to a revision that it reaches. The time is that of the segment, so it may be a little late.
+    pub(crate) fn up_to(mut self, revision: i64) -> Option<Changes> {
+        self.segments.retain(|segment| segment.name.first <= revision);
+        let holders = self.segments.iter().filter(|segment| segment.name.holds(revision));
+        let time = holders.map(|segment| segment.name.seen_at).min()?;
+        (revision > self.base.revision).then_some(Changes { chain: self, until: Moment { revision, time } })
+    }
+
+    /// Whether the revision went back between this chain and a later one, so that the two reuse numbers.
+    pub(crate) fn is_rewound_by(&self, later: &Self) -> bool {
+        let (end, start) = (self.furthest(), later.start());
+        let clusters = self.base.cluster_id.zip(later.base.cluster_id);
+        let is_replaced = end.time < start.time || clusters.is_some_and(|(ours, theirs)| ours != theirs);
+        end.revision > start.revision && is_replaced && !later.follows.contains(&self.base.id)
+    }
+}
+
+impl Changes {
+    /// About how much they add to the database.
+    pub(crate) fn plain_size(&self) -> u64 {
+        let (mut reached, mut size): (i64, u64) = (self.chain.base.revision, 0);
+        for Listed { name, .. } in &self.chain.segments {
+            if name.last > reached {
+                (reached, size) = (name.last, size.saturating_add(name.plain_size));
+            }
+        }
+        size
+    }
+}
+
+impl Repository {
+    pub(super) fn markers(&self) -> Result<Vec<Marker>> {
+        Ok(self.store.list(MARKERS)?.iter().filter_map(|object| Marker::parse(&object.key)).collect())
+    }
+
+    /// The segments below `folder`, by backup.
+    pub(super) fn segments(&self, folder: &str) -> Result<BTreeMap<BackupId, Vec<Listed>>> {
+        let mut chains: BTreeMap<BackupId, Vec<Listed>> = BTreeMap::new();
+        for object in self.store.list(folder)? {
+            if let Some((base, name)) = SegmentName::parse(&object.key) {
+                chains.entry(base).or_default().push(Listed { name, size: object.size });
+            }
+        }
+        Ok(chains)
+    }
+
+    /// One backup's chain, without its link to an earlier one.
+    pub(crate) fn chain(&self, base: &Entry) -> Result<Chain> {
+        let list = || {
+            let segments = self.segments(&format!("{SEGMENTS}/{}", base.id))?.remove(&base.id);
+            Ok(self.chain_of(base.clone(), segments.unwrap_or_default()))
+        };
+        // A listing that runs beside a job can miss one new segment and show the next.
+        list().and_then(|chain: Chain| if chain.is_broken() { list() } else { Ok(chain) })
+    }
+
+    /// IDs never go back, so once a clock was ahead, those of later backups are ahead too. Only then is the
+    /// manifest read for the time.
+    pub(super) fn chain_of(&self, base: Entry, segments: Vec<Listed>) -> Chain {
+        let first_seen = segments.first().map(|segment| segment.name.seen_at);
+        let is_sound = |time: &DateTime<Utc>| {
+            clock::is_plausible(*time) && first_seen.is_none_or(|seen| clock::is_in_order(*time, seen))
+        };
+        let recorded = || self.manifest(&base).ok().map(|manifest| manifest.created_at).filter(is_sound);
+        let began_at = Some(base.id.time).filter(is_sound).or_else(recorded).or(first_seen);
+        Chain { began_at: began_at.unwrap_or(base.id.time), base, follows: Vec::new(), segments }
+    }
+
+    pub fn changes_of(&self, backup: &Manifest) -> Result<Option<ChainSummary>> {
+        Ok(self.chain(&Entry::of(backup))?.summary())
+    }
+
+    /// The newest chains of these backups that jobs have followed, oldest first.
+    pub(crate) fn recent_chains(&self, entries: &[Entry]) -> Result<Vec<Chain>> {
+        let markers = self.markers()?;
+        let recent = entries.iter().rev().filter(|entry| is_marked(&markers, entry)).take(RECENT_CHAINS);
+        parallel::map(recent, |entry| self.chain(entry)).into_iter().rev().collect()
+    }
+
+    /// The chains that may reach a higher revision than any backup: the newest, and the last of each history.
+    pub(crate) fn leading_chains(&self, entries: &[Entry]) -> Result<Vec<Chain>> {
+        let markers = self.markers()?;
+        let continued: BTreeSet<&BackupId> =
+            markers.iter().filter_map(|marker| marker.follows.as_ref()).collect();
+        let followed = entries.iter().rev().filter(|entry| is_marked(&markers, entry)).enumerate();
+        let leading = followed.filter(|(age, entry)| *age < RECENT_CHAINS || !continued.contains(&entry.id));
+        leading.map(|(_, entry)| self.chain(entry)).collect()
+    }
+
+    /// Reads a segment whole, and proves its checksum. That needs no key.
+    pub(crate) fn segment(&self, base: &BackupId, name: &SegmentName) -> Result<Segment> {
+        let key = name.key(base);
+        let read = || {
+            let input = self.store.read(&key, 0, None).map_err(|error| match error {
+                StoreError::NotFound(_) => Error::damaged("it is missing"),
+                error => error.into(),
+            })?;
+            let mut bytes: Vec<u8> = Vec::new();
+            let read = input.take(MAX_STORED_LEN + 1).read_to_end(&mut bytes);
+            match read.map_err(|error| Error::failed(format!("cannot read it: {error}")))? as u64 {
+                0..=MAX_STORED_LEN => Segment::decode(base, name, bytes),
+                _ => Err(Error::damaged(format!(
+                    "it is larger than the limit of {} GiB",
+                    MAX_STORED_LEN >> 30
+                ))),
+            }
+        };
+        read().map_err(|error| error.about(&key))
+    }
+
+    /// A name says what the object holds, so one that is there already is as good as ours.
+    pub(crate) fn create_once(&self, key: &str, content: &[u8]) -> Result<()> {
+        match self.store.create(key, content) {
+            Err(StoreError::AlreadyExists(_)) => Ok(()),
+            outcome => Ok(outcome?),
+        }
+    }
+}
+
+/// `markers` are in the order of their backups.
+fn is_marked(markers: &[Marker], entry: &Entry) -> bool {
+    markers.binary_search_by(|marker| marker.base.cmp(&entry.id)).is_ok()
+}

@@ -1,0 +1,24 @@
+//! Continuous backup: the changes between full backups. docs/format.md specifies what is stored.
+//!
+//! A *segment* holds whole revisions. A *chain* is one full backup and the segments that follow on from it;
+//! it needs nothing else to be restored, and is deleted as one. A *history* is a run of chains of which each
+//! is proven to continue the one before.
+
+mod chain;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
+mod name;
+mod point;
+mod read;
+mod segment;
+#[cfg(test)]
+mod tests;
+mod timeline;
+mod upkeep;
+
+pub(crate) use chain::Chain;
+pub use chain::{ChainSummary, Changes, Moment};
+pub(crate) use name::{Marker, SegmentName};
+pub use point::Point;
+pub(crate) use segment::{Segment, append_change};
+pub use timeline::{Range, Timeline};

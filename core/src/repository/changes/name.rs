@@ -1,0 +1,75 @@
+//! The names of segments and of the markers of chains. They say enough for a listing to show what can be restored.
+
+use chrono::{DateTime, NaiveDateTime, Utc};
+
+use crate::repository::manifest::BackupId;
+
+pub(super) const SEGMENTS: &str = "changes";
+pub(super) const MARKERS: &str = "chains";
+const TIME: &str = "%Y%m%dT%H%M%S%.3fZ";
+/// Leaves room to count on without an overflow.
+const REVISIONS: std::ops::Range<i64> = 2..i64::MAX;
+
+/// Ordered by first revision.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct SegmentName {
+    pub first: i64,
+    pub last: i64,
+    /// When the last revision was seen.
+    pub seen_at: DateTime<Utc>,
+    /// Of the changes, before they were compressed.
+    pub plain_size: u64,
+    /// Set if the revisions were seen long after they were written. All that is known is that they came after this.
+    pub late_since: Option<DateTime<Utc>>,
+}
+
+impl SegmentName {
+    pub(crate) fn key(&self, base: &BackupId) -> String {
+        let Self { first, last, seen_at, plain_size, late_since } = self;
+        let late = late_since.map_or(String::new(), |since| format!("_{}", since.format(TIME)));
+        format!("{SEGMENTS}/{base}/{first:019}_{last}_{plain_size}_{}{late}.seg", seen_at.format(TIME))
+    }
+
+    pub(super) fn parse(key: &str) -> Option<(BackupId, Self)> {
+        let (base, name) = key.strip_prefix(SEGMENTS)?.strip_prefix('/')?.split_once('/')?;
+        let base = BackupId::try_from(base.to_owned()).ok()?;
+        let time = |text: &str| NaiveDateTime::parse_from_str(text, TIME).ok().map(|time| time.and_utc());
+        let mut parts = name.strip_suffix(".seg")?.split('_');
+        let name = Self {
+            first: parts.next()?.parse().ok()?,
+            last: parts.next()?.parse().ok()?,
+            plain_size: parts.next()?.parse().ok()?,
+            seen_at: time(parts.next()?)?,
+            late_since: parts.next().and_then(time),
+        };
+        let is_in_order = REVISIONS.contains(&name.first) && (name.first..REVISIONS.end).contains(&name.last);
+        (is_in_order && name.key(&base) == key).then_some((base, name))
+    }
+
+    pub(crate) fn holds(&self, revision: i64) -> bool {
+        (self.first..=self.last).contains(&revision)
+    }
+}
+
+/// An empty object that says that a backup may have segments. It is written before the first of them.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Marker {
+    pub base: BackupId,
+    /// The chain on which this backup was proven to lie.
+    pub follows: Option<BackupId>,
+}
+
+impl Marker {
+    pub(crate) fn key(&self) -> String {
+        match &self.follows {
+            Some(earlier) => format!("{MARKERS}/{}_{earlier}", self.base),
+            None => format!("{MARKERS}/{}", self.base),
+        }
+    }
+
+    pub(super) fn parse(key: &str) -> Option<Self> {
+        let mut ids = key.strip_prefix(MARKERS)?.strip_prefix('/')?.split('_');
+        let mut id = || BackupId::try_from(ids.next()?.to_owned()).ok();
+        Some(Self { base: id()?, follows: id() }).filter(|marker| marker.key() == key)
+    }
+}

@@ -1,0 +1,158 @@
+//! Streams a snapshot file into a store as independent zstd frames, which together are ordinary zstd.
+//!
+//! The caller's thread reads, one thread hashes, several compress, and one encrypts and uploads.
+
+use std::io::{self, Read, Write};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::thread;
+
+use etcdplus_storage::{Store, Upload};
+use sha2::{Digest, Sha256};
+
+use super::chunk::{Chunk, Chunks};
+use super::digest::{Digester, Digests};
+use super::read_back::ReadBack;
+use crate::age_keys::{Identities, Recipients};
+use crate::database::Database;
+use crate::repository::manifest::StoredData;
+use crate::{Error, Meter, Result, parallel};
+
+/// Higher levels gain little on etcd's pages, and the job shares its node with etcd.
+const LEVEL: i32 = 1;
+const MAX_COMPRESSORS: usize = 4;
+const QUEUE_LEN: usize = 2;
+
+type Frames = Receiver<io::Result<Vec<u8>>>;
+
+/// A snapshot file that is in the store, but that no manifest names yet.
+pub(crate) struct Encoded {
+    pub(crate) plain: Digests,
+    pub(crate) stored: StoredData,
+    /// Where each frame ends in the compressed stream.
+    frame_ends: Vec<u64>,
+    own_key: Option<Identities>,
+}
+
+impl Encoded {
+    /// Opens the stored database where it lies, fetching only the frames that are read.
+    pub(crate) fn read_back(&self, store: &Arc<dyn Store>) -> Result<Database> {
+        let frames = ReadBack::new(
+            store,
+            &self.stored,
+            self.own_key.as_ref(),
+            &self.frame_ends,
+            self.plain.database_len(),
+        )?;
+        Database::open(Box::new(frames))
+    }
+}
+
+/// Commits the object only if the snapshot's own checksum holds.
+pub(crate) fn encode(
+    input: &mut dyn Read,
+    store: &dyn Store,
+    key: String,
+    recipients: &Recipients,
+    meter: &dyn Meter,
+) -> Result<Encoded> {
+    let mut sink = Sink { upload: store.upload(&key)?, sha: Sha256::new(), size: 0 };
+    let unwritable =
+        |error: io::Error| Error::failed(format!("cannot write {key} to {}: {error}", store.location()));
+    let ((plain, frame_ends), own_key) = if recipients.is_empty() {
+        (compress(input, &mut sink, meter)?.map_err(unwritable)?, None)
+    } else {
+        let (encryptor, own_key) = recipients.encryptor()?;
+        let mut encrypted = encryptor.wrap_output(&mut sink).map_err(unwritable)?;
+        let compressed = compress(input, &mut encrypted, meter)?.map_err(unwritable)?;
+        encrypted.finish().map_err(unwritable)?;
+        (compressed, Some(own_key))
+    };
+    plain.require_matching_trailer().map_err(|error| error.about("the snapshot"))?;
+    sink.upload.commit()?;
+    let stored = StoredData {
+        key,
+        size: sink.size,
+        sha256: hex::encode(sink.sha.finalize()),
+        encrypted: own_key.is_some(),
+        recipients: recipients.given().to_vec(),
+    };
+    Ok(Encoded { plain, stored, frame_ends, own_key })
+}
+
+/// The outer error is the input's, the inner one the output's.
+fn compress(
+    input: &mut dyn Read,
+    output: &mut (dyn Write + Send),
+    meter: &dyn Meter,
+) -> Result<io::Result<(Digests, Vec<u64>)>> {
+    let compressors = thread::available_parallelism().map_or(1, usize::from).min(MAX_COMPRESSORS);
+    thread::scope(|scope| {
+        let (to_hasher, to_hash) = sync_channel::<Arc<Chunk>>(QUEUE_LEN);
+        let hasher = scope.spawn(|| {
+            let mut digester = Digester::default();
+            to_hash.into_iter().for_each(|chunk| digester.update(&chunk));
+            digester.finish()
+        });
+        // Chunks are dealt out in turn and collected in the same turn, which keeps their order.
+        let (to_compressors, from_compressors): (Vec<SyncSender<Arc<Chunk>>>, Vec<Frames>) = (0..compressors)
+            .map(|_| {
+                let ((chunk_sender, chunks), (frame_sender, frames)) =
+                    (sync_channel(QUEUE_LEN), sync_channel(QUEUE_LEN));
+                scope.spawn(move || compress_chunks(&chunks, &frame_sender));
+                (chunk_sender, frames)
+            })
+            .unzip();
+        let writer = scope.spawn(move || write_frames(&from_compressors, output));
+        let mut chunks = Chunks::of(input);
+        for compressor in to_compressors.iter().cycle() {
+            let Some(chunk) = chunks.read()?.map(Arc::new) else { break };
+            meter.advance(chunk.len() as u64);
+            // A send fails once the writer has failed, and the writer has the reason.
+            if to_hasher.send(chunk.clone()).is_err() || compressor.send(chunk).is_err() {
+                break;
+            }
+        }
+        drop((to_hasher, to_compressors));
+        Ok(parallel::join(writer).map(|frame_ends| (parallel::join(hasher), frame_ends)))
+    })
+}
+
+fn compress_chunks(chunks: &Receiver<Arc<Chunk>>, frames: &SyncSender<io::Result<Vec<u8>>>) {
+    match zstd::bulk::Compressor::new(LEVEL) {
+        Ok(mut compressor) => {
+            drop(chunks.iter().try_for_each(|chunk| frames.send(compressor.compress(&chunk))))
+        }
+        Err(error) => drop(frames.send(Err(error))),
+    }
+}
+
+fn write_frames(compressors: &[Frames], output: &mut dyn Write) -> io::Result<Vec<u64>> {
+    let mut frame_ends: Vec<u64> = Vec::new();
+    for frame in compressors.iter().cycle().map_while(|frames| frames.recv().ok()) {
+        let frame = frame?;
+        output.write_all(&frame)?;
+        frame_ends.push(frame_ends.last().unwrap_or(&0) + frame.len() as u64);
+    }
+    Ok(frame_ends)
+}
+
+/// Counts and hashes what is uploaded.
+struct Sink {
+    upload: Box<dyn Upload>,
+    sha: Sha256,
+    size: u64,
+}
+
+impl Write for Sink {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.upload.write(bytes)?;
+        self.sha.update(&bytes[..written]);
+        self.size += written as u64;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.upload.flush()
+    }
+}

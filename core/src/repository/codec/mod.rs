@@ -1,0 +1,35 @@
+//! Between a snapshot file and its stored form: checksums, zstd and age, in one pass and bounded memory.
+
+mod chunk;
+mod decode;
+mod digest;
+mod encode;
+mod read_back;
+
+use std::io;
+
+use crate::Error;
+pub(crate) use chunk::Chunks;
+pub(crate) use decode::{
+    Content, STANDARD_INPUT, StoredReader, copy_snapshot, load_dump, read_file, unwrap_layers,
+};
+pub(crate) use digest::{DIGEST_LEN, Digests};
+pub(crate) use encode::{Encoded, encode};
+
+/// As a power of two. It is zstd's own default.
+const MAX_WINDOW_LOG: u32 = 27;
+pub(super) const MAX_CHANGES_WINDOW_LOG: u32 = 23;
+
+/// The readers at the bottom put our own error inside theirs. Any other comes from a decoder, and means damage.
+pub(super) fn read_failure(error: io::Error) -> Error {
+    error.downcast::<Error>().unwrap_or_else(|error| match error.kind() {
+        io::ErrorKind::UnexpectedEof => Error::damaged(format!("it is cut short ({error})")),
+        _ if error.to_string().contains("too much memory") => Error::damaged(format!(
+            "it needs a larger zstd window than the limit: {} MiB for a snapshot, {} MiB for changes",
+            1 << (MAX_WINDOW_LOG - 20),
+            1 << (MAX_CHANGES_WINDOW_LOG - 20)
+        ))
+        .next("unpack it with `zstd -d --long=31`, and give the result"),
+        _ => Error::damaged(format!("it cannot be decoded: {error}")),
+    })
+}

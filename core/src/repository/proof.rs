@@ -1,0 +1,83 @@
+//! The record of a drill. Its name tells the outcome, so that a listing is enough.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, NaiveDateTime, SubsecRound, Utc};
+use serde::Serialize;
+
+use super::layout::Repository;
+use super::manifest::{BackupId, ID_TIME, Manifest};
+use crate::{Error, Id, Result, runtime};
+
+/// Pruned with their backups, since every listing reads this folder.
+pub(super) const PROOFS: &str = "proofs";
+/// The same objects again, for good.
+pub(super) const DRILLS: &str = "drills";
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Proof {
+    pub drilled_at: DateTime<Utc>,
+    pub passed: bool,
+    #[serde(skip)]
+    pub(crate) backup: BackupId,
+    #[serde(skip)]
+    pub(super) cluster_id: Option<Id>,
+}
+
+impl Proof {
+    pub(crate) fn key(&self) -> String {
+        self.key_in(PROOFS)
+    }
+
+    pub(super) fn key_in(&self, folder: &str) -> String {
+        let cluster = self.cluster_id.map_or("unknown".to_owned(), |id| id.to_string());
+        let outcome = if self.passed { "passed" } else { "failed" };
+        format!("{folder}/{}_{cluster}_{}_{outcome}.json", self.backup, self.drilled_at.format(ID_TIME))
+    }
+
+    fn parse(folder: &str, key: &str) -> Option<Self> {
+        let mut parts = key.strip_prefix(folder)?.strip_prefix('/')?.split('_');
+        let proof = Self {
+            backup: BackupId::try_from(parts.next()?.to_owned()).ok()?,
+            cluster_id: parts.next()?.parse().ok(),
+            drilled_at: NaiveDateTime::parse_from_str(parts.next()?, ID_TIME).ok()?.and_utc(),
+            passed: parts.next()? == "passed.json",
+        };
+        (proof.key_in(folder) == key).then_some(proof)
+    }
+}
+
+impl Repository {
+    /// In the order of the drills.
+    pub(crate) fn proofs(&self) -> Result<Vec<Proof>> {
+        self.proofs_in(PROOFS)
+    }
+
+    pub(super) fn proofs_in(&self, folder: &str) -> Result<Vec<Proof>> {
+        let objects = self.store.list(folder)?;
+        let mut proofs: Vec<Proof> =
+            objects.iter().filter_map(|object| Proof::parse(folder, &object.key)).collect();
+        proofs.retain(|proof| self.cluster_id.is_none() || proof.cluster_id == self.cluster_id);
+        proofs.sort_by_key(|proof| proof.drilled_at);
+        Ok(proofs)
+    }
+
+    /// The last drill of each backup that has had one.
+    pub(crate) fn last_proofs(&self) -> Result<BTreeMap<BackupId, Proof>> {
+        let mut proofs = self.proofs()?;
+        // A drill that is dated in the future must not hide those that have come since.
+        proofs.sort_by_key(|proof| super::clock::is_plausible(proof.drilled_at));
+        Ok(proofs.into_iter().map(|proof| (proof.backup.clone(), proof)).collect())
+    }
+
+    pub(crate) fn record_proof(&self, of: &Manifest, passed: bool, evidence: &impl Serialize) -> Result<()> {
+        let drilled_at = runtime::now().trunc_subsecs(3);
+        let proof = Proof { drilled_at, passed, backup: of.id.clone(), cluster_id: of.cluster_id };
+        let content = serde_json::to_vec_pretty(evidence).map_err(Error::failed)?;
+        self.store.create(&proof.key(), &content)?;
+        if let Err(error) = self.store.create(&proof.key_in(DRILLS), &content) {
+            tracing::warn!("`backup drills` lists this drill only until its backup is pruned: {error}");
+        }
+        Ok(())
+    }
+}

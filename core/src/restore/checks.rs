@@ -1,0 +1,118 @@
+//! The guards that every kind of restore shares.
+
+use bytesize::ByteSize;
+
+use crate::datadir::WAL_ROOM;
+use crate::source::Source;
+use crate::{Finding, Guard, runtime};
+
+/// All that is doubtful about a source.
+pub(crate) fn source(source: &Source) -> Vec<Finding> {
+    let setback = source.better_point().map(|(reference, revision)| {
+        Finding::warning(
+            Guard::RevisionRewind,
+            format!(
+                "{source} was taken after the cluster was wiped or went backwards from revision {revision}"
+            ),
+            format!("the better backup may be the last one from before that: give `{reference}` as the REF"),
+        )
+    });
+    let clock = source.is_dated_in_the_future().then(|| {
+        Finding::warning(
+            Guard::Stale,
+            format!("{source} is dated in the future, so a clock is wrong, and its age is not known"),
+            "compare the revisions in `etcdctl-plus backup list`",
+        )
+    });
+    marks(source).into_iter().chain(setback).chain(clock).collect()
+}
+
+fn marks(source: &Source) -> Option<Finding> {
+    let manifest = source.manifest()?;
+    let remedy = "choose another with `etcdctl-plus backup list`";
+    if manifest.suspect {
+        let message = format!(
+            "{source} may hold damaged data: {}",
+            manifest.warnings.first().map_or("it was taken under a CORRUPT alarm", String::as_str)
+        );
+        return Some(Finding::blocker(Guard::SuspectBackup, message, remedy));
+    }
+    // Only a warning: if the damage is real, the restore finds it, and names a good backup.
+    if source.has_failed_its_drill() {
+        return Some(Finding::warning(
+            Guard::SuspectBackup,
+            format!("{source} failed its last drill"),
+            remedy,
+        ));
+    }
+    manifest.stale.then(|| {
+        Finding::warning(
+            Guard::Stale,
+            format!("{source} was taken without a quorum, and may be older than its time says"),
+            remedy,
+        )
+    })
+}
+
+/// `copies` is how many databases of `size` must fit at once.
+pub(crate) fn disk_space(place: &str, free: u64, size: u64, copies: u64) -> Option<Finding> {
+    let needed = size.saturating_mul(copies).saturating_add(WAL_ROOM);
+    let message = format!("{place} has {} free, and {} are needed", ByteSize(free), ByteSize(needed));
+    (free < needed).then(|| {
+        Finding::blocker(
+            Guard::DiskSpace,
+            message,
+            "make room; `etcdctl-plus cluster clean` removes data that was moved aside",
+        )
+    })
+}
+
+pub(crate) fn quota(size: u64, quota: u64) -> Option<Finding> {
+    let message =
+        format!("the database takes {}, more than a quota of {} allows", ByteSize(size), ByteSize(quota));
+    (size >= quota).then(|| {
+        Finding::warning(
+            Guard::Quota,
+            message,
+            "start etcd with a higher --quota-backend-bytes, or it will refuse writes",
+        )
+    })
+}
+
+/// Says how far back a restore goes, as far as that is known.
+pub(crate) fn how_far_back(source: &Source, revision: i64, highest_seen: Option<i64>) -> String {
+    let age = source.moment().map_or(String::new(), |moment| {
+        let age = (runtime::now() - moment.time).num_seconds().max(0).unsigned_abs();
+        format!(
+            ", taken at {} ({} ago)",
+            moment.time.format("%F %T UTC"),
+            humantime::format_duration(std::time::Duration::from_secs(age))
+        )
+    });
+    let lost = match highest_seen.filter(|&seen| seen > revision) {
+        Some(seen) => {
+            format!(
+                "The cluster had reached revision {seen}: this discards {} revisions.",
+                seen.abs_diff(revision)
+            )
+        }
+        None => "Whatever was written later is not restored.".to_owned(),
+    };
+    format!("The data goes back to revision {revision}{age}. {lost}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn space_must_cover_every_copy_and_the_wal() {
+        assert!(disk_space("here", 2_200_000_000, 1_000_000_000, 2).is_none());
+        assert!(disk_space("here", 2_100_000_000, 1_000_000_000, 2).is_some());
+    }
+
+    #[test]
+    fn a_database_at_its_quota_is_warned_about() {
+        assert!(quota(99, 100).is_none() && quota(100, 100).is_some());
+    }
+}

@@ -1,0 +1,251 @@
+//! Proves that a backup restores, by starting a real etcd on it and comparing its answers.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use bytesize::ByteSize;
+
+use crate::client::{ConnectOptions, Connector, GrpcClient, MemberApi};
+use crate::database::{self, KvHash};
+use crate::datadir::{InitialCluster, WAL_ROOM};
+use crate::error::IoContext;
+use crate::host::sandbox::{self, Sandbox};
+use crate::release::{self, Version};
+use crate::repository::Manifest;
+use crate::source::{Drill, Source, Verification, verify_into, with_all_changes};
+use crate::{Context, Error, ErrorKind, Finding, Guard, Id, Result, files};
+
+/// etcd reads the whole database before it answers.
+const BOOT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+const MEMBER: &str = "drill";
+
+/// An etcd program on this host.
+pub struct Etcd {
+    path: PathBuf,
+    version: Version,
+}
+
+impl Etcd {
+    /// A name without a slash is looked for on the PATH.
+    pub fn at(program: &Path) -> Result<Self> {
+        let unusable =
+            |error: Error| error.with_kind(ErrorKind::Usage).next("give --boot the path of an etcd program");
+        let banner = sandbox::without_environment(program).arg("--version").stdin(Stdio::null()).output();
+        let banner =
+            String::from_utf8_lossy(&banner.cannot("run", program).map_err(unusable)?.stdout).into_owned();
+        let version =
+            banner.lines().find_map(|line| line.strip_prefix("etcd Version: ")?.trim().parse().ok());
+        let version: Version = version.ok_or_else(|| {
+            unusable(Error::failed(format!("{} does not say that it is etcd", program.display())))
+        })?;
+        version.minor.traits()?;
+        Ok(Self { path: program.to_owned(), version })
+    }
+}
+
+/// Does all that `verify` does first. For a stored backup, a pass or damage is recorded.
+pub fn drill(context: &Context, source: &Source, etcd: &Etcd) -> Result<Verification> {
+    let source = &match source.changes() {
+        Some(_) => source.clone(),
+        None => with_all_changes(source)?,
+    };
+    let started = Instant::now();
+    let mut outcome = restore_and_ask(context, source, etcd);
+    let run = serde_json::json!({ "etcd_version": etcd.version, "seconds": started.elapsed().as_secs_f64() });
+    let Source::Stored { repository, manifest, .. } = source else { return outcome };
+    let fails_alone = |manifest: &Manifest| {
+        tracing::info!("trying backup {} without its changes", manifest.id);
+        restore_and_ask(context, &Source::stored(repository, manifest.clone()), etcd)
+            .is_err_and(|error| error.kind == ErrorKind::Damaged)
+    };
+    let recorded = match &mut outcome {
+        Ok(verification) => {
+            let mut recorded = verification.clone();
+            recorded.drill.iter_mut().for_each(|drill| drill.recorded = true);
+            repository.record_proof(manifest, true, &recorded).map(|()| *verification = recorded)
+        }
+        Err(error) if error.kind != ErrorKind::Damaged => Ok(()),
+        Err(_) if repository.entries().is_ok_and(|all| all.iter().all(|entry| entry.id != manifest.id)) => {
+            return Err(Error::failed(format!("{source} was deleted during the drill")));
+        }
+        // Damage in the changes says nothing against the full backup.
+        Err(_) if source.changes().is_some() && !fails_alone(manifest) => Ok(()),
+        Err(error) => {
+            let evidence = serde_json::json!({ "error": error, "revision": source.revision(), "drill": run });
+            repository.record_proof(manifest, false, &evidence)
+        }
+    };
+    if let Err(error) = recorded {
+        tracing::warn!("the outcome of the drill was not recorded: {error}");
+    }
+    outcome
+}
+
+fn restore_and_ask(context: &Context, source: &Source, etcd: &Etcd) -> Result<Verification> {
+    let started = Instant::now();
+    require_room(context, source)?;
+    let mut sandbox = Sandbox::create(&context.temp_dir)
+        .map_err(|error| error.next("name a directory with room for the database in --temp-dir"))?;
+    if source.manifest().is_some_and(|manifest| manifest.data.encrypted) && !context.identities.is_empty() {
+        tracing::warn!("{source} lies decrypted in {} while the drill lasts", context.temp_dir.display());
+    }
+    let (verification, expected) = restore(context, source, etcd, &sandbox)?;
+    tracing::info!("starting etcd {} on {source}", etcd.version);
+    let answers = boot(context, &mut sandbox, etcd).and_then(|member| Answers::of(&member));
+    let (answers, keys) = match (answers, sandbox.ending()) {
+        (Ok(answers), _) => answers,
+        (Err(error), None) => return Err(error.about("the drill's etcd")),
+        (Err(_), Some(ending)) => {
+            drop(sandbox);
+            return Err(explain_ending(context, source, etcd, &ending));
+        }
+    };
+    if let Some(difference) = answers.difference_from(&expected) {
+        return Err(
+            source.blame(Error::damaged(format!("restored into etcd {}, {difference}", etcd.version)))
+        );
+    }
+    let seconds = started.elapsed().as_secs_f64();
+    let drill = Drill { etcd_version: etcd.version, keys, seconds, recorded: false };
+    Ok(Verification { drill: Some(drill), ..verification })
+}
+
+/// The file system may be the one that the real etcd writes to.
+fn require_room(context: &Context, source: &Source) -> Result<()> {
+    let (free, needed) =
+        (files::free_space(&context.temp_dir)?, source.size().unwrap_or(0).saturating_add(WAL_ROOM));
+    let message = format!(
+        "{} has {} free, and a drill needs {}",
+        context.temp_dir.display(),
+        ByteSize(free),
+        ByteSize(needed)
+    );
+    context.enforce_and_warn(
+        (free < needed)
+            .then(|| Finding::blocker(Guard::DiskSpace, message, "make room, or give another --temp-dir")),
+    )
+}
+
+/// The steps of a real restore, without a bump, which would put the source's HashKV out of reach.
+fn restore(
+    context: &Context,
+    source: &Source,
+    etcd: &Etcd,
+    sandbox: &Sandbox,
+) -> Result<(Verification, Answers)> {
+    let dir = sandbox.data_dir();
+    let stage = dir.begin_stage()?;
+    let (unpacked, verification) = verify_into(context, source, &stage.database)?;
+    let summary = &unpacked.database.summary;
+    // The source may have been compacted between its snapshot and its hash. Verifying has tied the two together.
+    let position = (summary.revision, summary.compact_revision);
+    let hash_kv = match verification.hash_kv.filter(|hash| (hash.revision, hash.compact_revision) == position)
+    {
+        Some(hash) => Some(hash),
+        None => unpacked.database.check_and_hash(position.0, position.1)?.1,
+    };
+    let founding =
+        InitialCluster::new([(MEMBER, sandbox::PEER_URL)])?.found("drill", summary.raft_index.max(1));
+    let target = release::restore_target(summary.minor(), Some(etcd.version))?;
+    let retargeted =
+        database::retarget(&stage.database, &unpacked.database, &founding, target, summary.revision)?;
+    database::open_to_inspection(&stage.database, &retargeted)?;
+    stage.seal(&founding, Id(founding.voters().into_iter().next().unwrap_or_default()))?;
+    dir.install("none")?;
+    let counts = verification.counts;
+    let (leases, users, roles) = (counts.leases, counts.users, counts.roles);
+    let expected = Answers {
+        cluster_id: founding.cluster_id,
+        revision: summary.revision,
+        hash_kv,
+        leases,
+        users,
+        roles,
+    };
+    Ok((verification, expected))
+}
+
+fn boot(context: &Context, sandbox: &mut Sandbox, etcd: &Etcd) -> Result<GrpcClient> {
+    sandbox.start(&etcd.path, MEMBER, &["--heartbeat-interval=20", "--election-timeout=200"])?;
+    let (endpoint, started) = (sandbox.endpoint(), Instant::now());
+    let connect = |timeout: Duration| {
+        let endpoints = vec![endpoint.clone()];
+        Connector::new(ConnectOptions {
+            endpoints,
+            command_timeout: Some(timeout),
+            ..ConnectOptions::default()
+        })?
+        .dial(&endpoint)
+        .map_err(Error::from)
+    };
+    loop {
+        match connect(Duration::from_secs(2)).and_then(|member| Ok(member.linearizable_revision()?)) {
+            Ok(_) => return connect(CALL_TIMEOUT),
+            Err(error) if sandbox.ending().is_some() || started.elapsed() > BOOT_TIMEOUT => {
+                return Err(error);
+            }
+            Err(_) => context.stop.wait(Duration::from_millis(50)),
+        };
+        context.stop.check()?;
+    }
+}
+
+/// The backup is blamed only if the same etcd does start without it, and was not killed from outside.
+fn explain_ending(context: &Context, source: &Source, etcd: &Etcd, ending: &str) -> Error {
+    let starts_empty =
+        || Sandbox::create(&context.temp_dir).and_then(|mut empty| boot(context, &mut empty, etcd));
+    let is_the_hosts_fault = ["it was killed", "no space left", "out of memory", "cannot allocate memory"];
+    if !is_the_hosts_fault.iter().any(|sign| ending.contains(sign)) && starts_empty().is_ok() {
+        return source.blame(Error::damaged(format!("etcd {} does not run on it: {ending}", etcd.version)));
+    }
+    Error::failed(format!("{} did not keep running: {ending}", etcd.path.display()))
+        .state(format!("{source} passed every check that needs no etcd"))
+        .next("check that program, the free memory, and the room in --temp-dir")
+}
+
+#[derive(Debug)]
+struct Answers {
+    cluster_id: Id,
+    revision: i64,
+    /// `None` where the file cannot tell what etcd must answer.
+    hash_kv: Option<KvHash>,
+    leases: u64,
+    users: u64,
+    roles: u64,
+}
+
+impl Answers {
+    /// Also counts the keys, and ends with a write, which shows that the member is of use.
+    fn of(member: &GrpcClient) -> Result<(Self, i64)> {
+        let (status, census) = (member.status()?, member.census()?);
+        let answers = Self {
+            cluster_id: status.cluster_id,
+            revision: status.revision,
+            hash_kv: Some(member.hash_at(status.revision)?),
+            leases: census.leases,
+            users: census.users,
+            roles: census.roles,
+        };
+        member.prove_writable()?;
+        Ok((answers, census.keys))
+    }
+
+    fn difference_from(&self, expected: &Self) -> Option<String> {
+        let facts = |answers: &Self| {
+            let hash = expected.hash_kv.and(answers.hash_kv).map_or(0, |hash| hash.hash);
+            [
+                ("revision", answers.revision.to_string()),
+                ("HashKV", hash.to_string()),
+                ("number of leases", answers.leases.to_string()),
+                ("number of users", answers.users.to_string()),
+                ("number of roles", answers.roles.to_string()),
+                ("cluster ID", answers.cluster_id.to_string()),
+            ]
+        };
+        let mut pairs = facts(self).into_iter().zip(facts(expected));
+        let ((name, found), (_, wanted)) = pairs.find(|(found, wanted)| found != wanted)?;
+        Some(format!("its {name} is {found}, and should be {wanted}"))
+    }
+}

@@ -1,0 +1,12 @@
+//! Turns a source into a member's directory.
+
+mod build;
+pub(crate) mod checks;
+mod drill;
+mod offline;
+pub(crate) mod revision;
+
+pub(crate) use build::Image;
+pub use drill::{Etcd, drill};
+pub use offline::{MemberRestore, Restored, Style, restore_member};
+pub(crate) use revision::DEFAULT_BUMP;

@@ -1,0 +1,292 @@
+//! Restores one member's directory, with no etcd running and no other host in sight.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::checks;
+use super::revision::{self, DEFAULT_BUMP, HighWater};
+use crate::database::{self, Founding, Summary};
+use crate::datadir::{DataDir, InitialCluster, listen_urls};
+use crate::release::{self, DEFAULT_QUOTA, Traits, Version};
+use crate::repository::{BackupId, Repository};
+use crate::source::{Source, Unpacked};
+use crate::{Context, Error, Finding, Guard, Id, Plan, Result, files, runtime};
+
+const UPSTREAM_TOKEN: &str = "etcd-cluster";
+const UPSTREAM_PEER_URL: &str = "http://localhost:2380";
+
+/// Whose defaults apply.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Style {
+    /// A bump, a token that follows from the content, and a high raft index.
+    Guarded,
+    /// etcdutl's: no bump, the token `etcd-cluster`, and a raft index that its members can form a cluster with.
+    Upstream,
+}
+
+pub struct MemberRestore {
+    pub style: Style,
+    pub data_dir: DataDir,
+    pub name: String,
+    pub initial_cluster: Option<String>,
+    pub peer_urls: Vec<String>,
+    pub token: Option<String>,
+    pub bump: Option<u64>,
+    pub etcd_version: Option<Version>,
+    pub move_aside: bool,
+    /// Verifies the source and works everything out, but leaves the directory alone.
+    pub dry_run: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Restored {
+    pub backup_id: Option<BackupId>,
+    pub data_dir: PathBuf,
+    pub name: String,
+    pub member_id: Id,
+    pub cluster_id: Id,
+    pub cluster_size: usize,
+    pub etcd_version: Version,
+    pub source_revision: i64,
+    pub revision: i64,
+    pub moved_aside: Option<PathBuf>,
+    pub start_command: String,
+    #[serde(skip)]
+    pub plan: Plan,
+}
+
+/// `repository` is asked for the highest revision, even if the source is a file.
+pub fn restore_member(
+    context: &Context,
+    source: &Source,
+    repository: Option<&Repository>,
+    request: &MemberRestore,
+) -> Result<Restored> {
+    let dir = &request.data_dir;
+    let cluster = request.cluster()?;
+    dir.require_plausible_paths()?;
+    request.etcd_version.map(|version| version.minor.traits()).transpose()?;
+    let _lock = (!request.dry_run).then(|| dir.lock()).transpose()?;
+    if !request.dry_run {
+        dir.discard_stranded_wal()?;
+    }
+    request.refuse_occupied()?;
+    if dir.member().is_file() && dir.aside_root().is_dir() {
+        tracing::info!(
+            "an earlier run did not finish; what it moved aside is in {}",
+            dir.aside_root().display()
+        );
+    }
+    let size = source.size();
+    let free = files::free_space(&dir.path)?;
+    let space = size.and_then(|size| checks::disk_space(&dir.path.display().to_string(), free, size, 1));
+    let early_findings =
+        context.enforce(checks::source(source).into_iter().chain(space).chain(missing_wal(dir)))?;
+    let job =
+        Job { context, source, request, cluster, seen: highest_revision(dir, repository)?, early_findings };
+
+    if request.dry_run {
+        let unpacked = source.unpack(context, &context.scratch_file()?, false)?;
+        unpacked.database.check().map_err(|error| source.blame(error))?;
+        return job.decide(&unpacked).map(|(restored, ..)| restored);
+    }
+    let stage = || {
+        let stage = dir.begin_stage()?;
+        let unpacked = source.unpack(context, &stage.database, true)?;
+        let (restored, founding, target) = job.decide(&unpacked)?;
+        restored.plan.notes.iter().for_each(|note| tracing::info!("{note}"));
+        restored.plan.findings.iter().for_each(|finding| tracing::warn!("{finding}"));
+        let rewritten =
+            database::retarget(&stage.database, &unpacked.database, &founding, target, restored.revision)?;
+        rewritten.check().map_err(|error| source.blame(error))?;
+        stage.seal(&founding, restored.member_id).map(|()| restored)
+    };
+    let restored = stage().map_err(|error| error.state(format!("{} is as it was", dir.path.display())))?;
+    let tag = dir.unfinished_aside()?.unwrap_or_else(|| BackupId::at(runtime::now()).to_string());
+    let moved_aside = dir.install(&tag).map_err(|error| {
+        error
+            .state("no data was lost, but the restored member is not in place")
+            .or_next("run the same command again")
+    })?;
+    Ok(Restored { moved_aside, ..restored })
+}
+
+impl MemberRestore {
+    fn cluster(&self) -> Result<InitialCluster> {
+        let cluster = match &self.initial_cluster {
+            Some(text) => InitialCluster::parse(text)?,
+            None if self.peer_urls.is_empty() => {
+                InitialCluster::new([(self.name.as_str(), UPSTREAM_PEER_URL)])?
+            }
+            None => InitialCluster::new(self.peer_urls.iter().map(|url| (self.name.as_str(), url.as_str())))?,
+        };
+        cluster.peer_urls(&self.name, &self.peer_urls)?;
+        Ok(cluster)
+    }
+
+    fn refuse_occupied(&self) -> Result<()> {
+        let (dir, path) = (&self.data_dir, self.data_dir.path.display());
+        if dir.is_in_use() {
+            return Err(Error::refused(format!("etcd is running on {path}")).next(format!(
+                "stop every member first, or give --cluster in place of --data-dir, which does that too; if only this member is broken, run `etcdctl-plus member replace {}`", crate::shell::quote(&self.name)
+            )));
+        }
+        if !self.move_aside && dir.holds_member()? {
+            let holder = if dir.member().is_dir() { dir.path.clone() } else { dir.wal() };
+            return Err(Error::refused(format!("{} already holds a member's data", holder.display()))
+                .next("add --move-aside to keep the old data beside the new, or choose another directory"));
+        }
+        Ok(())
+    }
+}
+
+/// A WAL that stays behind elsewhere would be started with the restored database.
+fn missing_wal(dir: &DataDir) -> Option<Finding> {
+    let is_elsewhere = dir.wal_dir.is_none()
+        && !dir.wal().exists()
+        && dir.read().is_ok_and(|disk| disk.is_some_and(|disk| disk.database.is_ok()));
+    is_elsewhere.then(|| {
+        Finding::blocker(
+            Guard::MissingWal,
+            format!("the old member in {} has no WAL, so etcd may run with --wal-dir", dir.path.display()),
+            "give the same --wal-dir here, or the old log undoes the restore",
+        )
+    })
+}
+
+fn highest_revision(dir: &DataDir, repository: Option<&Repository>) -> Result<Option<HighWater>> {
+    let on_disk = dir.read()?.and_then(|disk| disk.revision());
+    let on_disk = on_disk
+        .map(|revision| HighWater { revision, shown_by: format!("the old data in {}", dir.path.display()) });
+    let in_store = repository.and_then(|repository| {
+        let revision =
+            repository.highest_revision().inspect_err(|error| tracing::warn!("{error}")).ok()??;
+        Some(HighWater { revision, shown_by: format!("the store {}", repository.location()) })
+    });
+    Ok(on_disk.into_iter().chain(in_store).max_by_key(|seen| seen.revision))
+}
+
+struct Job<'a> {
+    context: &'a Context,
+    source: &'a Source,
+    request: &'a MemberRestore,
+    cluster: InitialCluster,
+    seen: Option<HighWater>,
+    early_findings: Vec<Finding>,
+}
+
+impl Job<'_> {
+    /// Every member must come to the same result on its own host, so the IDs, the revision and the raft index
+    /// follow from the content and the flags alone.
+    fn decide(&self, unpacked: &Unpacked) -> Result<(Restored, Founding, &'static Traits)> {
+        let Self { request, source, cluster, .. } = self;
+        let summary = &unpacked.database.summary;
+        let target = release::restore_target(summary.minor(), request.etcd_version)?;
+        let default_bump = if request.style == Style::Guarded { DEFAULT_BUMP } else { 0 };
+        let revision = revision::bumped(summary.revision, request.bump.unwrap_or(default_bump))?;
+        let (default_token, raft_index) = match request.style {
+            // Members restored from different snapshots get different cluster IDs, and refuse each other.
+            Style::Guarded => (
+                format!("etcdctl-plus-{}-{revision}", hex::encode(&unpacked.sha256[..12])),
+                revision::founding_raft_index(summary, revision, 0),
+            ),
+            Style::Upstream => (UPSTREAM_TOKEN.to_owned(), cluster.len() as u64),
+        };
+        let founding = cluster.found(request.token.as_deref().unwrap_or(&default_token), raft_index);
+        let findings = self.context.enforce(self.findings(summary, revision, &founding))?;
+        let member = founding.members.iter().find(|member| member.name == request.name);
+        let member = member
+            .ok_or_else(|| Error::usage(format!("--name {} is not in --initial-cluster", request.name)))?;
+        let restored = Restored {
+            backup_id: source.manifest().map(|manifest| manifest.id.clone()),
+            data_dir: request.data_dir.path.clone(),
+            name: request.name.clone(),
+            member_id: member.id,
+            cluster_id: founding.cluster_id,
+            cluster_size: cluster.len(),
+            etcd_version: target.minor.into(),
+            source_revision: summary.revision,
+            revision,
+            moved_aside: None,
+            start_command: self.start_command(summary, &member.peer_urls),
+            plan: Plan { findings, ..self.plan(summary, revision, target)? },
+        };
+        Ok((restored, founding, target))
+    }
+
+    fn findings(&self, summary: &Summary, revision: i64, founding: &Founding) -> Vec<Finding> {
+        let is_upstream = self.request.style == Style::Upstream;
+        let rewind =
+            self.seen.as_ref().and_then(|seen| revision::check_rewind(summary.revision, revision, seen));
+        let rewind = rewind.or_else(|| (revision == summary.revision).then(|| {
+            let remedy = if is_upstream { "add --bump-revision 1000000000 --mark-compacted" } else { "leave out --bump-revision 0" };
+            Finding::warning(Guard::RevisionRewind, "without a bump, clients such as kube-apiserver can keep serving what they saw after this snapshot", remedy)
+        }));
+        let keeps_an_old_id =
+            founding.members.iter().any(|new| summary.members.iter().any(|old| old.id == new.id));
+        let reused_ids = (keeps_an_old_id || (is_upstream && self.request.token.is_none())).then(|| Finding::warning(
+            Guard::ClusterId,
+            "with this token, an old member that still runs, or one restored from another snapshot, can join and mix its data in",
+            "give every member the same new --initial-cluster-token",
+        ));
+        let quota = checks::quota(summary.size, DEFAULT_QUOTA);
+        self.early_findings.iter().cloned().chain(rewind).chain(reused_ids).chain(quota).collect()
+    }
+
+    fn plan(&self, summary: &Summary, revision: i64, target: &Traits) -> Result<Plan> {
+        let dir = &self.request.data_dir;
+        let mut steps = vec![format!("verify {} and stage it inside {}", self.source, dir.path.display())];
+        if revision > summary.revision {
+            steps.push(format!("raise the revision to {revision} and mark it compacted"));
+        }
+        if dir.holds_member()? {
+            steps.push(format!("move the old member to {}", dir.aside_root().display()));
+        }
+        steps.push(format!("install member {} of {}", self.request.name, self.cluster));
+        Ok(Plan {
+            summary: format!(
+                "Restore {} into {}, for etcd {}",
+                self.source,
+                dir.path.display(),
+                target.minor
+            ),
+            notes: vec![checks::how_far_back(
+                self.source,
+                summary.revision,
+                self.seen.as_ref().map(|seen| seen.revision),
+            )],
+            findings: Vec::new(),
+            steps,
+        })
+    }
+
+    /// With `existing`, the same command refuses to start an empty cluster if the data is ever missing.
+    fn start_command(&self, summary: &Summary, peer_urls: &[String]) -> String {
+        let absolute =
+            |path: &PathBuf| std::path::absolute(path).unwrap_or_else(|_| path.clone()).display().to_string();
+        let dir = &self.request.data_dir;
+        let mut flags = vec![("name", self.request.name.clone()), ("data-dir", absolute(&dir.path))];
+        flags.extend(dir.wal_dir.as_ref().map(|wal_dir| ("wal-dir", absolute(wal_dir))));
+        flags.push(("initial-advertise-peer-urls", peer_urls.join(",")));
+        flags.push(("listen-peer-urls", listen_urls(peer_urls)));
+        // The old client URLs hold only if the member is where it was.
+        let old_members = self.source.manifest().map_or(&summary.members, |manifest| &manifest.members);
+        if let Some(old) =
+            old_members.iter().find(|old| old.peer_urls == peer_urls && !old.client_urls.is_empty())
+        {
+            flags.push(("advertise-client-urls", old.client_urls.join(",")));
+            flags.push(("listen-client-urls", listen_urls(&old.client_urls)));
+        }
+        flags.push(("initial-cluster", self.cluster.to_string()));
+        flags.push(("initial-cluster-state", "existing".to_owned()));
+        let quoted =
+            |value: &str| match value.chars().all(|c| c.is_ascii_alphanumeric() || "/:=,._-".contains(c)) {
+                true => value.to_owned(),
+                false => shlex::try_quote(value).unwrap_or_default().into_owned(),
+            };
+        flags
+            .iter()
+            .fold("etcd".to_owned(), |command, (flag, value)| format!("{command} --{flag} {}", quoted(value)))
+    }
+}

@@ -1,0 +1,122 @@
+//! Proves a backup or a file sound, without etcd.
+
+use std::fs::File;
+
+use serde::Serialize;
+
+use super::reference::Source;
+use super::unpack::Unpacked;
+use crate::database::{Counts, KvHash, SnapshotStatus};
+use crate::release::Version;
+use crate::repository::{BackupId, Entry, Manifest};
+use crate::{Context, Error, Result};
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Verification {
+    /// Absent for a file.
+    pub id: Option<BackupId>,
+    pub revision: i64,
+    /// How many of the revisions came from changes on top of the full backup.
+    pub replayed_revisions: i64,
+    pub etcd_version: Version,
+    #[serde(flatten)]
+    pub counts: Counts,
+    /// Computed from the data.
+    pub hash_kv: Option<KvHash>,
+    /// Whether the source member's own HashKV was there to compare it with.
+    pub hash_kv_compared: bool,
+    pub suspect: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drill: Option<Drill>,
+}
+
+/// What the restored etcd said.
+#[derive(Debug, Clone, Serialize)]
+pub struct Drill {
+    pub etcd_version: Version,
+    pub keys: i64,
+    pub seconds: f64,
+    /// Whether the store now holds the proof. A file has no store.
+    pub recorded: bool,
+}
+
+/// A stored backup is verified together with all its changes.
+pub fn verify(context: &Context, source: &Source) -> Result<Verification> {
+    verify_into(context, &with_all_changes(source)?, &context.scratch_file()?)
+        .map(|(_, verification)| verification)
+}
+
+/// Fails if a segment is damaged or missing, even one that a restore could do without.
+pub(crate) fn with_all_changes(source: &Source) -> Result<Source> {
+    let Source::Stored { repository, manifest, .. } = source else { return Ok(source.clone()) };
+    let chain = repository.chain(&Entry::of(manifest))?;
+    repository.check_segments(&chain)?;
+    let end = chain.end().revision;
+    Ok(Source::chained(repository, *manifest.clone(), chain, end))
+}
+
+/// Proves only that the stored bytes are the ones that were written. It needs neither a key nor disk space.
+pub fn verify_checksum(source: &Source) -> Result<&Manifest> {
+    let Source::Stored { repository, manifest, .. } = source else {
+        return Err(Error::usage(format!("{source} is a file, so no manifest holds its checksum"))
+            .next("leave out --checksum-only"));
+    };
+    repository.check_stored(manifest).map_err(|error| source.blame(error))?;
+    repository.check_segments(&repository.chain(&Entry::of(manifest))?).map(|()| manifest.as_ref())
+}
+
+/// Leaves the database in `file`, for a caller that goes on to use it.
+pub(crate) fn verify_into(
+    context: &Context,
+    source: &Source,
+    file: &File,
+) -> Result<(Unpacked, Verification)> {
+    let unpacked = source.unpack(context, file, false)?;
+    let (summary, manifest) = (&unpacked.database.summary, source.manifest());
+    let recorded = manifest.and_then(|manifest| manifest.hash_kv);
+    let (revision, compact_revision) = recorded
+        .map_or((summary.revision, summary.compact_revision), |hash| (hash.revision, hash.compact_revision));
+    let (counts, hash_kv) =
+        unpacked.database.check_and_hash(revision, compact_revision).map_err(|error| source.blame(error))?;
+    let mismatch = match (source.revision(), recorded.zip(hash_kv)) {
+        (Some(expected), _) if expected != summary.revision => {
+            Some(format!("its data is at revision {}, but its manifest says {expected}", summary.revision))
+        }
+        (_, Some((theirs, ours))) if theirs != ours => Some(format!(
+            "its HashKV at revision {revision} is {}, but the source member's was {}",
+            ours.hash, theirs.hash
+        )),
+        _ => None,
+    };
+    if let Some(mismatch) = mismatch {
+        return Err(source.blame(Error::damaged(mismatch)));
+    }
+    if let Source::Stored { repository, changes: Some(changes), .. } = source {
+        changes.compare_keyspace(repository, &unpacked.database).map_err(|error| source.blame(error))?;
+    }
+    let verification = Verification {
+        id: manifest.map(|manifest| manifest.id.clone()),
+        revision: summary.revision,
+        replayed_revisions: manifest.map_or(0, |manifest| summary.revision - manifest.revision),
+        etcd_version: manifest.map_or(summary.minor().into(), |manifest| manifest.etcd_version),
+        counts,
+        hash_kv,
+        hash_kv_compared: recorded.is_some() && hash_kv.is_some(),
+        suspect: manifest.is_some_and(|manifest| manifest.suspect),
+        drill: None,
+    };
+    Ok((unpacked, verification))
+}
+
+/// Like etcdutl, takes a bare database as it is. Unlike etcdutl, checks the checksum if there is one.
+pub fn snapshot_status(context: &Context, source: &Source) -> Result<SnapshotStatus> {
+    let status = || {
+        let file = context.scratch_file()?;
+        let digests = source.copy(context, &file, false)?;
+        if digests.has_trailer() || !digests.size.is_multiple_of(512) {
+            digests.require_matching_trailer()?;
+        }
+        Unpacked::open(&file, &digests)?.database.snapshot_status()
+    };
+    status().map_err(|error| source.blame(error))
+}
