@@ -1,7 +1,6 @@
 //! age keys: X25519 and post-quantum.
 #![expect(deprecated, reason = "X25519 is what most age keys are")]
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 

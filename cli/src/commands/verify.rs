@@ -35,7 +35,7 @@ pub(crate) struct VerifyArgs {
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Outcome {
-    Sound {
+    Valid {
         ok: bool,
         #[serde(flatten)]
         verification: Verification,
@@ -46,7 +46,7 @@ enum Outcome {
         revision: i64,
         checksum_only: bool,
     },
-    Unsound {
+    Invalid {
         ok: bool,
         id: BackupId,
         error: Error,
@@ -54,8 +54,8 @@ enum Outcome {
 }
 
 impl Outcome {
-    fn sound(verification: Verification) -> Self {
-        Self::Sound { ok: true, verification }
+    fn valid(verification: Verification) -> Self {
+        Self::Valid { ok: true, verification }
     }
 }
 
@@ -76,9 +76,9 @@ pub(crate) fn run(args: &VerifyArgs, session: &Session) -> Result<()> {
         Some(etcd) => session
             .require_own_store(source)
             .and_then(|()| backup::drill(&context, source, etcd))
-            .map(Outcome::sound),
+            .map(Outcome::valid),
         None => backup::verify(&context, source)
-            .map(Outcome::sound)
+            .map(Outcome::valid)
             .map_err(|error| mention_checksum(error, source)),
     };
     if let Some(limit) = args.max_age {
@@ -103,7 +103,7 @@ pub(crate) fn run(args: &VerifyArgs, session: &Session) -> Result<()> {
     let errors: Vec<Error> =
         results.iter().filter_map(|(_, result)| result.as_ref().err().cloned()).collect();
     let outcome = |(id, result): (BackupId, Result<Outcome>)| {
-        result.unwrap_or_else(|error| Outcome::Unsound { ok: false, id, error })
+        result.unwrap_or_else(|error| Outcome::Invalid { ok: false, id, error })
     };
     let outcomes: Vec<Outcome> = results.into_iter().map(outcome).collect();
     session.output.result(&outcomes, |all| {
@@ -134,13 +134,13 @@ fn mention_checksum(error: Error, source: &Source) -> Error {
 
 fn line(outcome: &Outcome, file: &str) -> String {
     let verification = match outcome {
-        Outcome::Unsound { error, .. } => return format!("FAILED  {error}"),
+        Outcome::Invalid { error, .. } => return format!("FAILED  {error}"),
         Outcome::Intact { id, .. } => {
             return format!(
                 "OK      backup {id}: the stored bytes match their checksum; the content was not examined"
             );
         }
-        Outcome::Sound { verification, .. } => verification,
+        Outcome::Valid { verification, .. } => verification,
     };
     let Verification { id, revision, etcd_version, counts, .. } = verification;
     let name = id.as_ref().map_or(file.to_owned(), |id| format!("backup {id}"));

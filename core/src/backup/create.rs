@@ -4,7 +4,7 @@ use super::pace::paced;
 use super::pick::{self, Candidate, Failure};
 use super::prior::Prior;
 use crate::age_keys::Recipients;
-use crate::client::{Connector, Survey};
+use crate::client::{ClusterHealth, Connector};
 use crate::database::KvHash;
 use crate::repository::{Backup, Encoded, Label, Manifest, Repository, TOLERANCE, codec, data_key};
 use crate::{Context, Error, Id, Result, runtime};
@@ -27,16 +27,16 @@ pub fn create(
 ) -> Result<Backup> {
     let take = || {
         let prior = Prior::read(repository)?;
-        let survey = Survey::take(connector, connector.endpoints());
-        let candidates = pick::candidates(context, &survey)?;
-        let job = Job { context, repository, options, survey: &survey, prior: &prior };
+        let health = ClusterHealth::take(connector, connector.endpoints());
+        let candidates = pick::candidates(context, &health)?;
+        let job = Job { context, repository, options, health: &health, prior: &prior };
         let mut failures: Vec<String> = Vec::new();
         let mut manifest = pick::first_that_serves(&candidates, |candidate| {
             job.take_from(candidate).inspect_err(|(Failure::OfMember(error) | Failure::Elsewhere(error))| {
                 failures.push(error.message.clone())
             })
         })?;
-        manifest.warnings.extend(job.troubles(&manifest));
+        manifest.warnings.extend(job.warnings(&manifest));
         manifest.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         manifest.warnings.extend(failures);
         Ok(manifest)
@@ -50,7 +50,7 @@ struct Job<'a> {
     context: &'a Context,
     repository: &'a Repository,
     options: &'a CreateOptions,
-    survey: &'a Survey,
+    health: &'a ClusterHealth,
     prior: &'a Prior,
 }
 
@@ -112,7 +112,7 @@ impl Job<'_> {
             }
         };
         manifest.hash_kv = Some(own);
-        let mut members = self.survey.healthy();
+        let mut members = self.health.healthy();
         members.retain(|(_, status)| status.member_id != source.status.member_id);
         // A follower may not have applied the snapshot's last revision yet.
         let hashes = members
@@ -132,10 +132,10 @@ impl Job<'_> {
     }
 
     /// None of these stops a backup: it matters most when the cluster is unwell.
-    fn troubles(&self, manifest: &Manifest) -> Vec<String> {
-        let unhealthy = self.survey.probes.iter().filter_map(|probe| probe.health.as_ref().err());
-        let mut troubles: Vec<String> = unhealthy.map(|error| format!("not healthy: {error}")).collect();
-        troubles.extend(
+    fn warnings(&self, manifest: &Manifest) -> Vec<String> {
+        let unhealthy = self.health.endpoints.iter().filter_map(|endpoint| endpoint.health.as_ref().err());
+        let mut warnings: Vec<String> = unhealthy.map(|error| format!("not healthy: {error}")).collect();
+        warnings.extend(
             manifest
                 .alarms
                 .iter()
@@ -143,17 +143,19 @@ impl Job<'_> {
         );
         let minor = manifest.etcd_version.minor;
         if minor.is_unknown() {
-            troubles.push(format!(
+            warnings.push(format!(
                 "etcd {minor} is newer than this tool knows; restoring this backup needs a newer etcdctl-plus"
             ));
         }
-        if minor.may_hold_v2_keys() && self.survey.witness().is_some_and(|(member, _)| member.has_v2_keys()) {
-            troubles.push("the cluster holds v2 keys, which no snapshot contains".to_owned());
+        if minor.may_hold_v2_keys()
+            && self.health.reference_member().is_some_and(|(member, _)| member.has_v2_keys())
+        {
+            warnings.push("the cluster holds v2 keys, which no snapshot contains".to_owned());
         }
         if manifest.suspect {
-            troubles
+            warnings
                 .push("this backup is marked suspect; restoring it needs --allow suspect-backup".to_owned());
         }
-        troubles
+        warnings
     }
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::destination::Destination;
 use super::pick;
 use super::transfer::download;
-use crate::client::{Connector, Survey};
+use crate::client::{ClusterHealth, Connector};
 use crate::database::{Counts, Database};
 use crate::error::IoContext;
 use crate::release::Version;
@@ -17,7 +17,7 @@ use crate::{Context, Result};
 
 pub enum DumpOf<'a> {
     Source(&'a Source),
-    Live(&'a Connector),
+    ClusterView(&'a Connector),
 }
 
 #[derive(Debug, Serialize)]
@@ -34,9 +34,9 @@ pub fn dump(context: &Context, origin: &DumpOf<'_>, path: &Path, overwrite: bool
     let draft = Destination::open(context, path, overwrite)?;
     let database: Database = match origin {
         DumpOf::Source(source) => verify_into(context, source, &context.scratch_file()?)?.0.database,
-        DumpOf::Live(connector) => {
-            let survey = Survey::take(connector, connector.endpoints());
-            pick::first_that_serves(&pick::candidates(context, &survey)?, |member| {
+        DumpOf::ClusterView(connector) => {
+            let health = ClusterHealth::take(connector, connector.endpoints());
+            pick::first_that_serves(&pick::candidates(context, &health)?, |member| {
                 let file = context.scratch_file()?;
                 let database = member.read_snapshot(|snapshot| download(context, snapshot, &file, false))?;
                 member.require_current(database.summary.revision).map(|()| database)

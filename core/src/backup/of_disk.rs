@@ -16,7 +16,7 @@ use crate::repository::{Backup, Manifest, Repository, codec, data_key};
 use crate::{Context, Error, Result, runtime};
 
 /// How long etcd may take to apply the log.
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// `binary` gives the etcd that applies what the database lacks of the log.
 pub fn create_from_disk(
@@ -116,7 +116,7 @@ fn apply_log(
     dir.copy_entries(&(applied + 1..=end), &excerpt)?;
     let excerpt_len = excerpt.metadata().cannot("read in", &context.temp_dir)?.len();
     let replay =
-        Replay { slot: 0, database_len: None, excerpt_len, raft_index: end, binary, patience: PATIENCE };
+        Replay { slot: 0, database_len: None, excerpt_len, raft_index: end, binary, timeout: TIMEOUT };
     let scratch =
         tempfile::tempdir_in(&context.temp_dir).cannot("create a directory in", &context.temp_dir)?;
     host::replay(dir, &scratch.path().join("member"), &replay, &mut excerpt)

@@ -1,6 +1,6 @@
 //! Chooses the member that a snapshot is taken from.
 
-use crate::client::{Connection, MemberStatus, Probe, Snapshot, Survey};
+use crate::client::{ClusterHealth, Connection, EndpointHealth, MemberStatus, Snapshot};
 use crate::{Context, Error, ErrorKind, Finding, Guard, Result};
 
 pub(super) struct Candidate<'a> {
@@ -12,23 +12,23 @@ pub(super) struct Candidate<'a> {
 
 /// The members worth trying, best first: followers, to spare the leader. Without a quorum, and only if
 /// that is allowed, the one that got furthest.
-pub(super) fn candidates<'a>(context: &Context, survey: &'a Survey) -> Result<Vec<Candidate<'a>>> {
-    survey.require_one_cluster()?;
-    let candidate = |probe: &'a Probe| {
-        probe.answering().map(|(connection, status)| Candidate {
+pub(super) fn candidates<'a>(context: &Context, health: &'a ClusterHealth) -> Result<Vec<Candidate<'a>>> {
+    health.require_one_cluster()?;
+    let candidate = |endpoint: &'a EndpointHealth| {
+        endpoint.answering().map(|(connection, status)| Candidate {
             connection,
             status,
-            floor: probe.health.clone().ok(),
+            floor: endpoint.health.clone().ok(),
         })
     };
-    let mut candidates: Vec<Candidate<'a>> = survey.probes.iter().filter_map(candidate).collect();
-    if survey.has_quorum() {
+    let mut candidates: Vec<Candidate<'a>> = health.endpoints.iter().filter_map(candidate).collect();
+    if health.has_quorum() {
         candidates.retain(|candidate| candidate.floor.is_some());
         candidates.sort_by_key(|candidate| candidate.status.is_leader());
         return Ok(candidates);
     }
-    let failure = survey.failure();
-    if !survey.shows_lost_quorum() {
+    let failure = health.failure();
+    if !health.shows_lost_quorum() {
         return Err(failure);
     }
     context.enforce_and_warn([Finding::blocker(

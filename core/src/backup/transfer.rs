@@ -12,7 +12,7 @@ use super::create::CreateOptions;
 use super::destination::{Destination, is_standard_stream};
 use super::pace::paced;
 use super::pick;
-use crate::client::{Connector, Snapshot, Survey};
+use crate::client::{ClusterHealth, Connector, Snapshot};
 use crate::database::Database;
 use crate::error::IoContext;
 use crate::repository::{Backup, BackupId, Entry, Manifest, Repository, codec, data_key, not_encrypted};
@@ -107,7 +107,7 @@ pub fn import(
         (&other.sha256, other.data.encrypted) == (&manifest.sha256, manifest.data.encrypted)
             && (manifest.label.is_none() || other.label == manifest.label)
     };
-    let is_sound = |other: &Manifest| {
+    let is_valid = |other: &Manifest| {
         codec::StoredReader::open(repository.store.as_ref(), &other.data)
             .and_then(codec::StoredReader::finish)
             .is_ok()
@@ -116,12 +116,12 @@ pub fn import(
         .manifests(&same_revision)
         .into_iter()
         .flatten()
-        .find(|other| is_twin(other) && is_sound(other))
+        .find(|other| is_twin(other) && is_valid(other))
     else {
         if !manifest.data.encrypted && repository.encryption().is_ok_and(|found| found.is_some()) {
             tracing::warn!("{}", not_encrypted("the imported backup"));
         }
-        manifest.warnings.extend(repository.warning_for_newcomer(&manifest));
+        manifest.warnings.extend(repository.warning_for_new_member(&manifest));
         manifest.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let backup = repository.commit(manifest, options.pin)?;
         pending.finish();
@@ -164,8 +164,8 @@ pub struct Saved {
 /// Replaces `path`, as etcdctl does, but only with a whole and current snapshot. `-` is standard output.
 pub fn save_snapshot(context: &Context, connector: &Connector, path: &Path) -> Result<Saved> {
     Destination::check(path, true)?;
-    let survey = Survey::take(connector, connector.endpoints());
-    let (draft, saved) = pick::first_that_serves(&pick::candidates(context, &survey)?, |source| {
+    let health = ClusterHealth::take(connector, connector.endpoints());
+    let (draft, saved) = pick::first_that_serves(&pick::candidates(context, &health)?, |source| {
         let draft = Destination::open(context, path, true)?;
         let (database, version) = source.read_snapshot(|snapshot| {
             Ok((

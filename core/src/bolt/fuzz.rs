@@ -2,7 +2,7 @@
 
 use super::page::{HEAD_LEN, HEADER_LEN, fnv1a, u32_at};
 
-pub(crate) fn mend_checksums(file: &mut [u8]) {
+pub(crate) fn fix_checksums(file: &mut [u8]) {
     for offset in [0, u32_at(file, HEADER_LEN + 8) as usize] {
         if let Some(meta) = file.get_mut(offset + HEADER_LEN..offset + HEAD_LEN) {
             let (fields, checksum) = meta.split_at_mut(56);

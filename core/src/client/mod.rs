@@ -2,12 +2,13 @@
 
 mod agreement;
 mod calls;
-mod census;
+mod counts;
 mod diagnosis;
 mod discovery;
 mod endpoint;
 mod failure;
 mod grpc;
+mod health;
 pub mod kubeadm;
 mod options;
 mod pages;
@@ -16,7 +17,6 @@ mod range;
 mod replies;
 mod seam;
 mod snapshot;
-mod survey;
 mod tls;
 mod transport;
 mod watch;
@@ -27,11 +27,11 @@ pub(crate) use agreement::compare_hashes;
 pub use discovery::Discovery;
 pub(crate) use failure::{CallError, CallResult, Cause};
 pub(crate) use grpc::GrpcClient;
+pub(crate) use health::{ClusterHealth, EndpointHealth};
 pub use options::{ConnectOptions, Connector, Login};
 pub(crate) use put::GuardedPut;
 #[doc(hidden)]
 pub use replies::{DowngradeInfo, HashReply, Health, ReplyHeader, StatusReply};
 pub use seam::MemberStatus;
 pub(crate) use seam::{Connection, DowngradeAction, EtcdApi, MemberApi, Snapshot};
-pub(crate) use survey::{Probe, Survey};
 pub(crate) use watch::{Event, Watch};

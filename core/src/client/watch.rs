@@ -92,11 +92,11 @@ impl GrpcClient {
 }
 
 impl Watch {
-    /// The events of some whole revisions, or none if nothing came within `patience`.
+    /// The events of some whole revisions, or none if nothing came within `timeout`.
     /// It does not check that no revision was skipped.
-    pub(crate) fn receive(&mut self, patience: Duration) -> Result<Vec<Event>> {
+    pub(crate) fn receive(&mut self, timeout: Duration) -> Result<Vec<Event>> {
         if self.waiting.is_empty() {
-            self.waiting = self.next_message(patience)?.into();
+            self.waiting = self.next_message(timeout)?.into();
         }
         let (mut portion, mut len): (Vec<Event>, usize) = (Vec::new(), 0);
         while let Some(event) = self.waiting.pop_front_if(|event| {
@@ -108,10 +108,10 @@ impl Watch {
         Ok(portion)
     }
 
-    fn next_message(&mut self, patience: Duration) -> Result<Vec<Event>> {
+    fn next_message(&mut self, timeout: Duration) -> Result<Vec<Event>> {
         let runtime = self.connection.runtime;
         let failure =
-            match runtime.block_on(async { tokio::time::timeout(patience, self.stream.message()).await }) {
+            match runtime.block_on(async { tokio::time::timeout(timeout, self.stream.message()).await }) {
                 Err(_) => return Ok(Vec::new()),
                 Ok(Ok(Some(reply))) if reply.0.compact_revision != 0 => Error::failed(format!(
                     "a compaction at revision {} has overtaken the watch",

@@ -19,8 +19,8 @@ impl<'a> Committed<'a> {
         let indexes: BTreeSet<u64> =
             logs.iter().flat_map(|&(_, commit)| commit.saturating_sub(ENTRIES_COMPARED)..=commit).collect();
         let indexes = Vec::from_iter(indexes);
-        let checksums = parallel::map(logs, |(node, _)| {
-            (node.spec.name.as_str(), node.entry_checksums(&indexes).unwrap_or_default())
+        let checksums = parallel::map(logs, |(host, _)| {
+            (host.spec.name.as_str(), host.entry_checksums(&indexes).unwrap_or_default())
         });
         Self(checksums.into_iter().collect())
     }

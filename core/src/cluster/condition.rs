@@ -2,7 +2,7 @@
 
 use super::committed::Committed;
 use super::members::Cluster;
-use super::view::{Live, quorum_of};
+use super::view::{ClusterView, quorum_of};
 use crate::database::Summary;
 use crate::datadir::{Disk, Examination, LogState};
 use crate::host::{Host, Report, Supervision};
@@ -61,9 +61,13 @@ impl Conflict {
 
 impl<'r> Disks<'r> {
     /// Reads every page and record of the members that do not run. `reports` are in the order of the nodes.
-    pub(crate) fn examine(cluster: &Cluster<'_>, reports: &'r [Result<Report>], live: &Live<'_>) -> Self {
+    pub(crate) fn examine(
+        cluster: &Cluster<'_>,
+        reports: &'r [Result<Report>],
+        view: &ClusterView<'_>,
+    ) -> Self {
         let mut members =
-            parallel::map(cluster.nodes.iter().zip(reports), |(node, report)| examine_member(node, report));
+            parallel::map(cluster.hosts.iter().zip(reports), |(host, report)| examine_member(host, report));
         let is_usable =
             |member: &MemberDisk| matches!(member.condition, Condition::Running | Condition::Stopped);
         let disk = |report: &'r Result<Report>| report.as_ref().ok()?.disk.as_ref();
@@ -73,8 +77,8 @@ impl<'r> Disks<'r> {
             .filter(|(member, _)| is_usable(member))
             .filter_map(|(_, report)| disk(report))
             .collect();
-        let serving = live.require_quorum().ok().map(|status| status.cluster_id);
-        let is_meant = |disk: &Disk| disk.cluster_id() == serving.or(cluster.journal.cluster_id);
+        let serving = view.require_quorum().ok().map(|status| status.cluster_id);
+        let is_meant = |disk: &Disk| disk.cluster_id() == serving.or(cluster.rebuilt_id);
         let newest = usable.into_iter().filter(|disk| disk.log.is_ok());
         let newest = newest.max_by_key(|disk| (is_meant(disk), disk.revision()));
         let cluster_id = serving.or(newest.and_then(Disk::cluster_id));
@@ -98,30 +102,30 @@ impl<'r> Disks<'r> {
             }
         }
         let logs: Vec<(&Host<'_>, &LogState)> = cluster
-            .nodes
+            .hosts
             .iter()
             .zip(reports)
             .zip(&members)
             .filter(|(_, member)| is_usable(member))
-            .filter_map(|((node, report), _)| Some((node, disk(report)?.log.as_ref().ok()?)))
+            .filter_map(|((host, report), _)| Some((host, disk(report)?.log.as_ref().ok()?)))
             .filter(|(_, log)| Some(log.cluster_id) == cluster_id)
             .collect();
         let voters =
             newest.into_iter().flat_map(|newest| &newest.members).filter(|member| !member.is_learner);
         let voters: Vec<Id> = voters.map(|member| member.id).collect();
-        let conflict = find_conflict(&logs, &voters, &members, live)
-            .or_else(|| compare_entries(&logs, &mut members, live))
+        let conflict = find_conflict(&logs, &voters, &members, view)
+            .or_else(|| compare_entries(&logs, &mut members, view))
             .or_else(|| check_damaged_logs(&logs, &voters, &members));
         let highest_revision = highest_revision(&members, reports);
         Self { conflict, members, newest, cluster_id, highest_revision }
     }
 }
 
-fn examine_member(node: &Host<'_>, report: &Result<Report>) -> MemberDisk {
-    let supervision: Supervision = node.supervision().unwrap_or_default();
+fn examine_member(host: &Host<'_>, report: &Result<Report>) -> MemberDisk {
+    let supervision: Supervision = host.supervision().unwrap_or_default();
     let files: Result<Option<Examination>> = match report {
         Ok(report) if report.running => Ok(None),
-        Ok(_) => node.examine().map(Some),
+        Ok(_) => host.examine().map(Some),
         Err(error) => Err(error.clone()),
     };
     let has_disk = report.as_ref().is_ok_and(|report| report.disk.is_some());
@@ -132,7 +136,7 @@ fn examine_member(node: &Host<'_>, report: &Result<Report>) -> MemberDisk {
         Ok(Some(files)) if files.is_empty() || !files.is_salvageable() => Condition::Lost,
         Ok(Some(files)) => match (files.faults(), &supervision.fatal_line) {
             (faults, _) if !faults.is_empty() => Condition::Damaged(faults.join("; ")),
-            (_, Some(fatal)) if fatal.blames_the_data() => {
+            (_, Some(fatal)) if fatal.is_caused_by_the_data() => {
                 Condition::Damaged("etcd does not start on it".to_owned())
             }
             _ => Condition::Stopped,
@@ -140,7 +144,7 @@ fn examine_member(node: &Host<'_>, report: &Result<Report>) -> MemberDisk {
     };
     let files = files.ok().flatten();
     MemberDisk {
-        name: node.spec.name.clone(),
+        name: host.spec.name.clone(),
         condition,
         supervision,
         holds_data: files.as_ref().map_or(has_disk, Examination::is_salvageable),
@@ -158,9 +162,9 @@ fn find_conflict(
     logs: &[(&Host<'_>, &LogState)],
     voters: &[Id],
     members: &[MemberDisk],
-    live: &Live<'_>,
+    view: &ClusterView<'_>,
 ) -> Option<Conflict> {
-    let logs: Vec<(&String, &LogState)> = logs.iter().map(|(node, log)| (&node.spec.name, *log)).collect();
+    let logs: Vec<(&String, &LogState)> = logs.iter().map(|(host, log)| (&host.spec.name, *log)).collect();
     let (winner, latest) = logs.iter().max_by_key(|(_, log)| (log.last_term, log.last_index))?;
     let (keep, longest) = logs.iter().max_by_key(|(_, log)| log.commit)?;
     let behind =
@@ -176,9 +180,9 @@ fn find_conflict(
         format!(
             "{winner} has the latest term, but lacks entries that {keep} has committed, as if it had started empty"
         )
-    } else if is_at_rest && live.leader().is_ok_and(|(_, leader)| leader.raft_index < longest.commit) {
+    } else if is_at_rest && view.leader().is_ok_and(|(_, leader)| leader.raft_index < longest.commit) {
         format!("the members that run lack entries that {keep} has committed, as if they had started empty")
-    } else if let Some((one, other)) = twins.filter(|_| !live.survey.has_quorum()) {
+    } else if let Some((one, other)) = twins.filter(|_| !view.health.has_quorum()) {
         format!(
             "the disks of {one} and {other} both hold the same member, so they are copies or separate clusters"
         )
@@ -229,14 +233,14 @@ fn highest_revision(members: &[MemberDisk], reports: &[Result<Report>]) -> Optio
 fn compare_entries<'a>(
     logs: &[(&'a Host<'a>, &LogState)],
     members: &mut [MemberDisk],
-    live: &Live<'_>,
+    view: &ClusterView<'_>,
 ) -> Option<Conflict> {
     let keep = &logs.iter().max_by_key(|(_, log)| log.commit)?.0.spec.name;
-    if !logs.iter().any(|(node, _)| is_stopped(members, &node.spec.name)) {
+    if !logs.iter().any(|(host, _)| is_stopped(members, &host.spec.name)) {
         return None;
     }
-    let committed = Committed::read(&Vec::from_iter(logs.iter().map(|(node, log)| (*node, log.commit))));
-    let is_served = live.survey.has_quorum() && !is_stopped(members, keep);
+    let committed = Committed::read(&Vec::from_iter(logs.iter().map(|(host, log)| (*host, log.commit))));
+    let is_served = view.health.has_quorum() && !is_stopped(members, keep);
     for member in members {
         let Some(message) = committed.contradiction(keep, &member.name) else { continue };
         if !is_served {
@@ -259,10 +263,10 @@ impl MemberDisk {
             Condition::Damaged(faults) => &format!("its disk is damaged: {faults}"),
             Condition::Foreign(why) => why,
         };
-        let last_words = self.supervision.fatal_line.as_ref().map(|fatal| match &fatal.cause {
+        let log_tail = self.supervision.fatal_line.as_ref().map(|fatal| match &fatal.cause {
             Some((_, cause)) => format!("; it ended because {cause}, and its log says: {}", fatal.line),
             None => format!("; its log says: {}", fatal.line),
         });
-        format!("{}: {state}{}", self.name, last_words.unwrap_or_default())
+        format!("{}: {state}{}", self.name, log_tail.unwrap_or_default())
     }
 }

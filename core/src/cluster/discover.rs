@@ -8,7 +8,7 @@ use toml::Spanned;
 
 use crate::age_keys::Recipients;
 use crate::client::kubeadm::Manifest;
-use crate::client::{ConnectOptions, Connector, Login, Survey};
+use crate::client::{ClusterHealth, ConnectOptions, Connector, Login};
 use crate::cluster_file::{ClientTable, ClusterFile, Document, MemberTable, SupervisorKind};
 use crate::database::Member;
 use crate::error::IoContext;
@@ -50,9 +50,9 @@ pub fn discover_with_recipients(
         return Err(Error::refused(format!("{} already exists", out.display())).next("choose another name"));
     }
     let connector = Connector::new(request.connect.clone())?;
-    let survey = Survey::take(&connector, connector.endpoints());
-    survey.require_one_cluster()?;
-    let members = survey.witness().ok_or_else(|| survey.failure())?.0.members()?;
+    let health = ClusterHealth::take(&connector, connector.endpoints());
+    health.require_one_cluster()?;
+    let members = health.reference_member().ok_or_else(|| health.failure())?.0.members()?;
     let manifest = request.kubeadm.as_deref().map(Manifest::read).transpose()?;
     let mut finder = Finder {
         request,

@@ -15,4 +15,4 @@ pub use discover::{Discovered, Discovery, discover, discover_with_recipients};
 pub use members::Site;
 pub(crate) use members::{Cluster, Env};
 pub use status::{ClusterStatus, MemberReport, status};
-pub(crate) use view::{Live, describes, quorum_of};
+pub(crate) use view::{ClusterView, describes, quorum_of};

@@ -1,7 +1,7 @@
 //! The backups that an operation takes by itself: whether the store is this cluster's, and whom they are encrypted to.
 
 use super::members::Cluster;
-use super::view::Live;
+use super::view::ClusterView;
 use crate::age_keys::Recipients;
 use crate::cluster_file::ClusterFile;
 use crate::repository::Repository;
@@ -12,7 +12,7 @@ const NAME_A_RECIPIENT: &str = "set `recipients` in the cluster file, or ETCDPLU
 impl ClusterFile {
     /// The ID of the cluster whose backups the store holds, if that has none of these members.
     pub fn other_cluster_in(&self, repository: &Repository) -> Option<Id> {
-        repository.stranger_to(&self.peer_urls(), &[])?.cluster_id
+        repository.foreign_to(&self.peer_urls(), &[])?.cluster_id
     }
 }
 
@@ -34,9 +34,14 @@ impl Cluster<'_> {
 
     /// Notes and findings for the plan of an operation that takes backups. `needs_one_first` says that it does not
     /// go on without a safety backup or a checkpoint. `ids` are those that the members' disks show.
-    pub(crate) fn check_own_backups(&self, live: &Live<'_>, ids: &[Id], needs_one_first: bool) -> Plan {
+    pub(crate) fn check_own_backups(
+        &self,
+        view: &ClusterView<'_>,
+        ids: &[Id],
+        needs_one_first: bool,
+    ) -> Plan {
         let mut plan = Plan::default();
-        plan.findings.extend(self.check_whose_store(live, ids));
+        plan.findings.extend(self.check_whose_store(view, ids));
         let repository = self.site.repository.as_ref().filter(|_| self.site.recipients.is_empty());
         let Some(encryption) = repository.and_then(|repository| repository.encryption().ok()?) else {
             return plan;
@@ -62,21 +67,21 @@ impl Cluster<'_> {
 
     /// A store whose cluster has other addresses is either that of a cluster which is lost or has moved, or that of
     /// one which is still there.
-    fn check_whose_store(&self, live: &Live<'_>, ids: &[Id]) -> Option<Finding> {
+    fn check_whose_store(&self, view: &ClusterView<'_>, ids: &[Id]) -> Option<Finding> {
         let repository = self.site.repository.as_ref()?;
-        let answering = live.survey.answering().map(|(_, status)| status.cluster_id);
-        let ids: Vec<Id> = answering.chain(ids.iter().copied()).chain(self.journal.cluster_id).collect();
+        let answering = view.health.answering().map(|(_, status)| status.cluster_id);
+        let ids: Vec<Id> = answering.chain(ids.iter().copied()).chain(self.rebuilt_id).collect();
         let mut peer_urls = self.site.file.peer_urls();
-        peer_urls.extend(live.roster.iter().flat_map(|member| &member.peer_urls).map(String::as_str));
+        peer_urls.extend(view.member_list.iter().flat_map(|member| &member.peer_urls).map(String::as_str));
         let ids: Vec<Id> = if ids.is_empty() { repository.clusters_at(&peer_urls) } else { ids };
-        let stranger = repository.stranger_to(&peer_urls, &ids)?;
+        let foreign = repository.foreign_to(&peer_urls, &ids)?;
         let holds = format!(
             "{} holds the backups of cluster {}, which has none of these members",
             repository.location(),
-            stranger.cluster_id?
+            foreign.cluster_id?
         );
         let remedy = "give this cluster a store of its own; to copy the other's data, restore with its store as --from-store";
-        let running = parallel::map(stranger.peer_urls(), |url| {
+        let running = parallel::map(foreign.peer_urls(), |url| {
             self.site.connector.accepts_connections(url).then_some(url)
         });
         Some(match running.into_iter().flatten().next() {

@@ -43,9 +43,9 @@ pub(crate) fn keep_or_choose(
     choose(spec, own, wanted, &preferred)
 }
 
-pub(crate) fn check(node: &Host<'_>, release: &Release) -> Vec<Finding> {
-    let (name, version) = (&node.spec.name, release.version);
-    if release.location.is_none() && !matches!(node.spec.supervisor, SupervisorSpec::Command { .. }) {
+pub(crate) fn check(host: &Host<'_>, release: &Release) -> Vec<Finding> {
+    let (name, version) = (&host.spec.name, release.version);
+    if release.location.is_none() && !matches!(host.spec.supervisor, SupervisorSpec::Command { .. }) {
         let message = format!("[releases] has no etcd {version} for {name}");
         return vec![Finding::blocker(
             Guard::Release,
@@ -53,7 +53,7 @@ pub(crate) fn check(node: &Host<'_>, release: &Release) -> Vec<Finding> {
             "install it and add it to the cluster file, or name another version",
         )];
     }
-    let check: ReleaseCheck = match node.check_release(release) {
+    let check: ReleaseCheck = match host.check_release(release) {
         Ok(check) => check,
         Err(error) => {
             let remedy = error

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::client::{self, Agreement, Connection, Connector, MemberStatus, Probe, Survey};
+use crate::client::{self, Agreement, ClusterHealth, Connection, Connector, EndpointHealth, MemberStatus};
 use crate::database::{Alarm, Member};
 use crate::release::Version;
 use crate::repository::{Manifest, Repository};
@@ -45,8 +45,9 @@ pub struct MemberReport {
 
 /// Members that the endpoints do not lead to are tried at the URLs that they advertise.
 pub fn status(connector: &Connector, repository: Option<&Repository>) -> ClusterStatus {
-    let mut survey = Survey::take(connector, connector.endpoints());
-    let listed = survey.witness().map(|(witness, _)| witness.members()).transpose();
+    let mut health = ClusterHealth::take(connector, connector.endpoints());
+    let listed =
+        health.reference_member().map(|(reference_member, _)| reference_member.members()).transpose();
     let mut members = listed.clone().ok().flatten().unwrap_or_default();
     // grpc-proxy lists itself with ID 0 in place of the members, and forwards everything else.
     let proxy = members.extract_if(.., |member| member.id == Id(0)).count() > 0;
@@ -54,36 +55,41 @@ pub fn status(connector: &Connector, repository: Option<&Repository>) -> Cluster
         Error::failed("the endpoint is a gRPC proxy, which does not list the cluster's members")
             .next("give the members' own client URLs in --endpoints")
     });
-    let unmet = members.iter().filter(|member| !survey.probes.iter().any(|probe| leads_to(probe, member)));
+    let unmet =
+        members.iter().filter(|member| !health.endpoints.iter().any(|endpoint| leads_to(endpoint, member)));
     let mut advertised: Vec<String> =
         unmet.filter_map(|member| member.client_urls.first().cloned()).collect();
-    advertised.retain(|url| !survey.probes.iter().any(|probe| probe.endpoint == *url));
-    survey.probes.extend(Survey::take(connector, &advertised).probes);
+    advertised.retain(|url| !health.endpoints.iter().any(|endpoint| endpoint.url == *url));
+    health.endpoints.extend(ClusterHealth::take(connector, &advertised).endpoints);
 
     let mut reports: Vec<MemberReport> = Vec::new();
     for member in &members {
-        let probes = || survey.probes.iter().filter(|probe| leads_to(probe, member));
-        reports.push(report(Some(member), probes().find(|probe| probe.status.is_some()).or(probes().next())));
+        let endpoints = || health.endpoints.iter().filter(|endpoint| leads_to(endpoint, member));
+        reports.push(report(
+            Some(member),
+            endpoints().find(|endpoint| endpoint.status.is_some()).or(endpoints().next()),
+        ));
     }
-    let strays = survey.probes.iter().filter(|probe| !members.iter().any(|member| leads_to(probe, member)));
-    reports.extend(strays.map(|probe| report(None, Some(probe))));
+    let strays =
+        health.endpoints.iter().filter(|endpoint| !members.iter().any(|member| leads_to(endpoint, member)));
+    reports.extend(strays.map(|endpoint| report(None, Some(endpoint))));
 
-    let witness = survey.witness();
+    let reference_member = health.reference_member();
     let voters: Vec<&Connection> =
-        survey.answering().filter(|(_, status)| !status.is_learner).map(|(member, _)| member).collect();
-    let alarms = survey.healthy().first().map(|(member, _)| member.alarms()).transpose();
+        health.answering().filter(|(_, status)| !status.is_learner).map(|(member, _)| member).collect();
+    let alarms = health.healthy().first().map(|(member, _)| member.alarms()).transpose();
     let latest = repository.map(Repository::latest).transpose();
     let mut status = ClusterStatus {
         healthy: false,
-        has_quorum: survey.has_quorum(),
-        lost_quorum: survey.shows_lost_quorum(),
-        cluster_id: witness.map(|(_, status)| status.cluster_id),
-        cluster_version: survey
-            .probes
+        has_quorum: health.has_quorum(),
+        lost_quorum: health.shows_lost_quorum(),
+        cluster_id: reference_member.map(|(_, status)| status.cluster_id),
+        cluster_version: health
+            .endpoints
             .iter()
-            .find_map(|probe| probe.connection.as_ref()?.version_field("etcdcluster")),
-        leader: witness.and_then(|(_, status)| status.leader).filter(|_| survey.has_quorum()),
-        revision: survey.answering().map(|(_, status)| status.revision).max(),
+            .find_map(|endpoint| endpoint.connection.as_ref()?.version_field("etcdcluster")),
+        leader: reference_member.and_then(|(_, status)| status.leader).filter(|_| health.has_quorum()),
+        revision: health.answering().map(|(_, status)| status.revision).max(),
         members: reports,
         alarms: alarms.clone().ok().flatten(),
         hash_agreement: client::compare_hashes(&voters),
@@ -94,27 +100,27 @@ pub fn status(connector: &Connector, repository: Option<&Repository>) -> Cluster
     // Alarms are listed through the log, so that fails on a cluster that serves reads but commits nothing.
     let unanswered = listed.err().or(alarms.err());
     let unanswered = unanswered.map(|error| error.state("the cluster serves reads, but may not take writes"));
-    status.failure = judge(&status, &survey).err().or(unanswered).or(proxy);
+    status.failure = judge(&status, &health).err().or(unanswered).or(proxy);
     status.healthy = status.failure.is_none();
     status
 }
 
-fn leads_to(probe: &Probe, member: &Member) -> bool {
+fn leads_to(endpoint: &EndpointHealth, member: &Member) -> bool {
     let address = |url: &str| url.rsplit("://").next().unwrap_or(url).trim_end_matches('/').to_owned();
-    match probe.member_id() {
+    match endpoint.member_id() {
         Some(id) => id == member.id,
-        None => member.client_urls.iter().any(|url| address(url) == address(&probe.endpoint)),
+        None => member.client_urls.iter().any(|url| address(url) == address(&endpoint.url)),
     }
 }
 
-fn report(member: Option<&Member>, probe: Option<&Probe>) -> MemberReport {
-    let status = probe.and_then(|probe| probe.status.clone());
+fn report(member: Option<&Member>, endpoint: Option<&EndpointHealth>) -> MemberReport {
+    let status = endpoint.and_then(|endpoint| endpoint.status.clone());
     let is_following_learner =
         status.as_ref().is_some_and(|status| status.is_learner && status.leader.is_some());
     let advertised = member.and_then(|member| member.client_urls.first());
-    let error = match probe {
+    let error = match endpoint {
         Some(_) if is_following_learner => None,
-        Some(probe) => probe.health.as_ref().err().map(|error| error.message.clone()),
+        Some(endpoint) => endpoint.health.as_ref().err().map(|error| error.message.clone()),
         None => Some(match advertised {
             Some(url) => {
                 format!("it advertises the client URL {url}, which leads to another member from here")
@@ -122,11 +128,11 @@ fn report(member: Option<&Member>, probe: Option<&Probe>) -> MemberReport {
             None => "it was added, but has never started".to_owned(),
         }),
     };
-    let version_without_login = || probe?.connection.as_ref()?.version_field("etcdserver");
+    let version_without_login = || endpoint?.connection.as_ref()?.version_field("etcdserver");
     MemberReport {
-        id: member.map(|member| member.id).or(probe.and_then(Probe::member_id)),
+        id: member.map(|member| member.id).or(endpoint.and_then(EndpointHealth::member_id)),
         name: member.map(|member| member.name.clone()),
-        endpoint: probe.map(|probe| &probe.endpoint).or(advertised).cloned(),
+        endpoint: endpoint.map(|endpoint| &endpoint.url).or(advertised).cloned(),
         healthy: error.is_none(),
         version: status.as_ref().map(|status| status.version).or_else(version_without_login),
         peer_urls: member.map(|member| member.peer_urls.clone()).unwrap_or_default(),
@@ -136,16 +142,16 @@ fn report(member: Option<&Member>, probe: Option<&Probe>) -> MemberReport {
 }
 
 /// The gravest thing that is wrong.
-fn judge(status: &ClusterStatus, survey: &Survey) -> Result<()> {
-    survey.require_one_cluster()?;
+fn judge(status: &ClusterStatus, health: &ClusterHealth) -> Result<()> {
+    health.require_one_cluster()?;
     if matches!(status.hash_agreement, Agreement::Disagree { .. }) {
         status.hash_agreement.clone().require()?;
     }
     if !status.has_quorum {
         let next = "with a cluster file, `etcdctl-plus status --cluster` looks at the hosts, and says whether to start, recover or restore";
         return Err(match status.lost_quorum {
-            true => survey.failure().about("no quorum can be seen").next(next),
-            false => survey.failure().about("no member can be asked").or_next(next),
+            true => health.failure().about("no quorum can be seen").next(next),
+            false => health.failure().about("no member can be asked").or_next(next),
         });
     }
     if let Some(alarm) = status.alarms.iter().flatten().max_by_key(|alarm| alarm.is_corruption()) {

@@ -3,18 +3,18 @@
 use std::collections::BTreeSet;
 
 use super::members::{Cluster, Site};
-use crate::client::{self, Agreement, Connection, Connector, MemberStatus, Probe, Survey};
+use crate::client::{self, Agreement, ClusterHealth, Connection, Connector, EndpointHealth, MemberStatus};
 use crate::cluster_file::{MemberSpec, describe_none_of};
 use crate::database::Member;
 use crate::{Error, ErrorKind, Id, Result, wait};
 
-pub(crate) struct Live<'a> {
+pub(crate) struct ClusterView<'a> {
     connector: &'a Connector,
     specs: &'a [MemberSpec],
     /// One probe for each member of the file, in its order, and then those of members that it lacks or has elsewhere.
-    pub survey: Survey,
+    pub health: ClusterHealth,
     /// The members that etcd lists. Empty if none answers.
-    pub roster: Vec<Member>,
+    pub member_list: Vec<Member>,
     /// The endpoints that serve for a cluster of their own. Their probes count as not healthy.
     pub separate: Vec<String>,
 }
@@ -23,7 +23,7 @@ pub(crate) fn quorum_of(voters: usize) -> usize {
     voters / 2 + 1
 }
 
-impl<'a> Live<'a> {
+impl<'a> ClusterView<'a> {
     /// `expected` settles which cluster is meant, if the members are split between several.
     pub(super) fn take(site: &'a Site, endpoints: &[String], expected: Option<Id>) -> Self {
         let mut urls: Vec<String> = site.file.members.iter().map(|spec| spec.client_url.clone()).collect();
@@ -39,66 +39,71 @@ impl<'a> Live<'a> {
         specs: &'a [MemberSpec],
         expected: Option<Id>,
     ) -> Self {
-        let mut live = Self {
+        let mut view = Self {
             connector,
             specs,
-            survey: Survey::take(connector, urls),
-            roster: Vec::new(),
+            health: ClusterHealth::take(connector, urls),
+            member_list: Vec::new(),
             separate: Vec::new(),
         };
-        let healthy = live.survey.healthy();
+        let healthy = view.health.healthy();
         let weight = |status: &MemberStatus| {
             let allies = healthy
                 .iter()
                 .filter(|(_, other)| (other.cluster_id, other.leader) == (status.cluster_id, status.leader));
             (Some(status.cluster_id) == expected, allies.count(), status.revision, status.is_leader())
         };
-        let witness = (live.survey.probes.iter().rev().filter_map(Probe::healthy))
+        let reference_member = (view.health.endpoints.iter().rev().filter_map(EndpointHealth::healthy))
             .max_by_key(|(_, status)| weight(status))
-            .or_else(|| live.survey.witness());
-        let Some((roster, witness, witness_endpoint)) = witness.map(|(member, status)| {
-            (member.members().unwrap_or_default(), status.clone(), member.endpoint.clone())
-        }) else {
-            return live;
+            .or_else(|| view.health.reference_member());
+        let Some((member_list, reference_member, reference_url)) =
+            reference_member.map(|(member, status)| {
+                (member.members().unwrap_or_default(), status.clone(), member.endpoint.clone())
+            })
+        else {
+            return view;
         };
         // One that is to move still serves at its old address, and may lead.
         let is_unmet = |member: &&Member| {
             !specs.iter().any(|spec| member.peer_urls.contains(&spec.peer_url))
-                && !live.survey.probes.iter().any(|probe| probe.member_id() == Some(member.id))
+                && !view.health.endpoints.iter().any(|endpoint| endpoint.member_id() == Some(member.id))
         };
-        let advertised = roster.iter().filter(is_unmet).filter_map(|member| member.client_urls.first());
+        let advertised = member_list.iter().filter(is_unmet).filter_map(|member| member.client_urls.first());
         let others: BTreeSet<&String> = advertised.filter(|url| !urls.contains(url)).collect();
         let others: Vec<String> = others.into_iter().cloned().collect();
-        live.survey.probes.extend(Survey::take(connector, &others).probes);
-        let is_witness = |probe: &Probe| probe.endpoint == witness_endpoint;
+        view.health.endpoints.extend(ClusterHealth::take(connector, &others).endpoints);
+        let is_reference = |endpoint: &EndpointHealth| endpoint.url == reference_url;
         // Copies of one member have all IDs in common, but each has published its own name and client URLs.
-        let is_copy = |probe: &Probe| {
-            probe.healthy().is_some_and(|(member, status)| {
-                status.member_id == witness.member_id
-                    && !is_witness(probe)
-                    && member.members().is_ok_and(|theirs| theirs != roster)
+        let is_copy = |endpoint: &EndpointHealth| {
+            endpoint.healthy().is_some_and(|(member, status)| {
+                status.member_id == reference_member.member_id
+                    && !is_reference(endpoint)
+                    && member.members().is_ok_and(|theirs| theirs != member_list)
             })
         };
-        for probe in live
-            .survey
-            .probes
-            .iter_mut()
-            .filter(|probe| probe.is_foreign_to(&witness, &roster) || is_copy(probe))
+        for endpoint in
+            view.health.endpoints.iter_mut().filter(|endpoint| {
+                endpoint.is_foreign_to(&reference_member, &member_list) || is_copy(endpoint)
+            })
         {
-            probe.health = Err(Error::failed("it belongs to another cluster").about(&probe.endpoint));
-            live.separate.push(probe.endpoint.clone());
+            endpoint.health = Err(Error::failed("it belongs to another cluster").about(&endpoint.url));
+            view.separate.push(endpoint.url.clone());
         }
-        Self { roster, ..live }
+        Self { member_list, ..view }
     }
 
-    pub(crate) fn probe(&self, name: &str) -> Option<&Probe> {
-        self.specs.iter().zip(&self.survey.probes).find(|(spec, _)| spec.name == name).map(|(_, probe)| probe)
+    pub(crate) fn endpoint(&self, name: &str) -> Option<&EndpointHealth> {
+        self.specs
+            .iter()
+            .zip(&self.health.endpoints)
+            .find(|(spec, _)| spec.name == name)
+            .map(|(_, endpoint)| endpoint)
     }
 
     /// By its peer URL, or by its name, which also finds a member that is to move to another address.
     pub(crate) fn member(&self, spec: &MemberSpec) -> Option<&Member> {
-        let by_url = self.roster.iter().find(|member| member.peer_urls.contains(&spec.peer_url));
-        by_url.or_else(|| self.roster.iter().find(|member| describes(spec, member)))
+        let by_url = self.member_list.iter().find(|member| member.peer_urls.contains(&spec.peer_url));
+        by_url.or_else(|| self.member_list.iter().find(|member| describes(spec, member)))
     }
 
     pub(crate) fn spec_of(&self, member: &Member) -> Option<&'a MemberSpec> {
@@ -112,21 +117,25 @@ impl<'a> Live<'a> {
     }
 
     pub(crate) fn voters(&self) -> impl Iterator<Item = &Member> {
-        self.roster.iter().filter(|member| !member.is_learner)
+        self.member_list.iter().filter(|member| !member.is_learner)
     }
 
     pub(crate) fn healthy(&self) -> Vec<&Connection> {
-        self.survey.healthy().into_iter().map(|(member, _)| member).collect()
+        self.health.healthy().into_iter().map(|(member, _)| member).collect()
     }
 
     pub(crate) fn healthy_member(&self, id: Id) -> Option<(&Connection, &MemberStatus)> {
-        self.survey.probes.iter().filter_map(Probe::healthy).find(|(_, status)| status.member_id == id)
+        self.health
+            .endpoints
+            .iter()
+            .filter_map(EndpointHealth::healthy)
+            .find(|(_, status)| status.member_id == id)
     }
 
     /// Why a member is not healthy, if it is not.
-    pub(crate) fn trouble(&self, member: &Member) -> Option<String> {
-        let probe = self.spec_of(member).and_then(|spec| self.probe(&spec.name));
-        let reason = match probe.map(|probe| &probe.health) {
+    pub(crate) fn health_error(&self, member: &Member) -> Option<String> {
+        let endpoint = self.spec_of(member).and_then(|spec| self.endpoint(&spec.name));
+        let reason = match endpoint.map(|endpoint| &endpoint.health) {
             _ if self.healthy_member(member.id).is_some() => return None,
             Some(Err(error)) => error.message.clone(),
             Some(Ok(_)) => "its client-url leads to another member".to_owned(),
@@ -137,21 +146,21 @@ impl<'a> Live<'a> {
 
     /// Whether etcd lists the member at a peer URL that leads nowhere, while it listens at the cluster file's.
     pub(crate) fn has_stale_peer_url(&self, spec: &MemberSpec, member: &Member) -> bool {
-        self.probe(&spec.name).and_then(Probe::member_id) == Some(member.id)
+        self.endpoint(&spec.name).and_then(EndpointHealth::member_id) == Some(member.id)
             && spec.listens_in_place_of(member, self.connector)
     }
 
     /// The healthy members that differ from a majority of the voters. `None` if no majority agrees.
     pub(crate) fn outvoted(&self, agreement: &Agreement) -> Option<Vec<Id>> {
         let endpoints = agreement.outvoted(self.voters().count())?;
-        let odd = self.survey.probes.iter().filter(|probe| endpoints.contains(&probe.endpoint.as_str()));
-        Some(odd.filter_map(Probe::member_id).collect())
+        let odd = self.health.endpoints.iter().filter(|endpoint| endpoints.contains(&endpoint.url.as_str()));
+        Some(odd.filter_map(EndpointHealth::member_id).collect())
     }
 
     pub(crate) fn require_quorum(&self) -> Result<&MemberStatus> {
-        match self.survey.healthy().first() {
-            Some((_, status)) if !self.roster.is_empty() => Ok(status),
-            _ => Err(self.survey.failure().about("no quorum can be seen")),
+        match self.health.healthy().first() {
+            Some((_, status)) if !self.member_list.is_empty() => Ok(status),
+            _ => Err(self.health.failure().about("no quorum can be seen")),
         }
     }
 
@@ -167,8 +176,10 @@ impl<'a> Live<'a> {
 
     /// For a guard: without a quorum, nothing is tried.
     pub(crate) fn refuse_without_quorum(&self) -> Result<&MemberStatus> {
-        if let Some((member, status)) =
-            self.survey.witness().filter(|_| describe_none_of(self.specs, &self.roster, self.connector))
+        if let Some((member, status)) = self
+            .health
+            .reference_member()
+            .filter(|_| describe_none_of(self.specs, &self.member_list, self.connector))
         {
             return Err(Error::refused(format!(
                 "{} is a member of cluster {}, which has none of the cluster file's members",
@@ -179,13 +190,13 @@ impl<'a> Live<'a> {
         self.require_quorum().map_err(|error| {
             let next = "`etcdctl-plus status` says whether to start the members, or to recover or restore the cluster";
             let error = error.with_kind(ErrorKind::Refused).state("nothing was changed");
-            if self.survey.has_wrong_settings() { error } else { error.next(next) }
+            if self.health.has_wrong_settings() { error } else { error.next(next) }
         })
     }
 
     pub(crate) fn leader(&self) -> Result<(&Connection, &MemberStatus)> {
         self.require_quorum()?;
-        self.survey
+        self.health
             .healthy()
             .into_iter()
             .find(|(_, status)| status.is_leader())
@@ -193,11 +204,12 @@ impl<'a> Live<'a> {
     }
 
     pub(crate) fn leader_name(&self) -> Option<&'a str> {
-        let is_leader = |probe: &Probe| probe.status.as_ref().is_some_and(MemberStatus::is_leader);
+        let is_leader =
+            |endpoint: &EndpointHealth| endpoint.status.as_ref().is_some_and(MemberStatus::is_leader);
         self.specs
             .iter()
-            .zip(&self.survey.probes)
-            .find(|(_, probe)| is_leader(probe))
+            .zip(&self.health.endpoints)
+            .find(|(_, endpoint)| is_leader(endpoint))
             .map(|(spec, _)| spec.name.as_str())
     }
 }
@@ -212,11 +224,11 @@ impl<'a> Cluster<'a> {
         &self,
         what: &str,
         running: &[&str],
-        mut ready: impl FnMut(Live<'a>) -> Result<T>,
+        mut ready: impl FnMut(ClusterView<'a>) -> Result<T>,
     ) -> Result<T> {
         wait::until(what, self.site.patience, || {
-            self.on_each(running, |node| node.expect_running())?;
-            match ready(self.live_now()) {
+            self.on_each(running, |host| host.expect_running())?;
+            match ready(self.view_now()) {
                 // Members that disagree do not come to agree by waiting.
                 Err(error) if error.kind == ErrorKind::Damaged => Err(error),
                 outcome => Ok(outcome),
@@ -225,40 +237,48 @@ impl<'a> Cluster<'a> {
     }
 
     /// Waits until the named members are healthy voters under one leader, and all healthy members agree on HashKV.
-    pub(crate) fn wait_until_sound(&self, names: &[&str]) -> Result<Live<'a>> {
-        self.wait_until_sound_but_for(names, &[])
+    pub(crate) fn wait_until_healthy(&self, names: &[&str]) -> Result<ClusterView<'a>> {
+        self.wait_until_healthy_but_for(names, &[])
     }
 
-    /// As `wait_until_sound`, where the members in `outvoted` are known to differ.
-    pub(crate) fn wait_until_sound_but_for(&self, names: &[&str], outvoted: &[Id]) -> Result<Live<'a>> {
-        self.wait_for(&format!("{} to be healthy", names.join(", ")), names, |live| {
+    /// As `wait_until_healthy`, where the members in `outvoted` are known to differ.
+    pub(crate) fn wait_until_healthy_but_for(
+        &self,
+        names: &[&str],
+        outvoted: &[Id],
+    ) -> Result<ClusterView<'a>> {
+        self.wait_for(&format!("{} to be healthy", names.join(", ")), names, |view| {
             for name in names {
-                live.probe(name)
-                    .map_or(Ok(0), |probe| probe.health.clone())
+                view.endpoint(name)
+                    .map_or(Ok(0), |endpoint| endpoint.health.clone())
                     .map_err(|error| error.about(name))?;
-                let member = live
+                let member = view
                     .member(self.site.file.member(name)?)
                     .ok_or_else(|| Error::failed(format!("{name} is not listed as a member")))?;
-                live.trouble(member).map_or(Ok(()), |trouble| Err(Error::failed(trouble)))?;
+                view.health_error(member).map_or(Ok(()), |health_error| Err(Error::failed(health_error)))?;
             }
-            let leader = live.leader()?.1.member_id;
-            if live.survey.healthy().iter().any(|(_, status)| status.leader != Some(leader)) {
+            let leader = view.leader()?.1.member_id;
+            if view.health.healthy().iter().any(|(_, status)| status.leader != Some(leader)) {
                 return Err(Error::failed("the members do not follow one leader"));
             }
             let compared =
-                live.survey.healthy().into_iter().filter(|(_, status)| !outvoted.contains(&status.member_id));
+                view.health.healthy().into_iter().filter(|(_, status)| !outvoted.contains(&status.member_id));
             client::compare_hashes(&compared.map(|(member, _)| member).collect::<Vec<&Connection>>())
                 .require()?;
-            Ok(live)
+            Ok(view)
         })
     }
 
     /// Moves the leadership away from a member, to one of `preferred` if one is healthy. A lone voter keeps it.
-    pub(crate) fn hand_over(&self, from: Id, preferred: impl Fn(&MemberStatus) -> bool) -> Result<()> {
-        self.wait_for("the leadership to move", &[], |live| {
-            let (leader, status) = live.leader()?;
-            let others = live
-                .survey
+    pub(crate) fn transfer_leadership(
+        &self,
+        from: Id,
+        preferred: impl Fn(&MemberStatus) -> bool,
+    ) -> Result<()> {
+        self.wait_for("the leadership to move", &[], |view| {
+            let (leader, status) = view.leader()?;
+            let others = view
+                .health
                 .healthy()
                 .into_iter()
                 .map(|(_, status)| status)

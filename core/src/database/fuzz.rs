@@ -5,7 +5,7 @@ use std::io::Read;
 
 use sha2::{Digest, Sha256};
 
-use super::{Change, Database, Founding, KeyValue, dump, replay, retarget};
+use super::{Bootstrap, Change, Database, KeyValue, dump, replay, retarget};
 use crate::bolt::{self, Writer};
 use crate::error::IoContext;
 use crate::fuzz::{Target, file_of, must};
@@ -20,12 +20,12 @@ const FROZEN_SNAPSHOT: &[u8] =
 
 fn bolt(input: &[u8]) -> Result<()> {
     let mut bytes = input.to_vec();
-    bolt::fuzz::mend_checksums(&mut bytes);
+    bolt::fuzz::fix_checksums(&mut bytes);
     put_to_use(&file_of(&bytes)?)
 }
 
 fn dump(input: &[u8]) -> Result<()> {
-    load(input).or_else(|_| load(&with_mended_trailer(input))).and_then(|file| put_to_use(&file))
+    load(input).or_else(|_| load(&with_fixed_trailer(input))).and_then(|file| put_to_use(&file))
 }
 
 fn load(mut text: &[u8]) -> Result<File> {
@@ -33,7 +33,7 @@ fn load(mut text: &[u8]) -> Result<File> {
     dump::load(&mut text, Error::failed, &file).map(|()| file)
 }
 
-fn with_mended_trailer(input: &[u8]) -> Vec<u8> {
+fn with_fixed_trailer(input: &[u8]) -> Vec<u8> {
     let lines = input.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
     let mut lines: Vec<Vec<u8>> = lines.map(|line| [line, b"\n"].concat()).collect();
     let trailer = lines.pop().and_then(|line| serde_json::from_slice(&line).ok());
@@ -56,10 +56,10 @@ fn put_to_use(file: &File) -> Result<()> {
         assert_eq!(must(must(Database::of_file(&must(load(&text)))).check()), counts);
     }
 
-    let founding = Founding { cluster_id: Id(1), members: Vec::new(), raft_index: 1 };
+    let bootstrap = Bootstrap { cluster_id: Id(1), members: Vec::new(), raft_index: 1 };
     let longer = append_revisions(file, &database, 2)?;
     let revision = longer.summary.revision;
-    let restored = must(retarget(file, &longer, &founding, summary.minor().traits()?, revision));
+    let restored = must(retarget(file, &longer, &bootstrap, summary.minor().traits()?, revision));
     assert_eq!((restored.check()?.records, restored.summary.revision), (counts.records + 2, revision));
     Ok(())
 }

@@ -28,8 +28,8 @@ pub use records::{Alarm, Member};
 pub(crate) use records::{KeyValue, Revision};
 pub(crate) use replay::{Change, DEFAULT_LEASE_TTL, replay};
 pub(crate) use replica::Identity;
-pub(crate) use rescue::{Losses, Wreck};
-pub(crate) use retarget::{Founding, retarget};
+pub(crate) use rescue::{DamagedDb, Losses};
+pub(crate) use retarget::{Bootstrap, retarget};
 use serde::Serialize;
 pub(crate) use summary::Summary;
 

@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use super::summary::{self, Entries};
-use super::{Alarm, Database, Founding, bucket};
+use super::{Alarm, Bootstrap, Database, bucket};
 use crate::bolt::Writer;
 use crate::{Id, Result};
 
@@ -17,7 +17,7 @@ pub(crate) struct Identity {
 
 impl Database {
     /// Alarms stay, since they decide whether an entry is applied.
-    pub(crate) fn join(&self, file: &File, founding: &Founding) -> Result<Identity> {
+    pub(crate) fn join(&self, file: &File, bootstrap: &Bootstrap) -> Result<Identity> {
         let read = |name: &[u8]| summary::entries(&self.bolt, name);
         let identity = Identity {
             members: read(bucket::MEMBERS)?,
@@ -26,12 +26,12 @@ impl Database {
             meta: read(bucket::META)?,
         };
         let mut meta = identity.meta.clone();
-        meta.extend(founding.raft_state().map(|(key, value)| (key.to_vec(), value)));
+        meta.extend(bootstrap.raft_state().map(|(key, value)| (key.to_vec(), value)));
         // A version in either place could be one that the etcd at hand refuses to start on.
         meta.remove(summary::STORAGE_VERSION);
         let buckets = [
             (bucket::META, meta),
-            (bucket::MEMBERS, founding.members_bucket()),
+            (bucket::MEMBERS, bootstrap.members_bucket()),
             (bucket::MEMBERS_REMOVED, Entries::new()),
             (bucket::CLUSTER, Entries::new()),
         ];

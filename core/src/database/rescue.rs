@@ -34,7 +34,7 @@ pub(crate) struct Losses {
 }
 
 /// A damaged database, or a sound one, as a source of records.
-pub(crate) struct Wreck {
+pub(crate) struct DamagedDb {
     remains: Remains,
     root: Root,
     /// The first revision and the page of each leaf of records that the root leads to, and of every other one.
@@ -55,7 +55,7 @@ fn revisions(entries: &[Entry]) -> Vec<Option<Revision>> {
     entries.iter().map(|(key, value)| decode_record(key, value).ok().map(|(at, _)| at)).collect()
 }
 
-impl Wreck {
+impl DamagedDb {
     pub(crate) fn open(file: &File) -> Result<Self> {
         let file =
             file.try_clone().map_err(|error| Error::failed(format!("cannot open the database: {error}")))?;
@@ -276,14 +276,14 @@ impl Record {
 
 /// The records of many leaves, by revision and then by source. Only the leaves that overlap are in memory at once.
 struct Records<'w> {
-    waiting: VecDeque<(Revision, usize, &'w Wreck, &'w Leaf)>,
+    waiting: VecDeque<(Revision, usize, &'w DamagedDb, &'w Leaf)>,
     open: BinaryHeap<Reverse<Record>>,
 }
 
 impl<'w> Records<'w> {
-    fn of(sources: &[(&'w Wreck, &'w Vec<(Revision, Leaf)>)]) -> Self {
-        let leaves = sources.iter().enumerate().flat_map(|(source, &(wreck, leaves))| {
-            leaves.iter().map(move |(first, leaf)| (*first, source, wreck, leaf))
+    fn of(sources: &[(&'w DamagedDb, &'w Vec<(Revision, Leaf)>)]) -> Self {
+        let leaves = sources.iter().enumerate().flat_map(|(source, &(damaged, leaves))| {
+            leaves.iter().map(move |(first, leaf)| (*first, source, damaged, leaf))
         });
         let mut waiting: Vec<_> = leaves.collect();
         waiting.sort_by_key(|(first, ..)| *first);
@@ -295,12 +295,12 @@ impl Iterator for Records<'_> {
     type Item = Record;
 
     fn next(&mut self) -> Option<Record> {
-        while let Some(&(first, source, wreck, leaf)) = self.waiting.front()
+        while let Some(&(first, source, damaged, leaf)) = self.waiting.front()
             && self.open.peek().is_none_or(|Reverse(next)| (first.main, first.sub) <= next.place)
         {
             self.waiting.pop_front();
             let entries = match leaf {
-                Leaf::Page(page) => wreck.remains.leaf(*page).unwrap_or_default(),
+                Leaf::Page(page) => damaged.remains.leaf(*page).unwrap_or_default(),
                 Leaf::Inline(entries) => entries.clone(),
             };
             for (at, (_, value)) in revisions(&entries).into_iter().zip(entries) {

@@ -11,7 +11,7 @@ use crate::{Id, Result};
 
 /// The raft state that every member of a new cluster starts from.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Founding {
+pub(crate) struct Bootstrap {
     pub(crate) cluster_id: Id,
     /// All voters, by ascending ID.
     pub(crate) members: Vec<Member>,
@@ -19,7 +19,7 @@ pub(crate) struct Founding {
     pub(crate) raft_index: u64,
 }
 
-impl Founding {
+impl Bootstrap {
     pub(crate) const TERM: u64 = 1;
 
     pub(crate) fn voters(&self) -> Vec<u64> {
@@ -29,7 +29,7 @@ impl Founding {
     pub(super) fn members_bucket(&self) -> Entries {
         self.members
             .iter()
-            .map(|member| (member.id.to_string().into_bytes(), member.encode_as_founder()))
+            .map(|member| (member.id.to_string().into_bytes(), member.encode_for_bootstrap()))
             .collect()
     }
 
@@ -49,14 +49,14 @@ impl Founding {
 pub(crate) fn retarget(
     file: &File,
     database: &Database,
-    founding: &Founding,
+    bootstrap: &Bootstrap,
     target: &Traits,
     revision: i64,
 ) -> Result<Database> {
     let cluster_version = (summary::CLUSTER_VERSION.to_vec(), target.minor.stored_form().into_bytes());
     let buckets = [
-        (bucket::META, meta(database, founding, target, revision)?),
-        (bucket::MEMBERS, founding.members_bucket()),
+        (bucket::META, meta(database, bootstrap, target, revision)?),
+        (bucket::MEMBERS, bootstrap.members_bucket()),
         (bucket::MEMBERS_REMOVED, Entries::new()),
         // An alarm of a member that no longer exists would block writes for good.
         (bucket::ALARM, Entries::new()),
@@ -67,13 +67,13 @@ pub(crate) fn retarget(
     Database::of_file(file)
 }
 
-fn meta(database: &Database, founding: &Founding, target: &Traits, revision: i64) -> Result<Entries> {
+fn meta(database: &Database, bootstrap: &Bootstrap, target: &Traits, revision: i64) -> Result<Entries> {
     let mut meta = summary::entries(&database.bolt, bucket::META)?;
     let mut set = |key: &[u8], wanted: bool, value: Vec<u8>| match wanted {
         true => meta.insert(key.to_vec(), value),
         false => meta.remove(key),
     };
-    for (key, value) in founding.raft_state() {
+    for (key, value) in bootstrap.raft_state() {
         set(key, target.stores_raft_state || key == summary::CONSISTENT_INDEX, value);
     }
     set(summary::STORAGE_VERSION, target.stores_storage_version, target.minor.stored_form().into_bytes());

@@ -43,7 +43,7 @@ impl Examination {
     }
 
     /// Whether `recover` can use it without `--allow salvage`.
-    pub(crate) fn is_sound(&self) -> bool {
+    pub(crate) fn is_valid(&self) -> bool {
         self.database.is_ok() && self.log.damage.is_none() && self.mismatch.is_none()
     }
 

@@ -7,7 +7,7 @@ use prost::Message;
 use super::raft::{Entry, Record, SnapshotFile};
 use super::wal::{self, Encoder, Log};
 use super::{InitialCluster, snap, v2};
-use crate::database::Founding;
+use crate::database::Bootstrap;
 use crate::error::IoContext;
 use crate::fuzz::{Target, must};
 use crate::{Error, Id, Result};
@@ -18,8 +18,8 @@ pub(crate) const SNAP: Target = Target { name: "snap", run: snap, seeds: snaps }
 /// Stands between two segments in an input.
 const CUT: &[u8; 8] = b"SEGMENT!";
 
-fn founding() -> Result<Founding> {
-    Ok(InitialCluster::parse("a=http://a:1,b=http://b:1")?.found("token", 5))
+fn bootstrap() -> Result<Bootstrap> {
+    Ok(InitialCluster::parse("a=http://a:1,b=http://b:1")?.bootstrap("token", 5))
 }
 
 fn wal(input: &[u8]) -> Result<()> {
@@ -28,7 +28,7 @@ fn wal(input: &[u8]) -> Result<()> {
     let mut crc: u32 = 0;
     for (number, segment) in words.splitn(3, |word| word == CUT).enumerate() {
         let path = dir.path().join(format!("{number}.wal"));
-        fs::write(&path, with_mended_crcs(&segment.concat(), &mut crc)).cannot("write", &path)?;
+        fs::write(&path, with_fixed_crcs(&segment.concat(), &mut crc)).cannot("write", &path)?;
     }
     let log = Log::read(dir.path())?;
     for span in &log.spans {
@@ -41,7 +41,7 @@ fn wal(input: &[u8]) -> Result<()> {
 }
 
 /// Frames the records anew up to the first that does not decode, and leaves the rest as it is.
-fn with_mended_crcs(mut rest: &[u8], crc: &mut u32) -> Vec<u8> {
+fn with_fixed_crcs(mut rest: &[u8], crc: &mut u32) -> Vec<u8> {
     let mut log = Encoder { bytes: Vec::new(), crc: *crc };
     while let Some((word, after)) = rest.split_first_chunk()
         && let len @ 1.. = (u64::from_le_bytes(*word) & (u64::MAX >> 8)) as usize
@@ -56,7 +56,7 @@ fn with_mended_crcs(mut rest: &[u8], crc: &mut u32) -> Vec<u8> {
 }
 
 fn logs() -> Result<Vec<Vec<u8>>> {
-    let first = wal::founding_segment(&founding()?, Id(1));
+    let first = wal::bootstrap_segment(&bootstrap()?, Id(1));
     let mut entries = Encoder { bytes: Vec::new(), crc: 0 };
     let requests: [&[u8]; 3] = [b"\x12\x03PUT\x1a\x04/0/x", b"\x12\x0b\x12\x03PUT\x1a\x04/1/k", &[0x22; 600]];
     for (request, index) in requests.into_iter().zip(6..) {
@@ -68,13 +68,13 @@ fn logs() -> Result<Vec<Vec<u8>>> {
 
 /// The input is the file, or else what its checksum covers.
 fn snap(input: &[u8]) -> Result<()> {
-    let mended = || SnapshotFile { crc: crc32c::crc32c(input), data: input.to_vec() }.encode_to_vec();
-    let store = v2::v2_store(input).or_else(|| v2::v2_store(&mended()));
+    let fixed = || SnapshotFile { crc: crc32c::crc32c(input), data: input.to_vec() }.encode_to_vec();
+    let store = v2::v2_store(input).or_else(|| v2::v2_store(&fixed()));
     store.as_ref().map(v2::has_user_data).map(drop).ok_or_else(|| Error::damaged("it is no snapshot"))
 }
 
 fn snaps() -> Result<Vec<Vec<u8>>> {
-    let file = snap::founding_file(&founding()?).1;
+    let file = snap::bootstrap_file(&bootstrap()?).1;
     let content = SnapshotFile::decode(file.as_slice()).map_err(Error::damaged)?.data;
     Ok(vec![file, content])
 }

@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 
 use sha1::{Digest, Sha1};
 
-use crate::database::{Founding, Member};
+use crate::database::{Bootstrap, Member};
 use crate::{Error, Id, Result};
 
 /// Each member's name, and its peer URLs in order.
@@ -69,7 +69,7 @@ impl InitialCluster {
     }
 
     /// The same URLs and token give the same IDs, as they do in etcd.
-    pub(crate) fn found(&self, token: &str, raft_index: u64) -> Founding {
+    pub(crate) fn bootstrap(&self, token: &str, raft_index: u64) -> Bootstrap {
         let member = |(name, urls): (&String, &Vec<String>)| Member {
             id: id_of((urls.concat() + token).as_bytes()),
             name: name.clone(),
@@ -80,7 +80,7 @@ impl InitialCluster {
         let mut members: Vec<Member> = self.0.iter().map(member).collect();
         members.sort_by_key(|member| member.id);
         let ids: Vec<u8> = members.iter().flat_map(|member| member.id.0.to_be_bytes()).collect();
-        Founding { cluster_id: id_of(&ids), members, raft_index }
+        Bootstrap { cluster_id: id_of(&ids), members, raft_index }
     }
 }
 
@@ -147,10 +147,10 @@ mod tests {
 
     #[test]
     fn ids_are_those_of_an_etcd_started_with_no_flags() {
-        let founding =
-            InitialCluster::parse("default=http://localhost:2380").unwrap().found("etcd-cluster", 1);
-        assert_eq!(founding.members[0].id.to_string(), "8e9e05c52164694d");
-        assert_eq!(founding.cluster_id.to_string(), "cdf818194e3a8c32");
+        let bootstrap =
+            InitialCluster::parse("default=http://localhost:2380").unwrap().bootstrap("etcd-cluster", 1);
+        assert_eq!(bootstrap.members[0].id.to_string(), "8e9e05c52164694d");
+        assert_eq!(bootstrap.cluster_id.to_string(), "cdf818194e3a8c32");
     }
 
     #[test]

@@ -10,7 +10,7 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
 use super::{DataDir, snap, wal};
-use crate::database::Founding;
+use crate::database::Bootstrap;
 use crate::error::IoContext;
 use crate::{Error, Id, Result, files};
 
@@ -171,15 +171,15 @@ impl DataDir {
 
 impl Stage<'_> {
     /// Adds the raft files to the finished database, and syncs. Only then does the member count as staged.
-    pub(crate) fn seal(mut self, founding: &Founding, member_id: Id) -> Result<()> {
+    pub(crate) fn seal(mut self, bootstrap: &Bootstrap, member_id: Id) -> Result<()> {
         let (staging, member) = (self.dir.staging(), self.dir.staging().join("member"));
         self.database.sync_all().cannot("write", member.join("snap/db"))?;
-        let (snap_name, snap_content) = snap::founding_file(founding);
+        let (snap_name, snap_content) = snap::bootstrap_file(bootstrap);
         files::write(&member.join("snap").join(snap_name), &snap_content)?;
         files::create_dirs(&member.join("wal"))?;
         files::write(
             &member.join("wal").join(wal::FIRST_SEGMENT),
-            &wal::founding_segment(founding, member_id),
+            &wal::bootstrap_segment(bootstrap, member_id),
         )?;
         self.dir.new_owner()?.map_or(Ok(()), |owner| owner.take_tree(&staging))?;
         files::rename(&staging, &self.dir.staged().path)?;

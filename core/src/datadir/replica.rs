@@ -12,7 +12,7 @@ use super::raft::{Entry, HardState};
 use super::v2::V2Request;
 use super::wal::{self, Encoder};
 use super::{DataDir, InitialCluster, snap};
-use crate::database::{Database, Founding, Identity};
+use crate::database::{Bootstrap, Database, Identity};
 use crate::error::IoContext;
 use crate::{Id, Result, files};
 
@@ -22,7 +22,7 @@ const TERM: u64 = 2;
 pub(crate) struct Replica {
     dir: DataDir,
     file: File,
-    founding: Founding,
+    bootstrap: Bootstrap,
     identity: Identity,
     /// Whether any entry can change the data.
     pub(crate) has_work: bool,
@@ -65,17 +65,17 @@ impl Replica {
     /// `file` is from `database_in`, and `excerpt` holds the entries that follow on from it.
     pub(crate) fn create(dir: DataDir, file: File, peer_url: &str, excerpt: &mut dyn Read) -> Result<Self> {
         let members = InitialCluster::new([(Self::NAME, peer_url), ("absent", "unix://127.0.0.1:2382")])?;
-        let founding = members.found("replica", 1);
-        let identity = Database::of_file(&file)?.join(&file, &founding)?;
-        let (name, content) = snap::founding_file(&founding);
+        let bootstrap = members.bootstrap("replica", 1);
+        let identity = Database::of_file(&file)?.join(&file, &bootstrap)?;
+        let (name, content) = snap::bootstrap_file(&bootstrap);
         files::write(&dir.member().join("snap").join(name), &content)?;
-        let mut replica = Self { dir, file, founding, identity, has_work: false };
+        let mut replica = Self { dir, file, bootstrap, identity, has_work: false };
         replica.write_log(excerpt)?;
         Ok(replica)
     }
 
     fn id(&self) -> Id {
-        self.founding
+        self.bootstrap
             .members
             .iter()
             .find(|member| member.name == Self::NAME)
@@ -86,7 +86,8 @@ impl Replica {
         files::create_dirs(&self.dir.wal())?;
         let path = self.dir.wal().join(wal::FIRST_SEGMENT);
         let mut out = BufWriter::new(files::create_new(&path)?);
-        let (mut log, mut index) = (Encoder::founding(&self.founding, self.id()), self.founding.raft_index);
+        let (mut log, mut index) =
+            (Encoder::bootstrap(&self.bootstrap, self.id()), self.bootstrap.raft_index);
         let mut append = |data: Option<Vec<u8>>| {
             index += 1;
             log.push(wal::ENTRY, Some(Entry { kind: 0, term: TERM, index, data }.encode_to_vec()));

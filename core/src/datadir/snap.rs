@@ -4,15 +4,15 @@ use prost::Message;
 use serde_json::{Map, Value, json};
 
 use super::raft::{ConfState, Snapshot, SnapshotFile, SnapshotMetadata};
-use crate::database::Founding;
+use crate::database::Bootstrap;
 
 /// The name and content of a new cluster's raft snapshot. Without one, a member that joins later
 /// is sent only the log, and silently lacks the restored keys.
-pub(super) fn founding_file(founding: &Founding) -> (String, Vec<u8>) {
-    let (term, index) = (Founding::TERM, founding.raft_index);
-    let conf_state = ConfState { voters: founding.voters(), auto_leave: false };
+pub(super) fn bootstrap_file(bootstrap: &Bootstrap) -> (String, Vec<u8>) {
+    let (term, index) = (Bootstrap::TERM, bootstrap.raft_index);
+    let conf_state = ConfState { voters: bootstrap.voters(), auto_leave: false };
     let snapshot = Snapshot {
-        v2_store: v2_store(founding).to_string().into_bytes(),
+        v2_store: v2_store(bootstrap).to_string().into_bytes(),
         metadata: SnapshotMetadata { conf_state, index, term },
     };
     let data = snapshot.encode_to_vec();
@@ -23,8 +23,8 @@ pub(super) fn founding_file(founding: &Founding) -> (String, Vec<u8>) {
 }
 
 /// It names no cluster version, since one above the binary's own is fatal.
-fn v2_store(founding: &Founding) -> Value {
-    let members = founding.members.iter().map(|member| {
+fn v2_store(bootstrap: &Bootstrap) -> Value {
+    let members = bootstrap.members.iter().map(|member| {
         let path = format!("/0/members/{}", member.id);
         let leaf =
             |name: &str, value: Value| node(&format!("{path}/{name}"), &value.to_string(), Value::Null);
@@ -32,7 +32,7 @@ fn v2_store(founding: &Founding) -> Value {
         directory(&path, [raft, leaf("attributes", json!({ "name": member.name }))])
     });
     let root = directory("/", [directory("/0", [directory("/0/members", members)]), directory("/1", [])]);
-    json!({ "Root": root.1, "CurrentIndex": founding.members.len(), "CurrentVersion": 2 })
+    json!({ "Root": root.1, "CurrentIndex": bootstrap.members.len(), "CurrentVersion": 2 })
 }
 
 fn directory(path: &str, children: impl IntoIterator<Item = (String, Value)>) -> (String, Value) {

@@ -10,7 +10,7 @@ use super::protocol::{self, Reply, Request};
 use super::supervisor::{self, Supervisor};
 use super::{DiskReport, Launch, ProcessReport, Release, ReleaseCheck, Supervision};
 use crate::cluster_file::MemberSpec;
-use crate::database::{Database, Founding};
+use crate::database::{Bootstrap, Database};
 use crate::datadir::{DataDir, DirLock, Disk};
 use crate::error::IoContext;
 use crate::{Error, ErrorKind, Id, Result, files, release, wait};
@@ -20,7 +20,7 @@ const JOURNAL: &str = "journal.json";
 const RELEASE: &str = "release.json";
 const ASSIGNED_RELEASE: &str = "next-release.json";
 /// The agent of a caller that was just killed takes a moment to notice.
-const REMOTE_LOCK_PATIENCE: Duration = Duration::from_secs(1);
+const REMOTE_LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Agent {
     member: MemberSpec,
@@ -65,8 +65,8 @@ impl Agent {
                     .then_some(())
                     .ok_or_else(|| self.supervisor.why_not_running())?,
             ),
-            Request::Stage { founding, member_id, len } => {
-                Reply::of(self.stage(&founding, member_id, payload, len)?)
+            Request::Stage { bootstrap, member_id, len } => {
+                Reply::of(self.stage(&bootstrap, member_id, payload, len)?)
             }
             Request::Install { tag } => Reply::of(self.dir.install(&tag)?),
             Request::SetAside { tag } => Reply::of(self.dir.set_aside(&tag)?),
@@ -89,8 +89,8 @@ impl Agent {
             other => other.map(Ok),
         };
         if self.lock.is_none() {
-            let patience = if self.member.ssh.is_some() { REMOTE_LOCK_PATIENCE } else { Duration::ZERO };
-            self.lock = Some(wait::until("the lock", patience, take).or_else(|_| self.dir.lock())?);
+            let timeout = if self.member.ssh.is_some() { REMOTE_LOCK_TIMEOUT } else { Duration::ZERO };
+            self.lock = Some(wait::until("the lock", timeout, take).or_else(|_| self.dir.lock())?);
         }
         Ok(())
     }
@@ -188,13 +188,13 @@ impl Agent {
         self.supervisor.start(launch)
     }
 
-    fn stage(&self, founding: &Founding, member_id: Id, payload: &mut dyn Read, len: u64) -> Result<()> {
+    fn stage(&self, bootstrap: &Bootstrap, member_id: Id, payload: &mut dyn Read, len: u64) -> Result<()> {
         let stage = self.dir.begin_stage()?;
         protocol::copy_exactly(payload, &mut &stage.database, len)
             .cannot("write the database in", &self.dir.path)?;
         Database::of_file(&stage.database)
             .and_then(|database| database.check())
             .map_err(|error| error.about("the staged database"))?;
-        stage.seal(founding, member_id)
+        stage.seal(bootstrap, member_id)
     }
 }

@@ -37,7 +37,7 @@ pub(crate) struct Replay {
     /// Where the entries end.
     pub(crate) raft_index: u64,
     pub(crate) binary: Option<String>,
-    pub(crate) patience: Duration,
+    pub(crate) timeout: Duration,
 }
 
 impl DiskRequest {
@@ -128,7 +128,7 @@ fn run_etcd(sandbox: &mut Sandbox, replica: &Replica, request: &Replay) -> Resul
             .next("put the release that it ran on that host, and give its path with --etcd-binary")
     })?;
     sandbox.start(Path::new(binary), Replica::NAME, &["--initial-cluster-state=existing"])?;
-    wait::until_true("etcd to apply the log", request.patience, || match sandbox.ending() {
+    wait::until_true("etcd to apply the log", request.timeout, || match sandbox.ending() {
         None => Ok(replica.has_applied_all()),
         Some(ending) => Err(Error::failed(format!("{binary} ended before it had applied the log: {ending}"))
             .next("give the release that this member ran with --etcd-binary")),

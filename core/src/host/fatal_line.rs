@@ -136,7 +136,7 @@ impl FatalLine {
         }
     }
 
-    pub(crate) fn blames_the_data(&self) -> bool {
+    pub(crate) fn is_caused_by_the_data(&self) -> bool {
         matches!(self.cause, Some((Fault::Data, _)))
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Hosts, Launch, Parts, Payload, Release, ReleaseCheck, Replay, Report, Supervision};
 use crate::cluster_file::MemberSpec;
-use crate::database::{Content, Founding};
+use crate::database::{Bootstrap, Content};
 use crate::datadir::{Examination, V2Remains};
 use crate::{Error, ErrorKind, Id, Result, shell};
 
@@ -107,8 +107,8 @@ impl<'a> Host<'a> {
         self.effect("move the data aside", |parts| require_stopped(parts)?.files.set_aside(tag))
     }
 
-    pub(crate) fn stage(&self, founding: &Founding, id: Id, database: Payload<'_>, len: u64) -> Result<()> {
-        self.effect("stage a database", |parts| parts.files.stage(founding, id, database, len))
+    pub(crate) fn stage(&self, bootstrap: &Bootstrap, id: Id, database: Payload<'_>, len: u64) -> Result<()> {
+        self.effect("stage a database", |parts| parts.files.stage(bootstrap, id, database, len))
     }
 
     pub(crate) fn read_staged(&self, into: Payload<'_>) -> Result<()> {

@@ -15,7 +15,7 @@ use super::{
     Release, ReleaseCheck, Replay, Supervision, ssh,
 };
 use crate::cluster_file::MemberSpec;
-use crate::database::{Content, Founding};
+use crate::database::{Bootstrap, Content};
 use crate::datadir::{Examination, V2Remains};
 use crate::{Error, Id, Result};
 
@@ -74,8 +74,8 @@ impl MemberFiles for Link {
         self.ask(Request::FindV2Remains)
     }
 
-    fn stage(&self, founding: &Founding, member_id: Id, database: Payload<'_>, len: u64) -> Result<()> {
-        self.exchange(Request::Stage { founding: founding.clone(), member_id, len }, Some(database))
+    fn stage(&self, bootstrap: &Bootstrap, member_id: Id, database: Payload<'_>, len: u64) -> Result<()> {
+        self.exchange(Request::Stage { bootstrap: bootstrap.clone(), member_id, len }, Some(database))
     }
 
     fn read_staged(&self, into: Payload<'_>) -> Result<()> {

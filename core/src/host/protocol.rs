@@ -15,12 +15,12 @@ use super::agent::Agent;
 use super::disk::DiskRequest;
 use super::{Launch, Payload, Release};
 use crate::cluster_file::MemberSpec;
-use crate::database::Founding;
+use crate::database::Bootstrap;
 use crate::error::IoContext;
 use crate::{Error, Id, Result};
 
 /// The agent's first line. Both ends must be the same version, since the messages are not a stored format.
-pub(super) const GREETING: &str = concat!("etcdctl-plus agent ", env!("CARGO_PKG_VERSION"));
+pub(super) const HANDSHAKE: &str = concat!("etcdctl-plus agent ", env!("CARGO_PKG_VERSION"));
 const COPY_BUFFER_LEN: usize = 1 << 20;
 
 /// One for each method of the traits in `seam`, which say what it does and answers.
@@ -42,7 +42,7 @@ pub(super) enum Request {
 
     ReportDisk { is_running: bool },
     FindV2Remains,
-    Stage { founding: Founding, member_id: Id, len: u64 },
+    Stage { bootstrap: Bootstrap, member_id: Id, len: u64 },
     ReadStaged,
     Install { tag: String },
     SetAside { tag: String },
@@ -135,7 +135,7 @@ pub(super) fn read_line<T: DeserializeOwned>(from: &mut dyn BufRead) -> io::Resu
 
 /// The far end of an ssh connection: serves one member on standard input and output.
 pub fn serve() -> Result<()> {
-    match converse() {
+    match serve_requests() {
         Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
             Err(Error::failed(format!("the connection failed: {error}")))
         }
@@ -143,10 +143,10 @@ pub fn serve() -> Result<()> {
     }
 }
 
-fn converse() -> io::Result<()> {
+fn serve_requests() -> io::Result<()> {
     let (mut input, mut output) = (BufReader::new(input_that_ends_the_process()?), io::stdout().lock());
     // The blank line parts it from whatever a login script printed.
-    writeln!(output, "\n{GREETING}")?;
+    writeln!(output, "\n{HANDSHAKE}")?;
     let mut agent = Agent::new(read_line::<MemberSpec>(&mut input)?);
     loop {
         let request: Request = read_line(&mut input)?;

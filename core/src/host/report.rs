@@ -21,7 +21,7 @@ pub(crate) struct Launch {
     pub(crate) initial_cluster: String,
     /// It has no data, and is to fetch it from the cluster. Any other start needs a member's data.
     pub(crate) joining: bool,
-    pub(crate) patience: Duration,
+    pub(crate) timeout: Duration,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -106,8 +106,8 @@ impl Sandbox {
         };
         let how = text(ENDED).ok()?;
         Some(match program::tail(&text(LOG).unwrap_or_default(), LOG_LINES_SHOWN) {
-            last_words if last_words.is_empty() => how,
-            last_words => format!("{how}: {last_words}"),
+            log_tail if log_tail.is_empty() => how,
+            log_tail => format!("{how}: {log_tail}"),
         })
     }
 }

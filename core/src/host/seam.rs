@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use super::{DiskReport, Launch, ProcessReport, Release, ReleaseCheck, Replay, Supervision};
 use crate::cluster_file::MemberSpec;
-use crate::database::{Content, Founding};
+use crate::database::{Bootstrap, Content};
 use crate::datadir::{Examination, V2Remains};
 use crate::{Id, Meter, Result};
 
@@ -44,7 +44,7 @@ pub(crate) trait MemberFiles: Send + Sync {
     fn find_v2_remains(&self) -> Result<V2Remains>;
 
     /// Builds a member beside the old one, from the first `len` bytes of `database`.
-    fn stage(&self, founding: &Founding, member_id: Id, database: Payload<'_>, len: u64) -> Result<()>;
+    fn stage(&self, bootstrap: &Bootstrap, member_id: Id, database: Payload<'_>, len: u64) -> Result<()>;
 
     fn read_staged(&self, into: Payload<'_>) -> Result<()>;
 

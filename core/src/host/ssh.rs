@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::protocol::{self, GREETING, Reply, Request};
+use super::protocol::{self, HANDSHAKE, Reply, Request};
 use super::{Payload, program};
 use crate::cluster_file::{MemberSpec, SshSpec};
 use crate::error::IoContext;
@@ -27,19 +27,19 @@ pub(super) struct Session {
     input: Option<ChildStdin>,
     output: BufReader<ChildStdout>,
     /// A file, so that ssh never blocks on it.
-    complaints: NamedTempFile,
+    stderr: NamedTempFile,
 }
 
 impl Session {
     pub(super) fn open(ssh: &SshSpec, member: &MemberSpec) -> Result<Self> {
-        let complaints = NamedTempFile::new().cannot("create a file in", std::env::temp_dir())?;
+        let stderr = NamedTempFile::new().cannot("create a file in", std::env::temp_dir())?;
         let mut command = Command::new("ssh");
         command.args(&ssh.options).args(OPTIONS.iter().flat_map(|option| ["-o", option]));
         command.args(["-T", "-e", "none", "--", &ssh.destination, &remote_command(ssh)?]);
         command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
-            .stderr(complaints.reopen().cannot("open", complaints.path())?);
+            .stderr(stderr.reopen().cannot("open", stderr.path())?);
         let mut child = program::without_secrets(&mut command).spawn().cannot("run", "ssh")?;
         let (input, output) =
             (child.stdin.take(), child.stdout.take().ok_or_else(|| Error::failed("ssh has no output"))?);
@@ -48,17 +48,17 @@ impl Session {
             child,
             input,
             output: BufReader::new(output),
-            complaints,
+            stderr,
         };
-        let is_greeting = |line: &Vec<u8>| line.starts_with(format!("{PROGRAM} agent ").as_bytes());
-        let greeting = session.output.by_ref().split(b'\n').map_while(io::Result::ok).find(is_greeting);
-        match greeting.as_deref().map(String::from_utf8_lossy) {
+        let is_handshake = |line: &Vec<u8>| line.starts_with(format!("{PROGRAM} agent ").as_bytes());
+        let handshake = session.output.by_ref().split(b'\n').map_while(io::Result::ok).find(is_handshake);
+        match handshake.as_deref().map(String::from_utf8_lossy) {
             None => Err(session.broken("cannot start etcdctl-plus on").next(format!(
                 "check that `ssh {} {PROGRAM} --version` works with no prompt, or set `tool` for this member",
                 crate::shell::quote(&ssh.destination)
             ))),
-            Some(theirs) if theirs != GREETING => {
-                Err(Error::failed(format!("{} runs {theirs}, not {GREETING}", ssh.destination))
+            Some(theirs) if theirs != HANDSHAKE => {
+                Err(Error::failed(format!("{} runs {theirs}, not {HANDSHAKE}", ssh.destination))
                     .next("install the same version on every host"))
             }
             Some(_) => {
@@ -77,7 +77,7 @@ impl Session {
         outgoing: &mut dyn Read,
         payload: Option<&Payload<'_>>,
     ) -> Result<Value> {
-        let mut converse = || {
+        let mut serve_requests = || {
             self.send(request)?;
             protocol::copy_exactly(
                 outgoing,
@@ -86,7 +86,7 @@ impl Session {
             )?;
             protocol::read_line::<Result<Reply>>(&mut self.output)
         };
-        let reply = converse().map_err(|_| self.broken("lost the connection to"))??;
+        let reply = serve_requests().map_err(|_| self.broken("lost the connection to"))??;
         if reply.file_len > 0 {
             // What is left of the file would be taken for the next reply.
             protocol::receive(&mut self.output, reply.file_len, payload).inspect_err(|_| self.close())?;
@@ -96,11 +96,7 @@ impl Session {
 
     fn broken(&mut self, what: &str) -> Error {
         self.close();
-        Error::failed(format!(
-            "{what} {}: {}",
-            self.destination,
-            program::last_lines(self.complaints.path(), 3)
-        ))
+        Error::failed(format!("{what} {}: {}", self.destination, program::last_lines(self.stderr.path(), 3)))
     }
 
     /// Waits for the agent to end, so that its lock is free for the next command.

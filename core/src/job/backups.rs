@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use super::claim::Claims;
 use super::metrics::{locked, seconds};
 use super::{Job, Task};
-use crate::client::{Connector, Survey};
+use crate::client::{ClusterHealth, Connector};
 use crate::repository::Backup;
 use crate::{Error, Id, Result};
 
@@ -58,8 +58,8 @@ impl Task for Backups<'_> {
         let Self(job) = self;
         let connector = (job.connect)()?;
         // Another cluster's backups in the store must not pass for this one's.
-        let survey = Survey::take(&connector, connector.endpoints());
-        let cluster_id = survey.witness().ok_or_else(|| survey.failure())?.1.cluster_id;
+        let health = ClusterHealth::take(&connector, connector.endpoints());
+        let cluster_id = health.reference_member().ok_or_else(|| health.failure())?.1.cluster_id;
         job.monitor.observe_drills(job.repository)?;
         if job.is_backed_up(cluster_id, due)? {
             return Ok(true);

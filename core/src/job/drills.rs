@@ -45,8 +45,8 @@ impl Drilling<'_> {
         let monitor = self.job.monitor;
         let last = monitor.observe_drills(self.job.repository)?.filter(|proof| proof.drilled_at >= due);
         if let Some(proof) = &last {
-            let trouble = (!proof.passed).then(|| format!("backup {} failed its drill", proof.backup));
-            monitor.metrics.set_trouble(DRILL, trouble);
+            let problem = (!proof.passed).then(|| format!("backup {} failed its drill", proof.backup));
+            monitor.metrics.set_problem(DRILL, problem);
             monitor.publish();
         }
         Ok(last.is_some())
@@ -97,7 +97,7 @@ impl Task for Drilling<'_> {
     fn failed(&self, error: &Error) {
         let monitor = self.job.monitor;
         monitor.metrics.drill_failures.inc();
-        monitor.metrics.set_trouble(DRILL, Some(error.message.clone()));
+        monitor.metrics.set_problem(DRILL, Some(error.message.clone()));
         monitor.publish();
     }
 }

@@ -84,7 +84,7 @@ fn problems(metrics: &Metrics, schedule: &Schedule, now: DateTime<Utc>) -> Vec<S
         Ok(due) => Some(format!("no good backup is known since the one due at {}", due.format("%F %T UTC"))),
         Err(error) => Some(error.message),
     };
-    metrics.troubles().into_iter().chain(overdue).collect()
+    metrics.problems().into_iter().chain(overdue).collect()
 }
 
 #[cfg(test)]

@@ -133,14 +133,14 @@ impl Gauges {
         self.stored_until.set(lag.stored_until.map_or(0.0, |time| seconds(time.min(Utc::now()))));
         self.histories_started.inc_by(lag.histories_started - self.histories_started.get());
         self.failures.inc_by(lag.failures - self.failures.get());
-        let trouble = match lag.stored_until {
+        let problem = match lag.stored_until {
             None => Some("they are not being followed yet".to_owned()),
             Some(time) if behind > flush_interval.saturating_add(TOLERATED_LAG) => {
                 Some(format!("those since {} may not be stored", time.format("%F %T UTC")))
             }
             Some(_) => None,
         };
-        metrics.set_trouble(CHANGES, trouble);
+        metrics.set_problem(CHANGES, problem);
     }
 }
 
@@ -154,13 +154,13 @@ mod tests {
         let mut gauges = Gauges::register(&metrics);
         let lag = Lag { stored_until: Some(Utc::now() + chrono::TimeDelta::days(1)), ..Lag::default() };
         gauges.show(lag, Duration::ZERO, &metrics);
-        assert!(metrics.troubles().is_empty());
+        assert!(metrics.problems().is_empty());
 
         let waited = TOLERATED_LAG + Duration::from_secs(1);
         gauges.seen.1 -= waited;
         gauges.show(lag, Duration::ZERO, &metrics);
         assert!(gauges.lag_seconds.get() >= waited.as_secs_f64());
         assert!(gauges.stored_until.get() <= seconds(Utc::now()));
-        assert_eq!(metrics.troubles().len(), 1);
+        assert_eq!(metrics.problems().len(), 1);
     }
 }

@@ -34,7 +34,7 @@ pub(crate) struct Metrics {
     pub(super) drill_failures: Counter,
     registry: Mutex<Registry>,
     /// What is wrong at present, by the part of the job that says so.
-    troubles: Mutex<BTreeMap<&'static str, String>>,
+    problems: Mutex<BTreeMap<&'static str, String>>,
 }
 
 impl Metrics {
@@ -78,7 +78,7 @@ impl Metrics {
             last_proof: gauge("drill_last_success_timestamp_seconds", "When a drill last proved a restore"),
             drill_failures: counter("drill_failures", "Drills that failed or could not be run"),
             registry,
-            troubles: Mutex::default(),
+            problems: Mutex::default(),
         }
     }
 
@@ -96,15 +96,15 @@ impl Metrics {
     }
 
     /// While any part has a trouble, `/healthz` fails and names it.
-    pub(crate) fn set_trouble(&self, part: &'static str, trouble: Option<String>) {
-        match trouble {
-            Some(trouble) => locked(&self.troubles).insert(part, trouble),
-            None => locked(&self.troubles).remove(part),
+    pub(crate) fn set_problem(&self, part: &'static str, problem: Option<String>) {
+        match problem {
+            Some(problem) => locked(&self.problems).insert(part, problem),
+            None => locked(&self.problems).remove(part),
         };
     }
 
-    pub(super) fn troubles(&self) -> Vec<String> {
-        locked(&self.troubles).iter().map(|(part, trouble)| format!("{part}: {trouble}")).collect()
+    pub(super) fn problems(&self) -> Vec<String> {
+        locked(&self.problems).iter().map(|(part, problem)| format!("{part}: {problem}")).collect()
     }
 
     /// In the OpenMetrics format, which the node exporter reads, too.

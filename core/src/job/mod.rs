@@ -70,7 +70,7 @@ impl Job<'_> {
         (self.connect)()?;
         self.drills.as_ref().map(|drills| drills.check(self)).transpose()?;
         self.context.stop.on_signals()?;
-        self.monitor.metrics.set_trouble(routine::BACKUP, Some("the first run is not over yet".to_owned()));
+        self.monitor.metrics.set_problem(routine::BACKUP, Some("the first run is not over yet".to_owned()));
         if let Some(address) = &self.listen {
             let bound = endpoint::serve(address, self.monitor.metrics.clone(), self.schedule.clone())?;
             tracing::info!("serving /healthz and /metrics on {bound}");

@@ -34,14 +34,14 @@ impl Monitor {
     pub fn failed(&self, error: &Error) {
         self.metrics.failures.inc();
         self.metrics.last_run_succeeded.set(0.0);
-        self.metrics.set_trouble(BACKUP, Some(in_one_line(error)));
+        self.metrics.set_problem(BACKUP, Some(in_one_line(error)));
         self.publish();
     }
 
     pub(super) fn succeeded(&self, manifest: &Manifest) {
         self.metrics.note_good_backup(manifest);
         self.metrics.last_run_succeeded.set(1.0);
-        self.metrics.set_trouble(BACKUP, None);
+        self.metrics.set_problem(BACKUP, None);
         self.publish();
     }
 

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::view::Keys;
 use super::{Key, KeyInfo, Selection, View};
 use crate::Result;
-use crate::client::{Connector, GrpcClient, MemberApi, Survey};
+use crate::client::{ClusterHealth, Connector, GrpcClient, MemberApi};
 
 /// What happened to a key on the way from the first side to the second.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -39,9 +39,9 @@ pub fn diff_with_cluster(
 }
 
 pub(super) fn healthy_member(connector: &Connector) -> Result<GrpcClient> {
-    let survey = Survey::take(connector, connector.endpoints());
-    survey.require_one_cluster()?;
-    Ok(connector.dial(&survey.healthy().first().ok_or_else(|| survey.failure())?.0.endpoint)?)
+    let health = ClusterHealth::take(connector, connector.endpoints());
+    health.require_one_cluster()?;
+    Ok(connector.dial(&health.healthy().first().ok_or_else(|| health.failure())?.0.endpoint)?)
 }
 
 /// As of one revision.

@@ -104,8 +104,9 @@ impl View {
                 false => Ok(()),
             }
         });
-        walked
-            .map_err(|error| if error.kind == ErrorKind::Damaged { self.source.blame(error) } else { error })
+        walked.map_err(
+            |error| if error.kind == ErrorKind::Damaged { self.source.with_source(error) } else { error },
+        )
     }
 
     pub fn list(&self, selection: &Selection) -> Result<Keys> {

@@ -6,7 +6,7 @@ use super::minors::{V3_4, V3_5, V3_6, V3_7};
 use super::{Minor, Version};
 
 /// What a rolling upgrade into one minor, from the one before it, depends on.
-pub(crate) struct Ascent {
+pub(crate) struct UpgradeRules {
     /// The patch of the older minor that every member needs first, and why.
     pub(crate) floor: Option<(Version, &'static str)>,
     /// A higher one that upstream's guide asks for.
@@ -15,37 +15,37 @@ pub(crate) struct Ascent {
     /// From this minor on, the bucket `members` decides who is a member. Old errors in it then become real.
     pub(crate) trusts_members_bucket: bool,
     /// The way back can use the Downgrade call. On 3.5 that call hangs, takes effect, and keeps 3.5 from restarting.
-    pub(crate) has_online_descent: bool,
+    pub(crate) has_online_downgrade: bool,
 }
 
 const fn release(minor: Minor, patch: u32) -> Version {
     Version { minor, patch: Some(patch) }
 }
 
-const ASCENTS: [(Minor, Ascent); 4] = [
+const UPGRADE_RULES: [(Minor, UpgradeRules); 4] = [
     (
         V3_4,
-        Ascent {
+        UpgradeRules {
             floor: None,
             advised: None,
             works_with_auth: true,
             trusts_members_bucket: false,
-            has_online_descent: false,
+            has_online_downgrade: false,
         },
     ),
     (
         V3_5,
-        Ascent {
+        UpgradeRules {
             floor: None,
             advised: None,
             works_with_auth: false,
             trusts_members_bucket: false,
-            has_online_descent: false,
+            has_online_downgrade: false,
         },
     ),
     (
         V3_6,
-        Ascent {
+        UpgradeRules {
             floor: Some((
                 release(V3_5, 26),
                 "earlier ones leave ghost members and stale learner flags in the database",
@@ -53,17 +53,17 @@ const ASCENTS: [(Minor, Ascent); 4] = [
             advised: Some(release(V3_5, 32)),
             works_with_auth: true,
             trusts_members_bucket: true,
-            has_online_descent: true,
+            has_online_downgrade: true,
         },
     ),
     (
         V3_7,
-        Ascent {
+        UpgradeRules {
             floor: Some((release(V3_6, 11), "upstream supports no upgrade from an earlier one")),
             advised: None,
             works_with_auth: true,
             trusts_members_bucket: true,
-            has_online_descent: true,
+            has_online_downgrade: true,
         },
     ),
 ];
@@ -103,8 +103,8 @@ const DEFECTS: [Defect; 12] = [
 const READS_V2_METADATA_AGAIN: Version = release(V3_7, 4);
 
 impl Minor {
-    pub(crate) fn ascent(self) -> Option<&'static Ascent> {
-        ASCENTS.iter().find(|(minor, _)| *minor == self).map(|(_, ascent)| ascent)
+    pub(crate) fn upgrade_rules(self) -> Option<&'static UpgradeRules> {
+        UPGRADE_RULES.iter().find(|(minor, _)| *minor == self).map(|(_, upgrade_rules)| upgrade_rules)
     }
 
     /// The minors after this one, up to and including `last`, in either direction.
@@ -115,11 +115,10 @@ impl Minor {
     }
 
     /// Whether etcd's own protocol leads from this minor all the way down to `target`.
-    pub(crate) fn descends_online_to(self, target: Self) -> bool {
-        target
-            .steps_to(self)
-            .iter()
-            .all(|minor| minor.ascent().is_some_and(|ascent| ascent.has_online_descent))
+    pub(crate) fn downgrades_online_to(self, target: Self) -> bool {
+        target.steps_to(self).iter().all(|minor| {
+            minor.upgrade_rules().is_some_and(|upgrade_rules| upgrade_rules.has_online_downgrade)
+        })
     }
 }
 
@@ -151,7 +150,7 @@ mod tests {
 
     #[test]
     fn the_downgrade_call_is_never_the_way_below_3_5() {
-        assert!(V3_7.descends_online_to(V3_5));
-        assert!(!V3_5.descends_online_to(V3_4) && !V3_7.descends_online_to(V3_4));
+        assert!(V3_7.downgrades_online_to(V3_5));
+        assert!(!V3_5.downgrades_online_to(V3_4) && !V3_7.downgrades_online_to(V3_4));
     }
 }

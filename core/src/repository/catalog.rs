@@ -90,7 +90,7 @@ impl Repository {
 
     /// The newest backup, if it is of a cluster that has none of these peer URLs, and no backup has one of these IDs.
     /// A store that cannot be read shows nothing.
-    pub(crate) fn stranger_to(&self, peer_urls: &[&str], ids: &[Id]) -> Option<Manifest> {
+    pub(crate) fn foreign_to(&self, peer_urls: &[&str], ids: &[Id]) -> Option<Manifest> {
         let entries = self.entries().ok()?;
         if entries.iter().any(|entry| entry.cluster_id.is_some_and(|id| ids.contains(&id))) {
             return None;
@@ -110,13 +110,13 @@ impl Repository {
     }
 
     /// The warning for a backup that was taken elsewhere, and would join those of an unrelated cluster.
-    pub(crate) fn warning_for_newcomer(&self, new: &Manifest) -> Option<String> {
-        let stranger = self.stranger_to(&new.peer_urls(), &Vec::from_iter(new.cluster_id))?;
+    pub(crate) fn warning_for_new_member(&self, new: &Manifest) -> Option<String> {
+        let foreign = self.foreign_to(&new.peer_urls(), &Vec::from_iter(new.cluster_id))?;
         Some(format!(
             "{} holds the backups of another cluster, {}, which shares no member with backup {}; `latest` may now \
              mean either, so unless one cluster replaced the other, delete this backup there and use another store",
             self.location(),
-            stranger.cluster_id?,
+            foreign.cluster_id?,
             new.id
         ))
     }

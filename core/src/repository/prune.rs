@@ -57,7 +57,7 @@ impl Repository {
             notes.push(format!("{error}; it stays until `etcdctl-plus backup delete {id}` removes it"));
         }
         let mut facts = self.facts(&listing.backups)?;
-        let newest_good = self.prove_newest_good(&listing.backups, &mut facts, just_taken)?;
+        let newest_good = self.verify_newest_good(&listing.backups, &mut facts, just_taken)?;
         let damaged = facts.iter().filter(|backup| backup.grade == Grade::Damaged);
         notes.extend(damaged.map(|backup| format!("backup {} is damaged, and fills no rule", backup.id)));
 
@@ -113,7 +113,7 @@ impl Repository {
     }
 
     /// Marks good backups as damaged, from the newest on, until one's checksum holds.
-    fn prove_newest_good(
+    fn verify_newest_good(
         &self,
         backups: &[Backup],
         facts: &mut [Facts],

@@ -5,7 +5,7 @@ use std::fs::File;
 use crate::database::Database;
 
 /// A database on this machine.
-pub(crate) struct Image {
+pub(crate) struct DbFile {
     pub file: File,
     pub database: Database,
 }

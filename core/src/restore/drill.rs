@@ -104,7 +104,7 @@ fn restore_and_ask(context: &Context, source: &Source, etcd: &Etcd) -> Result<Ve
     };
     if let Some(difference) = answers.difference_from(&expected) {
         return Err(
-            source.blame(Error::damaged(format!("restored into etcd {}, {difference}", etcd.version)))
+            source.with_source(Error::damaged(format!("restored into etcd {}, {difference}", etcd.version)))
         );
     }
     let seconds = started.elapsed().as_secs_f64();
@@ -146,18 +146,18 @@ fn restore(
         Some(hash) => Some(hash),
         None => unpacked.database.check_and_hash(position.0, position.1)?.1,
     };
-    let founding =
-        InitialCluster::new([(MEMBER, sandbox::PEER_URL)])?.found("drill", summary.raft_index.max(1));
+    let bootstrap =
+        InitialCluster::new([(MEMBER, sandbox::PEER_URL)])?.bootstrap("drill", summary.raft_index.max(1));
     let target = release::restore_target(summary.minor(), Some(etcd.version))?;
     let retargeted =
-        database::retarget(&stage.database, &unpacked.database, &founding, target, summary.revision)?;
+        database::retarget(&stage.database, &unpacked.database, &bootstrap, target, summary.revision)?;
     database::open_to_inspection(&stage.database, &retargeted)?;
-    stage.seal(&founding, Id(founding.voters().into_iter().next().unwrap_or_default()))?;
+    stage.seal(&bootstrap, Id(bootstrap.voters().into_iter().next().unwrap_or_default()))?;
     dir.install("none")?;
     let counts = verification.counts;
     let (leases, users, roles) = (counts.leases, counts.users, counts.roles);
     let expected = Answers {
-        cluster_id: founding.cluster_id,
+        cluster_id: bootstrap.cluster_id,
         revision: summary.revision,
         hash_kv,
         leases,
@@ -198,7 +198,8 @@ fn explain_ending(context: &Context, source: &Source, etcd: &Etcd, ending: &str)
         || Sandbox::create(&context.temp_dir).and_then(|mut empty| boot(context, &mut empty, etcd));
     let is_the_hosts_fault = ["it was killed", "no space left", "out of memory", "cannot allocate memory"];
     if !is_the_hosts_fault.iter().any(|sign| ending.contains(sign)) && starts_empty().is_ok() {
-        return source.blame(Error::damaged(format!("etcd {} does not run on it: {ending}", etcd.version)));
+        return source
+            .with_source(Error::damaged(format!("etcd {} does not run on it: {ending}", etcd.version)));
     }
     Error::failed(format!("{} did not keep running: {ending}", etcd.path.display()))
         .state(format!("{source} passed every check that needs no etcd"))
@@ -219,17 +220,17 @@ struct Answers {
 impl Answers {
     /// Also counts the keys, and ends with a write, which shows that the member is of use.
     fn of(member: &GrpcClient) -> Result<(Self, i64)> {
-        let (status, census) = (member.status()?, member.census()?);
+        let (status, counts) = (member.status()?, member.counts()?);
         let answers = Self {
             cluster_id: status.cluster_id,
             revision: status.revision,
             hash_kv: Some(member.hash_at(status.revision)?),
-            leases: census.leases,
-            users: census.users,
-            roles: census.roles,
+            leases: counts.leases,
+            users: counts.users,
+            roles: counts.roles,
         };
-        member.prove_writable()?;
-        Ok((answers, census.keys))
+        member.verify_writable()?;
+        Ok((answers, counts.keys))
     }
 
     fn difference_from(&self, expected: &Self) -> Option<String> {

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::checks;
 use super::revision::{self, DEFAULT_BUMP, HighWater};
-use crate::database::{self, Founding, Summary};
+use crate::database::{self, Bootstrap, Summary};
 use crate::datadir::{DataDir, InitialCluster, listen_urls};
 use crate::release::{self, DEFAULT_QUOTA, Traits, Version};
 use crate::repository::{BackupId, Repository};
@@ -88,19 +88,19 @@ pub fn restore_member(
 
     if request.dry_run {
         let unpacked = source.unpack(context, &context.scratch_file()?, false)?;
-        unpacked.database.check().map_err(|error| source.blame(error))?;
+        unpacked.database.check().map_err(|error| source.with_source(error))?;
         return job.decide(&unpacked).map(|(restored, ..)| restored);
     }
     let stage = || {
         let stage = dir.begin_stage()?;
         let unpacked = source.unpack(context, &stage.database, true)?;
-        let (restored, founding, target) = job.decide(&unpacked)?;
+        let (restored, bootstrap, target) = job.decide(&unpacked)?;
         restored.plan.notes.iter().for_each(|note| tracing::info!("{note}"));
         restored.plan.findings.iter().for_each(|finding| tracing::warn!("{finding}"));
         let rewritten =
-            database::retarget(&stage.database, &unpacked.database, &founding, target, restored.revision)?;
-        rewritten.check().map_err(|error| source.blame(error))?;
-        stage.seal(&founding, restored.member_id).map(|()| restored)
+            database::retarget(&stage.database, &unpacked.database, &bootstrap, target, restored.revision)?;
+        rewritten.check().map_err(|error| source.with_source(error))?;
+        stage.seal(&bootstrap, restored.member_id).map(|()| restored)
     };
     let restored = stage().map_err(|error| error.state(format!("{} is as it was", dir.path.display())))?;
     let tag = dir.unfinished_aside()?.unwrap_or_else(|| BackupId::at(runtime::now()).to_string());
@@ -179,7 +179,7 @@ struct Job<'a> {
 impl Job<'_> {
     /// Every member must come to the same result on its own host, so the IDs, the revision and the raft index
     /// follow from the content and the flags alone.
-    fn decide(&self, unpacked: &Unpacked) -> Result<(Restored, Founding, &'static Traits)> {
+    fn decide(&self, unpacked: &Unpacked) -> Result<(Restored, Bootstrap, &'static Traits)> {
         let Self { request, source, cluster, .. } = self;
         let summary = &unpacked.database.summary;
         let target = release::restore_target(summary.minor(), request.etcd_version)?;
@@ -189,13 +189,13 @@ impl Job<'_> {
             // Members restored from different snapshots get different cluster IDs, and refuse each other.
             Style::Guarded => (
                 format!("etcdctl-plus-{}-{revision}", hex::encode(&unpacked.sha256[..12])),
-                revision::founding_raft_index(summary, revision, 0),
+                revision::bootstrap_raft_index(summary, revision, 0),
             ),
             Style::Upstream => (UPSTREAM_TOKEN.to_owned(), cluster.len() as u64),
         };
-        let founding = cluster.found(request.token.as_deref().unwrap_or(&default_token), raft_index);
-        let findings = self.context.enforce(self.findings(summary, revision, &founding))?;
-        let member = founding.members.iter().find(|member| member.name == request.name);
+        let bootstrap = cluster.bootstrap(request.token.as_deref().unwrap_or(&default_token), raft_index);
+        let findings = self.context.enforce(self.findings(summary, revision, &bootstrap))?;
+        let member = bootstrap.members.iter().find(|member| member.name == request.name);
         let member = member
             .ok_or_else(|| Error::usage(format!("--name {} is not in --initial-cluster", request.name)))?;
         let restored = Restored {
@@ -203,7 +203,7 @@ impl Job<'_> {
             data_dir: request.data_dir.path.clone(),
             name: request.name.clone(),
             member_id: member.id,
-            cluster_id: founding.cluster_id,
+            cluster_id: bootstrap.cluster_id,
             cluster_size: cluster.len(),
             etcd_version: target.minor.into(),
             source_revision: summary.revision,
@@ -212,10 +212,10 @@ impl Job<'_> {
             start_command: self.start_command(summary, &member.peer_urls),
             plan: Plan { findings, ..self.plan(summary, revision, target)? },
         };
-        Ok((restored, founding, target))
+        Ok((restored, bootstrap, target))
     }
 
-    fn findings(&self, summary: &Summary, revision: i64, founding: &Founding) -> Vec<Finding> {
+    fn findings(&self, summary: &Summary, revision: i64, bootstrap: &Bootstrap) -> Vec<Finding> {
         let is_upstream = self.request.style == Style::Upstream;
         let rewind =
             self.seen.as_ref().and_then(|seen| revision::check_rewind(summary.revision, revision, seen));
@@ -224,7 +224,7 @@ impl Job<'_> {
             Finding::warning(Guard::RevisionRewind, "without a bump, clients such as kube-apiserver can keep serving what they saw after this snapshot", remedy)
         }));
         let keeps_an_old_id =
-            founding.members.iter().any(|new| summary.members.iter().any(|old| old.id == new.id));
+            bootstrap.members.iter().any(|new| summary.members.iter().any(|old| old.id == new.id));
         let reused_ids = (keeps_an_old_id || (is_upstream && self.request.token.is_none())).then(|| Finding::warning(
             Guard::ClusterId,
             "with this token, an old member that still runs, or one restored from another snapshot, can join and mix its data in",

@@ -20,7 +20,7 @@ pub(crate) fn bumped(revision: i64, bump: u64) -> Result<i64> {
 /// A simple auth token holds the raft index at which it was issued, and etcd waits for that index before it
 /// rejects the token. So the index must not go back, or clients hang instead of logging in again. It rises with
 /// the bump, which keeps it above that of an earlier restore of the same backup.
-pub(crate) fn founding_raft_index(source: &Summary, revision: i64, highest_known_index: u64) -> u64 {
+pub(crate) fn bootstrap_raft_index(source: &Summary, revision: i64, highest_known_index: u64) -> u64 {
     let bump = revision.abs_diff(source.revision);
     source.raft_index.saturating_add(bump).max(highest_known_index).saturating_add(DEFAULT_BUMP)
 }

@@ -76,12 +76,13 @@ impl Operator {
         };
         let mut machines: Vec<Machine> = peer_ports.iter().enumerate().map(machine).collect();
         let (version, location) = releases().find(|(version, _)| etcd.covers(*version)).unwrap();
-        let founders = machines[..members].iter().map(|it| (it.name.as_str(), it.peer_url.as_str()));
-        if let Ok(founding) = InitialCluster::new(founders).map(|it| it.found("etcd-cluster", 0)) {
-            let data = Data { members: founding.members.clone(), ..Data::default() };
+        let initial_members = machines[..members].iter().map(|it| (it.name.as_str(), it.peer_url.as_str()));
+        if let Ok(bootstrap) = InitialCluster::new(initial_members).map(|it| it.bootstrap("etcd-cluster", 0))
+        {
+            let data = Data { members: bootstrap.members.clone(), ..Data::default() };
             for machine in &mut machines[..members] {
-                let id = founding.members.iter().find(|member| member.name == machine.name).unwrap().id;
-                let dir = Dir::new(&founding, id, data.clone());
+                let id = bootstrap.members.iter().find(|member| member.name == machine.name).unwrap().id;
+                let dir = Dir::new(&bootstrap, id, data.clone());
                 (machine.process, machine.dir) = (Some(Process::new(version, &dir)), Some(dir));
                 machine.release = Some(Release { version, location: Some(location.clone()) });
             }

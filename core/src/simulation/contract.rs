@@ -92,25 +92,25 @@ impl Contract<'_> {
             release: Release { version, location: Some(location.clone()) },
             initial_cluster: Vec::from_iter(peers).join(","),
             joining,
-            patience: self.env.site.patience,
+            timeout: self.env.site.patience,
         })
     }
 
     /// Returns the ID of the cluster whose first two members it has staged.
     fn stage(&self, token: &str) -> Id {
-        let (context, founders) = (&self.env.site.context, &self.hosts[..2]);
-        let peers = founders.iter().map(|host| (host.spec.name.as_str(), host.spec.peer_url.as_str()));
-        let (founding, file) =
-            (InitialCluster::new(peers).unwrap().found(token, 9), context.scratch_file().unwrap());
+        let (context, initial_members) = (&self.env.site.context, &self.hosts[..2]);
+        let peers = initial_members.iter().map(|host| (host.spec.name.as_str(), host.spec.peer_url.as_str()));
+        let (bootstrap, file) =
+            (InitialCluster::new(peers).unwrap().bootstrap(token, 9), context.scratch_file().unwrap());
         let (empty, target) =
             (Database::create_empty(&file).unwrap(), version("3.6").minor.traits().unwrap());
-        let len = database::retarget(&file, &empty, &founding, target, 1).unwrap().summary.size;
+        let len = database::retarget(&file, &empty, &bootstrap, target, 1).unwrap().summary.size;
         let meter = context.progress.start("", None);
-        for host in founders {
-            let member = founding.members.iter().find(|member| member.name == host.spec.name).unwrap();
-            host.stage(&founding, member.id, Payload { file: &file, meter: meter.as_ref() }, len).unwrap();
+        for host in initial_members {
+            let member = bootstrap.members.iter().find(|member| member.name == host.spec.name).unwrap();
+            host.stage(&bootstrap, member.id, Payload { file: &file, meter: meter.as_ref() }, len).unwrap();
         }
-        founding.cluster_id
+        bootstrap.cluster_id
     }
 
     fn staging_installing_and_putting_back(&self) {

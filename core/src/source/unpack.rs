@@ -35,11 +35,11 @@ impl Source {
                 _ => Ok(unpacked),
             }
         };
-        unpack().map_err(|error| self.blame(error))
+        unpack().map_err(|error| self.with_source(error))
     }
 
     /// Names this source in an error about its content.
-    pub(crate) fn blame(&self, error: Error) -> Error {
+    pub(crate) fn with_source(&self, error: Error) -> Error {
         let error = error.about(self);
         match (error.kind, self) {
             (ErrorKind::Damaged, Self::Stored { repository, manifest, changes }) => {

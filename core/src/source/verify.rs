@@ -61,7 +61,7 @@ pub fn verify_checksum(source: &Source) -> Result<&Manifest> {
         return Err(Error::usage(format!("{source} is a file, so no manifest holds its checksum"))
             .next("leave out --checksum-only"));
     };
-    repository.check_stored(manifest).map_err(|error| source.blame(error))?;
+    repository.check_stored(manifest).map_err(|error| source.with_source(error))?;
     repository.check_segments(&repository.chain(&Entry::of(manifest))?).map(|()| manifest.as_ref())
 }
 
@@ -76,8 +76,10 @@ pub(crate) fn verify_into(
     let recorded = manifest.and_then(|manifest| manifest.hash_kv);
     let (revision, compact_revision) = recorded
         .map_or((summary.revision, summary.compact_revision), |hash| (hash.revision, hash.compact_revision));
-    let (counts, hash_kv) =
-        unpacked.database.check_and_hash(revision, compact_revision).map_err(|error| source.blame(error))?;
+    let (counts, hash_kv) = unpacked
+        .database
+        .check_and_hash(revision, compact_revision)
+        .map_err(|error| source.with_source(error))?;
     let mismatch = match (source.revision(), recorded.zip(hash_kv)) {
         (Some(expected), _) if expected != summary.revision => {
             Some(format!("its data is at revision {}, but its manifest says {expected}", summary.revision))
@@ -89,10 +91,12 @@ pub(crate) fn verify_into(
         _ => None,
     };
     if let Some(mismatch) = mismatch {
-        return Err(source.blame(Error::damaged(mismatch)));
+        return Err(source.with_source(Error::damaged(mismatch)));
     }
     if let Source::Stored { repository, changes: Some(changes), .. } = source {
-        changes.compare_keyspace(repository, &unpacked.database).map_err(|error| source.blame(error))?;
+        changes
+            .compare_keyspace(repository, &unpacked.database)
+            .map_err(|error| source.with_source(error))?;
     }
     let verification = Verification {
         id: manifest.map(|manifest| manifest.id.clone()),
@@ -118,5 +122,5 @@ pub fn snapshot_status(context: &Context, source: &Source) -> Result<SnapshotSta
         }
         Unpacked::open(&file, &digests)?.database.snapshot_status()
     };
-    status().map_err(|error| source.blame(error))
+    status().map_err(|error| source.with_source(error))
 }

@@ -33,7 +33,7 @@ impl<S: Service> Bucket<S> {
             self.look_first(name, role).await?;
             self.service.put_new(name, content.clone(), role).await
         };
-        let written = match self.patience.sending(content.len()).retry_counting(name, put).await {
+        let written = match self.retry_policy.sending(content.len()).retry_counting(name, put).await {
             // What is in the way may be our own write, whose reply was lost.
             (Err(failure), true) if failure.kind == Kind::Exists => {
                 let download = Download::open(self.clone(), name.to_owned(), 0, None).await?;
@@ -56,11 +56,11 @@ impl<S: Service> Bucket<S> {
         written: Reply<()>,
     ) -> Reply<()> {
         let checked = match written {
-            Ok(()) => self.patience.retry(name, || self.service.require_protection(name, began)).await,
+            Ok(()) => self.retry_policy.retry(name, || self.service.require_protection(name, began)).await,
             failed => failed,
         };
         if checked.as_ref().is_err_and(|failure| failure.kind == Kind::Unprotected)
-            && let Err(failure) = self.patience.once(self.service.delete(name)).await
+            && let Err(failure) = self.retry_policy.once(self.service.delete(name)).await
         {
             tracing::warn!("the unprotected {} stays behind: {}", self.address.url_of(name), failure.reason);
         }
@@ -83,8 +83,8 @@ impl<S: Service> Bucket<S> {
 
     /// Repeats a write that has just succeeded. Whatever the service does with it, the object stays the same.
     async fn try_exclusion(&self, name: &str, content: Bytes) {
-        let patience = self.patience.sending(content.len());
-        let excludes = match patience.once(self.service.put_new(name, content, Role::Record)).await {
+        let retry_policy = self.retry_policy.sending(content.len());
+        let excludes = match retry_policy.once(self.service.put_new(name, content, Role::Record)).await {
             Ok(()) => false,
             Err(failure) if failure.kind == Kind::Exists => true,
             Err(_) => return,

@@ -32,7 +32,7 @@ impl<S: Service> Download<S> {
             bucket.size(&name).await?;
             None
         } else {
-            bucket.patience.retry(&name, || first_request(&bucket.service, &name, start, end)).await?
+            bucket.retry_policy.retry(&name, || first_request(&bucket.service, &name, start, end)).await?
         };
         let length = body.as_ref().map_or(0, |body| body.length);
         let end = start.saturating_add(length).min(end.unwrap_or(u64::MAX));
@@ -52,12 +52,12 @@ impl<S: Service> Download<S> {
 
     /// Each chunk has the full budget of retries, so a long download survives any number of breaks.
     async fn next_chunk(&mut self) -> Reply<Bytes> {
-        let patience = self.bucket.patience;
+        let retry_policy = self.bucket.retry_policy;
         let mut failures: u32 = 0;
         loop {
-            match patience.once(self.receive()).await {
+            match retry_policy.once(self.receive()).await {
                 Ok(chunk) => return Ok(chunk),
-                Err(failure) => patience.back_off(&self.name, failure, &mut failures).await?,
+                Err(failure) => retry_policy.back_off(&self.name, failure, &mut failures).await?,
             }
         }
     }

@@ -22,7 +22,7 @@ use self::create::Exclusion;
 use self::download::Download;
 pub(crate) use self::failure::{Failure, Kind, describe};
 use self::renewing::Renewing;
-use self::retry::Patience;
+use self::retry::RetryPolicy;
 pub(crate) use self::service::{Body, Page, Reply, Role, Service, Unfinished};
 use self::upload::PartedUpload;
 use crate::{Object, Options, Result, Store, Upload};
@@ -37,7 +37,7 @@ struct Bucket<S> {
     service: Renewing<S>,
     exclusion: Exclusion,
     address: Address,
-    patience: Patience,
+    retry_policy: RetryPolicy,
     part_size: usize,
     runtime: Handle,
 }
@@ -55,7 +55,7 @@ impl<S: Service> Remote<S> {
             service: Renewing::new(Box::new(move || service(&name, &settings)))?,
             exclusion: Exclusion::of::<S>(options),
             address,
-            patience: Patience { timeout: options.timeout, retries: options.retries },
+            retry_policy: RetryPolicy { timeout: options.timeout, retries: options.retries },
             part_size: usize::try_from(options.part_size).map_err(|error| error.to_string())?,
             runtime: runtime.clone(),
         };
@@ -69,7 +69,7 @@ impl<S: Service> Bucket<S> {
     }
 
     async fn size(&self, name: &str) -> Reply<u64> {
-        self.patience.retry(name, || self.service.size(name)).await
+        self.retry_policy.retry(name, || self.service.size(name)).await
     }
 
     async fn all_pages<T, F>(&self, prefix: &str, page: impl Fn(Option<String>) -> F) -> Reply<Vec<T>>
@@ -80,7 +80,7 @@ impl<S: Service> Bucket<S> {
         let mut seen: HashSet<String> = HashSet::new();
         let mut token: Option<String> = None;
         loop {
-            let Page { items, next } = self.patience.retry(prefix, || page(token.clone())).await?;
+            let Page { items, next } = self.retry_policy.retry(prefix, || page(token.clone())).await?;
             all.extend(items);
             token = match next {
                 None => return Ok(all),
@@ -142,7 +142,7 @@ impl<S: Service> Store for Remote<S> {
         let bucket = &self.bucket;
         let name = bucket.address.name_of(key);
         bucket.wait("delete", &name, async {
-            match bucket.patience.retry(&name, || bucket.service.delete(&name)).await {
+            match bucket.retry_policy.retry(&name, || bucket.service.delete(&name)).await {
                 Err(failure) if failure.kind == Kind::NotFound => Ok(()),
                 reply => reply,
             }
@@ -160,7 +160,7 @@ impl<S: Service> Store for Remote<S> {
                     && upload.started.elapsed().unwrap_or_default() >= age
             });
             for Unfinished { name, upload, .. } in &abandoned {
-                bucket.patience.retry(name, || bucket.service.abort(name, upload)).await?;
+                bucket.retry_policy.retry(name, || bucket.service.abort(name, upload)).await?;
             }
             Ok(abandoned.len())
         })

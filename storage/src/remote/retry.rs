@@ -10,12 +10,12 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 const BYTES_PER_TIMEOUT: usize = 4 << 20;
 
 #[derive(Clone, Copy)]
-pub(super) struct Patience {
+pub(super) struct RetryPolicy {
     pub(super) timeout: Duration,
     pub(super) retries: u32,
 }
 
-impl Patience {
+impl RetryPolicy {
     pub(super) fn times(self, factor: u32) -> Self {
         Self { timeout: self.timeout.saturating_mul(factor), ..self }
     }

@@ -57,7 +57,7 @@ impl<S: Service> PartedUpload<S> {
         }
         let id = match self.id.clone() {
             Some(id) => id,
-            None => bucket.patience.retry(&name, || bucket.service.begin(&name)).await?,
+            None => bucket.retry_policy.retry(&name, || bucket.service.begin(&name)).await?,
         };
         self.id = Some(id.clone());
         let spare = match self.in_flight.len() {
@@ -68,7 +68,7 @@ impl<S: Service> PartedUpload<S> {
         let upload = id.clone();
         self.in_flight.push_back(tokio::spawn(async move {
             let put = || bucket.service.put_part(&name, &upload, index, content.clone());
-            let receipt = bucket.patience.sending(content.len()).retry(&name, put).await?;
+            let receipt = bucket.retry_policy.sending(content.len()).retry(&name, put).await?;
             Ok((receipt, content))
         }));
         Ok(id)
@@ -109,7 +109,7 @@ impl<S: Service> PartedUpload<S> {
         let Self { bucket, name, receipts, size, .. } = &*self;
         let complete = || bucket.service.complete(name, &id, receipts);
         let (reply, repeated) =
-            bucket.patience.times(COMPLETION_TIMEOUTS).retry_counting(name, complete).await;
+            bucket.retry_policy.times(COMPLETION_TIMEOUTS).retry_counting(name, complete).await;
         // If the reply to a completion was lost, the service no longer knows the upload. The name is ours alone.
         if !(reply.is_err() && repeated && bucket.size(name).await.is_ok_and(|stored| stored == *size)) {
             reply?;
@@ -147,7 +147,7 @@ impl<S: Service> Drop for PartedUpload<S> {
         self.bucket.runtime.spawn(async move {
             parts.iter().for_each(JoinHandle::abort);
             futures_util::future::join_all(parts).await;
-            if let Err(failure) = bucket.patience.once(bucket.service.abort(&name, &id)).await {
+            if let Err(failure) = bucket.retry_policy.once(bucket.service.abort(&name, &id)).await {
                 let url = bucket.address.url_of(&name);
                 tracing::warn!("the parts of the unfinished {url} stay behind: {}", failure.reason);
             }

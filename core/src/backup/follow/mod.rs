@@ -8,7 +8,7 @@ mod session;
 mod ship;
 mod start;
 mod stream;
-mod witness;
+mod watched;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
@@ -18,7 +18,7 @@ use chrono::{DateTime, Utc};
 
 use self::session::Ended;
 use self::start::{Start, Starter};
-use self::witness::Witness;
+use self::watched::Watched;
 use crate::age_keys::Recipients;
 use crate::client::{Connector, GrpcClient};
 use crate::repository::{BackupId, Manifest, Repository};
@@ -123,21 +123,21 @@ impl Follower<'_> {
     }
 
     fn connect_and_follow(&self, memory: &mut Memory, member: &Mutex<Option<GrpcClient>>) -> Result<()> {
-        let mut witness = Witness::connect(&(self.connect)()?, memory.failed_endpoint.as_deref())?;
-        memory.failed_endpoint = Some(witness.member.endpoint.clone());
-        let start = self.start(&mut witness, memory)?;
-        *lock(member) = Some(witness.member.clone());
-        let Ended { stored, watched } = self.follow(&witness, start)?;
+        let mut watched = Watched::connect(&(self.connect)()?, memory.failed_endpoint.as_deref())?;
+        memory.failed_endpoint = Some(watched.member.endpoint.clone());
+        let start = self.start(&mut watched, memory)?;
+        *lock(member) = Some(watched.member.clone());
+        let Ended { stored, watched } = self.follow(&watched, start)?;
         // A chain that the store has lost shows in the next listing. Events that the watch has lost do not.
         let lost = watched.as_ref().err().filter(|error| error.kind == ErrorKind::Damaged);
         memory.broken_by = lost.map(|error| error.message.clone());
         stored.and(watched)
     }
 
-    fn start(&self, witness: &mut Witness, memory: &mut Memory) -> Result<Start> {
+    fn start(&self, watched: &mut Watched, memory: &mut Memory) -> Result<Start> {
         let entries = self.repository.entries()?;
-        witness.newest_before = entries.last().map(|entry| entry.id.clone());
-        let starter = Starter { repository: self.repository, witness, encrypts: !self.recipients.is_empty() };
+        watched.newest_before = entries.last().map(|entry| entry.id.clone());
+        let starter = Starter { repository: self.repository, watched, encrypts: !self.recipients.is_empty() };
         let reason =
             match memory.broken_by.clone().map_or_else(|| starter.resume(&entries), |why| Ok(Err(why)))? {
                 Ok(start) => return Ok(start),
@@ -149,7 +149,7 @@ impl Follower<'_> {
             )));
         }
         tracing::info!("starting a new history with a full backup: {reason}");
-        let backup = (self.backup_after)(witness.cluster_id, witness.newest_before.as_ref())?;
+        let backup = (self.backup_after)(watched.cluster_id, watched.newest_before.as_ref())?;
         let is_soon = memory.last_backup.is_some_and(|taken| taken.elapsed() < memory.rest + LONGEST_REST);
         memory.rest =
             if is_soon { (2 * memory.rest).clamp(FIRST_REST, LONGEST_REST) } else { Duration::ZERO };

@@ -12,7 +12,7 @@ use chrono::{DateTime, SubsecRound, Utc};
 use super::ship::Shipper;
 use super::start::Start;
 use super::stream::{Batch, Stream, TICK};
-use super::witness::Witness;
+use super::watched::Watched;
 use super::{Backoff, Follower, unstored};
 use crate::repository::{Segment, SegmentName, is_plausible};
 use crate::{Error, ErrorKind, Result, parallel};
@@ -41,24 +41,24 @@ pub(super) struct Ended {
 }
 
 impl Follower<'_> {
-    pub(super) fn follow(&self, witness: &Witness, Start { base, mut at, keyspace }: Start) -> Result<Ended> {
+    pub(super) fn follow(&self, watched: &Watched, Start { base, mut at, keyspace }: Start) -> Result<Ended> {
         // A time from a clock that was ahead would be handed on to every change until then.
         if !is_plausible(at.time) {
             let known = self.lag().stored_until.filter(|known| is_plausible(*known));
             at.time = known.unwrap_or_else(Utc::now).trunc_subsecs(3);
         }
-        let stream = Stream::open(&witness.member, at, keyspace)?;
+        let stream = Stream::open(&watched.member, at, keyspace)?;
         let mut lag = self.lag();
         (lag.is_following, lag.stored_revision) = (true, at.revision);
         lag.note_stored_until(at.time);
         drop(lag);
         tracing::info!(
             "following changes on {} after revision {}, for backup {}",
-            witness.member.endpoint,
+            watched.member.endpoint,
             at.revision,
             base.id
         );
-        let shipper = Shipper::new(self.repository, witness, base, at.revision);
+        let shipper = Shipper::new(self.repository, watched, base, at.revision);
         let (queue, (sender, parcels)) = (&Queue::default(), sync_channel::<Parcel>(QUEUE_LEN));
         thread::scope(|scope| {
             let storing = scope.spawn(move || {

@@ -1,22 +1,22 @@
 //! Stores segments in order, and moves on to each new full backup that lies on the same history.
 
-use super::witness::{Verdict, Witness};
+use super::watched::{Verdict, Watched};
 use crate::repository::{BackupId, Entry, Marker, Repository, Segment};
 use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Shipper<'a> {
     repository: &'a Repository,
-    witness: &'a Witness,
+    watched: &'a Watched,
     base: Entry,
     /// The last revision in the store.
     stored: i64,
     /// Backups up to this one cannot be moved on to.
-    passed_over: BackupId,
+    skipped: BackupId,
 }
 
 impl<'a> Shipper<'a> {
-    pub(super) fn new(repository: &'a Repository, witness: &'a Witness, base: Entry, stored: i64) -> Self {
-        Self { repository, witness, passed_over: base.id.clone(), base, stored }
+    pub(super) fn new(repository: &'a Repository, watched: &'a Watched, base: Entry, stored: i64) -> Self {
+        Self { repository, watched, skipped: base.id.clone(), base, stored }
     }
 
     /// Without a segment, it only looks for a newer backup. It can be repeated after any error but one of
@@ -37,20 +37,20 @@ impl<'a> Shipper<'a> {
 
     fn newer_backup(&mut self, entries: &[Entry], reach: i64) -> Result<Option<Entry>> {
         let is_candidate = |entry: &&Entry| {
-            entry.id > self.passed_over
+            entry.id > self.skipped
                 && entry.cluster_id == self.base.cluster_id
                 && (self.base.revision..=reach).contains(&entry.revision)
         };
         let Some(entry) = entries.iter().rfind(is_candidate) else { return Ok(None) };
         let verdict = match self.repository.manifest(entry) {
-            Ok(backup) if backup.is_good() => self.witness.judge(&backup).ok(),
+            Ok(backup) if backup.is_good() => self.watched.judge(&backup).ok(),
             Err(error) if error.kind != ErrorKind::Damaged => None,
             _ => Some(Verdict::Unknown),
         };
         // With no verdict the member has gone, which must not keep what it sent out of the store.
         match verdict {
             Some(Verdict::Same) => return Ok(Some(entry.clone())),
-            Some(_) => self.passed_over = entry.id.clone(),
+            Some(_) => self.skipped = entry.id.clone(),
             None => {}
         }
         Ok(None)
@@ -78,7 +78,7 @@ impl<'a> Shipper<'a> {
         self.store(&newer, segment.filter(|segment| segment.name.last > newer.revision))?;
         self.store(&self.base, segment.filter(|segment| segment.name.first <= newer.revision))?;
         tracing::info!("changes now follow on from backup {}", newer.id);
-        (self.passed_over, self.base) = (newer.id.clone(), newer);
+        (self.skipped, self.base) = (newer.id.clone(), newer);
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! Where a new stream starts: at the end of a chain, if the cluster is proven to have been there, or at a new backup.
 
-use super::witness::{Verdict, Witness};
+use super::watched::{Verdict, Watched};
 use crate::client::{Cause, MemberApi};
 use crate::database::Keyspace;
 use crate::repository::{Chain, Entry, Manifest, Marker, Moment, Repository, not_encrypted};
@@ -18,7 +18,7 @@ pub(super) type Attempt = Result<Result<Start, String>>;
 
 pub(super) struct Starter<'a> {
     pub repository: &'a Repository,
-    pub witness: &'a Witness,
+    pub watched: &'a Watched,
     pub encrypts: bool,
 }
 
@@ -73,7 +73,7 @@ impl Starter<'_> {
             tracing::warn!("{}", not_encrypted("the stream of changes"));
         }
         let (at, id) = (chain.end(), &base.id);
-        if self.witness.member.linearizable_revision()? < at.revision {
+        if self.watched.member.linearizable_revision()? < at.revision {
             return Ok(Err(format!(
                 "the cluster is back before revision {}, so it was restored",
                 at.revision
@@ -95,7 +95,7 @@ impl Starter<'_> {
     /// `backups` are `base` and all after it.
     fn objection(&self, base: &Manifest, backups: &[Manifest]) -> Result<Option<String>> {
         let ends_the_history =
-            |backup: &&Manifest| backup.safety || backup.cluster_id != Some(self.witness.cluster_id);
+            |backup: &&Manifest| backup.safety || backup.cluster_id != Some(self.watched.cluster_id);
         Ok(match (backups.iter().rfind(ends_the_history), backups.last()) {
             (Some(backup), _) if backup.safety => {
                 Some(format!("backup {} ends a cluster that was replaced", backup.id))
@@ -105,7 +105,7 @@ impl Starter<'_> {
                 Some(format!("backup {} is not encrypted", base.id))
             }
             (_, Some(newest))
-                if newest.id != base.id && self.witness.judge(newest)? == Verdict::Different =>
+                if newest.id != base.id && self.watched.judge(newest)? == Verdict::Different =>
             {
                 Some(format!("the cluster has been restored since backup {}", newest.id))
             }
@@ -119,7 +119,7 @@ impl Starter<'_> {
         if !backup.is_good() {
             return Ok(Err(format!("backup {id} is marked stale or suspect")));
         }
-        match self.witness.judge(backup)? {
+        match self.watched.judge(backup)? {
             Verdict::Same => {}
             Verdict::Different => {
                 return Ok(Err(format!("the cluster did not go through the state in backup {id}")));
@@ -141,7 +141,7 @@ impl Starter<'_> {
     /// The inner error says that the revision is compacted.
     fn read_keys(&self, revision: i64) -> Result<Result<Keyspace, String>> {
         let mut keyspace = Keyspace::default();
-        let scanned = self.witness.member.scan(b"", revision, |record| {
+        let scanned = self.watched.member.scan(b"", revision, |record| {
             keyspace.put(record);
         });
         match scanned {

@@ -88,7 +88,7 @@ impl Stream {
         }
         self.note_progress();
         self.gather()?;
-        if self.unproven.is_empty() || !self.prove()? {
+        if self.unproven.is_empty() || !self.verify()? {
             return Ok(None);
         }
         self.ask_for_ttls()?;
@@ -147,8 +147,8 @@ impl Stream {
     fn gather(&mut self) -> Result<()> {
         let (began, before) = (Instant::now(), self.received.revision);
         let mut len: usize = 0;
-        while let Some(patience) = TICK.checked_sub(began.elapsed()).filter(|_| len < BATCH_LEN) {
-            let events = self.watch.receive(patience)?;
+        while let Some(timeout) = TICK.checked_sub(began.elapsed()).filter(|_| len < BATCH_LEN) {
+            let events = self.watch.receive(timeout)?;
             len += events.iter().map(Event::size).sum::<usize>();
             self.accept(events)?;
             // The backlog has no times, and what follows it should.
@@ -191,7 +191,7 @@ impl Stream {
     /// Old releases silently drop the deletes of the revision at which they were just compacted. So either no
     /// compaction has come near these revisions, or the keys are counted: a lost delete leaves one too many.
     /// Returns false if a compaction has passed them, so that only a later revision can be counted.
-    fn prove(&mut self) -> Result<bool> {
+    fn verify(&mut self) -> Result<bool> {
         let counted = match self.member.require_uncompacted(self.proven) {
             Err(error) if error.cause == Cause::Compacted => self.member.count_keys(self.received.revision),
             outcome => return Ok(outcome.map(|()| true)?),

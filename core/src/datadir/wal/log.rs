@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::frames::{Rest, Segment};
 use super::{CRC, ENTRY, FIRST_SEGMENT, HARD_STATE, LogState, METADATA, SNAPSHOT, segments};
-use crate::database::Founding;
+use crate::database::Bootstrap;
 use crate::datadir::raft::{Entry, HardState, Metadata, Record, SnapshotMark};
 use crate::datadir::v2::V2Entries;
 use crate::error::IoContext;
@@ -128,7 +128,7 @@ impl Log {
     /// Whether the cluster was restored, so that its first entries do not lead from an empty database.
     /// No leader has the founding term, so only a restore takes a snapshot in it.
     pub(crate) fn starts_from_a_restore(&self) -> bool {
-        self.snapshots.iter().any(|(term, _)| *term == Founding::TERM)
+        self.snapshots.iter().any(|(term, _)| *term == Bootstrap::TERM)
     }
 }
 

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 pub(super) use excerpt::{entry_checksums, read_excerpt, write_excerpt};
 pub(crate) use log::{Ending, Log, Span};
 use serde::{Deserialize, Serialize};
-pub(super) use write::{Encoder, founding_segment};
+pub(super) use write::{Encoder, bootstrap_segment};
 
 use crate::{Id, Result, files};
 

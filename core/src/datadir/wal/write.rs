@@ -4,7 +4,7 @@ use prost::Message;
 
 use super::{CRC, HARD_STATE, METADATA, SNAPSHOT, frames};
 use crate::Id;
-use crate::database::Founding;
+use crate::database::Bootstrap;
 use crate::datadir::raft::{ConfState, HardState, Metadata, Record, SnapshotMark};
 
 /// Frames records: a length word, the record, and zeros up to a multiple of 8.
@@ -16,14 +16,14 @@ pub(in crate::datadir) struct Encoder {
 
 impl Encoder {
     /// A log with no entries, which starts at the founding snapshot.
-    pub(in crate::datadir) fn founding(founding: &Founding, member_id: Id) -> Self {
-        let (term, index) = (Founding::TERM, founding.raft_index);
-        let conf_state = Some(ConfState { voters: founding.voters(), auto_leave: false });
+    pub(in crate::datadir) fn bootstrap(bootstrap: &Bootstrap, member_id: Id) -> Self {
+        let (term, index) = (Bootstrap::TERM, bootstrap.raft_index);
+        let conf_state = Some(ConfState { voters: bootstrap.voters(), auto_leave: false });
         let mut log = Self::default();
         log.push(CRC, None);
         log.push(
             METADATA,
-            Some(Metadata { member_id: member_id.0, cluster_id: founding.cluster_id.0 }.encode_to_vec()),
+            Some(Metadata { member_id: member_id.0, cluster_id: bootstrap.cluster_id.0 }.encode_to_vec()),
         );
         log.push(SNAPSHOT, Some(SnapshotMark::default().encode_to_vec()));
         log.push(HARD_STATE, Some(HardState { term, vote: 0, commit: index }.encode_to_vec()));
@@ -41,6 +41,6 @@ impl Encoder {
     }
 }
 
-pub(in crate::datadir) fn founding_segment(founding: &Founding, member_id: Id) -> Vec<u8> {
-    Encoder::founding(founding, member_id).bytes
+pub(in crate::datadir) fn bootstrap_segment(bootstrap: &Bootstrap, member_id: Id) -> Vec<u8> {
+    Encoder::bootstrap(bootstrap, member_id).bytes
 }

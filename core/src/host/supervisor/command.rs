@@ -91,7 +91,7 @@ impl Supervisor for Commands {
         program::output(&mut command, "the start command", COMMAND_LIMIT)?;
         super::wait_until_started(
             self,
-            &Launch { patience: launch.patience.min(AFTERMATH), ..launch.clone() },
+            &Launch { timeout: launch.timeout.min(AFTERMATH), ..launch.clone() },
             || Ok(true),
         )
     }

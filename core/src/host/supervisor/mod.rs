@@ -209,7 +209,7 @@ fn wait_until_started(
     mut may_yet_start: impl FnMut() -> Result<bool>,
 ) -> Result<()> {
     let mut was_seen = false;
-    wait::until("etcd to start", launch.patience, || {
+    wait::until("etcd to start", launch.timeout, || {
         let may_start = !was_seen && may_yet_start()?;
         was_seen = supervisor.is_running()?;
         match was_seen {

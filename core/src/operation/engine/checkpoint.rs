@@ -1,8 +1,8 @@
 //! The backup that a change of version takes first.
 
+use super::Purpose;
 use super::runner::Run;
 use crate::backup::CreateOptions;
-use crate::operation::rolling::Purpose;
 use crate::release::Version;
 use crate::repository::{BackupId, Label};
 use crate::source::{Source, verify_into};

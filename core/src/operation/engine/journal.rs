@@ -1,63 +1,110 @@
 //! What the hosts remember: the unfinished operation, and a few facts about past ones.
-//!
-//! It holds intent, not progress: each step looks at the real state. docs/operations.md specifies the format.
 
-use std::collections::BTreeMap;
+use std::ops::Deref;
 
-use chrono::{DateTime, Utc};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::upgrade_record::UpgradeRecord;
-use crate::operation::maintenance::Defrag;
-use crate::operation::membership::Change;
-use crate::operation::rebuild::Rebuild;
-use crate::operation::rolling::{Purpose, Roll};
+use super::format::{FORMAT, Intent, Journal, Operation, Origin, Purpose, RebuildState};
+use crate::cluster::{Cluster, Env};
+use crate::host::Host;
 use crate::repository::BackupId;
-use crate::{Error, Guard, Id, Result, runtime};
+use crate::{Error, Guard, Result, parallel, runtime, shell};
 
-const FORMAT: u32 = 1;
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Journal {
-    format: u32,
-    /// Of the copies on the hosts, the one with the highest counts.
-    sequence: i64,
-    pub operation: Option<Operation>,
-    /// A change of version that waits for `operation`, which replaces a member.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub suspended: Option<Operation>,
-    /// The cluster that the last rebuild made. A disk of any other is a leftover.
-    pub cluster_id: Option<Id>,
-    pub upgrade: Option<UpgradeRecord>,
-    /// When `member heal` last replaced each member.
-    #[serde(default)]
-    pub healed: BTreeMap<String, DateTime<Utc>>,
+/// A cluster, and the newest copy of its journal.
+pub(crate) struct JournaledCluster<'a> {
+    cluster: Cluster<'a>,
+    pub journal: Journal,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Operation {
-    /// Also names the directories that it moves aside.
-    pub id: BackupId,
-    /// The words after `etcdctl-plus` that finish it, without `--cluster`.
-    pub command: String,
-    pub summary: String,
-    pub started_on: String,
-    pub allowed: Vec<Guard>,
-    pub intent: Intent,
+impl<'a> Deref for JournaledCluster<'a> {
+    type Target = Cluster<'a>;
+
+    fn deref(&self) -> &Cluster<'a> {
+        &self.cluster
+    }
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
-pub(crate) enum Intent {
-    Rebuild(Box<Rebuild>),
-    Membership(Change),
-    Defrag(Defrag),
-    Roll(Roll),
+impl<'a> JournaledCluster<'a> {
+    /// Reaches every host that can be reached, and takes no lock.
+    pub(crate) fn visit(env: Env<'a>) -> Result<Self> {
+        Self::read(Cluster::reach(env))
+    }
+
+    /// As `visit`, and holds those hosts until it is dropped.
+    pub(crate) fn lock(env: Env<'a>) -> Result<Self> {
+        Self::read(Cluster::lock(env)?)
+    }
+
+    /// Fails if no host can say whether it has a journal: an unfinished operation would go unseen.
+    fn read(cluster: Cluster<'a>) -> Result<Self> {
+        let read = |host: &Host<'_>| {
+            let copy = host.is_reachable().then(|| host.read_journal())?;
+            Some(copy.map(|copy| copy.map(|text| (host.spec.name.clone(), text))))
+        };
+        let copies: Vec<_> = parallel::map(&cluster.hosts, read).into_iter().flatten().collect();
+        if let Some(Err(error)) = copies.first().filter(|_| copies.iter().all(Result::is_err)) {
+            let error = error.clone().about("the journal cannot be read on any host");
+            return Err(error.state("nothing was changed").or_next("fix or remove that file"));
+        }
+        let mut cluster = Self { cluster, journal: Journal::newest(copies.into_iter().flatten().flatten())? };
+        cluster.follow_journal();
+        Ok(cluster)
+    }
+
+    /// Passes on to the cluster what the journal says about it.
+    pub(super) fn follow_journal(&mut self) {
+        self.cluster.rebuilt_id = self.journal.cluster_id;
+        self.cluster.allowed_earlier =
+            self.journal.operation.iter().flat_map(|it| it.allowed.clone()).collect();
+    }
+
+    /// One copy is enough to go on with: a member whose disk is full or dead must not block its own repair.
+    pub(super) fn save_journal(&mut self) -> Result<()> {
+        self.follow_journal();
+        let text = self.journal.next_version()?;
+        let written = parallel::map(&self.hosts, |host| host.write_journal(&text));
+        let any = written.into_iter().reduce(Result::or).unwrap_or(Ok(()));
+        any.map_err(|error| error.about("the journal cannot be written on any host"))
+    }
+
+    /// The unfinished operation, if `command` started it. Any other stands in the way.
+    pub(crate) fn unfinished(&self, command: &str) -> Result<Option<Operation>> {
+        match &self.journal.operation {
+            Some(operation) if !shell::is_same_command(&operation.command, command) => {
+                Err(operation.in_the_way())
+            }
+            operation => Ok(operation.clone()),
+        }
+    }
+
+    /// Makes an unfinished rolling update wait. It is unfinished again once the next operation is closed.
+    pub(crate) fn suspend_rolling_update(&mut self) {
+        let is_rolling = |operation: &mut Operation| matches!(operation.intent, Intent::RollingUpdate(_));
+        if let Some(operation) = self.journal.operation.take_if(is_rolling) {
+            self.journal.suspended = Some(operation);
+            self.follow_journal();
+        }
+    }
+
+    /// For a rollback: the guards that an operation was allowed to pass must not block the way back from it.
+    pub(crate) fn also_allow(&mut self, guards: Vec<Guard>) {
+        let allowed = &mut self.cluster.allowed;
+        allowed.extend(guards);
+        allowed.sort();
+        allowed.dedup();
+    }
+}
+
+impl RebuildState {
+    /// Of a change of version.
+    pub(crate) fn purpose(&self) -> Option<Purpose> {
+        if let Origin::FinalState { purpose, .. } = self.origin { Some(purpose) } else { None }
+    }
 }
 
 impl Journal {
     /// Takes each host's name and copy. A damaged copy is passed over, since the others can stand in.
-    pub(crate) fn newest(copies: impl Iterator<Item = (String, String)>) -> Result<Self> {
+    fn newest(copies: impl Iterator<Item = (String, String)>) -> Result<Self> {
         let mut newest = Self::default();
         for (host, text) in copies {
             let value: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
@@ -78,7 +125,7 @@ impl Journal {
 
     /// The sequence also follows the clock, so that a host which comes back with an old copy loses even to
     /// a journal that was started afresh.
-    pub(crate) fn next_version(&mut self) -> Result<String> {
+    fn next_version(&mut self) -> Result<String> {
         self.format = FORMAT;
         self.sequence = runtime::now().timestamp_millis().max(self.sequence.saturating_add(1));
         serde_json::to_string_pretty(self).map_err(Error::failed)
@@ -101,7 +148,7 @@ impl Operation {
     /// Of a change of version, by either method.
     pub(crate) fn purpose(&self) -> Option<Purpose> {
         match &self.intent {
-            Intent::Roll(roll) => Some(roll.purpose),
+            Intent::RollingUpdate(update) => Some(update.purpose),
             Intent::Rebuild(rebuild) => rebuild.purpose(),
             _ => None,
         }

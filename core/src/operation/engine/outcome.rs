@@ -58,13 +58,13 @@ impl WayOut {
 
 impl Outcome {
     pub(crate) fn with_state_of(self, cluster: &Cluster<'_>) -> Self {
-        let live = cluster.live();
+        let view = cluster.view();
         let member = |member: &crate::database::Member| {
-            let version = live.healthy_member(member.id).map(|(_, status)| status.version);
-            MemberOutcome { name: live.name_of(member), id: member.id, healthy: version.is_some(), version }
+            let version = view.healthy_member(member.id).map(|(_, status)| status.version);
+            MemberOutcome { name: view.name_of(member), id: member.id, healthy: version.is_some(), version }
         };
-        let members: Vec<MemberOutcome> = live.roster.iter().map(member).collect();
-        let status = live.require_quorum().ok();
+        let members: Vec<MemberOutcome> = view.member_list.iter().map(member).collect();
+        let status = view.require_quorum().ok();
         Self {
             cluster_id: status.map(|status| status.cluster_id),
             revision: status.map(|status| status.revision),
@@ -79,10 +79,10 @@ impl Cluster<'_> {
     /// On the hosts that can be reached.
     pub(crate) fn moved_aside(&self) -> Vec<MovedAside> {
         let reports = self
-            .nodes
+            .hosts
             .iter()
             .zip(self.reports())
-            .filter_map(|(node, report)| Some((&node.spec.name, report.ok()?)));
+            .filter_map(|(host, report)| Some((&host.spec.name, report.ok()?)));
         let of_member = |(member, report): (&String, crate::host::Report)| {
             let member = member.clone();
             report.asides.into_iter().map(move |aside| MovedAside {

@@ -2,11 +2,8 @@
 
 use std::fmt::Display;
 
-use super::journal::{Intent, Journal, Operation};
 use super::outcome::Outcome;
-use crate::cluster::Cluster;
-use crate::operation::rebuild::FinalState;
-use crate::restore::Image;
+use super::{Intent, Journal, JournaledCluster, Operation};
 use crate::{Error, ErrorKind, Guard, Plan, Result};
 
 /// An operation that has passed its guards and holds the cluster. Nothing has changed yet.
@@ -17,11 +14,12 @@ pub struct Prepared<'a> {
     work: Box<dyn FnOnce() -> Result<Outcome> + 'a>,
 }
 
-/// A kind of operation. Its value is the intent that the journal holds.
-pub(crate) trait Procedure: Clone {
+/// A kind of operation.
+pub(crate) trait Procedure {
     type Step: Display;
 
-    fn intent(self) -> Intent;
+    /// All that a later run needs to finish the operation.
+    fn intent(&self) -> Intent;
 
     fn steps(&self) -> Vec<Self::Step>;
 
@@ -36,12 +34,8 @@ pub(crate) trait Procedure: Clone {
 }
 
 pub(crate) struct Run<'a> {
-    pub cluster: Cluster<'a>,
+    pub cluster: JournaledCluster<'a>,
     pub operation: Operation,
-    /// What planning has already unpacked and verified.
-    pub image: Option<Image>,
-    /// What the stop has taken from the leader.
-    pub final_state: Option<FinalState>,
     warnings: Vec<String>,
 }
 
@@ -59,7 +53,7 @@ impl<'a> Prepared<'a> {
         Self { plan, needs_confirmation, work: Box::new(work) }
     }
 
-    pub(crate) fn nothing_to_do(cluster: Cluster<'a>, summary: String) -> Self {
+    pub(crate) fn nothing_to_do(cluster: JournaledCluster<'a>, summary: String) -> Self {
         let plan = Plan { summary: summary.clone(), ..Plan::default() };
         Self::plain(
             plan,
@@ -70,18 +64,21 @@ impl<'a> Prepared<'a> {
 
     /// The plan's steps are filled in from the procedure.
     pub(crate) fn new<P: Procedure + 'a>(
-        cluster: Cluster<'a>,
+        cluster: JournaledCluster<'a>,
         command: String,
         plan: Plan,
         procedure: P,
-        image: Option<Image>,
     ) -> Self {
-        let operation =
-            Operation::new(command, plan.summary.clone(), &cluster.allowed, procedure.clone().intent());
-        Self::of(Run { image, ..Run::new(cluster, operation) }, plan, procedure)
+        let operation = Operation::new(command, plan.summary.clone(), &cluster.allowed, procedure.intent());
+        Self::of(Run::new(cluster, operation), plan, procedure)
     }
 
-    pub(crate) fn resume(cluster: Cluster<'a>, mut operation: Operation) -> Self {
+    /// `procedure` is made from the operation's intent.
+    pub(crate) fn resume(
+        cluster: JournaledCluster<'a>,
+        mut operation: Operation,
+        procedure: impl Procedure + 'a,
+    ) -> Self {
         let note = format!(
             "This was started at {} on {}. Steps that are done are passed over.",
             operation.id.time.format("%F %T UTC"),
@@ -101,14 +98,7 @@ impl<'a> Prepared<'a> {
             .filter(|guard| !operation.allowed.contains(guard))
             .collect();
         operation.allowed.extend(newly_allowed);
-        let intent = operation.intent.clone();
-        let run = Run::new(cluster, operation);
-        match intent {
-            Intent::Rebuild(procedure) => Self::of(run, plan, *procedure),
-            Intent::Membership(procedure) => Self::of(run, plan, procedure),
-            Intent::Roll(procedure) => Self::of(run, plan, procedure),
-            Intent::Defrag(procedure) => Self::of(run, plan, procedure),
-        }
+        Self::of(Run::new(cluster, operation), plan, procedure)
     }
 
     fn of<P: Procedure + 'a>(run: Run<'a>, plan: Plan, procedure: P) -> Self {
@@ -119,8 +109,8 @@ impl<'a> Prepared<'a> {
 }
 
 impl<'a> Run<'a> {
-    pub(crate) fn new(cluster: Cluster<'a>, operation: Operation) -> Self {
-        Self { cluster, operation, image: None, final_state: None, warnings: Vec::new() }
+    pub(crate) fn new(cluster: JournaledCluster<'a>, operation: Operation) -> Self {
+        Self { cluster, operation, warnings: Vec::new() }
     }
 
     fn execute<P: Procedure>(mut self, mut procedure: P, steps: &[P::Step]) -> Result<Outcome> {
@@ -132,6 +122,7 @@ impl<'a> Run<'a> {
             }
         }
         let mut outcome = Outcome { changed: true, ..procedure.conclude(&mut self.cluster.journal) };
+        self.cluster.follow_journal();
         outcome.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         outcome.warnings.append(&mut self.warnings);
         let outcome =
@@ -144,7 +135,7 @@ impl<'a> Run<'a> {
 
     /// Saves the intent. A fact is saved before anything is done that depends on it.
     pub(crate) fn record(&mut self, procedure: &impl Procedure) -> Result<()> {
-        self.operation.intent = procedure.clone().intent();
+        self.operation.intent = procedure.intent();
         self.cluster.journal.operation = Some(self.operation.clone());
         self.cluster.save_journal()
     }

@@ -2,41 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use chrono::{DateTime, Utc};
-use serde::{Deserialize, Serialize};
-
-use super::journal::{Journal, Operation};
-use crate::operation::version::Releases;
+use super::format::{Attempt, Journal, Operation, Releases, UpgradeRecord};
 use crate::release::Version;
 use crate::repository::BackupId;
 use crate::{Guard, runtime};
-
-/// The last upgrade, finished or not. It is what a rollback undoes.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct UpgradeRecord {
-    pub(crate) from: Releases,
-    pub(crate) to: Version,
-    pub(crate) started_at: DateTime<Utc>,
-    /// The first one, taken on the release that it came from.
-    pub(crate) checkpoint: Option<BackupId>,
-    /// One for each further hop.
-    #[serde(default)]
-    later_checkpoints: Vec<BackupId>,
-    /// A rollback allows the same.
-    #[serde(default)]
-    pub(crate) allowed: Vec<Guard>,
-    /// There until the upgrade is finished, or is being rolled back.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    attempt: Option<Attempt>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-struct Attempt {
-    /// The members that may have left the release they came from.
-    moved: BTreeSet<String>,
-    /// The record that counts again if the upgrade ends with none moved.
-    replaces: Option<Box<UpgradeRecord>>,
-}
 
 impl UpgradeRecord {
     pub(crate) fn new(from: Releases, to: Version, allowed: Vec<Guard>) -> Self {

@@ -2,12 +2,12 @@
 
 use bytesize::ByteSize;
 
-use crate::cluster::{Cluster, Env};
-use crate::operation::engine::{Outcome, Prepared};
+use crate::cluster::Env;
+use crate::operation::engine::{JournaledCluster, Outcome, Prepared};
 use crate::{Finding, Guard, Plan, Result};
 
 pub(crate) fn clean(env: Env<'_>) -> Result<Prepared<'_>> {
-    let cluster = Cluster::lock(env)?;
+    let cluster = JournaledCluster::lock(env)?;
     if let Some(operation) = &cluster.journal.operation {
         return Err(operation.in_the_way());
     }
@@ -21,7 +21,7 @@ pub(crate) fn clean(env: Env<'_>) -> Result<Prepared<'_>> {
     if asides.is_empty() {
         return Ok(Prepared::nothing_to_do(cluster, "No data that was moved aside was found".to_owned()));
     }
-    let no_quorum = cluster.live().require_quorum().err().map(|error| {
+    let no_quorum = cluster.view().require_quorum().err().map(|error| {
         Finding::blocker(
             Guard::Health,
             format!("the old data may still be needed: {error}"),
@@ -41,7 +41,7 @@ pub(crate) fn clean(env: Env<'_>) -> Result<Prepared<'_>> {
             .collect(),
     };
     Ok(Prepared::plain(plan, true, move || {
-        asides.iter().try_for_each(|aside| cluster.node(&aside.member)?.remove_aside(&aside.path))?;
+        asides.iter().try_for_each(|aside| cluster.host(&aside.member)?.remove_aside(&aside.path))?;
         Ok(Outcome {
             summary: format!("Deleted {size} of old data"),
             changed: true,

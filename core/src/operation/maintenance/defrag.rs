@@ -3,12 +3,13 @@
 use std::fmt::{self, Display};
 
 use bytesize::ByteSize;
-use serde::{Deserialize, Serialize};
 
 use crate::client::{Connection, MemberStatus};
-use crate::cluster::{Cluster, Env, Live};
+use crate::cluster::{Cluster, ClusterView, Env};
 use crate::database::Alarm;
-use crate::operation::engine::{Intent, Journal, Outcome, Prepared, Procedure, Run};
+use crate::operation::engine::{
+    DefragState, Intent, Journal, JournaledCluster, Outcome, Prepared, Procedure, Run,
+};
 use crate::release::DEFAULT_QUOTA;
 use crate::restore::checks;
 use crate::{Error, ErrorKind, Finding, Guard, Id, Plan, Result};
@@ -16,15 +17,11 @@ use crate::{Error, ErrorKind, Finding, Guard, Id, Plan, Result};
 /// An alarm that is cleared with less room than this comes straight back.
 const HEADROOM_PERCENT: u64 = 5;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Defrag {
-    /// The history up to this revision is dropped first.
-    compact_at: Option<i64>,
-    /// Followers first.
-    members: Vec<(Id, String)>,
+struct Defrag {
+    state: DefragState,
 }
 
-pub(crate) enum Step {
+enum Step {
     Compact(i64),
     Defragment(Id, String),
     ClearAlarms,
@@ -44,18 +41,19 @@ impl Display for Step {
 
 pub(crate) fn defrag(env: Env<'_>, compact: bool) -> Result<Prepared<'_>> {
     let (cluster, command) =
-        (Cluster::lock(env)?, format!("cluster defrag{}", if compact { " --compact" } else { "" }));
+        (JournaledCluster::lock(env)?, format!("cluster defrag{}", if compact { " --compact" } else { "" }));
     if let Some(operation) = cluster.unfinished(&command)? {
-        return Ok(Prepared::resume(cluster, operation));
+        let Intent::Defrag(state) = operation.intent.clone() else { return Err(operation.in_the_way()) };
+        return Ok(Prepared::resume(cluster, operation, Defrag { state }));
     }
-    let live = cluster.live();
-    let revision = live.refuse_without_quorum()?.revision;
-    let unhealthy = live.voters().filter_map(|voter| live.trouble(voter));
+    let view = cluster.view();
+    let revision = view.refuse_without_quorum()?.revision;
+    let unhealthy = view.voters().filter_map(|voter| view.health_error(voter));
     let mut findings: Vec<Finding> = unhealthy
-        .map(|trouble| {
+        .map(|health_error| {
             Finding::blocker(
                 Guard::Health,
-                trouble,
+                health_error,
                 "mend it first, as `etcdctl-plus status` says: a member serves nothing while it is defragmented",
             )
         })
@@ -63,15 +61,15 @@ pub(crate) fn defrag(env: Env<'_>, compact: bool) -> Result<Prepared<'_>> {
     let mut notes: Vec<String> = Vec::new();
     let mut members: Vec<(bool, Id, String)> = Vec::new();
     for (member, (_, status)) in
-        live.voters().filter_map(|voter| Some((voter, live.healthy_member(voter.id)?)))
+        view.voters().filter_map(|voter| Some((voter, view.healthy_member(voter.id)?)))
     {
-        let name = live.name_of(member);
+        let name = view.name_of(member);
         notes.push(format!(
             "{name}: {}, of which {} are in use.",
             ByteSize(status.db_size),
             ByteSize(status.db_size_in_use)
         ));
-        let report = cluster.node(&name).and_then(|node| node.report()).ok();
+        let report = cluster.host(&name).and_then(|host| host.report()).ok();
         findings.extend(report.and_then(|report| {
             checks::disk_space(
                 &format!("the data-dir of {name}"),
@@ -83,7 +81,7 @@ pub(crate) fn defrag(env: Env<'_>, compact: bool) -> Result<Prepared<'_>> {
         members.push((status.is_leader(), member.id, name));
     }
     members.sort_by_key(|(leads, ..)| *leads);
-    let defrag = Defrag {
+    let state = DefragState {
         compact_at: compact.then_some(revision),
         members: members.into_iter().map(|(_, id, name)| (id, name)).collect(),
     };
@@ -93,35 +91,35 @@ pub(crate) fn defrag(env: Env<'_>, compact: bool) -> Result<Prepared<'_>> {
         findings: env.site.context.enforce(findings)?,
         steps: Vec::new(),
     };
-    Ok(Prepared::new(cluster, command, plan, defrag, None))
+    Ok(Prepared::new(cluster, command, plan, Defrag { state }))
 }
 
 impl Procedure for Defrag {
     type Step = Step;
 
-    fn intent(self) -> Intent {
-        Intent::Defrag(self)
+    fn intent(&self) -> Intent {
+        Intent::Defrag(self.state.clone())
     }
 
     fn steps(&self) -> Vec<Step> {
-        let each = self.members.iter().map(|(id, name)| Step::Defragment(*id, name.clone()));
-        self.compact_at.map(Step::Compact).into_iter().chain(each).chain([Step::ClearAlarms]).collect()
+        let each = self.state.members.iter().map(|(id, name)| Step::Defragment(*id, name.clone()));
+        self.state.compact_at.map(Step::Compact).into_iter().chain(each).chain([Step::ClearAlarms]).collect()
     }
 
     fn perform(&mut self, step: &Step, run: &mut Run<'_>) -> Result<()> {
-        let live = self.wait_until_all_are_healthy(&run.cluster)?;
+        let view = self.wait_until_all_are_healthy(&run.cluster)?;
         match step {
-            Step::Compact(revision) => live.leader()?.0.compact(*revision),
+            Step::Compact(revision) => view.leader()?.0.compact(*revision),
             Step::Defragment(id, name) => {
-                run.cluster.hand_over(*id, |_| true)?;
-                let (member, _) = live
+                run.cluster.transfer_leadership(*id, |_| true)?;
+                let (member, _) = view
                     .healthy_member(*id)
                     .ok_or_else(|| Error::failed(format!("{name} is not healthy")))?;
                 // Each member compacts in the background. Asked again, it answers once it is done.
-                self.compact_at.map_or(Ok(()), |revision| member.compact(revision))?;
+                self.state.compact_at.map_or(Ok(()), |revision| member.compact(revision))?;
                 member.defragment()
             }
-            Step::ClearAlarms => clear_alarms(&run.cluster, &live),
+            Step::ClearAlarms => clear_alarms(&run.cluster, &view),
         }
     }
 
@@ -136,27 +134,30 @@ impl Procedure for Defrag {
     }
 
     fn conclude(&self, _: &mut Journal) -> Outcome {
-        Outcome { summary: format!("Defragmented {} members", self.members.len()), ..Outcome::default() }
+        Outcome {
+            summary: format!("Defragmented {} members", self.state.members.len()),
+            ..Outcome::default()
+        }
     }
 }
 
 impl Defrag {
-    fn wait_until_all_are_healthy<'a>(&self, cluster: &Cluster<'a>) -> Result<Live<'a>> {
-        cluster.wait_for("every member to be healthy", &[], |live| {
-            match self.members.iter().find(|(id, _)| live.healthy_member(*id).is_none()) {
+    fn wait_until_all_are_healthy<'a>(&self, cluster: &Cluster<'a>) -> Result<ClusterView<'a>> {
+        cluster.wait_for("every member to be healthy", &[], |view| {
+            match self.state.members.iter().find(|(id, _)| view.healthy_member(*id).is_none()) {
                 Some((_, name)) => Err(Error::failed(format!("{name} is not"))),
-                None => live.leader().map(drop).map(|()| live),
+                None => view.leader().map(drop).map(|()| view),
             }
         })
     }
 }
 
-fn clear_alarms(cluster: &Cluster<'_>, live: &Live<'_>) -> Result<()> {
-    let leader = live.leader()?.0;
+fn clear_alarms(cluster: &Cluster<'_>, view: &ClusterView<'_>) -> Result<()> {
+    let leader = view.leader()?.0;
     let alarms: Vec<Alarm> = leader.alarms()?.into_iter().filter(|alarm| !alarm.is_corruption()).collect();
-    for voter in live.voters().filter(|_| !alarms.is_empty()) {
-        let Some((member, status)) = live.healthy_member(voter.id) else { continue };
-        let name = live.name_of(voter);
+    for voter in view.voters().filter(|_| !alarms.is_empty()) {
+        let Some((member, status)) = view.healthy_member(voter.id) else { continue };
+        let name = view.name_of(voter);
         let quota = quota_of(cluster, &name, member, status);
         if !has_room(status.db_size, quota) {
             return Err(Error::failed(format!("{name} still takes {} of its quota of {}, so the NOSPACE alarm stays", ByteSize(status.db_size), ByteSize(quota)))
@@ -174,6 +175,6 @@ pub(super) fn quota_of(cluster: &Cluster<'_>, name: &str, member: &Connection, s
     let by_metric = || {
         member.metric("etcd_server_quota_backend_bytes").map(|bytes| bytes as u64).filter(|&bytes| bytes > 0)
     };
-    let by_settings = || cluster.node(name).and_then(|node| node.report()).ok()?.quota;
+    let by_settings = || cluster.host(name).and_then(|host| host.report()).ok()?.quota;
     status.db_size_quota.or_else(by_metric).or_else(by_settings).unwrap_or(DEFAULT_QUOTA)
 }

@@ -7,7 +7,7 @@ mod start_stop;
 mod unfinished;
 
 pub(crate) use clean::clean;
-pub(crate) use defrag::{Defrag, defrag};
+pub(crate) use defrag::defrag;
 pub(crate) use diagnosis::diagnose;
 pub use diagnosis::{Check, Diagnosis, Problem, Urgency};
 pub(crate) use start_stop::{start, stop};

@@ -4,7 +4,7 @@ use crate::cluster::{Cluster, Condition, Disks, Env, describes, quorum_of, relea
 use crate::cluster_file::MemberSpec;
 use crate::database::{Member, Summary};
 use crate::host::{Release, Report};
-use crate::operation::engine::{Intent, Outcome, Prepared};
+use crate::operation::engine::{Intent, JournaledCluster, Outcome, Prepared};
 use crate::{Error, ErrorKind, Plan, Result};
 
 const SEE_STATUS: &str =
@@ -12,7 +12,7 @@ const SEE_STATUS: &str =
 
 /// Starts the members that have data, on the release that each ran last. One whose disk is lost or damaged is never started.
 pub(crate) fn start(env: Env<'_>) -> Result<Prepared<'_>> {
-    let cluster = Cluster::lock(env)?;
+    let cluster = JournaledCluster::lock(env)?;
     // Some members may hold the new data and some the old.
     if let Some(operation) =
         cluster.journal.operation.as_ref().filter(|operation| matches!(operation.intent, Intent::Rebuild(_)))
@@ -20,7 +20,7 @@ pub(crate) fn start(env: Env<'_>) -> Result<Prepared<'_>> {
         return Err(operation.in_the_way());
     }
     let reports = cluster.reports();
-    let disks = Disks::examine(&cluster, &reports, &cluster.live_now());
+    let disks = Disks::examine(&cluster, &reports, &cluster.view_now());
     if let Some(conflict) = &disks.conflict {
         return Err(Error::refused(&conflict.message).next(format!(
             "stop any that run, and keep the longer history with `etcdctl-plus {}`",
@@ -41,8 +41,8 @@ pub(crate) fn start(env: Env<'_>) -> Result<Prepared<'_>> {
             _ => missing.push(disk.describe()),
         }
     }
-    let voters = summary.map_or(cluster.nodes.len(), count_voters).min(startable.len() + missing.len());
-    if startable.is_empty() || (startable.len() < quorum_of(voters) && !cluster.live().survey.has_quorum()) {
+    let voters = summary.map_or(cluster.hosts.len(), count_voters).min(startable.len() + missing.len());
+    if startable.is_empty() || (startable.len() < quorum_of(voters) && !cluster.view().health.has_quorum()) {
         return Err(Error::refused(format!(
             "too few members can be started for a quorum: {}",
             missing.join("; ")
@@ -66,7 +66,7 @@ pub(crate) fn start(env: Env<'_>) -> Result<Prepared<'_>> {
             .iter()
             .map(|(name, release)| match release {
                 Some(release) => cluster.start(name, release),
-                None => cluster.node(name)?.undo_stop(),
+                None => cluster.host(name)?.undo_stop(),
             })
             .collect();
         missing.extend(started.iter().filter_map(|outcome| Some(outcome.as_ref().err()?.message.clone())));
@@ -76,18 +76,18 @@ pub(crate) fn start(env: Env<'_>) -> Result<Prepared<'_>> {
             .filter(|(_, outcome)| outcome.is_ok())
             .map(|((name, _), _)| *name)
             .collect();
-        if running.len() < quorum_of(voters) && !cluster.live().survey.has_quorum() {
+        if running.len() < quorum_of(voters) && !cluster.view().health.has_quorum() {
             return Err(Error::failed(missing.join("; "))
                 .state("too few members run for a quorum")
                 .next(SEE_STATUS));
         }
-        let voters = cluster.wait_for("a quorum", &running, |live| {
-            live.require_quorum()?;
-            let learners: Vec<String> = live
-                .roster
+        let voters = cluster.wait_for("a quorum", &running, |view| {
+            view.require_quorum()?;
+            let learners: Vec<String> = view
+                .member_list
                 .iter()
                 .filter(|member| member.is_learner)
-                .map(|member| live.name_of(member))
+                .map(|member| view.name_of(member))
                 .collect();
             Ok(running
                 .iter()
@@ -95,7 +95,7 @@ pub(crate) fn start(env: Env<'_>) -> Result<Prepared<'_>> {
                 .filter(|name| !learners.iter().any(|learner| learner == name))
                 .collect())
         });
-        voters.and_then(|voters: Vec<&str>| cluster.wait_until_sound(&voters)).map_err(|error| {
+        voters.and_then(|voters: Vec<&str>| cluster.wait_until_healthy(&voters)).map_err(|error| {
             error
                 .state("the members that could be started were left running")
                 .or_next("see `etcdctl-plus status`")
@@ -127,7 +127,8 @@ fn release_for(spec: &MemberSpec, report: &Report) -> Result<Release> {
 }
 
 pub(crate) fn stop(env: Env<'_>) -> Result<Prepared<'_>> {
-    let cluster = Cluster::lock_without_journal(env)?;
+    // No unfinished operation may stand in the way of a stop, so the journal is not read.
+    let cluster = Cluster::lock(env)?;
     let reports = cluster.reports();
     let names: Vec<&str> = env
         .site
@@ -155,9 +156,9 @@ pub(crate) fn stop(env: Env<'_>) -> Result<Prepared<'_>> {
         cluster
             .stop_all(&names)
             .map_err(|error| error.state("some members may be stopped").or_next("run the command again"))?;
-        let live = cluster.live();
+        let view = cluster.view();
         if let Some(name) =
-            names.iter().find(|name| live.probe(name).is_some_and(|probe| probe.status.is_some()))
+            names.iter().find(|name| view.endpoint(name).is_some_and(|endpoint| endpoint.status.is_some()))
         {
             return Err(Error::failed(format!("an etcd still answers at the client-url of {name}"))
                 .state("whatever ran on the data directories is stopped")

@@ -3,9 +3,12 @@
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
-use crate::cluster::{Cluster, Env};
+use crate::cluster::Env;
 use crate::host::{Host, Report};
-use crate::operation::engine::{Intent, MovedAside, Operation, Outcome, Prepared, Run, WayOut};
+use crate::operation::engine::{
+    Intent, JournaledCluster, MovedAside, Operation, Outcome, Prepared, Run, WayOut,
+};
+use crate::operation::rebuild::Rebuild;
 use crate::operation::version::{self, UpgradeStanding};
 use crate::release::Version;
 use crate::repository::BackupId;
@@ -45,18 +48,18 @@ pub struct HostStatus {
 
 /// Takes no lock, so it also works while an operation runs.
 pub(crate) fn hosts_status(env: Env<'_>) -> Result<HostsStatus> {
-    let cluster = Cluster::visit(env)?;
+    let cluster = JournaledCluster::visit(env)?;
     let reports = cluster.reports();
     Ok(describe_hosts(cluster, &reports))
 }
 
-pub(super) fn describe_hosts(cluster: Cluster<'_>, reports: &[Result<Report>]) -> HostsStatus {
-    let host = |(node, report): (&Host<'_>, &Result<Report>)| {
+pub(super) fn describe_hosts(cluster: JournaledCluster<'_>, reports: &[Result<Report>]) -> HostsStatus {
+    let host = |(host, report): (&Host<'_>, &Result<Report>)| {
         let (error, report) =
             (report.as_ref().err().map(|error| error.message.clone()), report.as_ref().ok());
         let disk = report.as_ref().and_then(|report| report.disk.as_ref());
         HostStatus {
-            member: node.spec.name.clone(),
+            member: host.spec.name.clone(),
             running: report.as_ref().map(|report| report.running),
             release: report.as_ref().and_then(|report| Some(report.release.as_ref()?.version)),
             cluster_id: disk.and_then(|disk| disk.cluster_id()),
@@ -70,7 +73,7 @@ pub(super) fn describe_hosts(cluster: Cluster<'_>, reports: &[Result<Report>]) -
         operation: None,
         upgrade,
         ways_out,
-        hosts: cluster.nodes.iter().zip(reports).map(host).collect(),
+        hosts: cluster.hosts.iter().zip(reports).map(host).collect(),
         moved_aside: cluster.moved_aside(),
     };
     if let Some(operation) = cluster.journal.operation.clone() {
@@ -96,7 +99,9 @@ enum Abandonment {
 impl Abandonment {
     fn of(run: &Run<'_>) -> Self {
         match &run.operation.intent {
-            Intent::Rebuild(rebuild) if rebuild.may_have_served(run).is_ok_and(|served| !served) => {
+            Intent::Rebuild(rebuild)
+                if Rebuild::from(*rebuild.clone()).may_have_served(run).is_ok_and(|served| !served) =>
+            {
                 Self::PutBack
             }
             Intent::Rebuild(_) => Self::KeepRebuilt,
@@ -119,7 +124,7 @@ impl Abandonment {
 
 /// Clears the way for a recovery even if hosts are missing, or going back fails.
 pub(crate) fn abandon(env: Env<'_>) -> Result<Prepared<'_>> {
-    let cluster = Cluster::lock(env)?;
+    let cluster = JournaledCluster::lock(env)?;
     let Some(operation) = cluster.journal.operation.clone() else {
         return Ok(Prepared::nothing_to_do(cluster, "No operation is unfinished".to_owned()));
     };
@@ -136,7 +141,7 @@ pub(crate) fn abandon(env: Env<'_>) -> Result<Prepared<'_>> {
             run.cluster.journal.cluster_id = None;
         }
         let went_back = match (operation.intent, abandonment) {
-            (Intent::Rebuild(mut rebuild), Abandonment::PutBack) => rebuild.retreat(&mut run),
+            (Intent::Rebuild(state), Abandonment::PutBack) => Rebuild::from(*state).roll_back(&mut run),
             _ => Ok(()),
         };
         run.close()?;

@@ -1,21 +1,21 @@
 //! `cluster disarm`: clears CORRUPT alarms whose cause is gone. etcd never does that by itself.
 
-use crate::cluster::{Cluster, Env, Live};
+use crate::cluster::{ClusterView, Env};
 use crate::database::Alarm;
-use crate::operation::engine::{Outcome, Prepared};
+use crate::operation::engine::{JournaledCluster, Outcome, Prepared};
 use crate::{Error, Finding, Guard, Plan, Result, client};
 
 pub(crate) fn disarm(env: Env<'_>) -> Result<Prepared<'_>> {
-    let cluster = Cluster::lock(env)?;
-    let live = cluster.live();
-    live.refuse_without_quorum()?;
-    let alarms: Vec<Alarm> = live.leader()?.0.alarms()?.into_iter().filter(Alarm::is_corruption).collect();
+    let cluster = JournaledCluster::lock(env)?;
+    let view = cluster.view();
+    view.refuse_without_quorum()?;
+    let alarms: Vec<Alarm> = view.leader()?.0.alarms()?.into_iter().filter(Alarm::is_corruption).collect();
     if alarms.is_empty() {
         return Ok(Prepared::nothing_to_do(cluster, "No CORRUPT alarm is raised".to_owned()));
     }
     let remedy = "mend the members first, as `etcdctl-plus status` says";
     let doubt =
-        require_agreement(&live).err().map(|error| Finding::blocker(Guard::HashAgreement, error, remedy));
+        require_agreement(&view).err().map(|error| Finding::blocker(Guard::HashAgreement, error, remedy));
     let plan = Plan {
         summary: "Clear the CORRUPT alarms".to_owned(),
         notes: vec!["The cluster then takes writes again.".to_owned()],
@@ -23,7 +23,7 @@ pub(crate) fn disarm(env: Env<'_>) -> Result<Prepared<'_>> {
         steps: alarms.iter().map(|alarm| format!("clear the alarm of member {}", alarm.member_id)).collect(),
     };
     Ok(Prepared::plain(plan, true, move || {
-        let now = cluster.live();
+        let now = cluster.view();
         alarms.iter().try_for_each(|alarm| now.leader()?.0.disarm(alarm))?;
         let summary = "Cleared the CORRUPT alarms".to_owned();
         Ok(Outcome { summary, changed: true, ..Outcome::default() }.with_state_of(&cluster))
@@ -31,9 +31,9 @@ pub(crate) fn disarm(env: Env<'_>) -> Result<Prepared<'_>> {
 }
 
 /// A member that does not answer may be the damaged one.
-pub(super) fn require_agreement(live: &Live<'_>) -> Result<()> {
-    match live.voters().find_map(|voter| live.trouble(voter)) {
-        Some(trouble) => Err(Error::failed(trouble)),
-        None => client::compare_hashes(&live.healthy()).require().map(drop),
+pub(super) fn require_agreement(view: &ClusterView<'_>) -> Result<()> {
+    match view.voters().find_map(|voter| view.health_error(voter)) {
+        Some(health_error) => Err(Error::failed(health_error)),
+        None => client::compare_hashes(&view.healthy()).require().map(drop),
     }
 }

@@ -10,36 +10,24 @@ use std::fmt::{self, Display};
 pub(crate) use disarm::disarm;
 pub(crate) use heal::heal;
 pub(crate) use plan::{add_member, remove_member, replace_member};
-use serde::{Deserialize, Serialize};
 pub(crate) use update::update_member;
 
 use crate::client::{DowngradeAction, MemberStatus};
-use crate::cluster::Live;
+use crate::cluster::ClusterView;
 use crate::database::Member;
-use crate::host::{Launch, Release};
-use crate::operation::engine::{Intent, Journal, Outcome, Procedure, Run};
-use crate::{Error, Id, Result, runtime};
+use crate::host::Launch;
+use crate::operation::engine::{
+    Intent, Journal, JournaledCluster, MembershipState, Operation, Outcome, Prepared, Procedure, Run,
+};
+use crate::{Error, Result, runtime};
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Change {
-    name: String,
-    cluster_id: Id,
-    /// The member that goes, if one does.
-    leaving: Option<Id>,
-    /// What the member that comes runs, if one does.
-    joining: Option<Release>,
-    /// False for a member that is removed while its host is out of reach.
-    has_host: bool,
-    is_healing: bool,
-    /// The members whose keys differed from the majority's. The newcomer must not copy theirs.
-    #[serde(default)]
-    outvoted: Vec<Id>,
-    /// Set if an alarm was raised when this was planned.
-    #[serde(default)]
-    clears_alarms: bool,
-    /// etcd takes no new member while its own downgrade is enabled.
-    #[serde(default)]
-    ends_downgrade: bool,
+struct Change {
+    state: MembershipState,
+}
+
+fn resume<'a>(cluster: JournaledCluster<'a>, operation: Operation) -> Result<Prepared<'a>> {
+    let Intent::Membership(state) = operation.intent.clone() else { return Err(operation.in_the_way()) };
+    Ok(Prepared::resume(cluster, operation, Change { state }))
 }
 
 pub(super) struct Step(Action, String);
@@ -53,7 +41,7 @@ enum Action {
     AddLearner,
     Start,
     Promote,
-    Prove,
+    Verify,
     ClearAlarms,
 }
 
@@ -75,7 +63,7 @@ impl Display for Step {
             Action::AddLearner => write!(f, "add {name} as a learner"),
             Action::Start => write!(f, "start {name}"),
             Action::Promote => write!(f, "promote {name} once it has caught up"),
-            Action::Prove => write!(f, "prove that {name} is healthy and agrees on HashKV"),
+            Action::Verify => write!(f, "prove that {name} is healthy and agrees on HashKV"),
         }
     }
 }
@@ -83,24 +71,27 @@ impl Display for Step {
 impl Procedure for Change {
     type Step = Step;
 
-    fn intent(self) -> Intent {
-        Intent::Membership(self)
+    fn intent(&self) -> Intent {
+        Intent::Membership(self.state.clone())
     }
 
     /// Removal comes before the stop, which would cost a cluster of two its quorum.
     fn steps(&self) -> Vec<Step> {
         let parts: [(bool, &[Action]); 5] = [
-            (self.leaving.is_some(), &[Action::Remove]),
-            (self.has_host, &[Action::Stop, Action::SetAside]),
-            (self.ends_downgrade, &[Action::EndDowngrade]),
-            (self.joining.is_some(), &[Action::AddLearner, Action::Start, Action::Promote, Action::Prove]),
-            (self.clears_alarms, &[Action::ClearAlarms]),
+            (self.state.leaving.is_some(), &[Action::Remove]),
+            (self.state.has_host, &[Action::Stop, Action::SetAside]),
+            (self.state.ends_downgrade, &[Action::EndDowngrade]),
+            (
+                self.state.joining.is_some(),
+                &[Action::AddLearner, Action::Start, Action::Promote, Action::Verify],
+            ),
+            (self.state.clears_alarms, &[Action::ClearAlarms]),
         ];
         parts
             .iter()
             .filter(|(applies, _)| *applies)
             .flat_map(|(_, actions)| *actions)
-            .map(|&action| Step(action, self.name.clone()))
+            .map(|&action| Step(action, self.state.name.clone()))
             .collect()
     }
 
@@ -108,43 +99,45 @@ impl Procedure for Change {
         match step.0 {
             Action::Remove => self.remove(run),
             Action::Stop | Action::SetAside | Action::EndDowngrade if self.has_been_added(run)? => Ok(()),
-            Action::Stop => run.cluster.node(&self.name)?.stop(),
-            Action::SetAside => run.cluster.node(&self.name)?.set_aside(&run.tag()).map(drop),
+            Action::Stop => run.cluster.host(&self.state.name)?.stop(),
+            Action::SetAside => run.cluster.host(&self.state.name)?.set_aside(&run.tag()).map(drop),
             Action::EndDowngrade => self.end_downgrade(run),
             Action::AddLearner => self.add_learner(run),
             Action::Start => self.start(run),
             Action::Promote => self.promote(run),
-            Action::Prove => run.cluster.wait_until_sound_but_for(&[&self.name], &self.outvoted).map(drop),
+            Action::Verify => {
+                run.cluster.wait_until_healthy_but_for(&[&self.state.name], &self.state.outvoted).map(drop)
+            }
             Action::ClearAlarms => self.clear_alarms(run),
         }
     }
 
     fn give_up(&mut self, error: Error, run: &mut Run<'_>) -> Error {
-        let live = run.cluster.live();
-        let quorum = if live.require_quorum().is_ok() {
+        let view = run.cluster.view();
+        let quorum = if view.require_quorum().is_ok() {
             "the cluster has its quorum"
         } else {
             "no quorum can be seen"
         };
-        let names: Vec<String> = live
-            .roster
+        let names: Vec<String> = view
+            .member_list
             .iter()
-            .map(|member| live.name_of(member) + if member.is_learner { " (learner)" } else { "" })
+            .map(|member| view.name_of(member) + if member.is_learner { " (learner)" } else { "" })
             .collect();
         run.incomplete(error, format!("no data was lost; {quorum}, and its members are {}", names.join(", ")))
     }
 
     fn conclude(&self, journal: &mut Journal) -> Outcome {
-        if self.is_healing {
-            journal.healed.insert(self.name.clone(), runtime::now());
+        if self.state.is_healing {
+            journal.healed.insert(self.state.name.clone(), runtime::now());
         }
-        let waiting = journal.suspended.iter().map(|roll| {
+        let waiting = journal.suspended.iter().map(|update| {
             format!(
                 "this is still unfinished: {}; finish it with `etcdctl-plus {}`",
-                roll.summary, roll.command
+                update.summary, update.command
             )
         });
-        let summary = format!("{} member {}", self.verb().1, self.name);
+        let summary = format!("{} member {}", self.verb().1, self.state.name);
         Outcome { summary, warnings: waiting.collect(), ..Outcome::default() }
     }
 }
@@ -152,7 +145,7 @@ impl Procedure for Change {
 impl Change {
     /// In the present and the past.
     fn verb(&self) -> (&'static str, &'static str) {
-        match (self.leaving, &self.joining) {
+        match (self.state.leaving, &self.state.joining) {
             (Some(_), Some(_)) => ("Replace", "Replaced"),
             (None, Some(_)) => ("Add", "Added"),
             (_, None) => ("Remove", "Removed"),
@@ -165,36 +158,36 @@ impl Change {
         what: &str,
         running: &[&str],
         run: &Run<'_>,
-        mut ready: impl FnMut(&Live<'_>) -> Result<T>,
+        mut ready: impl FnMut(&ClusterView<'_>) -> Result<T>,
     ) -> Result<T> {
-        run.cluster.wait_for(what, running, |live| {
-            live.require_quorum_of(self.cluster_id).and_then(|()| ready(&live))
+        run.cluster.wait_for(what, running, |view| {
+            view.require_quorum_of(self.state.cluster_id).and_then(|()| ready(&view))
         })
     }
 
-    fn newcomer<'l>(&self, live: &'l Live<'_>, run: &Run<'_>) -> Option<&'l Member> {
-        live.member(run.cluster.site.file.member(&self.name).ok()?)
-            .filter(|member| Some(member.id) != self.leaving)
+    fn new_member<'l>(&self, view: &'l ClusterView<'_>, run: &Run<'_>) -> Option<&'l Member> {
+        view.member(run.cluster.site.file.member(&self.state.name).ok()?)
+            .filter(|member| Some(member.id) != self.state.leaving)
     }
 
     fn has_been_added(&self, run: &Run<'_>) -> Result<bool> {
-        Ok(self.joining.is_some()
-            && self.when_quorate("a quorum", &[], run, |live| Ok(self.newcomer(live, run).is_some()))?)
+        Ok(self.state.joining.is_some()
+            && self.when_quorate("a quorum", &[], run, |view| Ok(self.new_member(view, run).is_some()))?)
     }
 
     fn remove(&self, run: &Run<'_>) -> Result<()> {
-        let Some(id) = self.leaving else { return Ok(()) };
+        let Some(id) = self.state.leaving else { return Ok(()) };
         // A leader that is out of reach from here cannot be asked to hand over, and steps down once it is removed.
-        if run.cluster.live().healthy_member(id).is_some() {
-            run.cluster.hand_over(id, |other| !self.outvoted.contains(&other.member_id))?;
+        if run.cluster.view().healthy_member(id).is_some() {
+            run.cluster.transfer_leadership(id, |other| !self.state.outvoted.contains(&other.member_id))?;
         }
-        self.when_quorate("the removal", &[], run, |live| {
-            let Some(member) = live.roster.iter().find(|member| member.id == id) else { return Ok(()) };
-            plan::require_quorum_without(live, member)?;
-            let staying = live.survey.healthy().into_iter().filter(|(_, status)| status.member_id != id);
+        self.when_quorate("the removal", &[], run, |view| {
+            let Some(member) = view.member_list.iter().find(|member| member.id == id) else { return Ok(()) };
+            plan::require_quorum_without(view, member)?;
+            let staying = view.health.healthy().into_iter().filter(|(_, status)| status.member_id != id);
             staying
                 .max_by_key(|(_, status)| status.is_leader())
-                .ok_or_else(|| live.survey.failure())?
+                .ok_or_else(|| view.health.failure())?
                 .0
                 .remove_member(id)
         })
@@ -202,9 +195,9 @@ impl Change {
 
     /// Without the downgrade, etcd raises the cluster version again if every member that is left runs the newer minor.
     fn end_downgrade(&self, run: &Run<'_>) -> Result<()> {
-        let minor = self.joining.as_ref().map(|release| release.version.minor);
-        self.when_quorate("etcd to call its downgrade off", &[], run, |live| {
-            for (member, status) in live.survey.healthy() {
+        let minor = self.state.joining.as_ref().map(|release| release.version.minor);
+        self.when_quorate("etcd to call its downgrade off", &[], run, |view| {
+            for (member, status) in view.health.healthy() {
                 // Only a member of the newer minor reports it, and only such a one survives the call.
                 if status.downgrade_target.is_some() {
                     return member
@@ -221,13 +214,13 @@ impl Change {
 
     /// The newcomer gets its data from the leader. One on a newer minor may send entries that it cannot apply.
     fn choose_leader(&self, run: &Run<'_>) -> Result<()> {
-        let minor = self.joining.as_ref().map(|release| release.version.minor);
-        let is_fit = |status: &MemberStatus| !self.outvoted.contains(&status.member_id);
+        let minor = self.state.joining.as_ref().map(|release| release.version.minor);
+        let is_fit = |status: &MemberStatus| !self.state.outvoted.contains(&status.member_id);
         let rank = |status: &MemberStatus| (is_fit(status), Some(status.version.minor) == minor);
-        self.when_quorate("the leadership to move", &[], run, |live| {
-            let (leader, status) = live.leader()?;
+        self.when_quorate("the leadership to move", &[], run, |view| {
+            let (leader, status) = view.leader()?;
             let best =
-                live.survey.healthy().into_iter().map(|(_, other)| other).max_by_key(|other| rank(other));
+                view.health.healthy().into_iter().map(|(_, other)| other).max_by_key(|other| rank(other));
             match best.filter(|best| rank(best) > rank(status)) {
                 Some(best) => leader.move_leader(best.member_id),
                 None => Ok(()),
@@ -237,12 +230,12 @@ impl Change {
 
     /// etcd keeps the alarm of a member that is gone. And a damaged leader raises CORRUPT for the sound members.
     fn clear_alarms(&self, run: &mut Run<'_>) -> Result<()> {
-        let was_outvoted = self.leaving.is_some_and(|id| self.outvoted.contains(&id));
-        let left = self.when_quorate("the alarms to be cleared", &[], run, |live| {
-            let (leader, mut left) = (live.leader()?.0, Vec::new());
-            let agree = disarm::require_agreement(live).is_ok();
+        let was_outvoted = self.state.leaving.is_some_and(|id| self.state.outvoted.contains(&id));
+        let left = self.when_quorate("the alarms to be cleared", &[], run, |view| {
+            let (leader, mut left) = (view.leader()?.0, Vec::new());
+            let agree = disarm::require_agreement(view).is_ok();
             for alarm in leader.alarms()? {
-                let is_gone = !live.roster.iter().any(|member| member.id == alarm.member_id);
+                let is_gone = !view.member_list.iter().any(|member| member.id == alarm.member_id);
                 match alarm.is_corruption() {
                     true if agree && (is_gone || was_outvoted) => leader.disarm(&alarm)?,
                     false if is_gone => leader.disarm(&alarm)?,
@@ -260,42 +253,42 @@ impl Change {
     }
 
     fn add_learner(&self, run: &Run<'_>) -> Result<()> {
-        let peer_url = &run.cluster.site.file.member(&self.name)?.peer_url;
+        let peer_url = &run.cluster.site.file.member(&self.state.name)?.peer_url;
         self.choose_leader(run)?;
-        self.when_quorate("etcd to accept the learner", &[], run, |live| match self.newcomer(live, run) {
+        self.when_quorate("etcd to accept the learner", &[], run, |view| match self.new_member(view, run) {
             Some(_) => Ok(()),
-            None => live.leader()?.0.add_learner(peer_url),
+            None => view.leader()?.0.add_learner(peer_url),
         })
     }
 
     fn start(&self, run: &Run<'_>) -> Result<()> {
-        let Some(release) = self.joining.clone() else { return Ok(()) };
+        let Some(release) = self.state.joining.clone() else { return Ok(()) };
         // A newcomer gives up if the first peer that it asks lists other members than it was told.
-        let initial_cluster = self.when_quorate("every member to know the learner", &[], run, |live| {
-            let id = self.newcomer(live, run).ok_or_else(|| Error::failed("it is not listed"))?.id;
-            for member in live.healthy() {
+        let initial_cluster = self.when_quorate("every member to know the learner", &[], run, |view| {
+            let id = self.new_member(view, run).ok_or_else(|| Error::failed("it is not listed"))?.id;
+            for member in view.healthy() {
                 if !member.members()?.iter().any(|known| known.id == id) {
                     return Err(Error::failed(format!("{} does not list it", member.endpoint)));
                 }
             }
-            let pairs = live.roster.iter().flat_map(|member| {
-                member.peer_urls.iter().map(|url| format!("{}={url}", live.name_of(member)))
+            let pairs = view.member_list.iter().flat_map(|member| {
+                member.peer_urls.iter().map(|url| format!("{}={url}", view.name_of(member)))
             });
             Ok(pairs.collect::<Vec<String>>().join(","))
         })?;
-        let launch = Launch { release, initial_cluster, joining: true, patience: run.cluster.site.patience };
-        run.cluster.node(&self.name)?.start(&launch)
+        let launch = Launch { release, initial_cluster, joining: true, timeout: run.cluster.site.patience };
+        run.cluster.host(&self.state.name)?.start(&launch)
     }
 
     fn promote(&self, run: &Run<'_>) -> Result<()> {
-        self.when_quorate("the learner to catch up", &[&self.name], run, |live| {
-            match self.newcomer(live, run) {
+        self.when_quorate("the learner to catch up", &[&self.state.name], run, |view| {
+            match self.new_member(view, run) {
                 // It publishes its name through the log, which shows that it runs and applies entries.
                 Some(member) if member.name.is_empty() => {
                     // After a snapshot it proposes nothing until it has applied one more entry. Listing alarms makes one.
-                    live.leader()?.0.alarms().and(Err(Error::failed("it has not published its name yet")))
+                    view.leader()?.0.alarms().and(Err(Error::failed("it has not published its name yet")))
                 }
-                Some(member) if member.is_learner => live.leader()?.0.promote(member.id),
+                Some(member) if member.is_learner => view.leader()?.0.promote(member.id),
                 Some(_) => Ok(()),
                 None => Err(Error::failed("it is no longer listed")),
             }

@@ -2,11 +2,11 @@
 
 use super::Change;
 use crate::client::{self, Agreement};
-use crate::cluster::{Cluster, Env, Live, quorum_of, releases};
+use crate::cluster::{Cluster, ClusterView, Env, quorum_of, releases};
 use crate::cluster_file::MemberSpec;
 use crate::database::Member;
 use crate::host::{Release, Report};
-use crate::operation::engine::{Intent, Prepared};
+use crate::operation::engine::{Intent, JournaledCluster, MembershipState, Prepared};
 use crate::restore::checks;
 use crate::shell::quote;
 use crate::{Error, ErrorKind, Finding, Guard, Id, Plan, Result};
@@ -17,40 +17,42 @@ pub(crate) fn add_member<'a>(env: Env<'a>, name: &str, move_aside: bool) -> Resu
         .file
         .member(name)
         .map_err(|error| error.next("describe the new member in the cluster file first"))?;
-    start_or_resume(env, format!("member add {}", quote(name)), false, |cluster, live, command| {
-        match live.member(spec).map(|member| live.trouble(member)) {
+    start_or_resume(env, format!("member add {}", quote(name)), false, |cluster, view, command| {
+        match view.member(spec).map(|member| view.health_error(member)) {
             Some(None) => {
                 return Ok(Prepared::nothing_to_do(cluster, format!("{name} is a healthy member already")));
             }
-            Some(Some(trouble)) => {
-                return Err(Error::refused(format!("{name} is a member already; {trouble}"))
+            Some(Some(health_error)) => {
+                return Err(Error::refused(format!("{name} is a member already; {health_error}"))
                     .next(format!("run `etcdctl-plus member replace {}`", quote(name))));
             }
             None => {}
         }
-        let report = cluster.node(name)?.report().map_err(|error| unreachable(error, None))?;
+        let report = cluster.host(name)?.report().map_err(|error| unreachable(error, None))?;
         if !move_aside && (report.running || report.disk.is_some()) {
             return Err(Error::refused(format!("{name} runs, or holds a member's data")).next(format!(
                 "to stop it and keep that data aside, run `etcdctl-plus member add {} --move-aside`",
                 quote(name)
             )));
         }
-        plan_joining(cluster, live, command, name, false)
+        plan_joining(cluster, view, command, name, false)
     })
 }
 
 pub(crate) fn replace_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>> {
     env.site.file.member(name)?;
-    start_or_resume(env, format!("member replace {}", quote(name)), true, |cluster, live, command| {
-        plan_joining(cluster, live, command, name, false)
+    start_or_resume(env, format!("member replace {}", quote(name)), true, |cluster, view, command| {
+        plan_joining(cluster, view, command, name, false)
     })
 }
 
 /// `name` may also be the name or the ID of a member that the cluster file lacks.
 pub(crate) fn remove_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>> {
-    start_or_resume(env, format!("member remove {}", quote(name)), false, |cluster, live, command| {
-        let leaving =
-            live.roster.iter().find(|member| live.name_of(member) == name || member.id.to_string() == name);
+    start_or_resume(env, format!("member remove {}", quote(name)), false, |cluster, view, command| {
+        let leaving = view
+            .member_list
+            .iter()
+            .find(|member| view.name_of(member) == name || member.id.to_string() == name);
         let Some(leaving) = leaving else {
             env.site
                 .file
@@ -58,77 +60,76 @@ pub(crate) fn remove_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>
                 .map_err(|error| error.about(format!("the cluster has no member {name}")))?;
             return Ok(Prepared::nothing_to_do(cluster, format!("{name} is not a member")));
         };
-        require_quorum_without(live, leaving)?;
-        let name = live.name_of(leaving);
-        let report = cluster.node(&name).and_then(|node| node.report()).ok();
-        report.iter().try_for_each(|report| refuse_if_anothers(live, &name, report))?;
+        require_quorum_without(view, leaving)?;
+        let name = view.name_of(leaving);
+        let report = cluster.host(&name).and_then(|host| host.report()).ok();
+        report.iter().try_for_each(|report| refuse_if_anothers(view, &name, report))?;
         let has_host = report.is_some();
         let change = Change {
-            name,
-            cluster_id: live.require_quorum()?.cluster_id,
-            leaving: Some(leaving.id),
-            joining: None,
-            has_host,
-            is_healing: false,
-            outvoted: Vec::new(),
-            clears_alarms: has_alarms(live),
-            ends_downgrade: false,
+            state: MembershipState {
+                name,
+                cluster_id: view.require_quorum()?.cluster_id,
+                leaving: Some(leaving.id),
+                joining: None,
+                has_host,
+                is_healing: false,
+                outvoted: Vec::new(),
+                clears_alarms: has_alarms(view),
+                ends_downgrade: false,
+            },
         };
-        let mut notes = vec![tolerance(live.voters().filter(|voter| voter.id != leaving.id).count())];
+        let mut notes = vec![tolerance(view.voters().filter(|voter| voter.id != leaving.id).count())];
         notes.extend((!has_host).then(|| {
             "Its host is out of reach, so it is not stopped there. It can never rejoin with its old data."
                 .to_owned()
         }));
         notes.push("Take it out of the cluster file afterwards.".to_owned());
         let plan = Plan {
-            summary: format!("Remove member {} ({})", change.name, leaving.id),
+            summary: format!("Remove member {} ({})", change.state.name, leaving.id),
             notes,
             ..Plan::default()
         };
-        Ok(Prepared::new(cluster, command, plan, change, None))
+        Ok(Prepared::new(cluster, command, plan, change))
     })
 }
 
-/// With `suspends_a_roll`, an unfinished rolling change of version waits in the journal, and is unfinished again afterwards.
+/// With `suspends_an_update`, an unfinished rolling change of version waits in the journal, and is unfinished again afterwards.
 fn start_or_resume<'a>(
     env: Env<'a>,
     command: String,
-    suspends_a_roll: bool,
-    plan: impl FnOnce(Cluster<'a>, &Live<'a>, String) -> Result<Prepared<'a>>,
+    suspends_an_update: bool,
+    plan: impl FnOnce(JournaledCluster<'a>, &ClusterView<'a>, String) -> Result<Prepared<'a>>,
 ) -> Result<Prepared<'a>> {
-    let mut cluster = Cluster::lock(env)?;
-    let journal = &mut cluster.journal;
-    if let Some(roll) =
-        journal.operation.take_if(|operation| suspends_a_roll && matches!(operation.intent, Intent::Roll(_)))
-    {
-        journal.suspended = Some(roll);
+    let mut cluster = JournaledCluster::lock(env)?;
+    if suspends_an_update {
+        cluster.suspend_rolling_update();
     }
     if let Some(operation) = cluster.unfinished(&command)? {
-        return Ok(Prepared::resume(cluster, operation));
+        return super::resume(cluster, operation);
     }
-    let live = cluster.live();
-    live.refuse_without_quorum()?;
-    plan(cluster, &live, command)
+    let view = cluster.view();
+    view.refuse_without_quorum()?;
+    plan(cluster, &view, command)
 }
 
 /// Adds the member, after removing the one of that name if there is one.
 pub(super) fn plan_joining<'a>(
-    mut cluster: Cluster<'a>,
-    live: &Live<'_>,
+    mut cluster: JournaledCluster<'a>,
+    view: &ClusterView<'_>,
     command: String,
     name: &str,
     is_healing: bool,
 ) -> Result<Prepared<'a>> {
-    let leaving = live.member(cluster.site.file.member(name)?);
-    leaving.map_or(Ok(()), |member| require_quorum_without(live, member))?;
+    let leaving = view.member(cluster.site.file.member(name)?);
+    leaving.map_or(Ok(()), |member| require_quorum_without(view, member))?;
     // etcd would refuse the addition, and by then the old member would be gone.
-    for other in live.roster.iter().filter(|other| Some(other.id) != leaving.map(|member| member.id)) {
-        let trouble = if other.is_learner {
-            Some(format!("{} is a learner", live.name_of(other)))
+    for other in view.member_list.iter().filter(|other| Some(other.id) != leaving.map(|member| member.id)) {
+        let health_error = if other.is_learner {
+            Some(format!("{} is a learner", view.name_of(other)))
         } else {
-            live.trouble(other)
+            view.health_error(other)
         };
-        if let Some(trouble) = trouble {
+        if let Some(health_error) = health_error {
             let first = if other.is_learner {
                 "finish adding it"
             } else {
@@ -139,44 +140,51 @@ pub(super) fn plan_joining<'a>(
             } else {
                 ""
             };
-            return Err(Error::refused(format!("etcd takes no new member while {trouble}")).next(format!(
-                "{first}, or run {or}`etcdctl-plus member remove {}` first and add it again later",
-                quote(live.name_of(other))
-            )));
+            return Err(Error::refused(format!("etcd takes no new member while {health_error}")).next(
+                format!(
+                    "{first}, or run {or}`etcdctl-plus member remove {}` first and add it again later",
+                    quote(view.name_of(other))
+                ),
+            ));
         }
-        refuse_stale_peer_url(live, other)?;
+        refuse_stale_peer_url(view, other)?;
     }
-    let (release, mut findings) = check_host(&cluster, live, name, leaving)?;
-    let (outvoted, doubt) = compare_members(live, leaving);
+    let (release, mut findings) = check_host(&cluster, view, name, leaving)?;
+    let (outvoted, doubt) = compare_members(view, leaving);
     findings.extend(doubt);
-    let ends_downgrade = live.survey.healthy().iter().any(|(_, status)| status.downgrade_target.is_some());
+    let ends_downgrade = view.health.healthy().iter().any(|(_, status)| status.downgrade_target.is_some());
     let mut notes = vec![
         format!("It will run etcd {}, and fetch its data from the others.", release.version),
         tolerance(
-            live.voters().filter(|voter| Some(voter.id) != leaving.map(|member| member.id)).count() + 1,
+            view.voters().filter(|voter| Some(voter.id) != leaving.map(|member| member.id)).count() + 1,
         ),
     ];
     let spec = cluster.site.file.member(name)?;
     notes.extend(leaving.and_then(|member| describe_move(spec, member)));
-    notes.extend(cluster.journal.suspended.iter().map(|roll| {
-        format!("This waits meanwhile: {}. If {name} is the last member on the older minor, the cluster version rises.", roll.summary)
+    notes.extend(cluster.journal.suspended.iter().map(|update| {
+        format!("This waits meanwhile: {}. If {name} is the last member on the older minor, the cluster version rises.", update.summary)
     }));
     notes.extend((ends_downgrade && cluster.journal.suspended.is_none()).then(|| {
         "etcd takes no new member during its own downgrade. Start the downgrade again afterwards.".to_owned()
     }));
-    if let Some(Intent::Roll(roll)) = cluster.journal.suspended.as_mut().map(|roll| &mut roll.intent) {
-        roll.forget_member_in_flight();
+    if let Some(Intent::RollingUpdate(update)) =
+        cluster.journal.suspended.as_mut().map(|update| &mut update.intent)
+    {
+        // A replacement needs all other members healthy, so none is left half restarted.
+        update.in_flight = None;
     }
     let change = Change {
-        name: name.to_owned(),
-        cluster_id: live.require_quorum()?.cluster_id,
-        leaving: leaving.map(|member| member.id),
-        joining: Some(release),
-        has_host: true,
-        is_healing,
-        outvoted,
-        clears_alarms: leaving.is_some() && has_alarms(live),
-        ends_downgrade,
+        state: MembershipState {
+            name: name.to_owned(),
+            cluster_id: view.require_quorum()?.cluster_id,
+            leaving: leaving.map(|member| member.id),
+            joining: Some(release),
+            has_host: true,
+            is_healing,
+            outvoted,
+            clears_alarms: leaving.is_some() && has_alarms(view),
+            ends_downgrade,
+        },
     };
     let plan = Plan {
         summary: format!("{} member {name}", change.verb().0),
@@ -184,23 +192,23 @@ pub(super) fn plan_joining<'a>(
         findings: cluster.site.context.enforce(findings)?,
         steps: Vec::new(),
     };
-    Ok(Prepared::new(cluster, command, plan, change, None))
+    Ok(Prepared::new(cluster, command, plan, change))
 }
 
 /// Also if they cannot be listed.
-fn has_alarms(live: &Live<'_>) -> bool {
-    !live.healthy().first().is_some_and(|member| member.alarms().is_ok_and(|alarms| alarms.is_empty()))
+fn has_alarms(view: &ClusterView<'_>) -> bool {
+    !view.healthy().first().is_some_and(|member| member.alarms().is_ok_and(|alarms| alarms.is_empty()))
 }
 
 /// The members that the newcomer must not copy, and a blocker if nothing says which those are.
-fn compare_members(live: &Live<'_>, leaving: Option<&Member>) -> (Vec<Id>, Option<Finding>) {
-    let agreement = client::compare_hashes(&live.healthy());
-    if let Some(outvoted) = live.outvoted(&agreement) {
+fn compare_members(view: &ClusterView<'_>, leaving: Option<&Member>) -> (Vec<Id>, Option<Finding>) {
+    let agreement = client::compare_hashes(&view.healthy());
+    if let Some(outvoted) = view.outvoted(&agreement) {
         return (outvoted, None);
     }
     let Agreement::Disagree { hashes, .. } = &agreement else { return (Vec::new(), None) };
     let each = || {
-        live.survey.healthy().into_iter().map(|(_, status)| status).zip(hashes.iter().map(|each| each.hash))
+        view.health.healthy().into_iter().map(|(_, status)| status).zip(hashes.iter().map(|each| each.hash))
     };
     let staying = || each().filter(|(status, _)| Some(status.member_id) != leaving.map(|member| member.id));
     let model = staying().max_by_key(|(status, _)| status.is_leader()).map(|(_, hash)| hash);
@@ -215,8 +223,8 @@ fn compare_members(live: &Live<'_>, leaving: Option<&Member>) -> (Vec<Id>, Optio
 }
 
 /// A newcomer asks for the cluster at the peer URLs that etcd lists.
-fn refuse_stale_peer_url(live: &Live<'_>, member: &Member) -> Result<()> {
-    match live.spec_of(member).filter(|spec| live.has_stale_peer_url(spec, member)) {
+fn refuse_stale_peer_url(view: &ClusterView<'_>, member: &Member) -> Result<()> {
+    match view.spec_of(member).filter(|spec| view.has_stale_peer_url(spec, member)) {
         Some(spec) => Err(Error::refused(format!(
             "etcd lists {} at the peer URL {}, where no newcomer would reach it; the cluster file gives {}",
             spec.name,
@@ -245,33 +253,33 @@ fn describe_move(spec: &MemberSpec, old: &Member) -> Option<String> {
 /// A newcomer runs what the oldest member that stays runs, so that it never moves the cluster version.
 fn check_host(
     cluster: &Cluster<'_>,
-    live: &Live<'_>,
+    view: &ClusterView<'_>,
     name: &str,
     leaving: Option<&Member>,
 ) -> Result<(Release, Vec<Finding>)> {
-    let node = cluster.node(name)?;
-    let report = node.report().map_err(|error| unreachable(error, leaving.map(|_| name)))?;
-    refuse_if_anothers(live, name, &report)?;
-    let healthy = live.survey.healthy();
+    let host = cluster.host(name)?;
+    let report = host.report().map_err(|error| unreachable(error, leaving.map(|_| name)))?;
+    refuse_if_anothers(view, name, &report)?;
+    let healthy = view.health.healthy();
     let staying =
         healthy.iter().filter(|(_, status)| Some(status.member_id) != leaving.map(|member| member.id));
-    let oldest = staying.map(|(_, status)| status.version).min().unwrap_or(live.require_quorum()?.version);
+    let oldest = staying.map(|(_, status)| status.version).min().unwrap_or(view.require_quorum()?.version);
     let release =
-        releases::keep_or_choose(node.spec, report.release.as_ref(), oldest.minor.into(), Some(oldest));
+        releases::keep_or_choose(host.spec, report.release.as_ref(), oldest.minor.into(), Some(oldest));
     let size = healthy.iter().map(|(_, status)| status.db_size).max().unwrap_or(0);
-    let mut findings = releases::check(node, &release);
+    let mut findings = releases::check(host, &release);
     findings.extend(checks::disk_space(&format!("the data-dir of {name}"), report.free_bytes, size, 1));
     Ok((release, findings))
 }
 
 /// With two hosts or directories mixed up in the cluster file, a member that the quorum needs would be stopped.
-fn refuse_if_anothers(live: &Live<'_>, name: &str, report: &Report) -> Result<()> {
+fn refuse_if_anothers(view: &ClusterView<'_>, name: &str, report: &Report) -> Result<()> {
     let on_disk = report.disk.as_ref().and_then(|disk| disk.log.as_ref().ok()).map(|log| log.member_id);
     let owner =
-        live.roster.iter().find(|member| Some(member.id) == on_disk).map(|member| live.name_of(member));
+        view.member_list.iter().find(|member| Some(member.id) == on_disk).map(|member| view.name_of(member));
     // A copy of a member that was started as another has that member's ID, and has published its own name.
     let database = report.disk.as_ref().and_then(|disk| disk.database.as_ref().ok());
-    let is_copy = live.probe(name).is_some_and(|probe| live.separate.contains(&probe.endpoint))
+    let is_copy = view.endpoint(name).is_some_and(|endpoint| view.separate.contains(&endpoint.url))
         && database.is_some_and(|own| own.members.iter().any(|it| Some(it.id) == on_disk && it.name == name));
     match owner {
         Some(owner) if owner != name && !is_copy => {
@@ -295,18 +303,18 @@ fn unreachable(error: Error, member: Option<&str>) -> Error {
     }
 }
 
-pub(super) fn require_quorum_without(live: &Live<'_>, leaving: &Member) -> Result<()> {
-    let staying: Vec<&Member> = live.voters().filter(|voter| voter.id != leaving.id).collect();
-    let troubles: Vec<String> = staying.iter().filter_map(|voter| live.trouble(voter)).collect();
-    let name = live.name_of(leaving);
+pub(super) fn require_quorum_without(view: &ClusterView<'_>, leaving: &Member) -> Result<()> {
+    let staying: Vec<&Member> = view.voters().filter(|voter| voter.id != leaving.id).collect();
+    let health_errors: Vec<String> = staying.iter().filter_map(|voter| view.health_error(voter)).collect();
+    let name = view.name_of(leaving);
     if staying.is_empty() {
         return Err(Error::refused(format!("{name} is the only voting member"))
             .next("add another first, or go back to a backup with `etcdctl-plus restore latest --cluster`"));
     }
-    if staying.len() - troubles.len() < quorum_of(staying.len()) {
+    if staying.len() - health_errors.len() < quorum_of(staying.len()) {
         return Err(Error::refused(format!(
             "without {name} there would be no quorum: {}",
-            troubles.join("; ")
+            health_errors.join("; ")
         ))
         .next("mend the unhealthy members first, as `etcdctl-plus status` says"));
     }

@@ -1,18 +1,18 @@
 //! `member update`: makes etcd's member list give the peer URL of the cluster file.
 
-use crate::client::Probe;
-use crate::cluster::{Cluster, Env};
-use crate::operation::engine::{Outcome, Prepared};
+use crate::client::EndpointHealth;
+use crate::cluster::Env;
+use crate::operation::engine::{JournaledCluster, Outcome, Prepared};
 use crate::shell::quote;
 use crate::{Error, Plan, Result};
 
 pub(crate) fn update_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>> {
     let site = env.site;
     let spec = site.file.member(name)?;
-    let cluster = Cluster::lock(env)?;
-    let live = cluster.live();
-    let cluster_id = live.refuse_without_quorum()?.cluster_id;
-    let member = live.member(spec).cloned().ok_or_else(|| {
+    let cluster = JournaledCluster::lock(env)?;
+    let view = cluster.view();
+    let cluster_id = view.refuse_without_quorum()?.cluster_id;
+    let member = view.member(spec).cloned().ok_or_else(|| {
         Error::refused(format!("{name} is not a member"))
             .next(format!("run `etcdctl-plus member add {}`", quote(name)))
     })?;
@@ -21,8 +21,8 @@ pub(crate) fn update_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>
         return Ok(Prepared::nothing_to_do(cluster, format!("etcd lists {name} at {url} already")));
     }
     // With a wrong URL, the others would lose a member that is healthy.
-    let on_disk = cluster.node(name)?.report()?.disk.and_then(|disk| Some(disk.log.ok()?.member_id));
-    let answers = live.probe(name).and_then(Probe::member_id) == Some(member.id)
+    let on_disk = cluster.host(name)?.report()?.disk.and_then(|disk| Some(disk.log.ok()?.member_id));
+    let answers = view.endpoint(name).and_then(EndpointHealth::member_id) == Some(member.id)
         && site.connector.accepts_connections(url);
     if !answers || on_disk != Some(member.id) {
         return Err(Error::refused(format!(
@@ -41,12 +41,16 @@ pub(crate) fn update_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>
         steps: vec![format!("have etcd list {name} at {url}, in place of {}", member.peer_urls.join(", "))],
     };
     Ok(Prepared::plain(plan, true, move || {
-        cluster.wait_for("etcd to list the new URL", &[], |live| {
-            live.require_quorum_of(cluster_id)?;
-            match live.roster.iter().any(|listed| listed.id == member.id && listed.peer_urls.contains(url)) {
+        cluster.wait_for("etcd to list the new URL", &[], |view| {
+            view.require_quorum_of(cluster_id)?;
+            match view
+                .member_list
+                .iter()
+                .any(|listed| listed.id == member.id && listed.peer_urls.contains(url))
+            {
                 true => Ok(()),
                 false => {
-                    let any = *live.healthy().first().ok_or_else(|| live.survey.failure())?;
+                    let any = *view.healthy().first().ok_or_else(|| view.health.failure())?;
                     any.set_peer_url(member.id, url).and(Err(Error::failed("it still lists the old one")))
                 }
             }

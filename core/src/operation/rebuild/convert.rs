@@ -2,18 +2,15 @@
 
 use std::time::Duration;
 
-use super::preflight::{Goal, Groundwork};
-use super::{Origin, Rebuild};
-use crate::cluster::Cluster;
+use super::Rebuild;
+use super::preflight::{Goal, Preflight};
 use crate::host::Report;
-use crate::operation::engine::{Prepared, Run};
-use crate::operation::rolling::Purpose;
-use crate::operation::version::Releases;
+use crate::operation::engine::{JournaledCluster, Origin, Prepared, Purpose, Releases, Run};
 use crate::release::Version;
-use crate::restore::{Image, checks};
+use crate::restore::{DbFile, checks};
 use crate::{Context, Error, Finding, Plan, Result, backup, files, wait};
 
-const APPLY_PATIENCE: Duration = Duration::from_secs(30);
+const APPLY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) struct Conversion {
     pub purpose: Purpose,
@@ -24,7 +21,7 @@ pub(crate) struct Conversion {
 
 /// `plan` holds the findings of the version checks, not yet enforced.
 pub(crate) fn convert<'a>(
-    cluster: Cluster<'a>,
+    cluster: JournaledCluster<'a>,
     command: String,
     mut plan: Plan,
     conversion: Conversion,
@@ -32,16 +29,16 @@ pub(crate) fn convert<'a>(
     let context = &cluster.site.context;
     // A member of the file that is not in the cluster stays out of it.
     let outsiders = cluster
-        .nodes
+        .hosts
         .iter()
-        .map(|node| node.spec.name.clone())
+        .map(|host| host.spec.name.clone())
         .filter(|name| !conversion.releases.contains_key(name));
     let outsiders: Vec<String> = outsiders.collect();
-    let ground = Groundwork::lay(&cluster, Some(outsiders.as_slice()).filter(|names| !names.is_empty()));
-    let ground = ground.or_else(|error| cluster.enforce(plan.findings.clone()).and(Err(error)))?;
-    let cluster_id = ground.live.refuse_without_quorum()?.cluster_id;
-    let largest = ground
-        .seated()
+    let preflight = Preflight::run(&cluster, Some(outsiders.as_slice()).filter(|names| !names.is_empty()));
+    let preflight = preflight.or_else(|error| cluster.enforce(plan.findings.clone()).and(Err(error)))?;
+    let cluster_id = preflight.view.refuse_without_quorum()?.cluster_id;
+    let largest = preflight
+        .included()
         .filter_map(|(_, report)| report.disk.as_ref()?.database.as_ref().ok())
         .max_by_key(|summary| summary.size);
     let origin = Origin::FinalState { cluster_id, purpose: conversion.purpose };
@@ -53,8 +50,8 @@ pub(crate) fn convert<'a>(
         bump: 0,
         summary: largest,
     };
-    let (mut rebuild, shared) = ground.design(goal)?;
-    rebuild.wants_safety_backup = conversion.takes_checkpoint;
+    let (mut rebuild, shared) = preflight.plan(goal)?;
+    rebuild.state.wants_safety_backup = conversion.takes_checkpoint;
 
     let size = largest.map_or(0, |summary| summary.size);
     let scratch = checks::disk_space(
@@ -74,19 +71,19 @@ pub(crate) fn convert<'a>(
         "Revisions go on exactly. The cluster and its members get new IDs, and the old data is moved aside."
             .to_owned(),
     );
-    Ok(Prepared::new(cluster, command, plan, rebuild, None))
+    Ok(Prepared::new(cluster, command, plan, rebuild))
 }
 
 /// A leader's database, and what it is known to cover.
 pub(crate) struct FinalState {
-    pub image: Image,
+    pub db_file: DbFile,
     term: u64,
     applied_index: u64,
 }
 
 impl FinalState {
     /// Whether no stopped member's log shows a commit, or a leader, that this state does not know of.
-    pub(super) fn is_proven_by(&self, reports: &[Report]) -> bool {
+    pub(super) fn is_confirmed_by(&self, reports: &[Report]) -> bool {
         let mut logs = reports.iter().filter_map(|report| report.disk.as_ref()?.log.as_ref().ok()).peekable();
         logs.peek().is_some()
             && logs.all(|log| log.last_term <= self.term && log.commit <= self.applied_index)
@@ -99,16 +96,16 @@ impl Rebuild {
     ///
     /// A lone member goes on committing until it is stopped, so there is none for it.
     pub(super) fn take_final_state(&self, run: &Run<'_>) -> Result<Option<FinalState>> {
-        let (cluster, live) = (&run.cluster, run.cluster.live());
+        let (cluster, view) = (&run.cluster, run.cluster.view());
         let (Ok((leader, status)), Some(name), 2..) =
-            (live.leader(), live.leader_name(), live.voters().count())
+            (view.leader(), view.leader_name(), view.voters().count())
         else {
             return Ok(None);
         };
         let followers: Vec<&str> = self.names().into_iter().filter(|other| *other != name).collect();
-        cluster.on_each(&followers, |node| node.stop())?;
+        cluster.on_each(&followers, |host| host.stop())?;
         let take = || {
-            let applied_index = wait::until("the leader to apply its log", APPLY_PATIENCE, || {
+            let applied_index = wait::until("the leader to apply its log", APPLY_TIMEOUT, || {
                 let now = leader.status()?;
                 Ok((now.raft_applied_index >= now.raft_index)
                     .then_some(now.raft_index)
@@ -121,7 +118,7 @@ impl Rebuild {
             // An acknowledgement that was on its way when the followers stopped can still have moved the commit.
             let is_final = leader.status()?.raft_index == applied_index;
             Ok(is_final.then_some(FinalState {
-                image: Image { file, database },
+                db_file: DbFile { file, database },
                 term: status.raft_term,
                 applied_index,
             }))

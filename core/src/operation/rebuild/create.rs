@@ -1,26 +1,26 @@
 //! `cluster create`: a rebuild from an empty database. So etcd's own bootstrap is never used, and no member is
 //! ever started in a way that could make an empty cluster.
 
-use super::Origin;
-use super::preflight::{Goal, Groundwork};
-use crate::cluster::{Cluster, Env};
-use crate::operation::engine::Prepared;
-use crate::operation::version::Releases;
+use super::preflight::{Goal, Preflight};
+use crate::cluster::Env;
+use crate::operation::engine::{JournaledCluster, Origin, Prepared, Releases};
 use crate::release::Version;
 use crate::{Error, Plan, Result};
 
 pub(crate) fn create(env: Env<'_>, version: Version) -> Result<Prepared<'_>> {
     version.minor.traits()?;
-    let (cluster, command) = (Cluster::lock(env)?, format!("cluster create --etcd-version {version}"));
+    let (cluster, command) =
+        (JournaledCluster::lock(env)?, format!("cluster create --etcd-version {version}"));
     if let Some(operation) = cluster.unfinished(&command)? {
-        return Ok(Prepared::resume(cluster, operation));
+        return super::resume(cluster, operation, None);
     }
-    let ground = Groundwork::lay(&cluster, None)?;
-    if let Some((node, _)) = ground.seated().find(|(_, report)| report.running || report.disk.is_some()) {
-        return Err(Error::refused(format!("{} already runs, or holds a member's data", node.spec.name))
+    let preflight = Preflight::run(&cluster, None)?;
+    if let Some((host, _)) = preflight.included().find(|(_, report)| report.running || report.disk.is_some())
+    {
+        return Err(Error::refused(format!("{} already runs, or holds a member's data", host.spec.name))
             .next("`etcdctl-plus status` says whether to start, recover or restore it"));
     }
-    let (rebuild, mut plan) = ground.design(Goal {
+    let (rebuild, mut plan) = preflight.plan(Goal {
         origin: Origin::Empty,
         target: version,
         hint: None,
@@ -28,7 +28,7 @@ pub(crate) fn create(env: Env<'_>, version: Version) -> Result<Prepared<'_>> {
         bump: 0,
         summary: None,
     })?;
-    if ground.highest_seen_revision().is_some() {
+    if preflight.highest_seen_revision().is_some() {
         plan.notes.push(
             "The store holds backups. To bring their data back, use `restore latest --cluster` instead."
                 .to_owned(),
@@ -36,7 +36,7 @@ pub(crate) fn create(env: Env<'_>, version: Version) -> Result<Prepared<'_>> {
     }
     let summary = format!("Create an empty cluster of {} on etcd {version}", rebuild.names().join(", "));
     let plan = Plan { summary, findings: env.site.context.enforce(plan.findings)?, ..plan };
-    let mut prepared = Prepared::new(cluster, command, plan, rebuild, None);
+    let mut prepared = Prepared::new(cluster, command, plan, rebuild);
     prepared.needs_confirmation = false;
     Ok(prepared)
 }

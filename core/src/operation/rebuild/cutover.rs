@@ -1,10 +1,10 @@
 //! The steps from the old cluster to the new: the safety backup, the stop, the swap, the proof and the first backup.
 
-use super::{Rebuild, Seat};
+use super::Rebuild;
 use crate::backup::CreateOptions;
 use crate::datadir::LogState;
 use crate::host::Report;
-use crate::operation::engine::Run;
+use crate::operation::engine::{NewMember, Run};
 use crate::{Error, ErrorKind, Guard, Result};
 
 impl Rebuild {
@@ -12,17 +12,17 @@ impl Rebuild {
     pub(super) fn take_safety_backup(&mut self, run: &mut Run<'_>) -> Result<()> {
         let old_cluster_serves = || {
             run.cluster
-                .live()
+                .view()
                 .require_quorum()
-                .is_ok_and(|status| status.cluster_id != self.founding.cluster_id)
+                .is_ok_and(|status| status.cluster_id != self.state.bootstrap.cluster_id)
         };
-        if self.has_stopped && !old_cluster_serves() {
+        if self.state.has_stopped && !old_cluster_serves() {
             return Ok(());
         }
         match run.cluster.back_up(CreateOptions { pin: true, safety: true, ..CreateOptions::default() }) {
-            Ok(backup) => self.safety_backup = Some(backup.manifest.id),
+            Ok(backup) => self.state.safety_backup = Some(backup.manifest.id),
             // The members may only have been on their way down.
-            Err(error) if self.has_stopped && self.safety_backup.is_some() => {
+            Err(error) if self.state.has_stopped && self.state.safety_backup.is_some() => {
                 run.warn(format!("the safety backup is that of the earlier run: {error}"))
             }
             Err(error) if run.allows(Guard::SafetyBackup) => {
@@ -39,11 +39,12 @@ impl Rebuild {
 
     pub(super) fn stop(&mut self, run: &mut Run<'_>) -> Result<()> {
         let reports = self.reports(run)?;
-        self.has_stopped = true;
+        self.state.has_stopped = true;
         self.note_upgrade(&mut run.cluster.journal, true);
         run.record(self)?;
-        if self.purpose().is_some() && !reports.iter().any(|report| self.is_touched(report, &run.tag())) {
-            run.final_state = self.take_final_state(run)?;
+        if self.state.purpose().is_some() && !reports.iter().any(|report| self.is_touched(report, &run.tag()))
+        {
+            self.final_state = self.take_final_state(run)?;
         }
         let old = self.names().into_iter().zip(&reports).filter(|(_, report)| !self.is_installed(report));
         run.cluster.stop_all(&old.map(|(name, _)| name).collect::<Vec<&str>>())
@@ -52,67 +53,81 @@ impl Rebuild {
     pub(super) fn install(&self, name: &str, run: &mut Run<'_>) -> Result<()> {
         // Every member is looked at before the first is touched, while going back is still trivial.
         let reports = self.reports(run)?;
-        let untouched =
-            self.seats.iter().zip(&reports).filter(|(_, report)| !self.is_touched(report, &run.tag()));
-        untouched.into_iter().try_for_each(|(seat, report)| self.require_no_later_writes(seat, report))?;
-        if self
-            .seats
+        let untouched = self
+            .state
+            .members
             .iter()
             .zip(&reports)
-            .any(|(seat, report)| seat.name == name && self.is_installed(report))
+            .filter(|(_, report)| !self.is_touched(report, &run.tag()));
+        untouched
+            .into_iter()
+            .try_for_each(|(member, report)| self.require_no_later_writes(member, report))?;
+        if self
+            .state
+            .members
+            .iter()
+            .zip(&reports)
+            .any(|(member, report)| member.name == name && self.is_installed(report))
         {
             return Ok(());
         }
-        run.cluster.node(name)?.install(&run.tag()).map(drop)
+        run.cluster.host(name)?.install(&run.tag()).map(drop)
     }
 
     /// The old cluster may have run on since the database was built: before the stop, or started by somebody after it.
-    fn require_no_later_writes(&self, seat: &Seat, report: &Report) -> Result<()> {
-        let (Some(disk), Some(built)) = (&report.disk, &self.built) else { return Ok(()) };
+    fn require_no_later_writes(&self, member: &NewMember, report: &Report) -> Result<()> {
+        let (Some(disk), Some(built)) = (&report.disk, &self.state.built) else { return Ok(()) };
         let end = |log: &LogState| (log.last_term, log.last_index);
-        if seat.old_log.as_ref().zip(disk.log.as_ref().ok()).is_some_and(|(then, now)| end(then) != end(now))
+        if member
+            .old_log
+            .as_ref()
+            .zip(disk.log.as_ref().ok())
+            .is_some_and(|(then, now)| end(then) != end(now))
         {
-            return Err(Error::failed(format!("{} has run again since its state was taken", seat.name))
+            return Err(Error::failed(format!("{} has run again since its state was taken", member.name))
                 .next("run the command again"));
         }
-        match disk.revision().filter(|_| !seat.is_doubted) {
-            Some(revision) if self.bump > 0 && revision >= built.revision => Err(Error::failed(format!(
-                "{} has reached revision {revision} meanwhile, which the bump does not clear",
-                seat.name
-            ))
-            .next("run the command again with a larger --bump-revision")),
+        match disk.revision().filter(|_| !member.is_distrusted) {
+            Some(revision) if self.state.bump > 0 && revision >= built.revision => {
+                Err(Error::failed(format!(
+                    "{} has reached revision {revision} meanwhile, which the bump does not clear",
+                    member.name
+                ))
+                .next("run the command again with a larger --bump-revision"))
+            }
             _ => Ok(()),
         }
     }
 
-    pub(super) fn prove(&self, run: &mut Run<'_>) -> Result<()> {
-        let live = run.cluster.wait_until_sound(&self.names())?;
-        let mut ids: Vec<u64> = live.roster.iter().map(|member| member.id.0).collect();
+    pub(super) fn verify(&self, run: &mut Run<'_>) -> Result<()> {
+        let view = run.cluster.wait_until_healthy(&self.names())?;
+        let mut ids: Vec<u64> = view.member_list.iter().map(|member| member.id.0).collect();
         ids.sort_unstable();
-        let floor = self.built.as_ref().map_or(1, |built| built.revision);
-        for seat in &self.seats {
-            let status = live.probe(&seat.name).and_then(|probe| probe.status.as_ref());
+        let floor = self.state.built.as_ref().map_or(1, |built| built.revision);
+        for member in &self.state.members {
+            let status = view.endpoint(&member.name).and_then(|endpoint| endpoint.status.as_ref());
             let problem = match status {
                 Some(status)
-                    if status.cluster_id != self.founding.cluster_id || ids != self.founding.voters() =>
+                    if status.cluster_id != self.state.bootstrap.cluster_id
+                        || ids != self.state.bootstrap.voters() =>
                 {
                     format!("answers for cluster {}, which is not the rebuilt one", status.cluster_id)
                 }
                 Some(status) if status.revision < floor => {
                     format!("is at revision {}, below the rebuilt {floor}", status.revision)
                 }
-                Some(status) if !seat.release.version.covers(status.version) => {
-                    format!("runs etcd {}, not {}", status.version, seat.release.version)
+                Some(status) if !member.release.version.covers(status.version) => {
+                    format!("runs etcd {}, not {}", status.version, member.release.version)
                 }
                 Some(_) => continue,
                 None => "does not answer".to_owned(),
             };
-            return Err(Error::failed(format!("{} {problem}", seat.name))
+            return Err(Error::failed(format!("{} {problem}", member.name))
                 .next("check its client-url and its supervisor's configuration"));
         }
         // A client may have compacted that revision away by now. The staged file was proven in any case.
-        let expected = self.built.as_ref().and_then(|built| built.hash);
-        match expected.and_then(|ours| Some((ours, live.leader().ok()?.0.hash_at(ours.revision).ok()?))) {
+        let expected = self.state.built.as_ref().and_then(|built| built.hash);
+        match expected.and_then(|ours| Some((ours, view.leader().ok()?.0.hash_at(ours.revision).ok()?))) {
             Some((ours, theirs)) if ours.is_comparable_with(&theirs) && ours != theirs => {
                 Err(Error::damaged(format!(
                     "the new cluster's HashKV at revision {} is not the source's",
@@ -125,11 +140,12 @@ impl Rebuild {
 
     /// The cluster is back, so a store that refuses is only worth a warning.
     pub(super) fn back_up(&mut self, run: &mut Run<'_>) -> Result<()> {
-        if self.backup.is_some() {
+        if self.state.backup.is_some() {
             return Ok(());
         }
-        match run.cluster.back_up(CreateOptions { succeeds: self.replaces, ..CreateOptions::default() }) {
-            Ok(backup) => self.backup = Some(backup.manifest.id),
+        match run.cluster.back_up(CreateOptions { succeeds: self.state.replaces, ..CreateOptions::default() })
+        {
+            Ok(backup) => self.state.backup = Some(backup.manifest.id),
             Err(error) => {
                 let is_for_a_key =
                     run.cluster.recipients().is_err_and(|error| error.kind == ErrorKind::Refused);

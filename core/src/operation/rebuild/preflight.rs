@@ -2,24 +2,24 @@
 
 use std::sync::OnceLock;
 
-use super::{Origin, Rebuild, Seat};
-use crate::client::Probe;
-use crate::cluster::{Cluster, Live, quorum_of, releases};
+use super::Rebuild;
+use crate::client::EndpointHealth;
+use crate::cluster::{Cluster, ClusterView, quorum_of, releases};
 use crate::database::{Member, Summary};
 use crate::datadir::{Disk, InitialCluster};
 use crate::host::{Host, Report};
-use crate::operation::version::Releases;
+use crate::operation::engine::{NewMember, Origin, RebuildState, Releases};
 use crate::release::{DEFAULT_QUOTA, Version};
 use crate::restore::checks;
 use crate::{Error, ErrorKind, Finding, Guard, Id, Plan, Result, parallel};
 
-pub(super) struct Groundwork<'c, 'a> {
+pub(super) struct Preflight<'c, 'a> {
     pub cluster: &'c Cluster<'a>,
-    pub live: Live<'a>,
+    pub view: ClusterView<'a>,
     /// Of every node, in order.
     pub reports: Vec<Result<Report>>,
     /// The members whose disks are damaged or outvoted. Their revisions count for nothing.
-    pub doubted: Vec<String>,
+    pub distrusted: Vec<String>,
     without: &'c [String],
     stored_revision: OnceLock<Option<i64>>,
 }
@@ -37,25 +37,25 @@ pub(super) struct Goal<'s> {
     pub summary: Option<&'s Summary>,
 }
 
-impl<'c, 'a> Groundwork<'c, 'a> {
+impl<'c, 'a> Preflight<'c, 'a> {
     /// Refuses unless every host can be worked on or is left out, and those left out are really off.
     /// `without` is `None` for a command that cannot leave a member out.
-    pub(super) fn lay(cluster: &'c Cluster<'a>, without: Option<&'c [String]>) -> Result<Self> {
+    pub(super) fn run(cluster: &'c Cluster<'a>, without: Option<&'c [String]>) -> Result<Self> {
         let (may_leave_out, without) = (without.is_some(), without.unwrap_or_default());
         without.iter().try_for_each(|name| cluster.site.file.member(name).map(drop))?;
-        let ground = Self {
+        let preflight = Self {
             cluster,
-            live: cluster.live(),
+            view: cluster.view(),
             reports: cluster.reports(),
-            doubted: Vec::new(),
+            distrusted: Vec::new(),
             without,
             stored_revision: OnceLock::new(),
         };
-        for (node, report) in cluster.nodes.iter().zip(&ground.reports) {
-            let name = &node.spec.name;
+        for (host, report) in cluster.hosts.iter().zip(&preflight.reports) {
+            let name = &host.spec.name;
             let answers = || {
-                ground.live.probe(name).is_some_and(|probe| probe.status.is_some())
-                    || cluster.site.connector.accepts_connections(&node.spec.peer_url)
+                preflight.view.endpoint(name).is_some_and(|endpoint| endpoint.status.is_some())
+                    || cluster.site.connector.accepts_connections(&host.spec.peer_url)
             };
             match report {
                 _ if without.contains(name)
@@ -79,7 +79,10 @@ impl<'c, 'a> Groundwork<'c, 'a> {
                 }
                 Ok(report)
                     if !report.running
-                        && ground.live.probe(name).is_some_and(|probe| probe.status.is_some()) =>
+                        && preflight
+                            .view
+                            .endpoint(name)
+                            .is_some_and(|endpoint| endpoint.status.is_some()) =>
                 {
                     return Err(Error::refused(format!(
                         "an etcd answers at the client-url of {name}, but none runs on its data-dir"
@@ -89,47 +92,48 @@ impl<'c, 'a> Groundwork<'c, 'a> {
                 _ => {}
             }
         }
-        if ground.seated().next().is_none() {
+        if preflight.included().next().is_none() {
             return Err(Error::usage("--without leaves no member"));
         }
-        Ok(ground)
+        Ok(preflight)
     }
 
-    pub(super) fn seated(&self) -> impl Iterator<Item = (&'c Host<'a>, &Report)> + use<'_, 'c, 'a> {
-        let all = self.cluster.nodes.iter().zip(&self.reports);
-        all.filter(|(node, _)| !self.without.contains(&node.spec.name))
-            .filter_map(|(node, report)| Some((node, report.as_ref().ok()?)))
+    pub(super) fn included(&self) -> impl Iterator<Item = (&'c Host<'a>, &Report)> + use<'_, 'c, 'a> {
+        let all = self.cluster.hosts.iter().zip(&self.reports);
+        all.filter(|(host, _)| !self.without.contains(&host.spec.name))
+            .filter_map(|(host, report)| Some((host, report.as_ref().ok()?)))
     }
 
     /// Why the cluster may be serving, though no quorum was seen: a wrong login or certificate looks like an outage.
     pub(super) fn hidden_quorum(&self) -> Option<String> {
-        let is_leaderless = |probe: &Probe| match &probe.status {
+        let is_leaderless = |endpoint: &EndpointHealth| match &endpoint.status {
             Some(status) => status.leader.is_none(),
             None => {
-                probe.connection.as_ref().and_then(|member| member.metric("etcd_server_has_leader"))
+                endpoint.connection.as_ref().and_then(|member| member.metric("etcd_server_has_leader"))
                     == Some(0.0)
             }
         };
-        if self.live.survey.has_quorum() {
+        if self.view.health.has_quorum() {
             return None;
         }
-        let running = self.seated().filter(|(_, report)| report.running);
-        let running = running.filter_map(|(node, report)| Some((self.live.probe(&node.spec.name)?, report)));
+        let running = self.included().filter(|(_, report)| report.running);
+        let running =
+            running.filter_map(|(host, report)| Some((self.view.endpoint(&host.spec.name)?, report)));
         // A member that has lost its disk hangs as it is restarted, or founds a cluster with another ID.
-        let voters = parallel::map(running, |(probe, report)| {
+        let voters = parallel::map(running, |(endpoint, report)| {
             let cluster_id = report.disk.as_ref().and_then(Disk::cluster_id);
             let database = report.disk.as_ref().and_then(|disk| disk.database.as_ref().ok());
             let may_vote = cluster_id.is_some()
                 || database.is_some_and(|summary| summary.raft_index > 0)
-                || probe.connection.as_ref().is_some_and(|member| member.has_answered());
-            (may_vote && !is_leaderless(probe)).then_some(cluster_id)
+                || endpoint.connection.as_ref().is_some_and(|member| member.has_answered());
+            (may_vote && !is_leaderless(endpoint)).then_some(cluster_id)
         });
         let voters: Vec<Option<Id>> = voters.into_iter().flatten().collect();
         let votes = |id: &Option<Id>| voters.iter().filter(|other| other.is_none() || *other == id).count();
-        voters.iter().any(|id| votes(id) >= quorum_of(self.cluster.nodes.len())).then(|| {
+        voters.iter().any(|id| votes(id) >= quorum_of(self.cluster.hosts.len())).then(|| {
             format!(
                 "enough members run for a quorum, but none can be read from: {}",
-                self.live.survey.failure()
+                self.view.health.failure()
             )
         })
     }
@@ -139,8 +143,8 @@ impl<'c, 'a> Groundwork<'c, 'a> {
     }
 
     fn trusted_disks(&self) -> impl Iterator<Item = &Disk> {
-        let all = self.cluster.nodes.iter().zip(&self.reports);
-        all.filter(|(node, _)| !self.doubted.contains(&node.spec.name))
+        let all = self.cluster.hosts.iter().zip(&self.reports);
+        all.filter(|(host, _)| !self.distrusted.contains(&host.spec.name))
             .filter_map(|(_, report)| report.as_ref().ok()?.disk.as_ref())
     }
 
@@ -162,52 +166,52 @@ impl<'c, 'a> Groundwork<'c, 'a> {
                 .inspect_err(|error| tracing::warn!("the store's highest revision is not known: {error}"))
                 .ok()?
         });
-        let live = self.live.survey.answering().map(|(_, status)| status.revision);
-        self.trusted_disks().filter_map(Disk::revision).chain(live).chain(in_store).max()
+        let view = self.view.health.answering().map(|(_, status)| status.revision);
+        self.trusted_disks().filter_map(Disk::revision).chain(view).chain(in_store).max()
     }
 
     fn old_cluster_id(&self) -> Option<Id> {
         let on_disk = || self.disks().max_by_key(|disk| disk.revision()).and_then(Disk::cluster_id);
-        self.live.survey.witness().map(|(_, status)| status.cluster_id).or_else(on_disk)
+        self.view.health.reference_member().map(|(_, status)| status.cluster_id).or_else(on_disk)
     }
 
     /// The rebuild, and a plan with the notes and findings that all rebuilds share. Its findings are not yet enforced.
-    pub(super) fn design(&self, goal: Goal<'_>) -> Result<(Rebuild, Plan)> {
-        let seat = |(node, report): (&Host<'_>, &Report)| Seat {
-            name: node.spec.name.clone(),
-            release: match goal.known.get(&node.spec.name) {
-                Some(known) => releases::locate(node.spec, known),
-                None => releases::keep_or_choose(node.spec, report.release.as_ref(), goal.target, goal.hint),
+    pub(super) fn plan(&self, goal: Goal<'_>) -> Result<(Rebuild, Plan)> {
+        let member = |(host, report): (&Host<'_>, &Report)| NewMember {
+            name: host.spec.name.clone(),
+            release: match goal.known.get(&host.spec.name) {
+                Some(known) => releases::locate(host.spec, known),
+                None => releases::keep_or_choose(host.spec, report.release.as_ref(), goal.target, goal.hint),
             },
             release_before: report.release.clone(),
             was_running: report.running,
             old_log: None,
             had_data: false,
-            is_doubted: self.doubted.contains(&node.spec.name),
+            is_distrusted: self.distrusted.contains(&host.spec.name),
         };
-        let seats: Vec<Seat> = self.seated().map(seat).collect();
-        let members = InitialCluster::new(
-            self.seated().map(|(node, _)| (node.spec.name.as_str(), node.spec.peer_url.as_str())),
+        let members: Vec<NewMember> = self.included().map(member).collect();
+        let initial_cluster = InitialCluster::new(
+            self.included().map(|(host, _)| (host.spec.name.as_str(), host.spec.peer_url.as_str())),
         )?;
         let mut plan = Plan::default();
-        for (((_, report), seat), findings) in
-            self.seated().zip(&seats).zip(self.check_hosts(&seats, goal.summary))
+        for (((_, report), member), findings) in
+            self.included().zip(&members).zip(self.check_hosts(&members, goal.summary))
         {
             plan.findings.extend(findings);
             let change =
-                report.release.as_ref().filter(|own| own.version.minor != seat.release.version.minor);
+                report.release.as_ref().filter(|own| own.version.minor != member.release.version.minor);
             plan.notes.extend(change.map(|own| {
-                format!("{} goes from etcd {} to {}.", seat.name, own.version, seat.release.version)
+                format!("{} goes from etcd {} to {}.", member.name, own.version, member.release.version)
             }));
         }
         plan.findings.extend(self.check_left_out());
         // A new cluster gets no backup, and a change of version has checked its own.
         if !matches!(goal.origin, Origin::Empty | Origin::FinalState { .. }) {
             let needs_safety_backup =
-                self.live.survey.has_quorum() && !self.cluster.allows(Guard::SafetyBackup);
+                self.view.health.has_quorum() && !self.cluster.allows(Guard::SafetyBackup);
             let ids: Vec<Id> = self.disks().filter_map(Disk::cluster_id).collect();
             let Plan { notes, findings, .. } =
-                self.cluster.check_own_backups(&self.live, &ids, needs_safety_backup);
+                self.cluster.check_own_backups(&self.view, &ids, needs_safety_backup);
             plan.notes.extend(notes);
             plan.findings.extend(findings);
         }
@@ -222,48 +226,49 @@ impl<'c, 'a> Groundwork<'c, 'a> {
             ));
         }
         let raft_indexes = self.disks().filter_map(|disk| Some(disk.log.as_ref().ok()?.last_index));
-        let rebuild = Rebuild {
+        let state = RebuildState {
             origin: goal.origin,
             target: goal.target,
-            seats,
+            members,
             // With a token never used before, no old member can talk to the new cluster.
-            founding: members.found(&format!("etcdctl-plus-{:032x}", crate::runtime::current().random()), 0),
+            bootstrap: initial_cluster
+                .bootstrap(&format!("etcdctl-plus-{:032x}", crate::runtime::current().random()), 0),
             replaces: self.old_cluster_id(),
             bump: goal.bump,
             highest_revision: self.highest_revision().unwrap_or(0),
             highest_raft_index: raft_indexes.max().unwrap_or(0),
-            had_quorum: self.live.survey.has_quorum(),
+            had_quorum: self.view.health.has_quorum(),
             wants_safety_backup: false,
             caveats: Vec::new(),
             safety_backup: None,
             has_stopped: false,
             built: None,
-            is_retreating: false,
+            is_rolling_back: false,
             backup: None,
-            source_store: None,
-            planned_from: None,
         };
-        Ok((rebuild, plan))
+        Ok((state.into(), plan))
     }
 
-    fn check_hosts(&self, seats: &[Seat], summary: Option<&Summary>) -> Vec<Vec<Finding>> {
+    fn check_hosts(&self, members: &[NewMember], summary: Option<&Summary>) -> Vec<Vec<Finding>> {
         let size = summary.map_or(0, |summary| summary.size);
-        parallel::map(self.seated().zip(seats), |((node, report), seat)| {
+        parallel::map(self.included().zip(members), |((host, report), member)| {
             let sharing = self
-                .seated()
+                .included()
                 .filter(|(other, theirs)| {
-                    other.spec.shares_host_with(node.spec) && theirs.device == report.device
+                    other.spec.shares_host_with(host.spec) && theirs.device == report.device
                 })
                 .count();
             let space = checks::disk_space(
-                &format!("the data-dir of {}", seat.name),
+                &format!("the data-dir of {}", member.name),
                 report.free_bytes,
                 size,
                 sharing as u64,
             );
-            let quota = checks::quota(size, report.quota.unwrap_or(DEFAULT_QUOTA))
-                .map(|finding| Finding { message: format!("{}: {}", seat.name, finding.message), ..finding });
-            releases::check(node, &seat.release).into_iter().chain(space).chain(quota).collect()
+            let quota = checks::quota(size, report.quota.unwrap_or(DEFAULT_QUOTA)).map(|finding| Finding {
+                message: format!("{}: {}", member.name, finding.message),
+                ..finding
+            });
+            releases::check(host, &member.release).into_iter().chain(space).chain(quota).collect()
         })
     }
 
@@ -273,10 +278,10 @@ impl<'c, 'a> Groundwork<'c, 'a> {
             .disks()
             .filter_map(|disk| disk.database.as_ref().ok())
             .max_by_key(|summary| summary.revision);
-        let old: &[Member] = if self.live.roster.is_empty() {
+        let old: &[Member] = if self.view.member_list.is_empty() {
             on_disk.map_or(&[], |summary| &summary.members)
         } else {
-            &self.live.roster
+            &self.view.member_list
         };
         let specs = &self.cluster.site.file.members;
         let is_unlisted = |member: &&Member| {

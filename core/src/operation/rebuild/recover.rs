@@ -1,11 +1,10 @@
 //! `recover`: rebuilds a lost quorum from the newest state that is left.
 
-use super::Origin;
-use super::evidence::{Evidence, Inquiry, Question};
-use super::preflight::{Goal, Groundwork, flag, without_flags};
+use super::Rebuild;
+use super::evidence::{Analysis, Criteria, ExaminedDisks};
+use super::preflight::{Goal, Preflight, flag, without_flags};
 use crate::cluster::{Cluster, Env};
-use crate::operation::engine::Prepared;
-use crate::operation::version::Releases;
+use crate::operation::engine::{JournaledCluster, Origin, Prepared, Releases};
 use crate::release::{self, Version};
 use crate::restore::{DEFAULT_BUMP, checks};
 use crate::source::Source;
@@ -31,27 +30,31 @@ pub(crate) fn recover<'a>(env: Env<'a>, request: &Recovery) -> Result<Prepared<'
         flag("etcd-version", etcd_version),
         without_flags(without)
     );
-    let cluster = Cluster::lock(env)?;
+    let cluster = JournaledCluster::lock(env)?;
     if let Some(operation) = cluster.unfinished(&command)? {
-        return Ok(Prepared::resume(cluster, operation));
+        return super::resume(cluster, operation, None);
     }
-    let mut ground = Groundwork::lay(&cluster, Some(without))?;
-    if let Some(member) =
-        ground.live.survey.probes.iter().find(|probe| probe.health.is_ok() || probe.has_leader())
+    let mut preflight = Preflight::run(&cluster, Some(without))?;
+    if let Some(member) = preflight
+        .view
+        .health
+        .endpoints
+        .iter()
+        .find(|endpoint| endpoint.health.is_ok() || endpoint.has_leader())
     {
-        return Err(Error::refused(format!("the cluster has a quorum: {} has a leader", member.endpoint))
+        return Err(Error::refused(format!("the cluster has a quorum: {} has a leader", member.url))
             .next("run `etcdctl-plus status`, which names any member that needs member replace"));
     }
-    let mut findings: Vec<Finding> = Vec::from_iter(ground.hidden_quorum().map(|message| {
+    let mut findings: Vec<Finding> = Vec::from_iter(preflight.hidden_quorum().map(|message| {
         Finding::blocker(
             Guard::Health,
             message,
             "correct [client] in the cluster file, or run `etcdctl-plus cluster stop`",
         )
     }));
-    let evidence = Evidence::gather(&cluster, &ground.reports);
+    let examined = ExaminedDisks::gather(&cluster, &preflight.reports);
     let largest =
-        ground.reports.iter().flatten().filter_map(|report| report.disk.as_ref()?.database.as_ref().ok());
+        preflight.reports.iter().flatten().filter_map(|report| report.disk.as_ref()?.database.as_ref().ok());
     let temp_dir = &site.context.temp_dir;
     let size = largest.map(|database| database.size).max().unwrap_or(0);
     findings.extend(checks::disk_space(
@@ -67,29 +70,30 @@ pub(crate) fn recover<'a>(env: Env<'a>, request: &Recovery) -> Result<Prepared<'
         cluster.enforce(findings)?
     };
 
-    let inquiry = evidence.ask(Question {
+    let analysis = examined.analyze(Criteria {
         cluster_id: cluster.journal.cluster_id,
         from: from.as_deref(),
         etcd_binary: etcd_binary.as_deref(),
         ignores_space: cluster.allows(Guard::DiskSpace),
     })?;
     let latest = if from.is_some() { None } else { latest_in_store(&cluster, &mut findings) };
-    let cluster_id = inquiry.cluster_id().or_else(|| cluster_of_the_same_members(latest.as_ref()?, &inquiry));
+    let cluster_id =
+        analysis.cluster_id().or_else(|| cluster_of_the_same_members(latest.as_ref()?, &analysis));
     let is_ours = |latest: &&Source| {
         latest.manifest().is_some_and(|it| cluster_id.is_some() && it.cluster_id == cluster_id)
     };
     let backup =
         latest.as_ref().filter(is_ours).filter(|latest| latest.manifest().is_some_and(|it| !it.suspect));
-    let verdict = inquiry.decide(backup)?;
-    let summary = &verdict.image.database.summary;
+    let verdict = analysis.decide(backup)?;
+    let summary = &verdict.db_file.database.summary;
     let foreign = latest.as_ref().filter(|latest| !is_ours(latest));
     findings.extend(foreign.and_then(|latest| {
-        check_foreign(&cluster, latest, cluster_id, summary.revision, inquiry.newest_member())
+        check_foreign(&cluster, latest, cluster_id, summary.revision, analysis.newest_member())
     }));
 
-    ground.doubted.clone_from(&verdict.doubted);
+    preflight.distrusted.clone_from(&verdict.distrusted);
     let minor = release::restore_target(verdict.minor, *etcd_version)?.minor;
-    let (mut rebuild, mut plan) = ground.design(Goal {
+    let (mut rebuild, mut plan) = preflight.plan(Goal {
         origin: Origin::Survivors {
             cluster_id: cluster_id.unwrap_or(Id(0)),
             from: from.clone(),
@@ -102,11 +106,11 @@ pub(crate) fn recover<'a>(env: Env<'a>, request: &Recovery) -> Result<Prepared<'
         bump: DEFAULT_BUMP,
         summary: Some(summary),
     })?;
-    rebuild.replaces = cluster_id.or(cluster.journal.cluster_id);
-    rebuild.note_old_logs(ground.seated().map(|(_, report)| report));
+    rebuild.state.replaces = cluster_id.or(cluster.journal.cluster_id);
+    rebuild.note_old_logs(preflight.included().map(|(_, report)| report));
     rebuild.planned_from = Some(verdict.from.clone());
     let unknown = findings.iter().filter(|finding| finding.check == Guard::MissingWrites);
-    rebuild.caveats = unknown.map(|finding| finding.message.clone()).chain(verdict.caveats()).collect();
+    rebuild.state.caveats = unknown.map(|finding| finding.message.clone()).chain(verdict.caveats()).collect();
 
     let bump =
         format!("The revision is raised by {DEFAULT_BUMP} above the highest known, and marked compacted.");
@@ -116,7 +120,12 @@ pub(crate) fn recover<'a>(env: Env<'a>, request: &Recovery) -> Result<Prepared<'
     let findings = cluster
         .enforce(plan.findings)
         .inspect_err(|_| plan.notes.iter().for_each(|note| tracing::info!("{note}")))?;
-    Ok(Prepared::new(cluster, command, Plan { summary, findings, ..plan }, rebuild, Some(verdict.image)))
+    Ok(Prepared::new(
+        cluster,
+        command,
+        Plan { summary, findings, ..plan },
+        Rebuild { planned: Some(verdict.db_file), ..rebuild },
+    ))
 }
 
 fn latest_in_store(cluster: &Cluster<'_>, findings: &mut Vec<Finding>) -> Option<Source> {
@@ -133,8 +142,8 @@ fn latest_in_store(cluster: &Cluster<'_>, findings: &mut Vec<Finding>) -> Option
 }
 
 /// Where no WAL is left to name the cluster, a backup of the same members does.
-fn cluster_of_the_same_members(latest: &Source, inquiry: &Inquiry<'_>) -> Option<Id> {
-    let (manifest, ids) = (latest.manifest()?, inquiry.member_ids());
+fn cluster_of_the_same_members(latest: &Source, analysis: &Analysis<'_>) -> Option<Id> {
+    let (manifest, ids) = (latest.manifest()?, analysis.member_ids());
     manifest.cluster_id.filter(|_| manifest.members.iter().any(|member| ids.contains(&member.id)))
 }
 
@@ -152,8 +161,7 @@ fn check_foreign(
     // On a host that was left out of a later rebuild, the journal is as old as the disk.
     let is_newer = latest.revision()? > revision
         || (ours.is_some()
-            && (latest.manifest()?.succeeds == ours
-                || (cluster.journal.cluster_id != ours && came_before())));
+            && (latest.manifest()?.succeeds == ours || (cluster.rebuilt_id != ours && came_before())));
     is_newer.then(|| {
         Finding::blocker(
             Guard::MixedClusters,

@@ -1,13 +1,12 @@
 //! `restore --cluster`.
 
-use super::Origin;
-use super::preflight::{Goal, Groundwork, flag, without_flags};
+use super::Rebuild;
+use super::preflight::{Goal, Preflight, flag, without_flags};
 use crate::cluster::{Cluster, Env};
-use crate::operation::engine::{Intent, Prepared};
-use crate::operation::version::Releases;
+use crate::operation::engine::{JournaledCluster, Origin, Prepared, Releases};
 use crate::release::{self, Version};
 use crate::repository::Repository;
-use crate::restore::{DEFAULT_BUMP, Image, checks, revision};
+use crate::restore::{DEFAULT_BUMP, DbFile, checks, revision};
 use crate::source::Source;
 use crate::{Finding, Guard, Plan, Result};
 
@@ -52,20 +51,15 @@ fn prepare<'a>(
         flag("bump-revision", bump),
         without_flags(without)
     );
-    let cluster = Cluster::lock(env)?;
+    let cluster = JournaledCluster::lock(env)?;
     match cluster.unfinished(&command)? {
-        Some(mut operation) => {
-            if let Intent::Rebuild(rebuild) = &mut operation.intent {
-                rebuild.source_store = from.cloned();
-            }
-            Ok(Prepared::resume(cluster, operation))
-        }
+        Some(operation) => super::resume(cluster, operation, from),
         None => plan_restore(cluster, command, request, &resolve()?, from, &Releases::new()),
     }
 }
 
 pub(crate) fn plan_restore<'a>(
-    cluster: Cluster<'a>,
+    cluster: JournaledCluster<'a>,
     command: String,
     request: &ClusterRestore,
     source: &Source,
@@ -73,12 +67,12 @@ pub(crate) fn plan_restore<'a>(
     known: &Releases,
 ) -> Result<Prepared<'a>> {
     let site = cluster.site;
-    let ground = Groundwork::lay(&cluster, Some(&request.without))?;
-    let image = Image::of_source(site, source).map_err(|error| error.state("nothing was changed"))?;
-    let summary = &image.database.summary;
+    let preflight = Preflight::run(&cluster, Some(&request.without))?;
+    let db_file = DbFile::of_source(site, source).map_err(|error| error.state("nothing was changed"))?;
+    let summary = &db_file.database.summary;
     let minor = release::restore_target(summary.minor(), request.etcd_version)?.minor;
     let bump = request.bump.unwrap_or(DEFAULT_BUMP);
-    let (mut rebuild, mut plan) = ground.design(Goal {
+    let (mut rebuild, mut plan) = preflight.plan(Goal {
         origin: Origin::Backup { source: source.name() },
         target: request.etcd_version.unwrap_or(minor.into()),
         hint: source.manifest().map(|manifest| manifest.etcd_version),
@@ -86,17 +80,19 @@ pub(crate) fn plan_restore<'a>(
         bump,
         summary: Some(summary),
     })?;
-    let seen = ground.highest_seen_revision();
+    let seen = preflight.highest_seen_revision();
     match from {
         None => {
-            rebuild.replaces =
-                rebuild.replaces.or(source.manifest().and_then(|manifest| manifest.cluster_id));
+            rebuild.state.replaces =
+                rebuild.state.replaces.or(source.manifest().and_then(|manifest| manifest.cluster_id));
             plan.notes.insert(0, checks::how_far_back(source, summary.revision, seen));
         }
         Some(from) => {
-            rebuild.replaces = rebuild.replaces.or_else(|| site.repository.as_ref()?.newest_cluster_id());
+            rebuild.state.replaces =
+                rebuild.state.replaces.or_else(|| site.repository.as_ref()?.newest_cluster_id());
             // The other cluster's clients may come over, as they do to a second site.
-            rebuild.highest_revision = rebuild.highest_revision.max(from.highest_revision()?.unwrap_or(0));
+            rebuild.state.highest_revision =
+                rebuild.state.highest_revision.max(from.highest_revision()?.unwrap_or(0));
             rebuild.source_store = Some(from.clone());
             plan.notes.insert(0, checks::how_far_back(source, summary.revision, None));
             plan.notes.insert(
@@ -108,7 +104,7 @@ pub(crate) fn plan_restore<'a>(
     }
     plan.findings.extend(checks::source(source));
     if bump > 0 {
-        let revision = revision::bumped(summary.revision.max(rebuild.highest_revision), bump)?;
+        let revision = revision::bumped(summary.revision.max(rebuild.state.highest_revision), bump)?;
         plan.notes.push(format!("The revision is raised to {revision}, and marked compacted."));
     } else if let Some(seen) = seen.filter(|&seen| seen > summary.revision) {
         let message = format!(
@@ -116,19 +112,19 @@ pub(crate) fn plan_restore<'a>(
         );
         plan.findings.push(Finding::warning(Guard::RevisionRewind, message, "leave out --bump-revision 0"));
     }
-    plan.findings.extend(ground.hidden_quorum().map(|message| {
+    plan.findings.extend(preflight.hidden_quorum().map(|message| {
         Finding::blocker(
             Guard::SafetyBackup,
             message,
             "correct [client] in the cluster file, so that one can be taken",
         )
     }));
-    if rebuild.had_quorum {
+    if rebuild.state.had_quorum {
         plan.notes.push(
             "The cluster still has a quorum, and is serving. If only one member is broken, `etcdctl-plus member replace NAME` is enough."
                 .to_owned(),
         );
-        rebuild.wants_safety_backup = site.repository.is_some();
+        rebuild.state.wants_safety_backup = site.repository.is_some();
         let message = "the cluster still has a quorum, and there is no store for a safety backup";
         plan.findings.extend(
             site.repository
@@ -138,7 +134,7 @@ pub(crate) fn plan_restore<'a>(
     }
     let summary = format!("Restore {source} on {}, for etcd {minor}", rebuild.names().join(", "));
     let plan = Plan { summary, findings: cluster.enforce(plan.findings)?, ..plan };
-    Ok(Prepared::new(cluster, command, plan, rebuild, Some(image)))
+    Ok(Prepared::new(cluster, command, plan, Rebuild { planned: Some(db_file), ..rebuild }))
 }
 
 /// The copy of an encrypted cluster has the same secrets, and a store that may never have needed a key.

@@ -1,17 +1,17 @@
 //! Putting the old data and release back. That is safe only while no rebuilt member can have acknowledged a write.
 
 use super::Rebuild;
-use crate::cluster::{Cluster, quorum_of};
+use crate::cluster::quorum_of;
 use crate::host::Report;
-use crate::operation::engine::{Intent, Operation, Outcome, Prepared, Run};
+use crate::operation::engine::{Intent, JournaledCluster, Operation, Outcome, Prepared, Run};
 use crate::{Error, ErrorKind, Plan, Result};
 
 const SERVING: &str =
     "a quorum of rebuilt members has started and may have taken writes, so the old data was not put back";
 
 impl Rebuild {
-    pub(super) fn go_back_if_safe(&mut self, error: Error, run: &mut Run<'_>) -> Error {
-        if !self.has_stopped {
+    pub(super) fn roll_back_if_safe(&mut self, error: Error, run: &mut Run<'_>) -> Error {
+        if !self.state.has_stopped {
             // A host that is lost keeps its staged copy, which the next operation there replaces.
             let _ = self.put_back(run);
             return match run.close() {
@@ -36,7 +36,7 @@ impl Rebuild {
                 );
             }
         }
-        match self.retreat(run).and_then(|()| run.close()) {
+        match self.roll_back(run).and_then(|()| run.close()) {
             Ok(()) => {
                 let kind = if error.kind == ErrorKind::Damaged { error.kind } else { ErrorKind::Failed };
                 error
@@ -52,7 +52,7 @@ impl Rebuild {
     pub(crate) fn may_have_served(&self, run: &Run<'_>) -> Result<bool> {
         let reports = self.reports(run)?;
         let running = reports.iter().filter(|report| self.is_installed(report) && report.running).count();
-        Ok(running >= quorum_of(self.seats.len())
+        Ok(running >= quorum_of(self.state.members.len())
             || reports.iter().any(|report| self.has_log_entries(report)))
     }
 
@@ -60,31 +60,32 @@ impl Rebuild {
     fn has_log_entries(&self, report: &Report) -> bool {
         let log = report.disk.as_ref().and_then(|disk| disk.log.as_ref().ok());
         log.is_some_and(|log| {
-            log.cluster_id == self.founding.cluster_id && log.last_index > self.founding.raft_index
+            log.cluster_id == self.state.bootstrap.cluster_id
+                && log.last_index > self.state.bootstrap.raft_index
         })
     }
 
     /// Moves the new data aside, where it stays until `cluster clean`.
     pub(super) fn keep_rebuilt(&self, run: &Run<'_>) -> Result<()> {
         run.cluster
-            .on_each(&self.names(), |node| node.keep_rebuilt(&run.tag(), self.founding.cluster_id))
+            .on_each(&self.names(), |host| host.keep_rebuilt(&run.tag(), self.state.bootstrap.cluster_id))
             .map(drop)
     }
 
     fn put_back(&self, run: &Run<'_>) -> Result<()> {
         run.cluster
-            .on_each(&self.names(), |node| node.put_back(&run.tag(), self.founding.cluster_id))
+            .on_each(&self.names(), |host| host.put_back(&run.tag(), self.state.bootstrap.cluster_id))
             .map(drop)
     }
 
-    pub(crate) fn retreat(&mut self, run: &mut Run<'_>) -> Result<()> {
+    pub(crate) fn roll_back(&mut self, run: &mut Run<'_>) -> Result<()> {
         let reports = self.reports(run)?;
         let rebuilt = self.names().into_iter().zip(&reports).filter(|(_, report)| self.is_installed(report));
-        run.cluster.on_each(&rebuilt.map(|(name, _)| name).collect::<Vec<&str>>(), |node| node.stop())?;
+        run.cluster.on_each(&rebuilt.map(|(name, _)| name).collect::<Vec<&str>>(), |host| host.stop())?;
         if self.may_have_served(run)? {
             return Err(Error::failed(SERVING));
         }
-        self.is_retreating = true;
+        self.state.is_rolling_back = true;
         run.record(self)?;
         if self.lost_source(&reports, &run.tag()).is_some() {
             self.keep_rebuilt(run)?;
@@ -93,39 +94,40 @@ impl Rebuild {
 
         let reports = self.reports(run)?;
         let mut restarted: Vec<&str> = Vec::new();
-        for (seat, report) in self.seats.iter().zip(reports) {
-            let Some(release) = &seat.release_before else { continue };
+        for (member, report) in self.state.members.iter().zip(reports) {
+            let Some(release) = &member.release_before else { continue };
             // One that ran on a directory that was deleted under it has nothing to start from.
-            if !seat.was_running || report.disk.is_none_or(|disk| disk.log.is_err()) {
+            if !member.was_running || report.disk.is_none_or(|disk| disk.log.is_err()) {
                 // Or the next start would take the old data to the release that was just tried.
-                run.cluster.node(&seat.name)?.assign(release)?;
+                run.cluster.host(&member.name)?.assign(release)?;
             } else {
                 // What the file lists for this version may be the very binary that has just failed.
                 run.cluster
-                    .start_exactly(&seat.name, release)
-                    .or_else(|_| run.cluster.start(&seat.name, release))?;
-                restarted.push(&seat.name);
+                    .start_exactly(&member.name, release)
+                    .or_else(|_| run.cluster.start(&member.name, release))?;
+                restarted.push(&member.name);
             }
         }
-        if self.had_quorum && restarted.len() >= quorum_of(self.seats.len()) {
-            run.cluster.wait_for("the old cluster to have a quorum again", &restarted, |live| {
-                live.require_quorum().map(drop)
+        if self.state.had_quorum && restarted.len() >= quorum_of(self.state.members.len()) {
+            run.cluster.wait_for("the old cluster to have a quorum again", &restarted, |view| {
+                view.require_quorum().map(drop)
             })?;
         }
-        (self.is_retreating, self.has_stopped, self.built, self.safety_backup) = (false, false, None, None);
+        (self.state.is_rolling_back, self.state.has_stopped, self.state.built, self.state.safety_backup) =
+            (false, false, None, None);
         self.note_upgrade(&mut run.cluster.journal, false);
         run.record(self)
     }
 }
 
 /// Undoes an unfinished rebuild, and fails unless the old cluster is back.
-pub(crate) fn put_back(cluster: Cluster<'_>) -> Result<Prepared<'_>> {
+pub(crate) fn put_back(cluster: JournaledCluster<'_>) -> Result<Prepared<'_>> {
     let Some(operation @ Operation { intent: Intent::Rebuild(rebuild), .. }) =
         &cluster.journal.operation.clone()
     else {
         return Err(Error::failed("no rebuild is unfinished"));
     };
-    let (mut run, mut rebuild) = (Run::new(cluster, operation.clone()), rebuild.clone());
+    let (mut run, mut rebuild) = (Run::new(cluster, operation.clone()), Rebuild::from(*rebuild.clone()));
     if rebuild.may_have_served(&run)? {
         return Err(Error::refused("the rebuilt members have started, and may have taken writes").next(
             format!(
@@ -138,7 +140,7 @@ pub(crate) fn put_back(cluster: Cluster<'_>) -> Result<Prepared<'_>> {
     let steps = vec!["put the old data back, and start the members on their old release".to_owned()];
     Ok(Prepared::plain(Plan { summary, steps, ..Plan::default() }, true, move || {
         rebuild
-            .retreat(&mut run)
+            .roll_back(&mut run)
             .and_then(|()| run.close())
             .map_err(|error| run.incomplete(error, "no data was lost, but members may be stopped"))?;
         Ok(Outcome {

@@ -21,24 +21,24 @@ pub(crate) const NEED_HOSTS: [Guard; 7] = [
 const BY_DUMP: &str = "--method dump";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Way {
+pub(crate) enum Method {
     Rolling,
     Dump,
 }
 
 /// `stops` are the releases that the cluster is to run, one after the other.
-pub(crate) fn run(facts: &Facts, stops: &[Version], way: Way) -> Vec<Finding> {
-    let mut findings = state(facts, way);
+pub(crate) fn run(facts: &Facts, stops: &[Version], method: Method) -> Vec<Finding> {
+    let mut findings = state(facts, method);
     findings.extend(facts.members.iter().flat_map(host));
     findings.extend(defects(facts, stops));
-    findings.extend(v2_data(facts, stops, way));
-    if way == Way::Rolling {
+    findings.extend(v2_data(facts, stops, method));
+    if method == Method::Rolling {
         let mut from: Vec<(String, Version)> =
             facts.members.iter().filter_map(|member| Some((member.name.clone(), member.version?))).collect();
         let mut cluster_minor = facts.cluster_minor;
         for (position, &stop) in stops.iter().enumerate() {
             if stop.minor > cluster_minor {
-                findings.extend(ascent(facts, &from, stop.minor, position == 0));
+                findings.extend(upgrade_rules(facts, &from, stop.minor, position == 0));
             }
             (from, cluster_minor) = (vec![("the hop before".to_owned(), stop)], stop.minor);
         }
@@ -46,15 +46,15 @@ pub(crate) fn run(facts: &Facts, stops: &[Version], way: Way) -> Vec<Finding> {
     findings
 }
 
-fn state(facts: &Facts, way: Way) -> Vec<Finding> {
+fn state(facts: &Facts, method: Method) -> Vec<Finding> {
     let mut findings: Vec<Finding> = Vec::new();
     let mut block =
         |check: Guard, message: String, remedy: &str| findings.push(Finding::blocker(check, message, remedy));
     for member in &facts.members {
-        if let Some(trouble) = &member.trouble {
+        if let Some(health_error) = &member.health_error {
             block(
                 Guard::Health,
-                format!("{trouble}, so the quorum has less margin"),
+                format!("{health_error}, so the quorum has less margin"),
                 "`etcdctl-plus status` says what it needs",
             );
         }
@@ -76,9 +76,9 @@ fn state(facts: &Facts, way: Way) -> Vec<Finding> {
     }
     findings.extend(alarms(&facts.alarms));
     let voters = facts.members.iter().filter(|member| !member.member.is_learner).count();
-    let downtime = match way {
-        Way::Dump => Some("every member is stopped while the database is rewritten".to_owned()),
-        Way::Rolling => {
+    let downtime = match method {
+        Method::Dump => Some("every member is stopped while the database is rewritten".to_owned()),
+        Method::Rolling => {
             (voters < 3).then(|| format!("a cluster of {voters} has no quorum while a member restarts"))
         }
     };
@@ -115,7 +115,7 @@ fn host(member: &MemberFacts) -> Option<Finding> {
             error,
             error.next.as_deref().unwrap_or("describe it in the cluster file, and make its host reachable"),
         )),
-        Ok(host) if member.trouble.is_none() && !host.report.running => Some(Finding::blocker(
+        Ok(host) if member.health_error.is_none() && !host.report.running => Some(Finding::blocker(
             Guard::Hosts,
             format!("{} answers, but no etcd runs on its data-dir", member.name),
             "correct the cluster file",
@@ -152,8 +152,8 @@ fn defects(facts: &Facts, stops: &[Version]) -> Vec<Finding> {
 }
 
 /// `from` is who runs what just before this hop.
-fn ascent(facts: &Facts, from: &[(String, Version)], into: Minor, is_next: bool) -> Vec<Finding> {
-    let Some(ascent) = into.ascent() else { return Vec::new() };
+fn upgrade_rules(facts: &Facts, from: &[(String, Version)], into: Minor, is_next: bool) -> Vec<Finding> {
+    let Some(upgrade_rules) = into.upgrade_rules() else { return Vec::new() };
     let mut findings: Vec<Finding> = Vec::new();
     let below = |floor: Version| {
         let low = from.iter().filter(|(_, version)| {
@@ -164,8 +164,8 @@ fn ascent(facts: &Facts, from: &[(String, Version)], into: Minor, is_next: bool)
     };
     let remedy = |floor: Version| format!("add {floor} or later to [releases], and upgrade to that first");
     match (
-        ascent.floor.and_then(|(floor, why)| Some((floor, why, below(floor)?))),
-        ascent.advised.and_then(|floor| Some((floor, below(floor)?))),
+        upgrade_rules.floor.and_then(|(floor, why)| Some((floor, why, below(floor)?))),
+        upgrade_rules.advised.and_then(|floor| Some((floor, below(floor)?))),
     ) {
         (Some((floor, why, who)), _) => {
             findings.push(Finding::blocker(
@@ -181,7 +181,7 @@ fn ascent(facts: &Facts, from: &[(String, Version)], into: Minor, is_next: bool)
         )),
         (None, None) => {}
     }
-    if facts.auth_enabled && !ascent.works_with_auth {
+    if facts.auth_enabled && !upgrade_rules.works_with_auth {
         let message = format!(
             "upstream supports no rolling upgrade to {into} with auth enabled: the log entries for auth changed"
         );
@@ -191,7 +191,7 @@ fn ascent(facts: &Facts, from: &[(String, Version)], into: Minor, is_next: bool)
             format!("upgrade with {BY_DUMP}, or disable auth meanwhile"),
         ));
     }
-    if ascent.trusts_members_bucket {
+    if upgrade_rules.trusts_members_bucket {
         // The hop before this one may yet clean them up, and is followed by this check again.
         let finding = if is_next { Finding::blocker } else { Finding::warning };
         let remedy = format!(
@@ -215,28 +215,28 @@ fn membership_errors(facts: &Facts, member: &MemberFacts) -> Option<String> {
     let ghosts = database
         .members
         .iter()
-        .filter(|stored| !facts.members.iter().any(|live| live.member.id == stored.id));
+        .filter(|stored| !facts.members.iter().any(|listed| listed.member.id == stored.id));
     let mut errors: Vec<String> =
         ghosts.map(|ghost| format!("holds the ghost member {} ({})", ghost.id, ghost.name)).collect();
-    for live in &facts.members {
-        errors.extend(match database.members.iter().find(|stored| stored.id == live.member.id) {
-            _ if database.removed_members.contains(&live.member.id) => {
-                Some(format!("has {} as removed", live.name))
+    for listed in &facts.members {
+        errors.extend(match database.members.iter().find(|stored| stored.id == listed.member.id) {
+            _ if database.removed_members.contains(&listed.member.id) => {
+                Some(format!("has {} as removed", listed.name))
             }
-            None => Some(format!("lacks {}", live.name)),
-            Some(stored) => (stored.is_learner != live.member.is_learner)
-                .then(|| format!("has a stale learner flag for {}", live.name)),
+            None => Some(format!("lacks {}", listed.name)),
+            Some(stored) => (stored.is_learner != listed.member.is_learner)
+                .then(|| format!("has a stale learner flag for {}", listed.name)),
         });
     }
     (!errors.is_empty()).then(|| format!("the database of {} {}", member.name, errors.join(", ")))
 }
 
-fn v2_data(facts: &Facts, stops: &[Version], way: Way) -> Vec<Finding> {
+fn v2_data(facts: &Facts, stops: &[Version], method: Method) -> Vec<Finding> {
     let leaves_v2 = |stop: &&Version| stop.minor > facts.cluster_minor && !stop.minor.may_hold_v2_keys();
-    let effect = match (way, stops.iter().find(leaves_v2)) {
-        (Way::Dump, _) => "which a dump does not carry over".to_owned(),
-        (Way::Rolling, Some(stop)) => format!("which etcd {} refuses or drops", stop.minor),
-        (Way::Rolling, None) => return Vec::new(),
+    let effect = match (method, stops.iter().find(leaves_v2)) {
+        (Method::Dump, _) => "which a dump does not carry over".to_owned(),
+        (Method::Rolling, Some(stop)) => format!("which etcd {} refuses or drops", stop.minor),
+        (Method::Rolling, None) => return Vec::new(),
     };
     let remedy = format!(
         "copy what is needed to v3, and upgrade with {BY_DUMP} and this check allowed; or delete it, and wait for a raft snapshot"
@@ -245,7 +245,7 @@ fn v2_data(facts: &Facts, stops: &[Version], way: Way) -> Vec<Finding> {
         Finding::blocker(
             Guard::V2Data,
             format!("{what}, {effect}"),
-            if way == Way::Dump { "copy what is needed to v3 first" } else { &remedy },
+            if method == Method::Dump { "copy what is needed to v3 first" } else { &remedy },
         )
     };
     let mut findings: Vec<Finding> =
@@ -265,7 +265,7 @@ fn v2_data(facts: &Facts, stops: &[Version], way: Way) -> Vec<Finding> {
                 );
                 findings
                     .extend(remains.in_wal.then(|| block(format!("the WAL of {name} holds v2 requests"))));
-                findings.extend((remains.reads_in_wal && !remains.in_wal && way == Way::Rolling).then(|| {
+                findings.extend((remains.reads_in_wal && !remains.in_wal && method == Method::Rolling).then(|| {
                     Finding::blocker(
                         Guard::V2Data,
                         format!("the WAL of {name} holds v2 reads, such as those behind /health on etcd 3.4, {effect}"),
@@ -279,7 +279,7 @@ fn v2_data(facts: &Facts, stops: &[Version], way: Way) -> Vec<Finding> {
     let unreadable = stops
         .iter()
         .find_map(|stop| Some((stop, stop.fix_for_v2_metadata()?)))
-        .filter(|_| way == Way::Rolling && has_old_entries);
+        .filter(|_| method == Method::Rolling && has_old_entries);
     findings.extend(unreadable.map(|(stop, fixed)| {
         Finding::blocker(
             Guard::V2Data,

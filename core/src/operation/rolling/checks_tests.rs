@@ -1,6 +1,6 @@
 //! The faults that the test servers cannot be made to have. The others are tested on real clusters.
 
-use super::checks::{self, Way};
+use super::checks::{self, Method};
 use super::facts::{Facts, HostFacts, MemberFacts};
 use crate::client::Agreement;
 use crate::database::{KvHash, Member};
@@ -23,7 +23,7 @@ fn cluster(versions: &[&str]) -> Facts {
             is_learner: false,
         },
         version: Some(version(text)),
-        trouble: None,
+        health_error: None,
         db_size: 0,
         host: None,
     };
@@ -38,19 +38,19 @@ fn cluster(versions: &[&str]) -> Facts {
     }
 }
 
-fn verdicts(facts: &Facts, stops: &[&str], way: Way) -> Vec<(Guard, Severity)> {
+fn verdicts(facts: &Facts, stops: &[&str], method: Method) -> Vec<(Guard, Severity)> {
     let stops: Vec<Version> = stops.iter().map(|text| version(text)).collect();
-    checks::run(facts, &stops, way).iter().map(|finding| (finding.check, finding.severity)).collect()
+    checks::run(facts, &stops, method).iter().map(|finding| (finding.check, finding.severity)).collect()
 }
 
 #[test]
 fn a_sound_cluster_on_good_releases_has_no_finding() {
-    assert_eq!(verdicts(&cluster(&["3.4.45"; 3]), &["3.5.33", "3.6.14", "3.7.4"], Way::Rolling), []);
+    assert_eq!(verdicts(&cluster(&["3.4.45"; 3]), &["3.5.33", "3.6.14", "3.7.4"], Method::Rolling), []);
 }
 
 #[test]
 fn one_member_below_the_floor_blocks_and_below_the_advice_warns() {
-    let from = |oldest| verdicts(&cluster(&["3.5.33", oldest, "3.5.33"]), &["3.6.14"], Way::Rolling);
+    let from = |oldest| verdicts(&cluster(&["3.5.33", oldest, "3.5.33"]), &["3.6.14"], Method::Rolling);
     assert_eq!(from("3.5.24"), [(Guard::PatchFloor, Severity::Blocker)]);
     assert_eq!(from("3.5.26"), [(Guard::PatchFloor, Severity::Warning)]);
     assert_eq!(from("3.5.32"), []);
@@ -58,15 +58,15 @@ fn one_member_below_the_floor_blocks_and_below_the_advice_warns() {
 
 #[test]
 fn the_floor_also_holds_for_a_stop_on_the_way() {
-    let found = verdicts(&cluster(&["3.5.33"; 3]), &["3.6.10", "3.7.4"], Way::Rolling);
+    let found = verdicts(&cluster(&["3.5.33"; 3]), &["3.6.10", "3.7.4"], Method::Rolling);
     assert!(found.contains(&(Guard::PatchFloor, Severity::Blocker)), "{found:?}");
 }
 
 #[test]
 fn a_release_that_loses_writes_is_no_target_by_either_way() {
-    for way in [Way::Rolling, Way::Dump] {
+    for method in [Method::Rolling, Method::Dump] {
         assert!(
-            verdicts(&cluster(&["3.4.45"; 3]), &["3.5.2"], way)
+            verdicts(&cluster(&["3.4.45"; 3]), &["3.5.2"], method)
                 .contains(&(Guard::KnownBadRelease, Severity::Blocker))
         );
     }
@@ -75,18 +75,18 @@ fn a_release_that_loses_writes_is_no_target_by_either_way() {
 #[test]
 fn early_3_7_is_refused_right_after_3_5_whose_entries_it_cannot_replay() {
     assert_eq!(
-        verdicts(&cluster(&["3.5.33"; 3]), &["3.6.14", "3.7.1"], Way::Rolling),
+        verdicts(&cluster(&["3.5.33"; 3]), &["3.6.14", "3.7.1"], Method::Rolling),
         [(Guard::V2Data, Severity::Blocker)]
     );
-    assert_eq!(verdicts(&cluster(&["3.6.14"; 3]), &["3.7.1"], Way::Rolling), []);
+    assert_eq!(verdicts(&cluster(&["3.6.14"; 3]), &["3.7.1"], Method::Rolling), []);
 }
 
 #[test]
 fn a_patch_release_needs_no_floor_in_either_direction() {
     let mut facts = cluster(&["3.5.24"; 3]);
     facts.auth_enabled = true;
-    assert_eq!(verdicts(&facts, &["3.5.33"], Way::Rolling), []);
-    assert_eq!(verdicts(&facts, &["3.5.23"], Way::Rolling), []);
+    assert_eq!(verdicts(&facts, &["3.5.33"], Method::Rolling), []);
+    assert_eq!(verdicts(&facts, &["3.5.23"], Method::Rolling), []);
 }
 
 /// Gives the first member a host, whose database lists the live members as `change` leaves them.
@@ -110,7 +110,7 @@ fn with_host(mut facts: Facts, free_bytes: u64, change: impl FnOnce(&mut Vec<Mem
 #[test]
 fn a_database_that_lists_other_members_than_etcd_does_blocks_the_hop_that_would_believe_it() {
     let with = |change: fn(&mut Vec<Member>)| {
-        verdicts(&with_host(cluster(&["3.5.33"; 3]), u64::MAX, change), &["3.6.14"], Way::Rolling)
+        verdicts(&with_host(cluster(&["3.5.33"; 3]), u64::MAX, change), &["3.6.14"], Method::Rolling)
     };
     let blocked = [(Guard::GhostMembers, Severity::Blocker)];
     assert_eq!(with(|_| {}), []);
@@ -122,5 +122,5 @@ fn a_database_that_lists_other_members_than_etcd_does_blocks_the_hop_that_would_
 #[test]
 fn a_host_without_room_blocks() {
     let facts = with_host(cluster(&["3.5.33"; 3]), 1000, |_| {});
-    assert_eq!(verdicts(&facts, &["3.6.14"], Way::Rolling), [(Guard::DiskSpace, Severity::Blocker)]);
+    assert_eq!(verdicts(&facts, &["3.6.14"], Method::Rolling), [(Guard::DiskSpace, Severity::Blocker)]);
 }

@@ -1,36 +1,38 @@
 //! The cluster version during a roll: reading it, lowering it by etcd's downgrade, and waiting for it to settle.
 
-use super::update::{Hop, HopKind, Purpose, Roll};
+use super::update::RollingUpdate;
 use crate::client::{DowngradeAction, MemberStatus};
 use crate::cluster::Cluster;
 use crate::database::Summary;
-use crate::operation::engine::Run;
+use crate::operation::engine::{Direction, Purpose, Run, VersionStep};
 use crate::release::Minor;
 use crate::{Error, Id, Result};
 
-impl Roll {
+impl RollingUpdate {
     /// The cluster version, if it has risen since a swap of binaries was planned, and so refuses them.
-    pub(crate) fn overtaken_by(&self, hop: &Hop, cluster: &Cluster<'_>) -> Option<Minor> {
-        let is_swap = self.purpose == Purpose::Return && hop.kind == HopKind::Level;
-        is_swap.then(|| recorded_minor(cluster, Some(self.cluster_id)))?.filter(|&minor| minor > hop.to.minor)
+    pub(crate) fn overtaken_by(&self, step: &VersionStep, cluster: &Cluster<'_>) -> Option<Minor> {
+        let is_swap = self.state.purpose == Purpose::Rollback && step.direction == Direction::Level;
+        is_swap
+            .then(|| recorded_minor(cluster, Some(self.state.cluster_id)))?
+            .filter(|&minor| minor > step.to.minor)
     }
 
     /// Only to members that all run the minor above the hop's, so never to one that would choke on it.
-    pub(super) fn announce(&mut self, hop: &Hop, run: &mut Run<'_>) -> Result<()> {
-        if self.in_flight.is_some() {
+    pub(super) fn enable_downgrade(&mut self, step: &VersionStep, run: &mut Run<'_>) -> Result<()> {
+        if self.state.in_flight.is_some() {
             return Ok(());
         }
-        self.look(hop, run)?;
-        self.has_begun = true;
+        self.look(step, run)?;
+        self.state.has_begun = true;
         run.record(self)?;
-        let target = hop.to.minor;
-        run.cluster.wait_for(&format!("every member's storage version to be {target}"), &[], |live| {
-            let members = live.survey.healthy();
-            let is_announced = members
+        let target = step.to.minor;
+        run.cluster.wait_for(&format!("every member's storage version to be {target}"), &[], |view| {
+            let members = view.health.healthy();
+            let is_enabled = members
                 .iter()
                 .any(|(_, status)| status.downgrade_target.is_some() || status.version.minor <= target);
-            if !is_announced {
-                let leader = live.leader()?.0;
+            if !is_enabled {
+                let leader = view.leader()?.0;
                 leader.downgrade(DowngradeAction::Validate(target))?;
                 leader.downgrade(DowngradeAction::Enable(target))?;
             }
@@ -40,16 +42,16 @@ impl Roll {
             };
             match members.iter().find(|(_, status)| !is_migrated(status)) {
                 Some((member, _)) => Err(Error::failed(format!("{} has not migrated yet", member.endpoint))),
-                None => live.require_quorum().map(drop),
+                None => view.require_quorum().map(drop),
             }
         })
     }
 
     /// Only a member that still runs the newer minor reports the downgrade, and only such a one is asked.
     pub(super) fn cancel(&mut self, run: &mut Run<'_>) -> Result<()> {
-        run.cluster.wait_for("etcd to call its downgrade off", &[], |live| {
-            live.require_quorum()?;
-            match live.survey.healthy().into_iter().find(|(_, status)| status.downgrade_target.is_some()) {
+        run.cluster.wait_for("etcd to call its downgrade off", &[], |view| {
+            view.require_quorum()?;
+            match view.health.healthy().into_iter().find(|(_, status)| status.downgrade_target.is_some()) {
                 Some((member, _)) => {
                     member.downgrade(DowngradeAction::Cancel).and(Err(Error::failed("it is still enabled")))
                 }
@@ -59,18 +61,18 @@ impl Roll {
     }
 
     /// By each member's own database, which is what its next start goes by.
-    pub(super) fn settle(&self, hop: &Hop, run: &Run<'_>) -> Result<()> {
-        let (names, minor) = (hop.names(), hop.to.minor);
+    pub(super) fn settle(&self, step: &VersionStep, run: &Run<'_>) -> Result<()> {
+        let (names, minor) = (step.names(), step.to.minor);
         let storage = minor.traits()?.stores_storage_version.then_some(minor);
         let is_settled = |database: &Summary| {
             database.minor() == minor
                 && (database.downgrade_target.is_none()
-                    || hop.kind == HopKind::Level && self.purpose == Purpose::Upgrade)
+                    || step.direction == Direction::Level && self.state.purpose == Purpose::Upgrade)
                 && (storage.is_none() || database.storage_version.map(|version| version.minor) == storage)
         };
-        run.cluster.wait_for(&format!("the cluster version to be {minor}"), &names, |live| {
-            if let Some(name) = self.pending(hop, &live).first() {
-                return Err(Error::failed(format!("{name} is not healthy on etcd {}", hop.to)));
+        run.cluster.wait_for(&format!("the cluster version to be {minor}"), &names, |view| {
+            if let Some(name) = self.pending(step, &view).first() {
+                return Err(Error::failed(format!("{name} is not healthy on etcd {}", step.to)));
             }
             match names
                 .iter()
@@ -85,7 +87,7 @@ impl Roll {
 }
 
 fn databases(cluster: &Cluster<'_>, names: &[&str]) -> Result<Vec<Option<Summary>>> {
-    cluster.on_each(names, |node| Ok(node.report()?.disk.and_then(|disk| disk.database.ok())))
+    cluster.on_each(names, |host| Ok(host.report()?.disk.and_then(|disk| disk.database.ok())))
 }
 
 /// The highest cluster version that any member's database records. Below it, no binary may be started.

@@ -1,7 +1,7 @@
 //! What is observed of a cluster before its version changes.
 
 use crate::client::{self, Agreement};
-use crate::cluster::{Cluster, Live};
+use crate::cluster::{Cluster, ClusterView};
 use crate::database::{Alarm, Member, Summary};
 use crate::datadir::V2Remains;
 use crate::host::{Release, Report};
@@ -24,7 +24,7 @@ pub(crate) struct MemberFacts {
     pub member: Member,
     /// What it answers with, or else what its host would start.
     pub version: Option<Version>,
-    pub trouble: Option<String>,
+    pub health_error: Option<String>,
     pub db_size: u64,
     /// `None` without a cluster file.
     pub host: Option<Result<HostFacts>>,
@@ -51,22 +51,25 @@ impl MemberFacts {
 
 impl Facts {
     /// Refuses a cluster without a quorum. It sends no call that the oldest supported member lacks.
-    pub(crate) fn gather(live: &Live<'_>, cluster: Option<&Cluster<'_>>) -> Result<Self> {
-        live.refuse_without_quorum().map_err(|error| {
+    pub(crate) fn gather(view: &ClusterView<'_>, cluster: Option<&Cluster<'_>>) -> Result<Self> {
+        view.refuse_without_quorum().map_err(|error| {
             let finding =
                 Finding::blocker(Guard::Health, &error.message, error.next.clone().unwrap_or_default());
             Error { findings: vec![finding], ..error }
         })?;
-        let members = parallel::map(&live.roster, |member| observe(live, cluster, member));
-        let (witness, healthy) =
-            (live.leader().or_else(|error| live.survey.witness().ok_or(error))?.0, live.survey.healthy());
-        let databases =
-            || members.iter().filter(|member| member.trouble.is_none()).filter_map(MemberFacts::database);
+        let members = parallel::map(&view.member_list, |member| observe(view, cluster, member));
+        let (reference_member, healthy) = (
+            view.leader().or_else(|error| view.health.reference_member().ok_or(error))?.0,
+            view.health.healthy(),
+        );
+        let databases = || {
+            members.iter().filter(|member| member.health_error.is_none()).filter_map(MemberFacts::database)
+        };
         let downgrading_to = healthy
             .iter()
             .find_map(|(_, status)| status.downgrade_target)
             .or_else(|| databases().find_map(|database| database.downgrade_target));
-        let reported = witness
+        let reported = reference_member
             .version_field("etcdcluster")
             .map(|version| version.minor)
             .or_else(|| databases().map(Summary::minor).max());
@@ -74,7 +77,7 @@ impl Facts {
             .iter()
             .map(|(_, status)| status.version.minor)
             .min()
-            .ok_or_else(|| live.survey.failure())?;
+            .ok_or_else(|| view.health.failure())?;
         // Once every member runs a minor, the leader raises the cluster version within seconds, and nothing can stop it.
         let is_rising = downgrading_to.is_none() && healthy.len() == members.len();
         Ok(Self {
@@ -83,11 +86,11 @@ impl Facts {
             } else {
                 reported.filter(|&minor| Some(minor) >= lowest.previous()).unwrap_or(lowest)
             },
-            alarms: witness.alarms(),
-            agreement: client::compare_hashes(&live.healthy()),
+            alarms: reference_member.alarms(),
+            agreement: client::compare_hashes(&view.healthy()),
             auth_enabled: databases()
                 .next()
-                .map_or_else(|| witness.has_auth_enabled(), |database| Ok(database.auth_enabled))?,
+                .map_or_else(|| reference_member.has_auth_enabled(), |database| Ok(database.auth_enabled))?,
             serves_v2_keys: healthy
                 .iter()
                 .any(|(member, status)| status.version.minor.may_hold_v2_keys() && member.has_v2_keys()),
@@ -105,17 +108,17 @@ impl Facts {
     }
 }
 
-fn observe(live: &Live<'_>, cluster: Option<&Cluster<'_>>, member: &Member) -> MemberFacts {
-    let name = live.name_of(member);
+fn observe(view: &ClusterView<'_>, cluster: Option<&Cluster<'_>>, member: &Member) -> MemberFacts {
+    let name = view.name_of(member);
     let status =
-        live.survey.answering().map(|(_, status)| status).find(|status| status.member_id == member.id);
+        view.health.answering().map(|(_, status)| status).find(|status| status.member_id == member.id);
     let host = cluster.map(|cluster| {
-        let node = cluster.node(&name)?;
-        Ok(HostFacts { report: node.report()?, v2: node.find_v2_remains() })
+        let host = cluster.host(&name)?;
+        Ok(HostFacts { report: host.report()?, v2: host.find_v2_remains() })
     });
     let mut facts = MemberFacts {
         version: status.map(|status| status.version),
-        trouble: live.trouble(member).filter(|_| !member.is_learner),
+        health_error: view.health_error(member).filter(|_| !member.is_learner),
         db_size: status.map_or(0, |status| status.db_size),
         member: member.clone(),
         name,

@@ -8,7 +8,7 @@ mod facts;
 mod restart;
 mod update;
 
-pub(crate) use checks::Way;
+pub(crate) use checks::Method;
 pub(crate) use cluster_version::recorded_minor;
 pub(crate) use facts::{Facts, MemberFacts};
-pub(crate) use update::{Hop, HopKind, Purpose, Roll};
+pub(crate) use update::RollingUpdate;

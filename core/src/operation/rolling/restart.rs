@@ -4,86 +4,91 @@ use std::time::Duration;
 
 use super::checks;
 use super::cluster_version::recorded_minor;
-use super::update::{Hop, HopKind, Purpose, Roll};
+use super::update::RollingUpdate;
 use crate::client::{Connection, MemberStatus};
-use crate::cluster::{Cluster, Live, quorum_of};
+use crate::cluster::{Cluster, ClusterView, quorum_of};
 use crate::host::Release;
-use crate::operation::engine::Run;
+use crate::operation::engine::{Direction, Purpose, Run, VersionStep};
 use crate::release::Version;
 use crate::{Error, ErrorKind, Guard, Result, guard, wait};
 
 /// Long enough for an election, and short enough to report a second failure soon.
 const HEALTH_GRACE: Duration = Duration::from_secs(15);
 
-fn healthy<'l>(live: &'l Live<'_>, name: &str) -> Option<(&'l Connection, &'l MemberStatus)> {
-    live.probe(name)?.healthy()
+fn healthy<'l>(view: &'l ClusterView<'_>, name: &str) -> Option<(&'l Connection, &'l MemberStatus)> {
+    view.endpoint(name)?.healthy()
 }
 
-impl Roll {
+impl RollingUpdate {
     /// The members that are not yet healthy on the hop's release: those that are down first, the leader last.
-    pub(super) fn pending<'h>(&self, hop: &'h Hop, live: &Live<'_>) -> Vec<&'h str> {
-        let has_arrived = |name: &str, release: &Release| {
-            healthy(live, name).is_some_and(|(_, status)| release.version.covers(status.version))
+    pub(super) fn pending<'h>(&self, step: &'h VersionStep, view: &ClusterView<'_>) -> Vec<&'h str> {
+        let is_on_target = |name: &str, release: &Release| {
+            healthy(view, name).is_some_and(|(_, status)| release.version.covers(status.version))
         };
-        let mut names: Vec<&str> = hop
+        let mut names: Vec<&str> = step
             .releases
             .iter()
-            .filter(|(name, release)| !has_arrived(name, release))
+            .filter(|(name, release)| !is_on_target(name, release))
             .map(|(name, _)| name.as_str())
             .collect();
-        names.sort_by_key(|name| healthy(live, name).map(|(_, status)| status.is_leader()));
+        names.sort_by_key(|name| healthy(view, name).map(|(_, status)| status.is_leader()));
         names
     }
 
     /// Sees to it that at least `count` members are on the hop's release.
-    pub(super) fn shift(&mut self, hop: &Hop, count: usize, run: &mut Run<'_>) -> Result<()> {
+    pub(super) fn restart_members(
+        &mut self,
+        step: &VersionStep,
+        count: usize,
+        run: &mut Run<'_>,
+    ) -> Result<()> {
         if let Some((name, before)) =
-            self.in_flight.clone().filter(|(name, _)| hop.releases.contains_key(name))
+            self.state.in_flight.clone().filter(|(name, _)| step.releases.contains_key(name))
         {
-            self.restart(hop, &name, &before, run)?;
+            self.restart(step, &name, &before, run)?;
         }
         loop {
-            let live = self.look(hop, run)?;
-            let pending = self.pending(hop, &live);
-            let Some(&name) = pending.first().filter(|_| hop.releases.len() - pending.len() < count) else {
+            let view = self.look(step, run)?;
+            let pending = self.pending(step, &view);
+            let Some(&name) = pending.first().filter(|_| step.releases.len() - pending.len() < count) else {
                 return Ok(());
             };
             let seen =
-                healthy(&live, name).map(|(_, status)| Release { version: status.version, location: None });
+                healthy(&view, name).map(|(_, status)| Release { version: status.version, location: None });
             let before = run
                 .cluster
-                .node(name)?
+                .host(name)?
                 .report()?
                 .release
                 .or(seen)
-                .unwrap_or_else(|| hop.releases[name].clone());
-            (self.in_flight, self.has_begun) = (Some((name.to_owned(), before.clone())), true);
-            if self.purpose == Purpose::Upgrade {
+                .unwrap_or_else(|| step.releases[name].clone());
+            (self.state.in_flight, self.state.has_begun) = (Some((name.to_owned(), before.clone())), true);
+            if self.state.purpose == Purpose::Upgrade {
                 run.cluster.journal.note_upgrade_of(name, true);
             }
             run.record(self)?;
-            self.restart(hop, name, &before, run)?;
+            self.restart(step, name, &before, run)?;
         }
     }
 
     /// The live cluster, once it is fit to go on. Only a way back, or `--allow health`, goes on with a member down.
-    pub(super) fn look<'a>(&self, hop: &Hop, run: &Run<'a>) -> Result<Live<'a>> {
-        let needs_all = self.purpose != Purpose::Return && !run.allows(Guard::Health);
+    pub(super) fn look<'a>(&self, step: &VersionStep, run: &Run<'a>) -> Result<ClusterView<'a>> {
+        let needs_all = self.state.purpose != Purpose::Rollback && !run.allows(Guard::Health);
         let look = || {
-            let live = run.cluster.live();
-            live.require_quorum_of(self.cluster_id)?;
-            if let Some(stranger) =
-                live.roster.iter().find(|member| !hop.releases.contains_key(&live.name_of(member)))
+            let view = run.cluster.view();
+            view.require_quorum_of(self.state.cluster_id)?;
+            if let Some(foreign) =
+                view.member_list.iter().find(|member| !step.releases.contains_key(&view.name_of(member)))
             {
                 return Err(Error::failed(format!(
                     "{} has joined since this was planned",
-                    live.name_of(stranger)
+                    view.name_of(foreign)
                 ))
                 .next("run `etcdctl-plus operation abandon`"));
             }
-            let trouble = live.voters().find_map(|voter| live.trouble(voter)).filter(|_| needs_all);
-            trouble.map_or(Ok(live), |trouble| {
-                Err(Error::failed(trouble).next("bring it back: `etcdctl-plus status` says how"))
+            let health_error = view.voters().find_map(|voter| view.health_error(voter)).filter(|_| needs_all);
+            health_error.map_or(Ok(view), |health_error| {
+                Err(Error::failed(health_error).next("bring it back: `etcdctl-plus status` says how"))
             })
         };
         wait::until(
@@ -93,11 +98,11 @@ impl Roll {
         )
     }
 
-    fn restart(&mut self, hop: &Hop, name: &str, before: &Release, run: &mut Run<'_>) -> Result<()> {
-        let (release, node) = (&hop.releases[name], run.cluster.node(name)?);
-        let (report, live) = (node.report()?, run.cluster.live());
-        let floor = live.survey.healthy().iter().map(|(_, status)| status.revision).max().unwrap_or(0);
-        let runs_target = match healthy(&live, name) {
+    fn restart(&mut self, step: &VersionStep, name: &str, before: &Release, run: &mut Run<'_>) -> Result<()> {
+        let (release, host) = (&step.releases[name], run.cluster.host(name)?);
+        let (report, view) = (host.report()?, run.cluster.view());
+        let floor = view.health.healthy().iter().map(|(_, status)| status.revision).max().unwrap_or(0);
+        let runs_target = match healthy(&view, name) {
             Some((_, status)) => release.version.covers(status.version),
             // After a kill it may still be starting. One that is being mended is stuck, and is restarted.
             None => {
@@ -107,25 +112,26 @@ impl Roll {
             }
         };
         if !runs_target {
-            if healthy(&live, name).is_some() {
-                self.clear_for_stop(hop, name, run).inspect_err(|_| {
-                    self.in_flight = None;
+            if healthy(&view, name).is_some() {
+                self.clear_for_stop(step, name, run).inspect_err(|_| {
+                    self.state.in_flight = None;
                     self.note_if_back(name, run);
                     let _ = run.record(self);
                 })?;
             }
             tracing::info!("restarting {name}: etcd {} to {}", before.version, release.version);
-            run.cluster.node(name)?.stop()?;
+            run.cluster.host(name)?.stop()?;
         }
-        if let Some(minor) = self.overtaken_by(hop, &run.cluster) {
+        if let Some(minor) = self.overtaken_by(step, &run.cluster) {
             run.cluster.start(name, report.release.as_ref().unwrap_or(before))?;
             return Err(Error::failed(format!("the cluster version has moved to {minor} meanwhile"))
                 .next("run `etcdctl-plus upgrade rollback`, which now goes back by a downgrade"));
         }
-        let arrive = || run.cluster.start(name, release).and_then(|()| self.prove(name, release, floor, run));
+        let arrive =
+            || run.cluster.start(name, release).and_then(|()| self.verify(name, release, floor, run));
         let outcome = arrive().map_err(|error| put_back(error, name, before, release, &run.cluster));
-        if outcome.is_ok() || healthy(&run.cluster.live(), name).is_some() {
-            self.in_flight = None;
+        if outcome.is_ok() || healthy(&run.cluster.view(), name).is_some() {
+            self.state.in_flight = None;
         }
         if outcome.is_err() {
             self.note_if_back(name, run);
@@ -134,85 +140,87 @@ impl Roll {
     }
 
     fn note_if_back(&self, name: &str, run: &mut Run<'_>) {
-        let running = healthy(&run.cluster.live(), name).map(|(_, status)| status.version);
+        let running = healthy(&run.cluster.view(), name).map(|(_, status)| status.version);
         let journal = &mut run.cluster.journal;
         let came_from = journal.upgrade.as_ref().and_then(|record| record.from.get(name));
         let is_back = came_from.zip(running).is_some_and(|(old, running)| old.version.covers(running));
-        if self.purpose == Purpose::Upgrade && is_back {
+        if self.state.purpose == Purpose::Upgrade && is_back {
             journal.note_upgrade_of(name, false);
         }
     }
 
     /// Gives a member that was left starting the time to come up, since that can move the cluster version.
-    pub(crate) fn let_arrive(&self, cluster: &Cluster<'_>) {
-        let Some((name, _)) = &self.in_flight else { return };
+    pub(crate) fn wait_for_member_in_flight(&self, cluster: &Cluster<'_>) {
+        let Some((name, _)) = &self.state.in_flight else { return };
         let _ = wait::until_true("a member to start", HEALTH_GRACE.min(cluster.site.patience), || {
-            Ok(!cluster.node(name)?.report()?.running || healthy(&cluster.live(), name).is_some())
+            Ok(!cluster.host(name)?.report()?.running || healthy(&cluster.view(), name).is_some())
         });
     }
 
     /// Looks again just before the stop, and moves the leadership away, to a member that will not be stopped again.
-    fn clear_for_stop(&self, hop: &Hop, name: &str, run: &Run<'_>) -> Result<()> {
-        if hop.kind == HopKind::Up {
+    fn clear_for_stop(&self, step: &VersionStep, name: &str, run: &Run<'_>) -> Result<()> {
+        if step.direction == Direction::Up {
             // Somebody else's upgrade into the minor before may have ended only seconds ago.
             let is_ready =
-                || Ok(recorded_minor(&run.cluster, Some(self.cluster_id)) >= hop.to.minor.previous());
+                || Ok(recorded_minor(&run.cluster, Some(self.state.cluster_id)) >= step.to.minor.previous());
             wait::until_true(
                 "the cluster version to reach the minor before",
                 run.cluster.site.patience,
                 is_ready,
             )?;
         }
-        let live = self.look(hop, run)?;
-        let Some((_, status)) = healthy(&live, name) else { return Ok(()) };
-        let (voters, up) = (live.voters().count(), live.healthy().len());
+        let view = self.look(step, run)?;
+        let Some((_, status)) = healthy(&view, name) else { return Ok(()) };
+        let (voters, up) = (view.voters().count(), view.healthy().len());
         if up - 1 < quorum_of(voters) && up < voters {
             return Err(Error::failed(format!("stopping {name} would cost the quorum"))
                 .next("bring the unhealthy members back"));
         }
-        if status.storage_version.is_some_and(|storage| storage.minor > hop.to.minor) {
-            return Err(Error::failed(format!("the storage of {name} is too new for etcd {}", hop.to))
+        if status.storage_version.is_some_and(|storage| storage.minor > step.to.minor) {
+            return Err(Error::failed(format!("the storage of {name} is too new for etcd {}", step.to))
                 .next("run `etcdctl-plus operation abandon`, and downgrade"));
         }
-        if hop.kind == HopKind::Up && self.pending(hop, &live) == [name] {
-            require_soundness(&live, name, run)?;
+        if step.direction == Direction::Up && self.pending(step, &view) == [name] {
+            require_health(&view, name, run)?;
         }
-        run.cluster.hand_over(status.member_id, |other| hop.to.covers(other.version))
+        run.cluster.transfer_leadership(status.member_id, |other| step.to.covers(other.version))
     }
 
     /// It is the same member of the same cluster, on the release, caught up, and it agrees with the others.
-    fn prove(&self, name: &str, release: &Release, floor: i64, run: &Run<'_>) -> Result<()> {
-        let live = match run.cluster.wait_until_sound(&[name]) {
+    fn verify(&self, name: &str, release: &Release, floor: i64, run: &Run<'_>) -> Result<()> {
+        let view = match run.cluster.wait_until_healthy(&[name]) {
             Err(error) if error.kind == ErrorKind::Damaged && run.allows(Guard::HashAgreement) => {
-                run.cluster.live()
+                run.cluster.view()
             }
             other => other?,
         };
-        let problem =
-            match (healthy(&live, name), live.probe(name).and_then(|probe| probe.health.clone().ok())) {
-                (Some((_, status)), _) if status.cluster_id != self.cluster_id => {
-                    format!("it came up in cluster {}", status.cluster_id)
-                }
-                (Some((_, status)), _) if !release.version.covers(status.version) => {
-                    format!("it came up on etcd {}", status.version)
-                }
-                (_, Some(revision)) if revision < floor => {
-                    format!("it came up at revision {revision}, below {floor}")
-                }
-                (_, None) => "it is not healthy".to_owned(),
-                _ => return Ok(()),
-            };
+        let problem = match (
+            healthy(&view, name),
+            view.endpoint(name).and_then(|endpoint| endpoint.health.clone().ok()),
+        ) {
+            (Some((_, status)), _) if status.cluster_id != self.state.cluster_id => {
+                format!("it came up in cluster {}", status.cluster_id)
+            }
+            (Some((_, status)), _) if !release.version.covers(status.version) => {
+                format!("it came up on etcd {}", status.version)
+            }
+            (_, Some(revision)) if revision < floor => {
+                format!("it came up at revision {revision}, below {floor}")
+            }
+            (_, None) => "it is not healthy".to_owned(),
+            _ => return Ok(()),
+        };
         Err(Error::failed(problem).about(name))
     }
 }
 
 /// The last look before the point of no return. After a pause or a failure, the checks may be days old.
-fn require_soundness(live: &Live<'_>, name: &str, run: &Run<'_>) -> Result<()> {
+fn require_health(view: &ClusterView<'_>, name: &str, run: &Run<'_>) -> Result<()> {
     if !run.allows(Guard::Alarms) {
-        guard::enforce(checks::alarms(&live.leader().and_then(|(leader, _)| leader.alarms())), &[])?;
+        guard::enforce(checks::alarms(&view.leader().and_then(|(leader, _)| leader.alarms())), &[])?;
     }
     if !run.allows(Guard::HashAgreement) {
-        run.cluster.wait_until_sound(&[name])?;
+        run.cluster.wait_until_healthy(&[name])?;
     }
     Ok(())
 }
@@ -224,17 +232,17 @@ fn put_back(error: Error, name: &str, before: &Release, tried: &Release, cluster
         return error;
     }
     let go_back = || {
-        let node = cluster.node(name)?;
-        node.stop()?;
-        match recorded_minor(cluster, node.report()?.disk.and_then(|disk| disk.cluster_id())) {
+        let host = cluster.host(name)?;
+        host.stop()?;
+        match recorded_minor(cluster, host.report()?.disk.and_then(|disk| disk.cluster_id())) {
             Some(minor) if minor > old.minor => {
                 // It stays on the only release that can run it.
                 let _ = cluster.start(name, tried);
                 Err(Error::failed(format!("the cluster version is {minor} already")))
             }
             _ => cluster.start(name, before).and_then(|()| {
-                cluster.wait_for(&format!("{name} to be healthy"), &[name], |live| {
-                    live.probe(name).map_or(Ok(0), |probe| probe.health.clone())
+                cluster.wait_for(&format!("{name} to be healthy"), &[name], |view| {
+                    view.endpoint(name).map_or(Ok(0), |endpoint| endpoint.health.clone())
                 })
             }),
         }

@@ -2,68 +2,22 @@
 
 use std::fmt::{self, Display};
 
-use serde::{Deserialize, Serialize};
-
-use super::checks::{self, Way};
+use super::checks::{self, Method};
 use super::facts::Facts;
-use crate::host::Release;
-use crate::operation::engine::{Intent, Journal, Outcome, Procedure, Run, take_checkpoint};
-use crate::operation::version::Releases;
+use crate::operation::engine::{
+    Direction, Intent, Journal, Outcome, Procedure, Purpose, Releases, RollingState, Run, VersionStep,
+    take_checkpoint,
+};
 use crate::release::Version;
-use crate::repository::BackupId;
-use crate::{Error, ErrorKind, Id, Result, guard};
+use crate::{Error, ErrorKind, Result, guard};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Purpose {
-    Upgrade,
-    Downgrade,
-    /// Undoes one of the others. It takes no checkpoint, and mends members that are down.
-    Return,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Roll {
-    pub(crate) purpose: Purpose,
-    pub(crate) cluster_id: Id,
-    pub(crate) hops: Vec<Hop>,
-    pub(crate) pauses: bool,
-    pub(crate) takes_checkpoints: bool,
-    /// The member that may be stopped, and what it ran before. Set before it is touched.
-    pub(crate) in_flight: Option<(String, Release)>,
-    /// Set once any member has been touched.
-    pub(crate) has_begun: bool,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Hop {
-    pub to: Version,
-    pub kind: HopKind,
-    pub releases: Releases,
-    #[serde(default)]
-    pub is_checked: bool,
-    pub checkpoint: Option<BackupId>,
-    #[serde(default)]
-    pub has_paused: bool,
-    #[serde(default)]
-    pub is_done: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum HopKind {
-    /// The cluster version stays.
-    Level,
-    Up,
-    /// By etcd's Downgrade call.
-    Down,
-    /// Calls such a downgrade off.
-    Cancel,
+pub(crate) struct RollingUpdate {
+    pub(crate) state: RollingState,
 }
 
 pub(crate) struct Step {
     action: Action,
-    hop: usize,
+    position: usize,
     to: Version,
 }
 
@@ -71,10 +25,10 @@ pub(crate) struct Step {
 enum Action {
     Check,
     Checkpoint,
-    Announce,
+    EnableDowngrade,
     Cancel,
     Pause,
-    Shift { nth: usize, of: usize, is_final: bool },
+    Restart { nth: usize, of: usize, is_final: bool },
     Settle,
 }
 
@@ -84,13 +38,13 @@ impl Display for Step {
         match self.action {
             Action::Check => write!(f, "run the checks again, for etcd {to}"),
             Action::Checkpoint => f.write_str("take a pinned checkpoint, and verify it"),
-            Action::Announce => write!(
+            Action::EnableDowngrade => write!(
                 f,
                 "enable etcd's downgrade to {minor}, and wait until every member's storage is migrated"
             ),
             Action::Cancel => f.write_str("cancel etcd's downgrade"),
             Action::Pause => f.write_str("pause before the point of no return"),
-            Action::Shift { nth, of, is_final } => {
+            Action::Restart { nth, of, is_final } => {
                 let who = if nth == of { "the last" } else { "a follower" };
                 let warning =
                     if is_final { "; POINT OF NO RETURN: from here the way back is a downgrade" } else { "" };
@@ -104,9 +58,17 @@ impl Display for Step {
     }
 }
 
-impl Hop {
-    pub(crate) fn new(to: Version, kind: HopKind, releases: Releases) -> Self {
-        Self { to, kind, releases, is_checked: false, checkpoint: None, has_paused: false, is_done: false }
+impl VersionStep {
+    pub(crate) fn new(to: Version, direction: Direction, releases: Releases) -> Self {
+        Self {
+            to,
+            direction,
+            releases,
+            is_checked: false,
+            checkpoint: None,
+            has_paused: false,
+            is_done: false,
+        }
     }
 
     pub(super) fn names(&self) -> Vec<&str> {
@@ -114,120 +76,122 @@ impl Hop {
     }
 }
 
-impl Roll {
-    /// For when a member is replaced meanwhile. That needs all the others healthy, so none is left half moved.
-    pub(crate) fn forget_member_in_flight(&mut self) {
-        self.in_flight = None;
-    }
-}
-
-impl Procedure for Roll {
+impl Procedure for RollingUpdate {
     type Step = Step;
 
-    fn intent(self) -> Intent {
-        Intent::Roll(self)
+    fn intent(&self) -> Intent {
+        Intent::RollingUpdate(self.state.clone())
     }
 
     fn steps(&self) -> Vec<Step> {
         let mut steps: Vec<Step> = Vec::new();
-        for (position, hop) in self.hops.iter().enumerate() {
-            let (of, is_up) = (hop.releases.len(), hop.kind == HopKind::Up);
-            let shift = |nth: usize| (true, Action::Shift { nth, of, is_final: is_up && nth == of });
+        for (position, step) in self.state.version_steps.iter().enumerate() {
+            let (of, is_up) = (step.releases.len(), step.direction == Direction::Up);
+            let restart_members =
+                |nth: usize| (true, Action::Restart { nth, of, is_final: is_up && nth == of });
             let opening = [
-                (position > 0 && self.purpose == Purpose::Upgrade, Action::Check),
-                (self.takes_checkpoints, Action::Checkpoint),
-                (hop.kind == HopKind::Down, Action::Announce),
-                (hop.kind == HopKind::Cancel, Action::Cancel),
+                (position > 0 && self.state.purpose == Purpose::Upgrade, Action::Check),
+                (self.state.takes_checkpoints, Action::Checkpoint),
+                (step.direction == Direction::Down, Action::EnableDowngrade),
+                (step.direction == Direction::Cancel, Action::Cancel),
             ];
             let closing = [
-                (self.pauses && (is_up || self.hops.len() == 1), Action::Pause),
-                shift(of),
+                (self.state.pauses && (is_up || self.state.version_steps.len() == 1), Action::Pause),
+                restart_members(of),
                 (true, Action::Settle),
             ];
-            let actions =
-                opening.into_iter().chain((1..of).map(shift)).chain(closing).filter(|(applies, _)| *applies);
-            steps.extend(actions.map(|(_, action)| Step { action, hop: position, to: hop.to }));
+            let actions = opening
+                .into_iter()
+                .chain((1..of).map(restart_members))
+                .chain(closing)
+                .filter(|(applies, _)| *applies);
+            steps.extend(actions.map(|(_, action)| Step { action, position, to: step.to }));
         }
         steps
     }
 
-    fn perform(&mut self, step: &Step, run: &mut Run<'_>) -> Result<()> {
-        let mut hop = self.hops[step.hop].clone();
-        match step.action {
+    fn perform(&mut self, planned: &Step, run: &mut Run<'_>) -> Result<()> {
+        let mut step = self.state.version_steps[planned.position].clone();
+        match planned.action {
             // A run that finds all the work done must still see the cluster healthy before it says so.
-            Action::Settle if hop.is_done && step.hop + 1 == self.hops.len() => {
-                return self.settle(&hop, run);
+            Action::Settle if step.is_done && planned.position + 1 == self.state.version_steps.len() => {
+                return self.settle(&step, run);
             }
-            _ if hop.is_done => return Ok(()),
-            Action::Shift { nth, .. } => return self.shift(&hop, nth, run),
-            Action::Check if hop.is_checked => return Ok(()),
+            _ if step.is_done => return Ok(()),
+            Action::Restart { nth, .. } => return self.restart_members(&step, nth, run),
+            Action::Check if step.is_checked => return Ok(()),
             Action::Check => {
-                let facts = Facts::gather(&run.cluster.live(), Some(&run.cluster))?;
-                guard::enforce(checks::run(&facts, &[hop.to], Way::Rolling), &run.operation.allowed)?;
-                hop.is_checked = true;
+                let facts = Facts::gather(&run.cluster.view(), Some(&run.cluster))?;
+                guard::enforce(checks::run(&facts, &[step.to], Method::Rolling), &run.operation.allowed)?;
+                step.is_checked = true;
             }
             // Once a member is on its way, a backup would no longer be from before this hop.
-            Action::Checkpoint if hop.checkpoint.is_some() || self.in_flight.is_some() => return Ok(()),
-            Action::Checkpoint => hop.checkpoint = take_checkpoint(run, self.purpose, hop.to)?,
-            Action::Announce => return self.announce(&hop, run),
+            Action::Checkpoint if step.checkpoint.is_some() || self.state.in_flight.is_some() => {
+                return Ok(());
+            }
+            Action::Checkpoint => step.checkpoint = take_checkpoint(run, self.state.purpose, step.to)?,
+            Action::EnableDowngrade => return self.enable_downgrade(&step, run),
             Action::Cancel => return self.cancel(run),
             Action::Pause
-                if hop.has_paused
-                    || self.in_flight.is_some()
-                    || self.pending(&hop, &run.cluster.live()).is_empty() =>
+                if step.has_paused
+                    || self.state.in_flight.is_some()
+                    || self.pending(&step, &run.cluster.view()).is_empty() =>
             {
                 return Ok(());
             }
             Action::Pause => {
-                self.hops[step.hop].has_paused = true;
+                self.state.version_steps[planned.position].has_paused = true;
                 run.record(self)?;
                 let paused = Error::failed(format!(
                     "paused before the last member moves to etcd {}, as asked",
-                    hop.to
+                    step.to
                 ));
                 return Err(paused.with_kind(ErrorKind::Incomplete).next("try the cluster out"));
             }
             Action::Settle => {
                 // The first try reaches no one if the only member on the newer minor was stopped.
-                if hop.kind == HopKind::Cancel {
+                if step.direction == Direction::Cancel {
                     self.cancel(run)?;
                 }
-                self.settle(&hop, run)?;
-                hop.is_done = true;
+                self.settle(&step, run)?;
+                step.is_done = true;
             }
         }
-        self.hops[step.hop] = hop;
+        self.state.version_steps[planned.position] = step;
         run.record(self)
     }
 
     fn give_up(&mut self, error: Error, run: &mut Run<'_>) -> Error {
-        if !self.has_begun
+        if !self.state.has_begun
             && error.kind != ErrorKind::Incomplete
-            && self.purpose != Purpose::Return
+            && self.state.purpose != Purpose::Rollback
             && run.close().is_ok()
         {
             return error.state("no member was touched");
         }
-        let live = run.cluster.live();
+        let view = run.cluster.view();
         let versions = self
-            .hops
+            .state
+            .version_steps
             .iter()
-            .flat_map(Hop::names)
+            .flat_map(VersionStep::names)
             .collect::<std::collections::BTreeSet<&str>>()
             .into_iter()
             .map(|name| {
-                let version =
-                    live.probe(name).and_then(|probe| probe.healthy()).map(|(_, status)| status.version);
+                let version = view
+                    .endpoint(name)
+                    .and_then(|endpoint| endpoint.healthy())
+                    .map(|(_, status)| status.version);
                 version.map_or(format!("{name} is not healthy"), |version| format!("{name} runs {version}"))
             });
         let mut state = format!("no write was lost; {}", versions.collect::<Vec<String>>().join(", "));
-        state.extend(self.hops.iter().filter_map(|hop| {
-            Some(format!("; the checkpoint before etcd {} is {}", hop.to, hop.checkpoint.as_ref()?))
+        state.extend(self.state.version_steps.iter().filter_map(|step| {
+            Some(format!("; the checkpoint before etcd {} is {}", step.to, step.checkpoint.as_ref()?))
         }));
-        let back = match self.purpose {
+        let back = match self.state.purpose {
             Purpose::Upgrade => "go back with `etcdctl-plus upgrade rollback`",
             Purpose::Downgrade => "go back with `etcdctl-plus downgrade --cancel`",
-            Purpose::Return => "see `etcdctl-plus operation status`",
+            Purpose::Rollback => "see `etcdctl-plus operation status`",
         };
         let first = error.next.clone().unwrap_or("mend the cause".to_owned());
         let next = format!("{first}; then go on with `etcdctl-plus {}`, or {back}", run.operation.command);
@@ -235,19 +199,29 @@ impl Procedure for Roll {
     }
 
     fn conclude(&self, journal: &mut Journal) -> Outcome {
-        let verb = match self.purpose {
+        let verb = match self.state.purpose {
             Purpose::Upgrade => "Upgraded",
             Purpose::Downgrade => "Downgraded",
-            Purpose::Return => "Went back",
+            Purpose::Rollback => "Went back",
         };
-        match self.purpose {
+        match self.state.purpose {
             Purpose::Upgrade => journal.settle_upgrade(),
             Purpose::Downgrade => journal.upgrade = None,
-            Purpose::Return => {}
+            Purpose::Rollback => {}
         }
         Outcome {
-            summary: self.hops.last().map(|hop| format!("{verb} to etcd {}", hop.to)).unwrap_or_default(),
-            checkpoint_ids: self.hops.iter().filter_map(|hop| hop.checkpoint.clone()).collect(),
+            summary: self
+                .state
+                .version_steps
+                .last()
+                .map(|step| format!("{verb} to etcd {}", step.to))
+                .unwrap_or_default(),
+            checkpoint_ids: self
+                .state
+                .version_steps
+                .iter()
+                .filter_map(|step| step.checkpoint.clone())
+                .collect(),
             ..Outcome::default()
         }
     }

@@ -4,13 +4,19 @@ mod plan;
 mod rollback;
 mod route;
 
-use std::collections::BTreeMap;
-
-use crate::host::Release;
+use crate::Result;
+use crate::operation::engine::{Intent, JournaledCluster, Operation, Prepared};
+use crate::operation::rebuild;
+use crate::operation::rolling::RollingUpdate;
 pub use plan::{CheckReport, DowngradeMethod, UpgradeMethod, check_endpoints};
 pub(crate) use plan::{check_upgrade, downgrade, upgrade};
 pub use rollback::UpgradeStanding;
 pub(crate) use rollback::{cancel_downgrade, rollback, standing};
 
-/// Each member's release, by its name.
-pub(super) type Releases = BTreeMap<String, Release>;
+/// Finishes a change of version, by the method that it was started with.
+fn resume(cluster: JournaledCluster<'_>, operation: Operation) -> Result<Prepared<'_>> {
+    match operation.intent.clone() {
+        Intent::RollingUpdate(state) => Ok(Prepared::resume(cluster, operation, RollingUpdate { state })),
+        _ => rebuild::resume(cluster, operation, None),
+    }
+}

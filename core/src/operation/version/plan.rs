@@ -2,12 +2,11 @@
 
 use serde::Serialize;
 
-use super::Releases;
-use super::route::{Order, Route, descent, stops};
+use super::route::{Order, Route, for_downgrade, stops};
 use crate::client::Connector;
-use crate::cluster::{Cluster, Env, Live};
-use crate::operation::engine::{Intent, Prepared};
-use crate::operation::rolling::{Facts, Purpose, Way, checks};
+use crate::cluster::{Cluster, ClusterView, Env};
+use crate::operation::engine::{Intent, JournaledCluster, Prepared, Purpose, Releases};
+use crate::operation::rolling::{Facts, Method, checks};
 use crate::release::Version;
 use crate::{Context, Error, Finding, Guard, Result, Severity, guard};
 
@@ -38,7 +37,7 @@ pub struct CheckReport {
     pub not_checked: Vec<Guard>,
 }
 
-fn refuse_descent(facts: &Facts, to: Version) -> Result<()> {
+fn refuse_downgrade(facts: &Facts, to: Version) -> Result<()> {
     to.minor.traits()?;
     if to.minor < facts.cluster_minor {
         return Err(Error::refused(format!(
@@ -71,7 +70,7 @@ fn unfinished_downgrade(facts: &Facts) -> Option<Finding> {
     Some(Finding::blocker(Guard::Downgrade, format!("etcd's downgrade to {target} is under way"), remedy))
 }
 
-impl From<UpgradeMethod> for Way {
+impl From<UpgradeMethod> for Method {
     fn from(method: UpgradeMethod) -> Self {
         if method == UpgradeMethod::Dump { Self::Dump } else { Self::Rolling }
     }
@@ -111,18 +110,18 @@ fn upgrade_command(to: Version, method: UpgradeMethod) -> String {
 /// Changes nothing, and takes no lock. Like the upgrade, it is refused while another operation is unfinished.
 pub(crate) fn check_upgrade(env: Env<'_>, to: Version, method: UpgradeMethod) -> Result<CheckReport> {
     let site = env.site;
-    let cluster = Cluster::visit(env)?;
-    let facts = Facts::gather(&cluster.live(), Some(&cluster))?;
-    refuse_descent(&facts, to)?;
+    let cluster = JournaledCluster::visit(env)?;
+    let facts = Facts::gather(&cluster.view(), Some(&cluster))?;
+    refuse_downgrade(&facts, to)?;
     let route = Route::find(site, &facts, to, method.into(), &Releases::new());
     let command = upgrade_command(to, method);
     if let Some(operation) = cluster.unfinished(&command)? {
         tracing::warn!("an operation is unfinished: {}", operation.summary);
     }
-    let hops = route.hops.iter().map(|hop| hop.to).collect();
+    let hops = route.version_steps.iter().map(|step| step.to).collect();
     let mut findings = upgrade_findings(&cluster, &facts, &route);
     // A rebuild has guards of its own. It is planned for their sake, and never run.
-    if route.way == Way::Dump && !route.is_reached(&facts) {
+    if route.method == Method::Dump && !route.is_reached(&facts) {
         let order = Order { purpose: Purpose::Upgrade, command, pauses: false };
         findings = match route.prepare(cluster, &facts, order, findings) {
             Ok(prepared) => prepared.plan.findings,
@@ -142,8 +141,8 @@ pub fn check_endpoints(
     to: Version,
     method: UpgradeMethod,
 ) -> Result<CheckReport> {
-    let facts = Facts::gather(&Live::at(connector, connector.endpoints(), &[], None), None)?;
-    refuse_descent(&facts, to)?;
+    let facts = Facts::gather(&ClusterView::at(connector, connector.endpoints(), &[], None), None)?;
+    refuse_downgrade(&facts, to)?;
     let hops: Vec<Version> = stops(&facts, to, method.into()).into_iter().map(|(stop, _)| stop).collect();
     let findings =
         checks::run(&facts, &hops, method.into()).into_iter().chain(unfinished_downgrade(&facts)).collect();
@@ -162,15 +161,15 @@ pub(crate) fn upgrade(
         ));
     }
     let command = upgrade_command(to, method);
-    let cluster = Cluster::lock(env)?;
+    let cluster = JournaledCluster::lock(env)?;
     if let Some(mut operation) = cluster.unfinished(&command)? {
-        if let Intent::Roll(roll) = &mut operation.intent {
-            roll.pauses |= pauses;
+        if let Intent::RollingUpdate(update) = &mut operation.intent {
+            update.pauses |= pauses;
         }
-        return Ok(Prepared::resume(cluster, operation));
+        return super::resume(cluster, operation);
     }
-    let facts = Facts::gather(&cluster.live(), Some(&cluster))?;
-    refuse_descent(&facts, to)?;
+    let facts = Facts::gather(&cluster.view(), Some(&cluster))?;
+    refuse_downgrade(&facts, to)?;
     let route = Route::find(env.site, &facts, to, method.into(), &Releases::new());
     if route.is_reached(&facts) {
         return Ok(Prepared::nothing_to_do(
@@ -190,11 +189,11 @@ pub(crate) fn downgrade(env: Env<'_>, to: Version, method: DowngradeMethod) -> R
         DowngradeMethod::Online => " --method online",
         DowngradeMethod::Dump => " --method dump",
     };
-    let (cluster, command) = (Cluster::lock(env)?, format!("downgrade --to {to}{flag}"));
+    let (cluster, command) = (JournaledCluster::lock(env)?, format!("downgrade --to {to}{flag}"));
     if let Some(operation) = cluster.unfinished(&command)? {
-        return Ok(Prepared::resume(cluster, operation));
+        return super::resume(cluster, operation);
     }
-    let facts = Facts::gather(&cluster.live(), Some(&cluster))?;
+    let facts = Facts::gather(&cluster.view(), Some(&cluster))?;
     if to.minor > facts.cluster_minor {
         return Err(Error::refused(format!(
             "the cluster version is {}, which is older than {to}",
@@ -206,7 +205,7 @@ pub(crate) fn downgrade(env: Env<'_>, to: Version, method: DowngradeMethod) -> R
     let on_the_line = facts.members.iter().filter_map(|member| {
         Some((member.name.clone(), member.release().filter(|own| to.covers(own.version))?.clone()))
     });
-    let route = descent(site, &facts, to, method, &on_the_line.collect())?;
+    let route = for_downgrade(site, &facts, to, method, &on_the_line.collect())?;
     if route.is_reached(&facts) {
         return Ok(Prepared::nothing_to_do(
             cluster,

@@ -3,14 +3,16 @@
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
-use super::Releases;
 use super::plan::DowngradeMethod;
 use super::route::{self, Order, Route};
 use crate::cluster::{Cluster, Env, releases};
 use crate::host::Release;
-use crate::operation::engine::{Intent, Operation, Prepared, UpgradeRecord, WayOut};
+use crate::operation::engine::{
+    Direction, Intent, JournaledCluster, Operation, Prepared, Purpose, Releases, RollingState, UpgradeRecord,
+    VersionStep, WayOut,
+};
 use crate::operation::rebuild::{self, ClusterRestore, put_back};
-use crate::operation::rolling::{Facts, Hop, HopKind, MemberFacts, Purpose, Roll, Way, recorded_minor};
+use crate::operation::rolling::{Facts, MemberFacts, Method, RollingUpdate, recorded_minor};
 use crate::release::Version;
 use crate::repository::BackupId;
 use crate::source::Source;
@@ -36,11 +38,11 @@ pub struct UpgradeStanding {
 }
 
 /// For `operation status`: the last upgrade, and the ways back that are open.
-pub(crate) fn standing(cluster: &Cluster<'_>) -> (Option<UpgradeStanding>, Vec<WayOut>) {
+pub(crate) fn standing(cluster: &JournaledCluster<'_>) -> (Option<UpgradeStanding>, Vec<WayOut>) {
     let operation = cluster.journal.operation.as_ref();
     let is_rolling = |purpose: Purpose| {
         operation.is_some_and(
-            |operation| matches!(&operation.intent, Intent::Roll(roll) if roll.purpose == purpose),
+            |operation| matches!(&operation.intent, Intent::RollingUpdate(update) if update.purpose == purpose),
         )
     };
     let mut ways: Vec<WayOut> = Vec::new();
@@ -54,7 +56,7 @@ pub(crate) fn standing(cluster: &Cluster<'_>) -> (Option<UpgradeStanding>, Vec<W
     if operation.is_none() || is_rolling(Purpose::Upgrade) {
         let how = match minor.filter(|_| is_past) {
             None => "by swapping binaries",
-            Some(minor) if minor.descends_online_to(from.minor) => {
+            Some(minor) if minor.downgrades_online_to(from.minor) => {
                 "by etcd's online downgrade, unless a member is down"
             }
             Some(_) => "by dump, with every member stopped meanwhile",
@@ -81,19 +83,21 @@ enum Takeover {
     Resume(Operation),
     /// A change by dump, which is undone by putting the old data back.
     PutBack,
-    Fresh(Option<Roll>),
+    Fresh(Option<RollingUpdate>),
 }
 
-fn take_over(cluster: &Cluster<'_>, command: &str, undoes: Purpose) -> Result<Takeover> {
+fn take_over(cluster: &JournaledCluster<'_>, command: &str, undoes: Purpose) -> Result<Takeover> {
     let Some(operation) = cluster.journal.operation.clone() else { return Ok(Takeover::Fresh(None)) };
     match (&operation.intent, operation.purpose()) {
-        (Intent::Roll(roll), _) if operation.command == command && is_overtaken(roll, cluster) => {
-            Ok(Takeover::Fresh(Some(roll.clone())))
+        (Intent::RollingUpdate(update), _)
+            if operation.command == command && is_overtaken(update, cluster) =>
+        {
+            Ok(Takeover::Fresh(Some(RollingUpdate { state: update.clone() })))
         }
         _ if operation.command == command => Ok(Takeover::Resume(operation)),
         // A rollback that is stuck must not stand in the way of the last resort.
-        (Intent::Roll(roll), Some(purpose)) if purpose == undoes || command == TO_CHECKPOINT => {
-            Ok(Takeover::Fresh(Some(roll.clone())))
+        (Intent::RollingUpdate(update), Some(purpose)) if purpose == undoes || command == TO_CHECKPOINT => {
+            Ok(Takeover::Fresh(Some(RollingUpdate { state: update.clone() })))
         }
         (Intent::Rebuild(_), Some(purpose)) if purpose == undoes => Ok(Takeover::PutBack),
         _ => Err(operation.in_the_way()),
@@ -101,42 +105,49 @@ fn take_over(cluster: &Cluster<'_>, command: &str, undoes: Purpose) -> Result<Ta
 }
 
 /// Such a rollback can never finish as it was planned.
-fn is_overtaken(roll: &Roll, cluster: &Cluster<'_>) -> bool {
-    roll.hops.iter().find(|hop| !hop.is_done).is_some_and(|hop| roll.overtaken_by(hop, cluster).is_some())
+fn is_overtaken(state: &RollingState, cluster: &Cluster<'_>) -> bool {
+    let update = RollingUpdate { state: state.clone() };
+    state
+        .version_steps
+        .iter()
+        .find(|step| !step.is_done)
+        .is_some_and(|step| update.overtaken_by(step, cluster).is_some())
 }
 
 pub(crate) fn rollback(env: Env<'_>, to_checkpoint: bool) -> Result<Prepared<'_>> {
     let site = env.site;
-    let (mut cluster, command) = (Cluster::lock(env)?, if to_checkpoint { TO_CHECKPOINT } else { ROLLBACK });
+    let (mut cluster, command) =
+        (JournaledCluster::lock(env)?, if to_checkpoint { TO_CHECKPOINT } else { ROLLBACK });
     let unfinished = match take_over(&cluster, command, Purpose::Upgrade)? {
-        Takeover::Resume(operation) => return Ok(Prepared::resume(cluster, operation)),
+        Takeover::Resume(operation) => return super::resume(cluster, operation),
         Takeover::PutBack => return put_back(cluster),
         Takeover::Fresh(unfinished) => unfinished,
     };
     // From here on it counts even if it moved no member, or a second rollback would go further back.
     cluster.journal.settle_upgrade();
     let record = cluster.journal.upgrade.clone();
-    inherit(&mut cluster, record.iter().flat_map(|record| record.allowed.clone()).collect());
+    cluster.also_allow(record.iter().flat_map(|record| record.allowed.clone()).collect());
     if to_checkpoint {
         return restore_checkpoint(cluster, record);
     }
-    unfinished.iter().for_each(|roll| roll.let_arrive(&cluster));
-    let live = cluster.live();
+    unfinished.iter().for_each(|update| update.wait_for_member_in_flight(&cluster));
+    let view = cluster.view();
     // In a cluster of one or two, the member that was in flight takes the quorum with it.
-    let stranded =
-        unfinished.as_ref().filter(|roll| roll.in_flight.is_some() && live.require_quorum().is_err());
-    if let Some((roll, record)) = stranded
+    let stranded = unfinished
+        .as_ref()
+        .filter(|update| update.state.in_flight.is_some() && view.require_quorum().is_err());
+    if let Some((update, record)) = stranded
         .zip(record.as_ref())
         .filter(|(_, record)| recorded_minor(&cluster, None) <= Some(record.oldest().minor))
     {
         return swap_back(
             cluster,
-            roll,
+            &update.state,
             ROLLBACK,
-            Hop::new(record.oldest(), HopKind::Level, record.from.clone()),
+            VersionStep::new(record.oldest(), Direction::Level, record.from.clone()),
         );
     }
-    let facts = Facts::gather(&live, Some(&cluster))?;
+    let facts = Facts::gather(&view, Some(&cluster))?;
     let is_half_upgraded =
         facts.versions().any(|version| version.minor > facts.cluster_minor) && facts.downgrading_to.is_none();
     let known: Releases = match record
@@ -167,32 +178,25 @@ pub(crate) fn rollback(env: Env<'_>, to_checkpoint: bool) -> Result<Prepared<'_>
             "the last upgrade began on etcd {to}, and the cluster is older than that by now"
         )));
     }
-    let route = route::descent(site, &facts, to, DowngradeMethod::Auto, &known)?;
+    let route = route::for_downgrade(site, &facts, to, DowngradeMethod::Auto, &known)?;
     if unfinished.is_none() && route.is_reached(&facts) {
         return Ok(Prepared::nothing_to_do(cluster, format!("Every member runs etcd {to} already")));
     }
-    let findings = lenient(route.findings(&cluster, &facts), route.way);
+    let findings = lenient(route.findings(&cluster, &facts), route.method);
     route.prepare(
         cluster,
         &facts,
-        Order { purpose: Purpose::Return, command: ROLLBACK.to_owned(), pauses: false },
+        Order { purpose: Purpose::Rollback, command: ROLLBACK.to_owned(), pauses: false },
         findings,
     )
 }
 
-/// What an operation was allowed to pass must not block the way back from it.
-fn inherit(cluster: &mut Cluster<'_>, allowed: Vec<Guard>) {
-    cluster.allowed.extend(allowed);
-    cluster.allowed.sort();
-    cluster.allowed.dedup();
-}
-
 /// A way back is taken because something is wrong, and returns to what ran before.
-fn lenient(mut findings: Vec<Finding>, way: Way) -> Vec<Finding> {
+fn lenient(mut findings: Vec<Finding>, method: Method) -> Vec<Finding> {
     let is_expected = |check: Guard| {
         check == Guard::KnownBadRelease
             || check == Guard::Health
-            || (check == Guard::Alarms && way == Way::Rolling)
+            || (check == Guard::Alarms && method == Method::Rolling)
     };
     findings
         .iter_mut()
@@ -202,25 +206,30 @@ fn lenient(mut findings: Vec<Finding>, way: Way) -> Vec<Finding> {
 }
 
 /// Takes an unfinished roll back by one hop, starting with the member that it had in flight.
-fn swap_back<'a>(cluster: Cluster<'a>, unfinished: &Roll, command: &str, hop: Hop) -> Result<Prepared<'a>> {
-    let route = Route { way: Way::Rolling, hops: vec![hop] };
+fn swap_back<'a>(
+    cluster: JournaledCluster<'a>,
+    unfinished: &RollingState,
+    command: &str,
+    step: VersionStep,
+) -> Result<Prepared<'a>> {
+    let route = Route { method: Method::Rolling, version_steps: vec![step] };
     let plan = Plan {
-        summary: format!("Go back to etcd {}, one member at a time", route.hops[0].to),
+        summary: format!("Go back to etcd {}, one member at a time", route.version_steps[0].to),
         notes: vec!["No acknowledged write is lost.".to_owned()],
         findings: cluster.enforce(route.release_findings(&cluster))?,
         steps: Vec::new(),
     };
-    let roll = Roll {
-        purpose: Purpose::Return,
-        hops: route.hops,
+    let state = RollingState {
+        purpose: Purpose::Rollback,
+        version_steps: route.version_steps,
         pauses: false,
         takes_checkpoints: false,
         ..unfinished.clone()
     };
-    Ok(Prepared::new(cluster, command.to_owned(), plan, roll, None))
+    Ok(Prepared::new(cluster, command.to_owned(), plan, RollingUpdate { state }))
 }
 
-fn restore_checkpoint(cluster: Cluster<'_>, record: Option<UpgradeRecord>) -> Result<Prepared<'_>> {
+fn restore_checkpoint(cluster: JournaledCluster<'_>, record: Option<UpgradeRecord>) -> Result<Prepared<'_>> {
     let Some((id, record)) = record.and_then(|record| Some((record.checkpoint.clone()?, record))) else {
         return Err(Error::refused("no checkpoint of an upgrade is on record")
             .next("pick a backup with `etcdctl-plus backup list`, and restore it"));
@@ -238,17 +247,17 @@ fn restore_checkpoint(cluster: Cluster<'_>, record: Option<UpgradeRecord>) -> Re
 
 /// Also calls off a downgrade that somebody enabled with etcdctl.
 pub(crate) fn cancel_downgrade(env: Env<'_>) -> Result<Prepared<'_>> {
-    let mut cluster = Cluster::lock(env)?;
+    let mut cluster = JournaledCluster::lock(env)?;
     let unfinished = match take_over(&cluster, CANCEL, Purpose::Downgrade)? {
-        Takeover::Resume(operation) => return Ok(Prepared::resume(cluster, operation)),
+        Takeover::Resume(operation) => return super::resume(cluster, operation),
         Takeover::PutBack => return put_back(cluster),
         Takeover::Fresh(unfinished) => unfinished,
     };
     let allowed = cluster.journal.operation.iter().flat_map(|operation| operation.allowed.clone()).collect();
-    inherit(&mut cluster, allowed);
-    unfinished.iter().for_each(|roll| roll.let_arrive(&cluster));
-    let live = cluster.live();
-    let facts = Facts::gather(&live, Some(&cluster))?;
+    cluster.also_allow(allowed);
+    unfinished.iter().for_each(|update| update.wait_for_member_in_flight(&cluster));
+    let view = cluster.view();
+    let facts = Facts::gather(&view, Some(&cluster))?;
     if unfinished.is_none() && facts.downgrading_to.is_none() {
         return Ok(Prepared::nothing_to_do(cluster, "No downgrade is under way".to_owned()));
     }
@@ -258,8 +267,11 @@ pub(crate) fn cancel_downgrade(env: Env<'_>) -> Result<Prepared<'_>> {
         .filter_map(|member| member.release())
         .max_by_key(|release| release.version)
         .cloned();
-    let lowered_to: Option<Version> =
-        unfinished.iter().flat_map(|roll| &roll.hops).find(|hop| !hop.is_done).map(|hop| hop.to);
+    let lowered_to: Option<Version> = unfinished
+        .iter()
+        .flat_map(|update| &update.state.version_steps)
+        .find(|step| !step.is_done)
+        .map(|step| step.to);
     let is_newer = |release: &Release| match lowered_to {
         Some(to) => release.version > to && !to.covers(release.version),
         None => facts.downgrading_to.map(|to| to.minor) < Some(release.version.minor),
@@ -273,17 +285,20 @@ pub(crate) fn cancel_downgrade(env: Env<'_>) -> Result<Prepared<'_>> {
         let own = member.release().filter(|own| is_newer(own)).unwrap_or(&newest);
         Ok((member.name.clone(), releases::locate(env.site.file.member(&member.name)?, own)))
     };
-    let hop =
-        Hop::new(newest.version, HopKind::Cancel, facts.members.iter().map(release).collect::<Result<_>>()?);
-    let cluster_id = live.require_quorum()?.cluster_id;
-    let roll = Roll {
-        purpose: Purpose::Return,
+    let step = VersionStep::new(
+        newest.version,
+        Direction::Cancel,
+        facts.members.iter().map(release).collect::<Result<_>>()?,
+    );
+    let cluster_id = view.require_quorum()?.cluster_id;
+    let state = RollingState {
+        purpose: Purpose::Rollback,
         cluster_id,
-        hops: Vec::new(),
+        version_steps: Vec::new(),
         pauses: false,
         takes_checkpoints: false,
         in_flight: None,
         has_begun: true,
     };
-    swap_back(cluster, &roll, CANCEL, hop)
+    swap_back(cluster, &state, CANCEL, step)
 }

@@ -1,25 +1,26 @@
 //! The way from the releases that a cluster runs to another: its hops, and the operation that makes them.
 
-use super::Releases;
 use super::plan::DowngradeMethod;
 use crate::cluster::{Cluster, Site, releases};
 use crate::host::Host;
-use crate::operation::engine::{Prepared, UpgradeRecord};
+use crate::operation::engine::{
+    Direction, JournaledCluster, Prepared, Purpose, Releases, RollingState, UpgradeRecord, VersionStep,
+};
 use crate::operation::rebuild::{self, Conversion};
-use crate::operation::rolling::{Facts, Hop, HopKind, MemberFacts, Purpose, Roll, Way, checks};
+use crate::operation::rolling::{Facts, MemberFacts, Method, RollingUpdate, checks};
 use crate::release::{Minor, Version};
 use crate::{Error, Finding, Guard, Plan, Result, parallel};
 
 /// A version change, worked out but not yet judged.
 pub(super) struct Route {
-    pub way: Way,
-    pub hops: Vec<Hop>,
+    pub method: Method,
+    pub version_steps: Vec<VersionStep>,
 }
 
 impl Route {
     /// `known` are releases to prefer for the last stop, which need no entry in `[releases]`.
-    pub(super) fn find(site: &Site, facts: &Facts, to: Version, way: Way, known: &Releases) -> Self {
-        let hop = |(wanted, kind): (Version, HopKind)| {
+    pub(super) fn find(site: &Site, facts: &Facts, to: Version, method: Method, known: &Releases) -> Self {
+        let step = |(wanted, direction): (Version, Direction)| {
             let release = |member: &MemberFacts| {
                 let spec = site.file.member(&member.name).ok()?;
                 let release =
@@ -30,56 +31,63 @@ impl Route {
                 Some((member.name.clone(), release))
             };
             let releases: Releases = facts.members.iter().filter_map(release).collect();
-            Hop::new(releases.values().map(|release| release.version).min().unwrap_or(wanted), kind, releases)
+            VersionStep::new(
+                releases.values().map(|release| release.version).min().unwrap_or(wanted),
+                direction,
+                releases,
+            )
         };
-        Self { way, hops: stops(facts, to, way).into_iter().map(hop).collect() }
+        Self { method, version_steps: stops(facts, to, method).into_iter().map(step).collect() }
     }
 
     /// All that speaks against it, the hosts' own answers included.
     pub(super) fn findings(&self, cluster: &Cluster<'_>, facts: &Facts) -> Vec<Finding> {
-        let mut findings =
-            checks::run(facts, &self.hops.iter().map(|hop| hop.to).collect::<Vec<Version>>(), self.way);
+        let mut findings = checks::run(
+            facts,
+            &self.version_steps.iter().map(|step| step.to).collect::<Vec<Version>>(),
+            self.method,
+        );
         findings.extend(self.release_findings(cluster));
         findings
     }
 
     /// Of the checkpoints, and of the backup that closes a dump.
     pub(super) fn check_backups(&self, cluster: &Cluster<'_>, purpose: Purpose) -> Plan {
-        let needs_checkpoint = purpose != Purpose::Return && !cluster.allows(Guard::Checkpoint);
-        match (purpose, self.way) {
-            (Purpose::Return, Way::Rolling) => Plan::default(),
-            _ => cluster.check_own_backups(&cluster.live_now(), &[], needs_checkpoint),
+        let needs_checkpoint = purpose != Purpose::Rollback && !cluster.allows(Guard::Checkpoint);
+        match (purpose, self.method) {
+            (Purpose::Rollback, Method::Rolling) => Plan::default(),
+            _ => cluster.check_own_backups(&cluster.view_now(), &[], needs_checkpoint),
         }
     }
 
     pub(super) fn release_findings(&self, cluster: &Cluster<'_>) -> Vec<Finding> {
-        let of_node = |node: &Host<'_>| {
+        let of_host = |host: &Host<'_>| {
             let stops = self
-                .hops
+                .version_steps
                 .iter()
-                .filter_map(|hop| hop.releases.get(&node.spec.name))
-                .filter(|_| node.is_reachable());
-            stops.flat_map(|release| releases::check(node, release)).collect::<Vec<Finding>>()
+                .filter_map(|step| step.releases.get(&host.spec.name))
+                .filter(|_| host.is_reachable());
+            stops.flat_map(|release| releases::check(host, release)).collect::<Vec<Finding>>()
         };
-        parallel::map(&cluster.nodes, of_node).into_iter().flatten().collect()
+        parallel::map(&cluster.hosts, of_host).into_iter().flatten().collect()
     }
 
     /// Whether every member is healthy on the last stop already.
     pub(super) fn is_reached(&self, facts: &Facts) -> bool {
-        let has_arrived = |hop: &Hop| {
+        let is_on_target = |step: &VersionStep| {
             facts.members.iter().all(|member| {
-                let pair = hop.releases.get(&member.name).zip(member.version);
-                member.trouble.is_none()
+                let pair = step.releases.get(&member.name).zip(member.version);
+                member.health_error.is_none()
                     && pair.is_some_and(|(release, version)| release.version.covers(version))
             })
         };
-        facts.downgrading_to.is_none() && self.hops.last().is_none_or(has_arrived)
+        facts.downgrading_to.is_none() && self.version_steps.last().is_none_or(is_on_target)
     }
 
     /// Turns it into an operation whose findings have been enforced.
     pub(super) fn prepare<'a>(
         self,
-        mut cluster: Cluster<'a>,
+        mut cluster: JournaledCluster<'a>,
         facts: &Facts,
         order: Order,
         mut findings: Vec<Finding>,
@@ -88,14 +96,14 @@ impl Route {
         let site = cluster.site;
         let (from, last) = (
             facts.lowest_version(),
-            self.hops.last().ok_or_else(|| Error::failed("there is no hop to make"))?,
+            self.version_steps.last().ok_or_else(|| Error::failed("there is no hop to make"))?,
         );
         let verb = match purpose {
             Purpose::Upgrade => "Upgrade",
             Purpose::Downgrade => "Downgrade",
-            Purpose::Return => "Go back",
+            Purpose::Rollback => "Go back",
         };
-        let how = if self.way == Way::Dump { "by dump" } else { "one member at a time" };
+        let how = if self.method == Method::Dump { "by dump" } else { "one member at a time" };
         let highest = facts.versions().max().unwrap_or(from);
         let summary = format!(
             "{verb} from etcd {} to {}, {how}",
@@ -116,11 +124,11 @@ impl Route {
         findings.extend(of_backups.findings);
         let plan = Plan { summary, notes, findings, steps: Vec::new() };
         let record = (purpose == Purpose::Upgrade).then(|| (releases_before(site, facts), last.to));
-        let takes_checkpoints = purpose != Purpose::Return && site.repository.is_some();
+        let takes_checkpoints = purpose != Purpose::Rollback && site.repository.is_some();
         if let Some((from, to)) = record {
             cluster.journal.begin_upgrade(UpgradeRecord::new(from, to, cluster.allowed.clone()));
         }
-        if self.way == Way::Dump {
+        if self.method == Method::Dump {
             let conversion = Conversion {
                 purpose,
                 target: last.to,
@@ -138,17 +146,17 @@ impl Route {
             ))
             .next("finish adding it, remove it, or use --method dump"));
         }
-        let cluster_id = cluster.live().refuse_without_quorum()?.cluster_id;
-        let roll = Roll {
+        let cluster_id = cluster.view().refuse_without_quorum()?.cluster_id;
+        let state = RollingState {
             purpose,
             cluster_id,
-            hops: self.hops,
+            version_steps: self.version_steps,
             pauses,
             takes_checkpoints,
             in_flight: None,
             has_begun: false,
         };
-        Ok(Prepared::new(cluster, command, plan, roll, None))
+        Ok(Prepared::new(cluster, command, plan, RollingUpdate { state }))
     }
 }
 
@@ -159,17 +167,20 @@ pub(super) struct Order {
 }
 
 /// One minor at a time, judged by the cluster version: etcd does not always refuse a skipped one.
-pub(super) fn stops(facts: &Facts, to: Version, way: Way) -> Vec<(Version, HopKind)> {
+pub(super) fn stops(facts: &Facts, to: Version, method: Method) -> Vec<(Version, Direction)> {
     let from = facts.cluster_minor;
     let wanted = |minor: Minor| if minor == to.minor { to } else { minor.into() };
-    if way == Way::Dump || to.minor == from {
-        return vec![(to, HopKind::Level)];
+    if method == Method::Dump || to.minor == from {
+        return vec![(to, Direction::Level)];
     }
-    let kind = if to.minor > from { HopKind::Up } else { HopKind::Down };
+    let direction = if to.minor > from { Direction::Up } else { Direction::Down };
     // Members that are ahead of the cluster version come back to it before it is lowered.
-    let level = (kind == HopKind::Down && facts.versions().any(|version| version.minor > from))
-        .then_some((from.into(), HopKind::Level));
-    level.into_iter().chain(from.steps_to(to.minor).into_iter().map(|minor| (wanted(minor), kind))).collect()
+    let level = (direction == Direction::Down && facts.versions().any(|version| version.minor > from))
+        .then_some((from.into(), Direction::Level));
+    level
+        .into_iter()
+        .chain(from.steps_to(to.minor).into_iter().map(|minor| (wanted(minor), direction)))
+        .collect()
 }
 
 /// What a rollback returns to. A member that somebody has upgraded already goes back to the oldest member's release.
@@ -192,7 +203,7 @@ pub(super) fn releases_before(site: &Site, facts: &Facts) -> Releases {
     facts.members.iter().filter_map(before).collect()
 }
 
-pub(super) fn descent(
+pub(super) fn for_downgrade(
     site: &Site,
     facts: &Facts,
     to: Version,
@@ -200,18 +211,18 @@ pub(super) fn descent(
     known: &Releases,
 ) -> Result<Route> {
     let from = facts.cluster_minor;
-    let rolling = Route::find(site, facts, to, Way::Rolling, known);
-    let has_protocol = from.descends_online_to(to.minor) && (from == to.minor || !from.is_unknown());
+    let rolling = Route::find(site, facts, to, Method::Rolling, known);
+    let has_protocol = from.downgrades_online_to(to.minor) && (from == to.minor || !from.is_unknown());
     let has_stops = rolling
-        .hops
+        .version_steps
         .iter()
         .rev()
         .skip(1)
-        .flat_map(|hop| hop.releases.values())
+        .flat_map(|step| step.releases.values())
         .all(|release| release.location.is_some());
     // A member that is down misses the migration of its storage, and the older binary would refuse its disk.
-    let reaches_all = facts.members.iter().all(|member| member.trouble.is_none())
-        || rolling.hops.first().is_none_or(|hop| hop.kind != HopKind::Down);
+    let reaches_all = facts.members.iter().all(|member| member.health_error.is_none())
+        || rolling.version_steps.first().is_none_or(|step| step.direction != Direction::Down);
     match method {
         DowngradeMethod::Online if !has_protocol => {
             Err(Error::refused(format!("etcd has no online downgrade from {from} to {}", to.minor))
@@ -220,7 +231,7 @@ pub(super) fn descent(
         DowngradeMethod::Online => Ok(rolling),
         DowngradeMethod::Auto if has_protocol && has_stops && reaches_all => Ok(rolling),
         DowngradeMethod::Auto | DowngradeMethod::Dump => {
-            from.traits().map(|_| Route::find(site, facts, to, Way::Dump, known))
+            from.traits().map(|_| Route::find(site, facts, to, Method::Dump, known))
         }
     }
 }

@@ -176,11 +176,11 @@ impl Repository {
     /// manifest read for the time.
     pub(super) fn chain_of(&self, base: Entry, segments: Vec<Listed>) -> Chain {
         let first_seen = segments.first().map(|segment| segment.name.seen_at);
-        let is_sound = |time: &DateTime<Utc>| {
+        let is_valid = |time: &DateTime<Utc>| {
             clock::is_plausible(*time) && first_seen.is_none_or(|seen| clock::is_in_order(*time, seen))
         };
-        let recorded = || self.manifest(&base).ok().map(|manifest| manifest.created_at).filter(is_sound);
-        let began_at = Some(base.id.time).filter(is_sound).or_else(recorded).or(first_seen);
+        let recorded = || self.manifest(&base).ok().map(|manifest| manifest.created_at).filter(is_valid);
+        let began_at = Some(base.id.time).filter(is_valid).or_else(recorded).or(first_seen);
         Chain { began_at: began_at.unwrap_or(base.id.time), base, follows: Vec::new(), segments }
     }
 

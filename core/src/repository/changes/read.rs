@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 
 use chrono::{DateTime, Utc};
 use crc32c::crc32c_append;
-use sha2::Digest;
 
 use super::chain::{Chain, Changes, Listed};
 use super::segment::Segment;

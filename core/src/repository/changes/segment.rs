@@ -168,7 +168,7 @@ fn read_change<'a>(input: &mut impl Read, record: &'a mut Vec<u8>) -> Result<(Ch
     if input.take(len as u64).read_to_end(record).map_err(read_failure)? < len {
         return Err(Error::damaged(format!("a change at revision {revision} is cut short")));
     }
-    let is_sound = |record: &KeyValue<'_>| match kind {
+    let is_valid = |record: &KeyValue<'_>| match kind {
         _ if record.key.is_empty() || lease_ttl < 0 => false,
         PUT => {
             record.mod_revision == revision
@@ -179,7 +179,7 @@ fn read_change<'a>(input: &mut impl Read, record: &'a mut Vec<u8>) -> Result<(Ch
         _ => false,
     };
     KeyValue::decode(record)
-        .filter(is_sound)
+        .filter(is_valid)
         .map(|record| Change { revision, is_delete: kind == DELETE, record, lease_ttl })
         .zip(DateTime::from_timestamp_millis(seen_at))
         .ok_or_else(|| Error::damaged(format!("a change at revision {revision} is malformed")))

@@ -49,10 +49,10 @@ fn step(from: &Facts, to: &Facts, now: DateTime<Utc>) -> Option<TimeDelta> {
     let by_member = |backup: &Facts| backup.member_time.unwrap_or(backup.created_at);
     let step = to.created_at - from.created_at;
     let leaps_into_the_future = is_in_order(from.created_at, now) && !is_in_order(to.created_at, now);
-    let is_sound = is_in_order(from.created_at, to.created_at)
+    let is_valid = is_in_order(from.created_at, to.created_at)
         && is_in_order(by_member(from) + step, by_member(to))
         && !leaps_into_the_future;
-    is_sound.then(|| step.max(TimeDelta::zero()))
+    is_valid.then(|| step.max(TimeDelta::zero()))
 }
 
 fn longest_usual(steps: &[Option<TimeDelta>], except: usize) -> TimeDelta {

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use super::data::bytes_of;
 use super::{Change, Data, Dir, Entry, Machine, Model, Process};
 use crate::cluster_file::MemberSpec;
-use crate::database::{Content, Database, Founding};
+use crate::database::{Bootstrap, Content, Database};
 use crate::datadir::{Aside, Disk, Examination, Log, Span, V2Remains};
 use crate::fuzz::file_of;
 use crate::host::{
@@ -139,14 +139,14 @@ impl MemberFiles for Session {
         self.ask(|_| Ok(V2Remains::default()))
     }
 
-    fn stage(&self, founding: &Founding, member_id: Id, database: Payload<'_>, len: u64) -> Result<()> {
+    fn stage(&self, bootstrap: &Bootstrap, member_id: Id, database: Payload<'_>, len: u64) -> Result<()> {
         let data = Data::read(&bytes_of(database.file)[..len as usize]);
-        let fits = data.raft_index == founding.raft_index
-            && data.members.len() == founding.members.len()
-            && founding.members.iter().all(|member| data.members.contains(member));
+        let fits = data.raft_index == bootstrap.raft_index
+            && data.members.len() == bootstrap.members.len()
+            && bootstrap.members.iter().all(|member| data.members.contains(member));
         self.simulation.expect(fits, "a database is staged that does not fit its WAL");
         self.change("stage", |machine| {
-            machine.staged = Some(Dir::new(founding, member_id, data));
+            machine.staged = Some(Dir::new(bootstrap, member_id, data));
             Ok(())
         })
     }

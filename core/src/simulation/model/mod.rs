@@ -12,7 +12,7 @@ use std::sync::Arc;
 pub(super) use data::{Change, Data};
 
 use crate::Id;
-use crate::database::Founding;
+use crate::database::Bootstrap;
 use crate::host::Release;
 use crate::release::Version;
 
@@ -74,14 +74,14 @@ pub(super) struct Process {
 }
 
 impl Dir {
-    pub(super) fn new(founding: &Founding, member_id: Id, data: Data) -> Self {
-        let (cluster_id, start) = (founding.cluster_id, founding.raft_index);
-        Self { cluster_id, member_id, term: Founding::TERM, start, log: Vec::new(), commit: start, data }
+    pub(super) fn new(bootstrap: &Bootstrap, member_id: Id, data: Data) -> Self {
+        let (cluster_id, start) = (bootstrap.cluster_id, bootstrap.raft_index);
+        Self { cluster_id, member_id, term: Bootstrap::TERM, start, log: Vec::new(), commit: start, data }
     }
 
     /// The term and index of the last entry.
     fn end(&self) -> (u64, u64) {
-        (self.log.last().map_or(Founding::TERM, |entry| entry.term), self.start + self.log.len() as u64)
+        (self.log.last().map_or(Bootstrap::TERM, |entry| entry.term), self.start + self.log.len() as u64)
     }
 
     fn entry(&self, index: u64) -> Option<&Entry> {

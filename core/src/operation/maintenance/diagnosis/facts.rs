@@ -1,12 +1,12 @@
 //! What the members, their hosts, the journal and the store show, as plain values.
 
 use super::store::{Store, StoreFacts};
-use crate::client::{Agreement, Probe};
-use crate::cluster::{Cluster, ClusterStatus, Conflict, Disks, Live, MemberDisk};
+use crate::client::{Agreement, EndpointHealth};
+use crate::cluster::{ClusterStatus, ClusterView, Conflict, Disks, MemberDisk};
 use crate::cluster_file::MemberSpec;
 use crate::database::Member;
 use crate::host::Report;
-use crate::operation::engine::Intent;
+use crate::operation::engine::{Intent, JournaledCluster};
 use crate::{Id, Result};
 
 #[derive(Debug, Clone, Default)]
@@ -75,65 +75,72 @@ pub(super) struct Unfinished {
 pub(super) enum OperationKind {
     Rebuild,
     Membership,
-    Roll,
+    RollingUpdate,
     Defrag,
 }
 
 impl Facts {
-    pub(super) fn gather(cluster: &Cluster<'_>, reports: &[Result<Report>], status: &ClusterStatus) -> Self {
+    pub(super) fn gather(
+        cluster: &JournaledCluster<'_>,
+        reports: &[Result<Report>],
+        status: &ClusterStatus,
+    ) -> Self {
         let store = Store::read(cluster.site);
-        let live = cluster.live_now();
-        let disks = Disks::examine(cluster, reports, &live);
-        let serving = live.require_quorum().ok();
+        let view = cluster.view_now();
+        let disks = Disks::examine(cluster, reports, &view);
+        let serving = view.require_quorum().ok();
         // `status` compared every member that answered, and those of other clusters would spoil the vote.
         let agreement = match &status.hash_agreement {
-            Agreement::Disagree { .. } => crate::client::compare_hashes(&live.healthy()),
+            Agreement::Disagree { .. } => crate::client::compare_hashes(&view.healthy()),
             agreement => agreement.clone(),
         };
-        let outvoted = live.outvoted(&agreement);
-        let roster: &[Member] =
-            if serving.is_some() { &live.roster } else { disks.newest.map_or(&[], |it| &it.members) };
+        let outvoted = view.outvoted(&agreement);
+        let member_list: &[Member] =
+            if serving.is_some() { &view.member_list } else { disks.newest.map_or(&[], |it| &it.members) };
         let specs = &cluster.site.file.members;
         let listed = |spec: &MemberSpec| {
-            let by_url = roster.iter().find(|member| member.peer_urls.contains(&spec.peer_url));
-            by_url.or_else(|| roster.iter().find(|member| member.name == spec.name))
+            let by_url = member_list.iter().find(|member| member.peer_urls.contains(&spec.peer_url));
+            by_url.or_else(|| member_list.iter().find(|member| member.name == spec.name))
         };
         let members =
-            specs.iter().zip(&live.survey.probes).zip(&disks.members).map(|((spec, probe), disk)| {
+            specs.iter().zip(&view.health.endpoints).zip(&disks.members).map(|((spec, endpoint), disk)| {
                 MemberFacts {
                     disk: disk.clone(),
-                    answer: answer(&live, spec, probe, outvoted.as_deref().unwrap_or_default()),
-                    is_member: roster.is_empty() || listed(spec).is_some(),
+                    answer: answer(&view, spec, endpoint, outvoted.as_deref().unwrap_or_default()),
+                    is_member: member_list.is_empty() || listed(spec).is_some(),
                     is_learner: listed(spec).is_some_and(|member| member.is_learner),
                     stale_peer_url: listed(spec)
-                        .filter(|member| live.has_stale_peer_url(spec, member))
+                        .filter(|member| view.has_stale_peer_url(spec, member))
                         .map(|member| member.peer_urls.join(", ")),
                 }
             });
         let is_unlisted =
             |member: &&Member| !specs.iter().filter_map(listed).any(|other| other.id == member.id);
         let unlisted =
-            roster.iter().filter(is_unlisted).filter(|_| serving.is_some()).map(|member| Unlisted {
+            member_list.iter().filter(is_unlisted).filter(|_| serving.is_some()).map(|member| Unlisted {
                 id: member.id,
-                description: format!("{} at {}", live.name_of(member), member.peer_urls.join(", ")),
-                is_up: live.healthy_member(member.id).is_some()
+                description: format!("{} at {}", view.name_of(member), member.peer_urls.join(", ")),
+                is_up: view.healthy_member(member.id).is_some()
                     || member.peer_urls.iter().any(|url| cluster.site.connector.accepts_connections(url)),
             });
         let alarms = || status.alarms.iter().flatten();
         let name = |id: Id| {
-            roster.iter().find(|member| member.id == id).map_or(id.to_string(), |member| live.name_of(member))
+            member_list
+                .iter()
+                .find(|member| member.id == id)
+                .map_or(id.to_string(), |member| view.name_of(member))
         };
-        let client_urls = || live.roster.iter().flat_map(|member| &member.client_urls);
-        let revision = live.survey.probes.iter().filter_map(|probe| probe.health.clone().ok()).max();
+        let client_urls = || view.member_list.iter().flat_map(|member| &member.client_urls);
+        let revision = view.health.endpoints.iter().filter_map(|endpoint| endpoint.health.clone().ok()).max();
         Self {
             members: members.collect(),
             unlisted: unlisted.collect(),
-            voters: Some(roster.iter().filter(|member| !member.is_learner).count())
+            voters: Some(member_list.iter().filter(|member| !member.is_learner).count())
                 .filter(|&count| count > 0)
                 .unwrap_or(specs.len()),
             has_quorum: serving.is_some(),
-            refusal: (serving.is_none() && live.survey.probes.iter().any(Probe::has_leader))
-                .then(|| live.survey.failure().message),
+            refusal: (serving.is_none() && view.health.endpoints.iter().any(EndpointHealth::has_leader))
+                .then(|| view.health.failure().message),
             conflict: disks.conflict.clone(),
             operation: cluster.journal.operation.as_ref().map(|operation| Unfinished {
                 command: operation.command.clone(),
@@ -141,7 +148,7 @@ impl Facts {
                 kind: match operation.intent {
                     Intent::Rebuild(_) => OperationKind::Rebuild,
                     Intent::Membership(_) => OperationKind::Membership,
-                    Intent::Roll(_) => OperationKind::Roll,
+                    Intent::RollingUpdate(_) => OperationKind::RollingUpdate,
                     Intent::Defrag(_) => OperationKind::Defrag,
                 },
             }),
@@ -164,14 +171,14 @@ impl Facts {
     }
 }
 
-fn answer(live: &Live<'_>, spec: &MemberSpec, probe: &Probe, outvoted: &[Id]) -> Answer {
-    let owner = live
-        .roster
+fn answer(view: &ClusterView<'_>, spec: &MemberSpec, endpoint: &EndpointHealth, outvoted: &[Id]) -> Answer {
+    let owner = view
+        .member_list
         .iter()
-        .find(|member| Some(member.id) == probe.member_id())
-        .map(|member| live.name_of(member));
-    match (&probe.status, &probe.health) {
-        (Some(status), _) if live.separate.contains(&probe.endpoint) => Answer::Separate(status.revision),
+        .find(|member| Some(member.id) == endpoint.member_id())
+        .map(|member| view.name_of(member));
+    match (&endpoint.status, &endpoint.health) {
+        (Some(status), _) if view.separate.contains(&endpoint.url) => Answer::Separate(status.revision),
         (Some(_), Ok(_)) if owner.as_ref().is_some_and(|owner| *owner != spec.name) => {
             Answer::AnotherMember(owner.unwrap_or_default())
         }

@@ -10,7 +10,8 @@ use serde::Serialize;
 
 use super::unfinished::{HostsStatus, describe_hosts};
 use crate::client::Agreement;
-use crate::cluster::{Cluster, ClusterStatus, Env};
+use crate::cluster::{ClusterStatus, Env};
+use crate::operation::engine::JournaledCluster;
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Debug, Clone, Serialize)]
@@ -72,7 +73,7 @@ pub struct Diagnosis {
 pub(crate) fn diagnose(status: &mut ClusterStatus, env: Option<Env<'_>>) -> Diagnosis {
     let mut problems: Vec<Problem> = Vec::new();
     let hosts = env.map(|env| {
-        let cluster = Cluster::visit(env)?;
+        let cluster = JournaledCluster::visit(env)?;
         let reports = cluster.reports();
         problems = rules::problems(&facts::Facts::gather(&cluster, &reports, status));
         Ok(describe_hosts(cluster, &reports))

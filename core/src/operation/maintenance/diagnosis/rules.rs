@@ -49,7 +49,7 @@ pub(super) fn problems(facts: &Facts) -> Vec<Problem> {
 
 /// `otherwise` is what would be advised without it.
 fn unfinished(facts: &Facts, operation: &Unfinished, otherwise: Option<&Problem>) -> Problem {
-    let troubled = facts.members.iter().filter(|member| member.answer != Answer::Healthy).count();
+    let unhealthy = facts.members.iter().filter(|member| member.answer != Answer::Healthy).count();
     let advised = otherwise.filter(|problem| problem.severity != Urgency::Warning);
     let advised = advised
         .and_then(|problem| Some((problem.check, problem.command.as_ref()?.strip_prefix("etcdctl-plus ")?)));
@@ -58,9 +58,11 @@ fn unfinished(facts: &Facts, operation: &Unfinished, otherwise: Option<&Problem>
             &operation.command
         }
         // The member that is being changed is bound to look broken.
-        (OperationKind::Membership, _) if facts.has_quorum && troubled <= 1 => &operation.command,
+        (OperationKind::Membership, _) if facts.has_quorum && unhealthy <= 1 => &operation.command,
         (_, Some((_, START))) => START,
-        (OperationKind::Roll, Some((_, replace))) if replace.starts_with("member replace ") => replace,
+        (OperationKind::RollingUpdate, Some((_, replace))) if replace.starts_with("member replace ") => {
+            replace
+        }
         _ => ABANDON,
     };
     let message = match command {
@@ -200,12 +202,12 @@ fn with_quorum(facts: &Facts) -> Vec<Problem> {
     let broken: Vec<&MemberFacts> =
         facts.members.iter().filter(is_down).filter(|member| !is_stopped(member)).collect();
     // Of several that are down, all but the last have to leave the list before any can come back.
-    all.extend(broken.iter().map(|member| member_in_trouble(facts, member, broken.len() > 1)));
+    all.extend(broken.iter().map(|member| unhealthy_member(facts, member, broken.len() > 1)));
     let others = facts
         .members
         .iter()
         .filter(|member| !is_down(member) && (member.answer != Answer::Healthy || !member.is_member));
-    all.extend(others.map(|member| member_in_trouble(facts, member, false)));
+    all.extend(others.map(|member| unhealthy_member(facts, member, false)));
     let first_repair = all
         .iter()
         .find(|problem| problem.severity != Urgency::Warning)
@@ -253,7 +255,7 @@ fn member_list(facts: &Facts) -> Vec<Problem> {
     stale.chain(unlisted).collect()
 }
 
-fn member_in_trouble(facts: &Facts, member: &MemberFacts, others_are_down: bool) -> Problem {
+fn unhealthy_member(facts: &Facts, member: &MemberFacts, others_are_down: bool) -> Problem {
     let (name, disk) = (&member.disk.name, &member.disk);
     let rejoin = match (member.is_member, &disk.condition) {
         (true, _) if others_are_down => format!("member remove {}", quote(name)),

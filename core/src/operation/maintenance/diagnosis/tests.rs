@@ -102,10 +102,10 @@ fn an_alarm_waits_for_the_members_to_be_repaired() {
 fn an_unfinished_operation_is_finished_unless_something_else_must_come_first() {
     for (kind, members, command) in [
         (OperationKind::Rebuild, "lls", "again"),
-        (OperationKind::Roll, "rrr", "again"),
-        (OperationKind::Roll, "rrd", "member replace 'm 2'"),
-        (OperationKind::Roll, "sss", "cluster start"),
-        (OperationKind::Roll, "rll", "operation abandon"),
+        (OperationKind::RollingUpdate, "rrr", "again"),
+        (OperationKind::RollingUpdate, "rrd", "member replace 'm 2'"),
+        (OperationKind::RollingUpdate, "sss", "cluster start"),
+        (OperationKind::RollingUpdate, "rll", "operation abandon"),
         (OperationKind::Membership, "rrl", "again"),
         (OperationKind::Membership, "rsl", "cluster start"),
         (OperationKind::Defrag, "rrl", "operation abandon"),

@@ -10,7 +10,7 @@ use crate::database::{Content, Database};
 use crate::datadir::Log;
 use crate::error::IoContext;
 use crate::host::{Host, Payload, Replay};
-use crate::restore::{Image, checks};
+use crate::restore::{DbFile, checks};
 use crate::{Error, Finding, Guard, Result, parallel};
 
 /// The database that entries are applied to.
@@ -74,7 +74,7 @@ impl<'a> Replayer<'a> {
     pub(super) fn replay_disks(&self, disks: &[(Survivor<'a>, Route)]) -> Vec<Result<Candidate<'a>>> {
         let mut results =
             parallel::map(disks, |(disk, route)| self.replay_on(*disk, Base::Disk(*disk), None, route));
-        let able = results.iter().flatten().find(|done| !done.route.legs.is_empty()).map(|done| done.holder);
+        let able = results.iter().flatten().find(|done| !done.route.parts.is_empty()).map(|done| done.holder);
         for (result, (disk, route)) in results.iter_mut().zip(disks).filter(|(result, _)| result.is_err()) {
             let Some(host) = able else { break };
             let retried = self
@@ -118,7 +118,7 @@ impl<'a> Replayer<'a> {
             std::io::Seek::rewind(&mut file).and_then(|()| std::io::copy(&mut file, &mut &payload))
         };
         let database_len = database.map(copy).transpose().cannot("copy a database into", temp_dir)?;
-        for (position, entries) in &route.legs {
+        for (position, entries) in &route.parts {
             self.transfer("reading the log of", self.logs[*position], &payload, |host, into| {
                 host.read_entries(entries, into)
             })?;
@@ -135,7 +135,7 @@ impl<'a> Replayer<'a> {
             excerpt_len,
             raft_index: self.end().1,
             binary: self.binary.or(host.binary()).map(str::to_owned),
-            patience: self.cluster.site.patience,
+            timeout: self.cluster.site.patience,
         };
         let content = self
             .transfer("applying the log on", host, &payload, |host, input| host.replay_wal(&replay, input))?;
@@ -145,7 +145,7 @@ impl<'a> Replayer<'a> {
     /// The entries are in the copy's WAL, and then in its database too.
     fn require_room(&self, host: Survivor<'_>, database_len: u64, excerpt_len: u64) -> Result<()> {
         let shares_device = |other: &&Survivor<'_>| {
-            other.node.spec.shares_host_with(host.node.spec) && other.report.device == host.report.device
+            other.host.spec.shares_host_with(host.host.spec) && other.report.device == host.report.device
         };
         let lack = checks::disk_space(
             &format!("the data-dir of {}", host.name()),
@@ -167,7 +167,7 @@ impl<'a> Replayer<'a> {
     }
 
     /// Each candidate can be fetched once.
-    pub(super) fn fetch(&self, candidate: &Candidate<'_>) -> Result<Image> {
+    pub(super) fn fetch(&self, candidate: &Candidate<'_>) -> Result<DbFile> {
         let file = self.cluster.site.context.scratch_file()?;
         self.transfer("fetching the database from", candidate.holder, &file, |host, into| {
             host.fetch_replay(candidate.slot, into)
@@ -180,7 +180,7 @@ impl<'a> Replayer<'a> {
             ))
             .next("run `etcdctl-plus cluster stop`, and then this command again"));
         }
-        Ok(Image { file, database })
+        Ok(DbFile { file, database })
     }
 
     /// Runs `work` under a progress bar.
@@ -192,7 +192,7 @@ impl<'a> Replayer<'a> {
         work: impl FnOnce(&Host<'_>, Payload<'_>) -> Result<T>,
     ) -> Result<T> {
         let meter = self.cluster.site.context.progress.start(&format!("{doing} {}", disk.name()), None);
-        work(disk.node, Payload { file, meter: meter.as_ref() })
+        work(disk.host, Payload { file, meter: meter.as_ref() })
     }
 }
 
@@ -201,7 +201,7 @@ impl Drop for Replayer<'_> {
     fn drop(&mut self) {
         for host in &self.hosts {
             // A host that fails here has lost them with its connection.
-            let _ = host.node.drop_replays();
+            let _ = host.host.drop_replays();
         }
     }
 }

@@ -8,12 +8,12 @@ use super::salvage::{self, Doubts};
 use super::stored::{Point, Stored};
 use super::survivors::Survivor;
 use super::vote::{self, Group};
-use super::{Inquiry, name_logs};
-use crate::restore::Image;
+use super::{Analysis, name_logs};
+use crate::restore::DbFile;
 use crate::{Error, Result};
 
 pub(super) struct Choice {
-    pub image: Image,
+    pub db_file: DbFile,
     /// Names what it was made from.
     pub from: String,
     /// Why each member's database was taken or not, by name.
@@ -30,9 +30,9 @@ pub(super) struct Choice {
     pub dispute: Option<String>,
 }
 
-impl<'a> Inquiry<'a> {
+impl<'a> Analysis<'a> {
     pub(super) fn choose(&self, replayer: &Replayer<'a>, stored: Option<&Stored<'_>>) -> Result<Choice> {
-        let (site, end) = (self.evidence.cluster.site, replayer.end().1);
+        let (site, end) = (self.examined.cluster.site, replayer.end().1);
         let own: Vec<Survivor<'a>> =
             self.history.disks.iter().filter(|disk| self.may_take(disk)).copied().collect();
         let mut reasons: BTreeMap<String, String> = BTreeMap::new();
@@ -45,7 +45,7 @@ impl<'a> Inquiry<'a> {
         };
         let ahead: Vec<Candidate<'a>> = candidates.extract_if(.., |candidate| is_ahead(candidate)).collect();
 
-        let mut no_witness = "its log reaches back neither to the start nor to a backup".to_owned();
+        let mut why_no_replay = "its log reaches back neither to the start nor to a backup".to_owned();
         if !vote::is_settled(&vote::group(&candidates)) {
             // A database that holds more than the log gives was not made by that log, but put there.
             let least = candidates
@@ -53,17 +53,19 @@ impl<'a> Inquiry<'a> {
                 .filter_map(|candidate| candidate.disk()?.database())
                 .map(|own| own.revision)
                 .min();
-            match vote::replay_witness(site, replayer, &own, stored) {
-                Some(Ok(witness))
-                    if least.is_none_or(|least| least <= witness.content.revision)
-                        || candidates.iter().any(|other| other.content.has_the_data_of(&witness.content)) =>
+            match vote::replay_log_alone(site, replayer, &own, stored) {
+                Some(Ok(from_log))
+                    if least.is_none_or(|least| least <= from_log.content.revision)
+                        || candidates
+                            .iter()
+                            .any(|other| other.content.has_the_data_of(&from_log.content)) =>
                 {
-                    candidates.push(witness)
+                    candidates.push(from_log)
                 }
-                Some(Ok(_)) => no_witness = "it holds more than its log alone gives".to_owned(),
+                Some(Ok(_)) => why_no_replay = "it holds more than its log alone gives".to_owned(),
                 Some(Err(error)) if candidates.is_empty() && ahead.is_empty() => return Err(error),
                 Some(Err(error)) => {
-                    no_witness = format!("its log could not be applied from the start ({error})")
+                    why_no_replay = format!("its log could not be applied from the start ({error})")
                 }
                 None => {}
             }
@@ -91,9 +93,9 @@ impl<'a> Inquiry<'a> {
                 salvaged.members.into_iter().map(|name| (name, "Its records are salvaged.".to_owned())),
             );
             let unchecked = Some("no second disk confirms the records that were salvaged".to_owned());
-            let (image, from, doubts) = (salvaged.image, salvaged.from, Some(salvaged.doubts));
+            let (db_file, from, doubts) = (salvaged.db_file, salvaged.from, Some(salvaged.doubts));
             return Ok(Choice {
-                image,
+                db_file,
                 from,
                 reasons,
                 agreeing: Vec::new(),
@@ -103,7 +105,7 @@ impl<'a> Inquiry<'a> {
                 dispute: None,
             });
         }
-        let mut choice = self.take_first(replayer, &mut groups, stored, &no_witness)?;
+        let mut choice = self.take_first(replayer, &mut groups, stored, &why_no_replay)?;
         choice.is_salvage |= furthest.is_some();
         choice.unchecked = outvoted.or(choice.unchecked);
         reasons.extend(
@@ -113,7 +115,7 @@ impl<'a> Inquiry<'a> {
     }
 
     fn may_take(&self, disk: &Survivor<'_>) -> bool {
-        self.question.from.is_none_or(|name| disk.name() == name)
+        self.criteria.from.is_none_or(|name| disk.name() == name)
     }
 
     /// Those that the logs lead on from, and the first failure of one that may be taken.
@@ -152,7 +154,7 @@ impl<'a> Inquiry<'a> {
 
     /// Says so if others outvote the disk that was named.
     fn put_the_named_first(&self, groups: &mut [Group<'_, 'a>]) -> Option<String> {
-        let name = self.question.from?;
+        let name = self.criteria.from?;
         let is_named = |candidate: &&Candidate<'_>| candidate.disk().is_some_and(|disk| disk.name() == name);
         let is_its_log = |candidate: &&Candidate<'_>| candidate.disk().is_none();
         let find = |wanted: &dyn Fn(&&Candidate<'_>) -> bool| {
@@ -172,36 +174,36 @@ impl<'a> Inquiry<'a> {
         replayer: &Replayer<'a>,
         groups: &mut [Group<'_, 'a>],
         stored: Option<&Stored<'_>>,
-        no_witness: &str,
+        why_no_replay: &str,
     ) -> Result<Choice> {
-        let tied = if self.question.from.is_some() { 1 } else { vote::leading(groups) };
+        let tied = if self.criteria.from.is_some() { 1 } else { vote::leading(groups) };
         let is_confirmed = tied == 1 && (groups[0].len() > 1 || groups[0][0].disk().is_none());
         let point = stored.filter(|_| !is_confirmed).map_or(Ok(None), Stored::confirmed);
-        let backup = point.ok().flatten().map(|point| &point.image);
-        let mut compared: Vec<(usize, Image, u64, Vec<i64>)> = Vec::new();
+        let backup = point.ok().flatten().map(|point| &point.db_file);
+        let mut compared: Vec<(usize, DbFile, u64, Vec<i64>)> = Vec::new();
         for (at, group) in groups.iter().enumerate().take(if backup.is_some() { tied } else { 1 }) {
-            let image = replayer.fetch(group[0])?;
+            let db_file = replayer.fetch(group[0])?;
             let (same, differing) =
-                backup.map(|backup| vote::compare_records(&image, backup)).transpose()?.unwrap_or_default();
-            compared.push((at, image, same, differing));
+                backup.map(|backup| vote::compare_records(&db_file, backup)).transpose()?.unwrap_or_default();
+            compared.push((at, db_file, same, differing));
         }
         compared.sort_by_key(|(.., differing)| differing.len());
         let is_tie =
             tied > 1 && compared.get(1).is_none_or(|(.., differing)| differing.len() == compared[0].3.len());
-        let (at, image, same, differing) = compared.swap_remove(0);
+        let (at, db_file, same, differing) = compared.swap_remove(0);
         groups.swap(0, at);
         let (group, winner) = (&groups[0], groups[0][0]);
 
         let uses_damaged_log =
-            winner.route.legs.iter().any(|(position, _)| !replayer.logs[*position].has_whole_log());
+            winner.route.parts.iter().any(|(position, _)| !replayer.logs[*position].has_whole_log());
         let agreeing = group.iter().filter(|other| other.content.revision == winner.content.revision);
         let mut choice = Choice {
-            image,
+            db_file,
             from: source_name(replayer, winner),
             reasons: BTreeMap::new(),
             agreeing: agreeing.filter_map(|other| Some(other.disk()?.name().to_owned())).collect(),
             is_salvage: uses_damaged_log
-                || !group.iter().filter_map(|other| other.disk()).any(|disk| disk.files.is_sound()),
+                || !group.iter().filter_map(|other| other.disk()).any(|disk| disk.files.is_valid()),
             doubts: None,
             unchecked: None,
             dispute: groups
@@ -213,26 +215,27 @@ impl<'a> Inquiry<'a> {
             return Ok(choice);
         }
         let rest = match point {
-            Ok(Some(Point { source, image })) if same > 0 => {
-                format!("what it wrote after revision {} ({source})", image.database.summary.revision)
+            Ok(Some(Point { source, db_file })) if same > 0 => {
+                format!("what it wrote after revision {} ({source})", db_file.database.summary.revision)
             }
             Err(error) => format!("it, since the store cannot be read either ({error})"),
             _ => "it".to_owned(),
         };
         choice.unchecked = (!is_tie).then(|| {
             format!(
-                "no second disk confirms {}, and {no_witness}: its pages and records are sound, but a wrong or lost value cannot be ruled out in {rest}",
+                "no second disk confirms {}, and {why_no_replay}: its pages and records are sound, but a wrong or lost value cannot be ruled out in {rest}",
                 label(winner)
             )
         });
         if !differing.is_empty() || winner.content.missing_revision.is_some() {
-            let (image, doubts) = salvage::repair(self.evidence.cluster.site, &choice.image.file, stored)?;
+            let (db_file, doubts) =
+                salvage::repair(self.examined.cluster.site, &choice.db_file.file, stored)?;
             if let Some(point) = point.ok().flatten().filter(|_| !differing.is_empty()) {
                 let revisions: Vec<_> = differing.iter().map(|&revision| revision..=revision).collect();
                 choice.from +=
                     &format!(", with revisions {} as {} has them", salvage::ranges(&revisions), point.source);
             }
-            choice = Choice { image, doubts: Some(doubts), is_salvage: true, ..choice };
+            choice = Choice { db_file, doubts: Some(doubts), is_salvage: true, ..choice };
         }
         Ok(choice)
     }
@@ -261,14 +264,14 @@ fn source_name(replayer: &Replayer<'_>, winner: &Candidate<'_>) -> String {
         Base::Disk(disk)
             if winner
                 .route
-                .legs
+                .parts
                 .iter()
                 .all(|(at, _)| replayer.logs[*at].files.log.end == disk.files.log.end) =>
         {
             format!("the disk of {}", disk.name())
         }
         Base::Disk(disk) => format!("the disk of {} and {logs}", disk.name()),
-        Base::Backup(name) if winner.route.legs.is_empty() => name.clone(),
+        Base::Backup(name) if winner.route.parts.is_empty() => name.clone(),
         Base::Backup(name) => format!("{name} and {logs}"),
         Base::Empty | Base::Rescued => format!("{logs}, applied from its start"),
     }

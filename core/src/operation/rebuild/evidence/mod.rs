@@ -26,14 +26,14 @@ use crate::{Error, Id, Result, parallel};
 pub(crate) use verdict::Verdict;
 
 /// Every node's report and what its files hold, in the order of the nodes.
-pub(super) struct Evidence<'a> {
+pub(super) struct ExaminedDisks<'a> {
     cluster: &'a Cluster<'a>,
     disks: Vec<Result<(&'a Report, Examination)>>,
 }
 
 /// Which disks to go by, and how.
 #[derive(Clone, Copy)]
-pub(super) struct Question<'q> {
+pub(super) struct Criteria<'q> {
     /// The cluster to prefer, if the disks are of several.
     pub cluster_id: Option<Id>,
     /// Take this member's disk, whatever the others hold.
@@ -43,38 +43,38 @@ pub(super) struct Question<'q> {
 }
 
 /// The disks that a question is about.
-pub(super) struct Inquiry<'a> {
-    evidence: &'a Evidence<'a>,
-    question: Question<'a>,
+pub(super) struct Analysis<'a> {
+    examined: &'a ExaminedDisks<'a>,
+    criteria: Criteria<'a>,
     history: History<'a>,
 }
 
-impl<'a> Evidence<'a> {
+impl<'a> ExaminedDisks<'a> {
     /// Reads every page and record of every disk that can be reached.
     pub(super) fn gather(cluster: &'a Cluster<'a>, reports: &'a [Result<Report>]) -> Self {
         tracing::info!("examining the disks");
-        let disks = parallel::map(cluster.nodes.iter().zip(reports), |(node, report)| {
-            Ok((report.as_ref().map_err(Error::clone)?, node.examine()?))
+        let disks = parallel::map(cluster.hosts.iter().zip(reports), |(host, report)| {
+            Ok((report.as_ref().map_err(Error::clone)?, host.examine()?))
         });
         Self { cluster, disks }
     }
 
-    pub(super) fn ask(&'a self, question: Question<'a>) -> Result<Inquiry<'a>> {
-        let readable = self.cluster.nodes.iter().zip(&self.disks).filter_map(|(node, disk)| {
-            disk.as_ref().ok().map(|(report, files)| Survivor { node, report, files })
+    pub(super) fn analyze(&'a self, criteria: Criteria<'a>) -> Result<Analysis<'a>> {
+        let readable = self.cluster.hosts.iter().zip(&self.disks).filter_map(|(host, disk)| {
+            disk.as_ref().ok().map(|(report, files)| Survivor { host, report, files })
         });
         let survivors: Vec<Survivor<'a>> = readable.filter(|disk| disk.files.is_salvageable()).collect();
-        let history = History::choose(&survivors, question.cluster_id, question.from).ok_or_else(|| {
+        let history = History::choose(&survivors, criteria.cluster_id, criteria.from).ok_or_else(|| {
             let whose =
-                question.from.map_or("no member's disk".to_owned(), |name| format!("no disk of {name}"));
+                criteria.from.map_or("no member's disk".to_owned(), |name| format!("no disk of {name}"));
             Error::refused(format!("{whose} has a database or a WAL that can be read"))
                 .next("restore a backup with `etcdctl-plus restore latest --cluster`")
         })?;
-        Ok(Inquiry { evidence: self, question, history })
+        Ok(Analysis { examined: self, criteria, history })
     }
 }
 
-impl<'a> Inquiry<'a> {
+impl<'a> Analysis<'a> {
     /// `None` if no WAL is left to name it.
     pub(super) fn cluster_id(&self) -> Option<Id> {
         self.history.newest.cluster_id()
@@ -90,8 +90,8 @@ impl<'a> Inquiry<'a> {
 
     /// `latest` is the newest point of this cluster in the store.
     pub(super) fn decide(&self, latest: Option<&Source>) -> Result<Verdict> {
-        let cluster = self.evidence.cluster;
-        let Question { etcd_binary, ignores_space, .. } = self.question;
+        let cluster = self.examined.cluster;
+        let Criteria { etcd_binary, ignores_space, .. } = self.criteria;
         let replayer = Replayer::new(cluster, self.logs(), &self.history.disks, etcd_binary, ignores_space);
         let stored = latest.map(|source| Stored::new(cluster.site, source));
         let choice = self.choose(&replayer, stored.as_ref())?;
@@ -100,9 +100,9 @@ impl<'a> Inquiry<'a> {
 
     /// The logs that entries are taken from, the best first. With a majority of whole ones, no other is needed.
     fn logs(&self) -> Vec<Survivor<'a>> {
-        let (History { newest, disks, .. }, listed) = (&self.history, self.evidence.cluster.nodes.len());
+        let (History { newest, disks, .. }, listed) = (&self.history, self.examined.cluster.hosts.len());
         let has_majority = self.history.whole_logs().len() >= quorum_of(self.history.voters(listed));
-        let mut logs: Vec<Survivor<'a>> = match self.question.from {
+        let mut logs: Vec<Survivor<'a>> = match self.criteria.from {
             Some(_) => vec![*newest],
             None => disks.iter().filter(|disk| disk.has_whole_log() || !has_majority).copied().collect(),
         };
@@ -115,6 +115,6 @@ impl<'a> Inquiry<'a> {
 
 fn name_logs(replayer: &Replayer<'_>, route: &Route) -> String {
     let names: BTreeSet<&str> =
-        route.legs.iter().map(|(position, _)| replayer.logs[*position].name()).collect();
+        route.parts.iter().map(|(position, _)| replayer.logs[*position].name()).collect();
     format!("the log of {}", Vec::from_iter(names).join(" and "))
 }

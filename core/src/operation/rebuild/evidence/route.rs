@@ -5,11 +5,11 @@ use std::ops::RangeInclusive;
 use crate::datadir::{Log, Span};
 
 /// Entries of the log at this position.
-pub(super) type Leg = (usize, RangeInclusive<u64>);
+pub(super) type Part = (usize, RangeInclusive<u64>);
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Route {
-    pub legs: Vec<Leg>,
+    pub parts: Vec<Part>,
     /// Entries that no log holds.
     pub gaps: Vec<RangeInclusive<u64>>,
 }
@@ -23,13 +23,13 @@ impl Route {
                 .iter()
                 .map(move |span| (position, span.first..=last_in_history(span, best).min(best.end.1)))
         });
-        let usable: Vec<Leg> = spans.filter(|(_, range)| !range.is_empty()).collect();
+        let usable: Vec<Part> = spans.filter(|(_, range)| !range.is_empty()).collect();
         let (mut route, mut reached) = (Self::default(), applied);
         while reached < best.end.1 {
             let next = reached + 1;
             if let Some((position, range)) = usable.iter().find(|(_, range)| range.contains(&next)) {
                 reached = *range.end();
-                route.legs.push((*position, next..=reached));
+                route.parts.push((*position, next..=reached));
             } else {
                 let later = usable.iter().map(|(_, range)| *range.start()).filter(|&first| first > next);
                 reached = later.min().map_or(best.end.1, |first| first - 1);
@@ -70,7 +70,7 @@ mod tests {
     #[test]
     fn a_whole_log_leads_to_its_end_with_what_it_has_not_committed() {
         let route = Route::find(&[&log(&[span(1..=20, 18, &[(1, 2)])])], 10);
-        assert_eq!(route, Route { legs: vec![(0, 11..=20)], gaps: vec![] });
+        assert_eq!(route, Route { parts: vec![(0, 11..=20)], gaps: vec![] });
     }
 
     #[test]
@@ -79,11 +79,11 @@ mod tests {
         assert_eq!(Route::find(&[&holed], 12).gaps, []);
         assert_eq!(
             Route::find(&[&holed], 5),
-            Route { legs: vec![(0, 6..=8), (0, 13..=20)], gaps: vec![9..=12] }
+            Route { parts: vec![(0, 6..=8), (0, 13..=20)], gaps: vec![9..=12] }
         );
         let other = log(&[span(1..=15, 9, &[(1, 2)])]);
         let route = Route::find(&[&holed, &other], 5);
-        assert_eq!(route, Route { legs: vec![(0, 6..=8), (1, 9..=15), (0, 16..=20)], gaps: vec![] });
+        assert_eq!(route, Route { parts: vec![(0, 6..=8), (1, 9..=15), (0, 16..=20)], gaps: vec![] });
     }
 
     #[test]
@@ -91,6 +91,6 @@ mod tests {
         let best = log(&[span(13..=20, 20, &[(13, 3)])]);
         let deposed = log(&[span(1..=30, 10, &[(1, 2)])]);
         let route = Route::find(&[&best, &deposed], 5);
-        assert_eq!(route, Route { legs: vec![(1, 6..=10), (0, 13..=20)], gaps: vec![11..=12] });
+        assert_eq!(route, Route { parts: vec![(1, 6..=10), (0, 13..=20)], gaps: vec![11..=12] });
     }
 }

@@ -7,14 +7,14 @@ use super::candidates::{Base, Replayer};
 use super::stored::Stored;
 use super::survivors::Survivor;
 use crate::cluster::Site;
-use crate::database::{Database, Losses, Wreck};
-use crate::restore::Image;
+use crate::database::{DamagedDb, Database, Losses};
+use crate::restore::DbFile;
 use crate::{Error, Result, parallel};
 
 const RANGES_SHOWN: usize = 5;
 
 pub(super) struct Salvaged {
-    pub image: Image,
+    pub db_file: DbFile,
     /// Names what it was made from.
     pub from: String,
     /// The members whose databases gave records.
@@ -40,47 +40,50 @@ pub(super) fn salvage<'a>(
     stored: Option<&Stored<'_>>,
 ) -> Result<Salvaged> {
     let with_database = disks.iter().filter(|disk| disk.files.database_len > 0);
-    let wrecks: Vec<Result<(&str, Wreck)>> =
-        parallel::map(with_database, |disk| Ok((disk.name(), Wreck::open(&replayer.read_database(*disk)?)?)));
-    let mut wrecks: Vec<(&str, Wreck)> = wrecks.into_iter().filter_map(Result::ok).collect();
-    wrecks.sort_by_key(|(_, wreck)| wreck.last_revision());
-    let best = wrecks.pop().filter(|(_, wreck)| wreck.last_revision() > 1);
-    let reached = best.as_ref().map_or(0, |(_, wreck)| wreck.last_revision());
+    let damaged_dbs: Vec<Result<(&str, DamagedDb)>> = parallel::map(with_database, |disk| {
+        Ok((disk.name(), DamagedDb::open(&replayer.read_database(*disk)?)?))
+    });
+    let mut damaged_dbs: Vec<(&str, DamagedDb)> = damaged_dbs.into_iter().filter_map(Result::ok).collect();
+    damaged_dbs.sort_by_key(|(_, damaged)| damaged.last_revision());
+    let best = damaged_dbs.pop().filter(|(_, damaged)| damaged.last_revision() > 1);
+    let reached = best.as_ref().map_or(0, |(_, damaged)| damaged.last_revision());
     let backup = stored.filter(|stored| stored.revision() > reached).map(Stored::any_backup);
     let backup = backup.transpose().map_err(needed_for_salvage)?.flatten();
-    let backup = backup.map(|backup| (backup.image, backup.source.to_string()));
+    let backup = backup.map(|backup| (backup.db_file, backup.source.to_string()));
 
     let (mut doubts, mut members) = (Doubts::default(), Vec::new());
     let (base, from) = match (backup.filter(|(backup, _)| backup.database.summary.revision > reached), best) {
         (Some(backup), _) => backup,
-        (None, Some((name, wreck))) => {
-            let fits =
-                |other: &Wreck| matches!(wreck.compare(other), (1.., differing) if differing.is_empty());
-            wrecks.retain(|(_, other)| fits(other));
-            members =
-                [name].into_iter().chain(wrecks.iter().map(|(name, _)| *name)).map(str::to_owned).collect();
-            let donors: Vec<&Wreck> = wrecks.iter().map(|(_, wreck)| wreck).collect();
-            let (image, losses) = rescue(site, &wreck, &donors, stored)?;
-            doubts.has_no_index = image.database.summary.raft_index == 0;
+        (None, Some((name, damaged))) => {
+            let fits = |other: &DamagedDb| matches!(damaged.compare(other), (1.., differing) if differing.is_empty());
+            damaged_dbs.retain(|(_, other)| fits(other));
+            members = [name]
+                .into_iter()
+                .chain(damaged_dbs.iter().map(|(name, _)| *name))
+                .map(str::to_owned)
+                .collect();
+            let donors: Vec<&DamagedDb> = damaged_dbs.iter().map(|(_, damaged)| damaged).collect();
+            let (db_file, losses) = rescue(site, &damaged, &donors, stored)?;
+            doubts.has_no_index = db_file.database.summary.raft_index == 0;
             doubts.losses = losses;
-            (image, format!("what can be read of the database of {}", members.join(" and ")))
+            (db_file, format!("what can be read of the database of {}", members.join(" and ")))
         }
         (None, None) => {
             let file = site.context.scratch_file()?;
-            (Image { database: Database::create_empty(&file)?, file }, "an empty database".to_owned())
+            (DbFile { database: Database::create_empty(&file)?, file }, "an empty database".to_owned())
         }
     };
     let route = replayer.route(base.database.summary.raft_index);
     if !doubts.has_no_index && !route.gaps.is_empty() {
         doubts.gaps = Some((route.gaps.clone(), base.database.summary.revision));
     }
-    if doubts.has_no_index || route.legs.is_empty() {
+    if doubts.has_no_index || route.parts.is_empty() {
         base.database.check()?;
-        return Ok(Salvaged { image: base, from, members, doubts });
+        return Ok(Salvaged { db_file: base, from, members, doubts });
     }
-    let image = replayer.fetch(&replayer.replay_file(&Base::Rescued, &base.file, &route)?)?;
+    let db_file = replayer.fetch(&replayer.replay_file(&Base::Rescued, &base.file, &route)?)?;
     Ok(Salvaged {
-        image,
+        db_file,
         from: format!("{from} and {}", super::name_logs(replayer, &route)),
         members,
         doubts,
@@ -88,24 +91,24 @@ pub(super) fn salvage<'a>(
 }
 
 /// Takes the store's copy of every record that it has too.
-pub(super) fn repair(site: &Site, file: &File, stored: Option<&Stored<'_>>) -> Result<(Image, Doubts)> {
-    let (image, losses) = rescue(site, &Wreck::open(file)?, &[], stored)?;
-    image.database.check()?;
-    Ok((image, Doubts { losses, ..Doubts::default() }))
+pub(super) fn repair(site: &Site, file: &File, stored: Option<&Stored<'_>>) -> Result<(DbFile, Doubts)> {
+    let (db_file, losses) = rescue(site, &DamagedDb::open(file)?, &[], stored)?;
+    db_file.database.check()?;
+    Ok((db_file, Doubts { losses, ..Doubts::default() }))
 }
 
 fn rescue(
     site: &Site,
-    wreck: &Wreck,
-    donors: &[&Wreck],
+    damaged: &DamagedDb,
+    donors: &[&DamagedDb],
     stored: Option<&Stored<'_>>,
-) -> Result<(Image, Losses)> {
+) -> Result<(DbFile, Losses)> {
     let backup =
         stored.map(Stored::confirmed).transpose().map_err(|error| needed_for_salvage(error.clone()))?;
-    let trusted = backup.flatten().map(|backup| Wreck::open(&backup.image.file)).transpose()?;
+    let trusted = backup.flatten().map(|backup| DamagedDb::open(&backup.db_file.file)).transpose()?;
     let file = site.context.scratch_file()?;
-    let (database, losses) = wreck.rescue(trusted.as_ref(), donors, &file)?;
-    Ok((Image { file, database }, losses))
+    let (database, losses) = damaged.rescue(trusted.as_ref(), donors, &file)?;
+    Ok((DbFile { file, database }, losses))
 }
 
 fn needed_for_salvage(error: Error) -> Error {

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use crate::cluster::Site;
-use crate::restore::Image;
+use crate::restore::DbFile;
 use crate::source::Source;
 use crate::{Error, ErrorKind, Result};
 
@@ -16,7 +16,7 @@ pub(super) struct Stored<'a> {
 
 pub(super) struct Point {
     pub source: Source,
-    pub image: Image,
+    pub db_file: DbFile,
 }
 
 impl<'a> Stored<'a> {
@@ -28,10 +28,10 @@ impl<'a> Stored<'a> {
         self.newest.revision().unwrap_or(0)
     }
 
-    pub(super) fn into_newest(self) -> Result<Image> {
+    pub(super) fn into_newest(self) -> Result<DbFile> {
         match self.confirmed.into_inner() {
-            Some(Ok(Some(point))) if point.source.name() == self.newest.name() => Ok(point.image),
-            _ => Image::of_source(self.site, self.newest),
+            Some(Ok(Some(point))) if point.source.name() == self.newest.name() => Ok(point.db_file),
+            _ => DbFile::of_source(self.site, self.newest),
         }
     }
 
@@ -61,8 +61,8 @@ impl<'a> Stored<'a> {
     /// Fails where a backup may be whole and cannot be read, as without its key.
     fn first_undamaged(&self, sources: impl Iterator<Item = Source>) -> Result<Option<Point>> {
         for source in sources {
-            match Image::of_source(self.site, &source) {
-                Ok(image) => return Ok(Some(Point { source, image })),
+            match DbFile::of_source(self.site, &source) {
+                Ok(db_file) => return Ok(Some(Point { source, db_file })),
                 Err(error) if error.kind == ErrorKind::Damaged => tracing::warn!("{error}"),
                 Err(error) => return Err(error),
             }

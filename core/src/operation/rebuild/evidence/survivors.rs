@@ -13,14 +13,14 @@ use crate::release::Version;
 /// A member whose disk holds a database or a log, sound or not.
 #[derive(Clone, Copy)]
 pub(super) struct Survivor<'a> {
-    pub node: &'a Host<'a>,
+    pub host: &'a Host<'a>,
     pub report: &'a Report,
     pub files: &'a Examination,
 }
 
 impl<'a> Survivor<'a> {
     pub(super) fn name(&self) -> &'a str {
-        &self.node.spec.name
+        &self.host.spec.name
     }
 
     pub(super) fn database(&self) -> Option<&'a Summary> {
@@ -47,7 +47,7 @@ impl<'a> Survivor<'a> {
 
     /// The etcd that wrote this disk, if it is a program on the host.
     pub(super) fn binary(&self) -> Option<&'a str> {
-        let spec = self.node.spec;
+        let spec = self.host.spec;
         if matches!(spec.supervisor, SupervisorSpec::StaticPod { .. }) {
             return None;
         }
@@ -99,14 +99,14 @@ impl<'a> History<'a> {
         // As raft votes: by the last term, and only then by length. A deposed leader's log can be the longest.
         let newest = *named()
             .filter(|disk| disk.is_of_the_cluster_of(first))
-            .max_by_key(|disk| (disk.files.log.end, disk.files.is_sound(), disk.revision()))?;
+            .max_by_key(|disk| (disk.files.log.end, disk.files.is_valid(), disk.revision()))?;
         let committed =
-            Committed::read(&Vec::from_iter(all.iter().map(|disk| (disk.node, disk.files.log.commit))));
+            Committed::read(&Vec::from_iter(all.iter().map(|disk| (disk.host, disk.files.log.commit))));
         let (mut disks, mut doubt): (Vec<Survivor<'a>>, Option<String>) = (Vec::new(), None);
         for other in all {
             let (ours, theirs) = (newest.name(), other.name());
 
-            let is_kin =
+            let is_same_cluster =
                 |disk: &Survivor<'_>| disk.is_of_the_cluster_of(first) && other.is_of_the_cluster_of(disk);
             let objection = if newest
                 .log()
@@ -116,7 +116,7 @@ impl<'a> History<'a> {
                 Some(format!(
                     "{ours} has the latest term, but lacks entries that {theirs} has committed, as if it had started empty"
                 ))
-            } else if !other.is_anonymous() && !all.iter().any(is_kin) {
+            } else if !other.is_anonymous() && !all.iter().any(is_same_cluster) {
                 let is_leftover = is_preferred(&newest)
                     && newest.database().is_none_or(|own| other.revision() <= own.revision);
                 (!is_leftover).then(|| {
@@ -140,8 +140,8 @@ impl<'a> History<'a> {
 
     /// As the database that has applied most lists them.
     fn voter_ids(&self) -> Vec<Id> {
-        let sound = self.disks.iter().filter(|disk| disk.files.is_sound()).filter_map(Survivor::database);
-        let database = sound.max_by_key(|database| database.raft_index).or(self.newest.database());
+        let valid = self.disks.iter().filter(|disk| disk.files.is_valid()).filter_map(Survivor::database);
+        let database = valid.max_by_key(|database| database.raft_index).or(self.newest.database());
         let members = database.into_iter().flat_map(|database| &database.members);
         members.filter(|member| !member.is_learner).map(|member| member.id).collect()
     }

@@ -1,23 +1,23 @@
 //! The database to rebuild from, with the plan's line for each disk and its findings.
 
-use super::Inquiry;
+use super::Analysis;
 use super::choice::Choice;
 use super::stored::Stored;
 use super::survivors::Survivor;
 use crate::datadir::Examination;
 use crate::release::{Minor, Version};
-use crate::restore::Image;
+use crate::restore::DbFile;
 use crate::{Finding, Guard, Result, shell};
 
 pub(crate) struct Verdict {
-    pub image: Image,
+    pub db_file: DbFile,
     /// Names what it was made from.
     pub from: String,
     pub minor: Minor,
     /// That the newest disk's member ran.
     pub release: Option<Version>,
     /// The cluster's members whose databases show a revision that the others do not bear out.
-    pub doubted: Vec<String>,
+    pub distrusted: Vec<String>,
     pub notes: Vec<String>,
     pub findings: Vec<Finding>,
 }
@@ -29,7 +29,7 @@ impl Verdict {
     }
 }
 
-impl Inquiry<'_> {
+impl Analysis<'_> {
     /// `end` is the term and index that the logs reach.
     pub(super) fn conclude(
         &self,
@@ -45,7 +45,7 @@ impl Inquiry<'_> {
         };
         findings.extend(history.doubt.as_ref().map(name_the_disk));
 
-        let revision = choice.image.database.summary.revision;
+        let revision = choice.db_file.database.summary.revision;
         // Entries after a gap make fewer revisions than they did, and may still be newer than the store.
         let is_newer = |stored: &Stored<'_>| match &choice.doubts {
             Some(doubts) => !doubts.has_gaps() && stored.revision() >= revision,
@@ -63,11 +63,11 @@ impl Inquiry<'_> {
                 "The store reaches revision {} ({from}), and the disks only {revision}. The store is taken.",
                 stored.revision()
             ));
-            let image = stored
+            let db_file = stored
                 .into_newest()
                 .map_err(|error| error.next("to take a disk instead, name its member with --from"))?;
             choice = Choice {
-                image,
+                db_file,
                 from,
                 is_salvage: false,
                 doubts: None,
@@ -80,7 +80,7 @@ impl Inquiry<'_> {
         if choice.is_salvage {
             findings.push(self.offer_salvage(&choice, alternative)?);
         }
-        let missing = history.why_writes_may_be_missing(end, self.evidence.cluster.nodes.len());
+        let missing = history.why_writes_may_be_missing(end, self.examined.cluster.hosts.len());
         findings.extend(missing.into_iter().chain(choice.unchecked).map(|message| {
             Finding::warning(
                 Guard::MissingWrites,
@@ -88,16 +88,16 @@ impl Inquiry<'_> {
                 "if another disk can be brought back, do that first",
             )
         }));
-        let doubted = history
+        let distrusted = history
             .disks
             .iter()
             .map(|disk| disk.name().to_owned())
             .filter(|name| !choice.agreeing.contains(name));
         Ok(Verdict {
-            minor: self.minor(&choice.image),
+            minor: self.minor(&choice.db_file),
             release: history.newest.report.release.as_ref().map(|release| release.version),
-            doubted: doubted.collect(),
-            image: choice.image,
+            distrusted: distrusted.collect(),
+            db_file: choice.db_file,
             from: choice.from,
             notes,
             findings,
@@ -105,8 +105,8 @@ impl Inquiry<'_> {
     }
 
     fn offer_salvage(&self, choice: &Choice, alternative: Option<String>) -> Result<Finding> {
-        let database = &choice.image.database;
-        let damaged = self.history.disks.iter().filter(|disk| !disk.files.is_sound());
+        let database = &choice.db_file.database;
+        let damaged = self.history.disks.iter().filter(|disk| !disk.files.is_valid());
         let mut parts: Vec<String> = damaged
             .filter_map(|disk| Some(format!("{}: {}", disk.name(), disk.files.faults().first()?)))
             .collect();
@@ -139,7 +139,7 @@ impl Inquiry<'_> {
                 ),
                 format!(
                     "if they are needed, start etcd on a copy of {} with --force-new-cluster and --enable-v2, and read them out first",
-                    shell::quote(disk.node.spec.data_dir.to_string_lossy())
+                    shell::quote(disk.host.spec.data_dir.to_string_lossy())
                 ),
             ),
             None if disks.iter().any(|disk| disk.files.v2.is_some()) => return Vec::new(),
@@ -160,8 +160,8 @@ impl Inquiry<'_> {
     }
 
     /// A database that was made from a log alone does not say which etcd wrote it.
-    fn minor(&self, image: &Image) -> Minor {
-        let summary = &image.database.summary;
+    fn minor(&self, db_file: &DbFile) -> Minor {
+        let summary = &db_file.database.summary;
         let mut minors: Vec<Minor> =
             self.history.disks.iter().filter_map(Survivor::database).map(|own| own.minor()).collect();
         minors.extend((!summary.members.is_empty()).then(|| summary.minor()));
@@ -169,7 +169,7 @@ impl Inquiry<'_> {
             minors.iter().max_by_key(|minor| minors.iter().filter(|other| other == minor).count());
         let newest = &self.history.newest;
         let ran = newest.report.release.as_ref().map(|release| &release.version).or(newest
-            .node
+            .host
             .spec
             .releases
             .keys()
@@ -178,7 +178,7 @@ impl Inquiry<'_> {
     }
 
     fn describe_disks(&self, choice: &Choice) -> Vec<String> {
-        let nodes = self.evidence.cluster.nodes.iter().zip(&self.evidence.disks);
+        let hosts = self.examined.cluster.hosts.iter().zip(&self.examined.disks);
         let line = |(name, disk): (&str, Result<&Examination, &crate::Error>)| {
             let files = match disk {
                 Err(error) => return format!("{name}: cannot be read: {error}."),
@@ -200,8 +200,8 @@ impl Inquiry<'_> {
             });
             sentences.join(" ")
         };
-        nodes
-            .map(|(node, disk)| (node.spec.name.as_str(), disk.as_ref().map(|(_, files)| files)))
+        hosts
+            .map(|(host, disk)| (host.spec.name.as_str(), disk.as_ref().map(|(_, files)| files)))
             .map(line)
             .collect()
     }

@@ -8,8 +8,8 @@ use super::stored::{Point, Stored};
 use super::survivors::Survivor;
 use crate::Result;
 use crate::cluster::Site;
-use crate::database::{Database, Wreck};
-use crate::restore::Image;
+use crate::database::{DamagedDb, Database};
+use crate::restore::DbFile;
 
 /// Candidates with the same data, the one to take first.
 pub(super) type Group<'c, 'a> = Vec<&'c Candidate<'a>>;
@@ -27,7 +27,7 @@ pub(super) fn group<'c, 'a>(candidates: impl IntoIterator<Item = &'c Candidate<'
         let all = group.clone();
         group.sort_by_key(|candidate| {
             let likeness: usize = all.iter().map(|other| other.content.likeness(&candidate.content)).sum();
-            let disk = candidate.disk().map(|disk| (disk.files.is_sound(), disk.files.log.end));
+            let disk = candidate.disk().map(|disk| (disk.files.is_valid(), disk.files.log.end));
             // With the same data, a higher revision is a damaged compaction mark.
             Reverse((
                 candidate.content.missing_revision.is_none(),
@@ -61,7 +61,7 @@ pub(super) fn is_settled(groups: &[Group<'_, '_>]) -> bool {
 }
 
 /// The state as the log alone gives it: applied to an empty database, or else to the last backup.
-pub(super) fn replay_witness<'a>(
+pub(super) fn replay_log_alone<'a>(
     site: &Site,
     replayer: &Replayer<'a>,
     disks: &[Survivor<'a>],
@@ -70,13 +70,13 @@ pub(super) fn replay_witness<'a>(
     let is_exact = |route: &Route| route.gaps.is_empty();
     let from_the_start = replayer.route(0);
     let was_restored = disks.iter().any(|disk| disk.files.log.starts_from_a_restore());
-    if !from_the_start.legs.is_empty() && is_exact(&from_the_start) && !was_restored {
+    if !from_the_start.parts.is_empty() && is_exact(&from_the_start) && !was_restored {
         return Some(site.context.scratch_file().and_then(|file| {
             Database::create_empty(&file)?;
             replayer.replay_file(&Base::Empty, &file, &from_the_start)
         }));
     }
-    let Point { source, image: backup } = stored?.confirmed_backup().ok()??;
+    let Point { source, db_file: backup } = stored?.confirmed_backup().ok()??;
     let applied = backup.database.summary.raft_index;
     let route =
         Some(replayer.route(applied)).filter(|route| is_exact(route) && applied <= replayer.end().1)?;
@@ -84,6 +84,6 @@ pub(super) fn replay_witness<'a>(
 }
 
 /// How many records a database shares with a backup, and the revisions of those that differ.
-pub(super) fn compare_records(image: &Image, backup: &Image) -> Result<(u64, Vec<i64>)> {
-    Ok(Wreck::open(&image.file)?.compare(&Wreck::open(&backup.file)?))
+pub(super) fn compare_records(db_file: &DbFile, backup: &DbFile) -> Result<(u64, Vec<i64>)> {
+    Ok(DamagedDb::open(&db_file.file)?.compare(&DamagedDb::open(&backup.file)?))
 }

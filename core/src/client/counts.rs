@@ -4,7 +4,7 @@ use etcd_client::GetOptions;
 
 use super::{CallResult, GrpcClient};
 
-pub(crate) struct Census {
+pub(crate) struct ServedCounts {
     pub(crate) keys: i64,
     pub(crate) leases: u64,
     pub(crate) users: u64,
@@ -12,9 +12,9 @@ pub(crate) struct Census {
 }
 
 impl GrpcClient {
-    pub(crate) fn census(&self) -> CallResult<Census> {
+    pub(crate) fn counts(&self) -> CallResult<ServedCounts> {
         self.call("counting keys, leases, users and roles", |mut client| async move {
-            Ok(Census {
+            Ok(ServedCounts {
                 keys: client
                     .get("", Some(GetOptions::new().with_all_keys().with_count_only()))
                     .await?
@@ -27,7 +27,7 @@ impl GrpcClient {
     }
 
     /// Only for a member that is thrown away afterwards.
-    pub(crate) fn prove_writable(&self) -> CallResult<()> {
+    pub(crate) fn verify_writable(&self) -> CallResult<()> {
         self.call("a write", |mut client| async move {
             client.put("etcdctl-plus/drill", "", None).await.map(drop)
         })

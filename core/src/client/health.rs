@@ -7,8 +7,8 @@ use crate::database::Member;
 use crate::{Error, Id, Result, parallel};
 
 #[derive(Clone)]
-pub(crate) struct Probe {
-    pub(crate) endpoint: String,
+pub(crate) struct EndpointHealth {
+    pub(crate) url: String,
     /// There if the endpoint could be dialled.
     pub(crate) connection: Option<Connection>,
     pub(crate) status: Option<MemberStatus>,
@@ -18,7 +18,7 @@ pub(crate) struct Probe {
     has_wrong_settings: bool,
 }
 
-impl Probe {
+impl EndpointHealth {
     pub(crate) fn take(connector: &Connector, endpoint: &str) -> Self {
         let connection = connector.connect(endpoint);
         let status = connection.clone().and_then(|connection| connection.status());
@@ -33,7 +33,7 @@ impl Probe {
             (Ok(connection), Ok(_)) => connection.linearizable_revision(),
         };
         Self {
-            endpoint: endpoint.to_owned(),
+            url: endpoint.to_owned(),
             connection: connection.ok(),
             status: status.ok(),
             has_wrong_settings: health.as_ref().is_err_and(|failure| failure.cause.lies_with_the_caller()),
@@ -56,14 +56,14 @@ impl Probe {
                 == Some(1.0)
     }
 
-    /// Whether it serves for another cluster than `witness`, who lists `roster`. A member that lost its disk, or was
+    /// Whether it serves for another cluster than `reference_member`, who lists `member_list`. A member that lost its disk, or was
     /// forced into a new cluster, is one of its own under the same cluster ID.
-    pub(crate) fn is_foreign_to(&self, witness: &MemberStatus, roster: &[Member]) -> bool {
+    pub(crate) fn is_foreign_to(&self, reference_member: &MemberStatus, member_list: &[Member]) -> bool {
         let ids = |members: &[Member]| members.iter().map(|member| member.id).collect::<BTreeSet<Id>>();
         self.healthy().is_some_and(|(member, status)| {
-            status.cluster_id != witness.cluster_id
-                || (status.leader != witness.leader
-                    && member.members().is_ok_and(|theirs| ids(&theirs) != ids(roster)))
+            status.cluster_id != reference_member.cluster_id
+                || (status.leader != reference_member.leader
+                    && member.members().is_ok_and(|theirs| ids(&theirs) != ids(member_list)))
         })
     }
 
@@ -72,23 +72,23 @@ impl Probe {
     }
 }
 
-pub(crate) struct Survey {
-    pub(crate) probes: Vec<Probe>,
+pub(crate) struct ClusterHealth {
+    pub(crate) endpoints: Vec<EndpointHealth>,
 }
 
-impl Survey {
+impl ClusterHealth {
     pub(crate) fn take(connector: &Connector, endpoints: &[String]) -> Self {
-        Self { probes: parallel::map(endpoints, |endpoint| Probe::take(connector, endpoint)) }
+        Self { endpoints: parallel::map(endpoints, |endpoint| EndpointHealth::take(connector, endpoint)) }
     }
 
     pub(crate) fn answering(&self) -> impl Iterator<Item = (&Connection, &MemberStatus)> {
-        self.probes.iter().filter_map(Probe::answering)
+        self.endpoints.iter().filter_map(EndpointHealth::answering)
     }
 
     /// Each healthy member once, even if several endpoints lead to it.
     pub(crate) fn healthy(&self) -> Vec<(&Connection, &MemberStatus)> {
         let mut members: Vec<(&Connection, &MemberStatus)> = Vec::new();
-        for (connection, status) in self.probes.iter().filter_map(Probe::healthy) {
+        for (connection, status) in self.endpoints.iter().filter_map(EndpointHealth::healthy) {
             if !members.iter().any(|(_, other)| other.member_id == status.member_id) {
                 members.push((connection, status));
             }
@@ -97,7 +97,7 @@ impl Survey {
     }
 
     pub(crate) fn has_quorum(&self) -> bool {
-        self.probes.iter().any(|probe| probe.health.is_ok())
+        self.endpoints.iter().any(|endpoint| endpoint.health.is_ok())
     }
 
     /// Whether a member says that the quorum is lost. That none is healthy can also mean that they are out
@@ -110,8 +110,8 @@ impl Survey {
     }
 
     /// The member to believe: a healthy one, or else whichever answers.
-    pub(crate) fn witness(&self) -> Option<(&Connection, &MemberStatus)> {
-        self.probes.iter().find_map(Probe::healthy).or_else(|| self.answering().next())
+    pub(crate) fn reference_member(&self) -> Option<(&Connection, &MemberStatus)> {
+        self.endpoints.iter().find_map(EndpointHealth::healthy).or_else(|| self.answering().next())
     }
 
     /// Fails if the endpoints lead to different clusters.
@@ -128,17 +128,17 @@ impl Survey {
     }
 
     fn require_one_quorum(&self) -> Result<()> {
-        let mut healthy = self.probes.iter().filter_map(Probe::healthy);
+        let mut healthy = self.endpoints.iter().filter_map(EndpointHealth::healthy);
         let Some((first, ours)) = healthy.next() else { return Ok(()) };
         if healthy.all(|(_, theirs)| theirs.leader == ours.leader) {
             return Ok(());
         }
-        let roster = first.members()?;
-        match self.probes.iter().find(|probe| probe.is_foreign_to(ours, &roster)) {
+        let member_list = first.members()?;
+        match self.endpoints.iter().find(|endpoint| endpoint.is_foreign_to(ours, &member_list)) {
             None => Ok(()),
             Some(other) => Err(Error::damaged(format!(
                 "{} and {} have the same cluster ID, but each has its own leader and members",
-                first.endpoint, other.endpoint
+                first.endpoint, other.url
             ))
             .next("`etcdctl-plus status --cluster` says which member to replace")),
         }
@@ -148,7 +148,7 @@ impl Survey {
     /// Only their keys tell them from several ways to one member.
     fn require_no_copies(&self) -> Result<()> {
         let healthy: Vec<(&Connection, &MemberStatus)> =
-            self.probes.iter().filter_map(Probe::healthy).collect();
+            self.endpoints.iter().filter_map(EndpointHealth::healthy).collect();
         for (position, (member, status)) in healthy.iter().enumerate() {
             let twin = healthy[..position].iter().find(|(_, other)| other.member_id == status.member_id);
             if let Some((twin, _)) = twin
@@ -167,21 +167,21 @@ impl Survey {
     /// Everything that is wrong with the endpoints, as one error.
     pub(crate) fn failure(&self) -> Error {
         let errors: Vec<&Error> =
-            self.probes.iter().filter_map(|probe| probe.health.as_ref().err()).collect();
+            self.endpoints.iter().filter_map(|endpoint| endpoint.health.as_ref().err()).collect();
         let message = errors.iter().map(|error| error.message.as_str()).collect::<Vec<&str>>().join("; ");
-        let next = self.most_telling().and_then(|probe| probe.health.as_ref().err()?.next.clone());
+        let next = self.most_telling().and_then(|endpoint| endpoint.health.as_ref().err()?.next.clone());
         Error { next, ..Error::failed(message) }
     }
 
     /// Whether the next step of `failure` is to change how this command connects.
     pub(crate) fn has_wrong_settings(&self) -> bool {
-        self.most_telling().is_some_and(|probe| probe.has_wrong_settings)
+        self.most_telling().is_some_and(|endpoint| endpoint.has_wrong_settings)
     }
 
     /// A member that could be reached knows more about the cause than one that is down.
-    fn most_telling(&self) -> Option<&Probe> {
+    fn most_telling(&self) -> Option<&EndpointHealth> {
         let mut reached_first =
-            self.probes.iter().filter(|probe| probe.connection.is_some()).chain(&self.probes);
-        reached_first.find(|probe| probe.health.as_ref().is_err_and(|error| error.next.is_some()))
+            self.endpoints.iter().filter(|endpoint| endpoint.connection.is_some()).chain(&self.endpoints);
+        reached_first.find(|endpoint| endpoint.health.as_ref().is_err_and(|error| error.next.is_some()))
     }
 }

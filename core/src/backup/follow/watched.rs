@@ -2,11 +2,11 @@
 
 use chrono::{DateTime, SubsecRound, Utc};
 
-use crate::client::{Cause, Connector, GrpcClient, MemberApi, Survey};
+use crate::client::{Cause, ClusterHealth, Connector, GrpcClient, MemberApi};
 use crate::repository::{BackupId, Manifest};
 use crate::{Id, Result};
 
-pub(super) struct Witness {
+pub(super) struct Watched {
     pub member: GrpcClient,
     pub cluster_id: Id,
     since: DateTime<Utc>,
@@ -22,15 +22,15 @@ pub(super) enum Verdict {
     Unknown,
 }
 
-impl Witness {
+impl Watched {
     /// Picks a member that is part of a quorum: a follower, to spare the leader, and not `avoid` if there is a choice.
     pub(super) fn connect(connector: &Connector, avoid: Option<&str>) -> Result<Self> {
-        let survey = Survey::take(connector, connector.endpoints());
-        survey.require_one_cluster()?;
-        let healthy = survey.healthy().into_iter();
+        let health = ClusterHealth::take(connector, connector.endpoints());
+        health.require_one_cluster()?;
+        let healthy = health.healthy().into_iter();
         let best = healthy
             .min_by_key(|(member, status)| (Some(member.endpoint.as_str()) == avoid, status.is_leader()));
-        let member = connector.dial_once(&best.ok_or_else(|| survey.failure())?.0.endpoint)?;
+        let member = connector.dial_once(&best.ok_or_else(|| health.failure())?.0.endpoint)?;
         let cluster_id = member.status()?.cluster_id;
         Ok(Self { member, cluster_id, since: Utc::now().trunc_subsecs(3), newest_before: None })
     }
