@@ -11,6 +11,7 @@ use rustix::io::Errno;
 
 use super::{DataDir, snap, wal};
 use crate::database::Bootstrap;
+use crate::database::Database;
 use crate::error::IoContext;
 use crate::{Error, Id, Result, files};
 
@@ -170,9 +171,11 @@ impl DataDir {
 }
 
 impl Stage<'_> {
-    /// Adds the raft files to the finished database, and syncs. Only then does the member count as staged.
+    /// Checks the finished database, adds the raft files, and syncs. Only then does the member count as staged.
     pub(crate) fn seal(mut self, bootstrap: &Bootstrap, member_id: Id) -> Result<()> {
         let (staging, member) = (self.dir.staging(), self.dir.staging().join("member"));
+        let checked = Database::of_file(&self.database).and_then(|database| database.check());
+        checked.map_err(|error| error.about("the staged database"))?;
         self.database.sync_all().cannot("write", member.join("snap/db"))?;
         let (snap_name, snap_content) = snap::bootstrap_file(bootstrap);
         files::write(&member.join("snap").join(snap_name), &snap_content)?;

@@ -192,9 +192,6 @@ impl Agent {
         let stage = self.dir.begin_stage()?;
         protocol::copy_exactly(payload, &mut &stage.database, len)
             .cannot("write the database in", &self.dir.path)?;
-        Database::of_file(&stage.database)
-            .and_then(|database| database.check())
-            .map_err(|error| error.about("the staged database"))?;
         stage.seal(bootstrap, member_id)
     }
 }

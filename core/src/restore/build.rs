@@ -1,11 +1,70 @@
-//! Builds the first state of a new cluster.
+//! Builds a member's directory from a source. Every restore, drill and rebuild takes the same steps:
+//! verify the source, retarget its database to the new cluster, check the result's pages, and seal the directory.
+//!
+//! A rebuild sends the retargeted file to each host, where `Stage::seal` takes the last two steps.
 
 use std::fs::File;
 
-use crate::database::Database;
+use crate::database::{self, Bootstrap, Database};
+use crate::datadir::DataDir;
+use crate::release::Traits;
+use crate::source::{Source, Unpacked, Verification, verify_into, verify_unpacked};
+use crate::{Context, Id, Result};
 
 /// A database on this machine.
 pub(crate) struct DbFile {
     pub file: File,
     pub database: Database,
+}
+
+/// The cluster that a database is to start.
+pub(crate) struct NewCluster {
+    pub bootstrap: Bootstrap,
+    pub etcd: &'static Traits,
+    /// If it is above the source's, it is marked compacted.
+    pub revision: i64,
+}
+
+/// One member of such a cluster.
+pub(super) struct Target {
+    pub cluster: NewCluster,
+    pub member_id: Id,
+    /// For a drill: auth is turned off, and no lease expires.
+    pub is_for_inspection: bool,
+}
+
+impl DbFile {
+    /// Does all that `backup verify` does, in a scratch file.
+    pub(crate) fn of_source(context: &Context, source: &Source) -> Result<Self> {
+        let file = context.scratch_file()?;
+        let database = verify_into(context, source, &file)?.0.database;
+        Ok(Self { file, database })
+    }
+
+    pub(crate) fn retarget(self, cluster: &NewCluster) -> Result<Self> {
+        Ok(Self { database: cluster.retarget(&self.file, &self.database)?, file: self.file })
+    }
+}
+
+impl NewCluster {
+    fn retarget(&self, file: &File, source: &Database) -> Result<Database> {
+        database::retarget(file, source, &self.bootstrap, self.etcd, self.revision)
+    }
+}
+
+/// Leaves the member staged in `dir`, for the caller to install. `decide` sees the verified source.
+pub(super) fn stage_member<T>(
+    context: &Context,
+    source: &Source,
+    dir: &DataDir,
+    decide: impl FnOnce(&Unpacked, Verification) -> Result<(Target, T)>,
+) -> Result<T> {
+    let stage = dir.begin_stage()?;
+    let unpacked = source.unpack(context, &stage.database, true)?;
+    let (target, decided) = decide(&unpacked, verify_unpacked(source, &unpacked)?)?;
+    let retargeted = target.cluster.retarget(&stage.database, &unpacked.database)?;
+    if target.is_for_inspection {
+        database::open_to_inspection(&stage.database, &retargeted)?;
+    }
+    stage.seal(&target.cluster.bootstrap, target.member_id).map(|()| decided)
 }

@@ -6,13 +6,16 @@ use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 
+use super::build::{NewCluster, Target, stage_member};
 use crate::client::{ConnectOptions, Connector, GrpcClient, MemberApi};
 use crate::database::{self, KvHash};
+use crate::database::{Counts, Summary};
 use crate::datadir::{InitialCluster, WAL_ROOM};
 use crate::error::IoContext;
 use crate::host::sandbox::{self, Sandbox};
 use crate::release::{self, Version};
 use crate::repository::Manifest;
+use crate::source::Unpacked;
 use crate::source::{Drill, Source, Verification, verify_into, with_all_changes};
 use crate::{Context, Error, ErrorKind, Finding, Guard, Id, Result, files};
 
@@ -128,7 +131,7 @@ fn require_room(context: &Context, source: &Source) -> Result<()> {
     )
 }
 
-/// The steps of a real restore, without a bump, which would put the source's HashKV out of reach.
+/// A real restore, without a bump, which would put the source's HashKV out of reach.
 fn restore(
     context: &Context,
     source: &Source,
@@ -136,35 +139,25 @@ fn restore(
     sandbox: &Sandbox,
 ) -> Result<(Verification, Answers)> {
     let dir = sandbox.data_dir();
-    let stage = dir.begin_stage()?;
-    let (unpacked, verification) = verify_into(context, source, &stage.database)?;
-    let summary = &unpacked.database.summary;
-    // The source may have been compacted between its snapshot and its hash. Verifying has tied the two together.
-    let position = (summary.revision, summary.compact_revision);
-    let hash_kv = match verification.hash_kv.filter(|hash| (hash.revision, hash.compact_revision) == position)
-    {
-        Some(hash) => Some(hash),
-        None => unpacked.database.check_and_hash(position.0, position.1)?.1,
-    };
-    let bootstrap =
-        InitialCluster::new([(MEMBER, sandbox::PEER_URL)])?.bootstrap("drill", summary.raft_index.max(1));
-    let target = release::restore_target(summary.minor(), Some(etcd.version))?;
-    let retargeted =
-        database::retarget(&stage.database, &unpacked.database, &bootstrap, target, summary.revision)?;
-    database::open_to_inspection(&stage.database, &retargeted)?;
-    stage.seal(&bootstrap, Id(bootstrap.voters().into_iter().next().unwrap_or_default()))?;
-    dir.install("none")?;
-    let counts = verification.counts;
-    let (leases, users, roles) = (counts.leases, counts.users, counts.roles);
-    let expected = Answers {
-        cluster_id: bootstrap.cluster_id,
-        revision: summary.revision,
-        hash_kv,
-        leases,
-        users,
-        roles,
-    };
-    Ok((verification, expected))
+    let staged = stage_member(context, source, &dir, |Unpacked { database, .. }, verification| {
+        let Summary { revision, compact_revision, raft_index, .. } = database.summary;
+        // The source may have been compacted between its snapshot and its hash. Verifying has tied the two together.
+        let is_current =
+            |hash: &KvHash| (hash.revision, hash.compact_revision) == (revision, compact_revision);
+        let hash_kv = match verification.hash_kv.filter(is_current) {
+            Some(hash) => Some(hash),
+            None => database.check_and_hash(revision, compact_revision)?.1,
+        };
+        let bootstrap =
+            InitialCluster::new([(MEMBER, sandbox::PEER_URL)])?.bootstrap("drill", raft_index.max(1));
+        let Counts { leases, users, roles, .. } = verification.counts;
+        let expected = Answers { cluster_id: bootstrap.cluster_id, revision, hash_kv, leases, users, roles };
+        let member_id = Id(bootstrap.voters().into_iter().next().unwrap_or_default());
+        let etcd = release::restore_target(database.summary.minor(), Some(etcd.version))?;
+        let cluster = NewCluster { bootstrap, etcd, revision };
+        Ok((Target { cluster, member_id, is_for_inspection: true }, (verification, expected)))
+    })?;
+    dir.install("none").map(|_| staged)
 }
 
 fn boot(context: &Context, sandbox: &mut Sandbox, etcd: &Etcd) -> Result<GrpcClient> {

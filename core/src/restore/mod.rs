@@ -6,7 +6,7 @@ mod drill;
 mod offline;
 pub(crate) mod revision;
 
-pub(crate) use build::DbFile;
+pub(crate) use build::{DbFile, NewCluster};
 pub use drill::{Etcd, drill};
 pub use offline::{MemberRestore, Restored, Style, restore_member};
 pub(crate) use revision::DEFAULT_BUMP;

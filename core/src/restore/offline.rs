@@ -4,12 +4,14 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+use super::build::{NewCluster, Target, stage_member};
 use super::checks;
 use super::revision::{self, DEFAULT_BUMP, HighWater};
 use crate::database::{self, Bootstrap, Summary};
 use crate::datadir::{DataDir, InitialCluster, listen_urls};
 use crate::release::{self, DEFAULT_QUOTA, Traits, Version};
 use crate::repository::{BackupId, Repository};
+use crate::source::verify_into;
 use crate::source::{Source, Unpacked};
 use crate::{Context, Error, Finding, Guard, Id, Plan, Result, files, runtime};
 
@@ -87,22 +89,16 @@ pub fn restore_member(
         Job { context, source, request, cluster, seen: highest_revision(dir, repository)?, early_findings };
 
     if request.dry_run {
-        let unpacked = source.unpack(context, &context.scratch_file()?, false)?;
-        unpacked.database.check().map_err(|error| source.with_source(error))?;
-        return job.decide(&unpacked).map(|(restored, ..)| restored);
+        let (unpacked, _) = verify_into(context, source, &context.scratch_file()?)?;
+        return job.decide(&unpacked).map(|(_, restored)| restored);
     }
-    let stage = || {
-        let stage = dir.begin_stage()?;
-        let unpacked = source.unpack(context, &stage.database, true)?;
-        let (restored, bootstrap, target) = job.decide(&unpacked)?;
+    let staged = stage_member(context, source, dir, |unpacked, _| {
+        let (target, restored) = job.decide(unpacked)?;
         restored.plan.notes.iter().for_each(|note| tracing::info!("{note}"));
         restored.plan.findings.iter().for_each(|finding| tracing::warn!("{finding}"));
-        let rewritten =
-            database::retarget(&stage.database, &unpacked.database, &bootstrap, target, restored.revision)?;
-        rewritten.check().map_err(|error| source.with_source(error))?;
-        stage.seal(&bootstrap, restored.member_id).map(|()| restored)
-    };
-    let restored = stage().map_err(|error| error.state(format!("{} is as it was", dir.path.display())))?;
+        Ok((target, restored))
+    });
+    let restored = staged.map_err(|error| error.state(format!("{} is as it was", dir.path.display())))?;
     let tag = dir.unfinished_aside()?.unwrap_or_else(|| BackupId::at(runtime::now()).to_string());
     let moved_aside = dir.install(&tag).map_err(|error| {
         error
@@ -179,7 +175,7 @@ struct Job<'a> {
 impl Job<'_> {
     /// Every member must come to the same result on its own host, so the IDs, the revision and the raft index
     /// follow from the content and the flags alone.
-    fn decide(&self, unpacked: &Unpacked) -> Result<(Restored, Bootstrap, &'static Traits)> {
+    fn decide(&self, unpacked: &Unpacked) -> Result<(Target, Restored)> {
         let Self { request, source, cluster, .. } = self;
         let summary = &unpacked.database.summary;
         let target = release::restore_target(summary.minor(), request.etcd_version)?;
@@ -212,7 +208,8 @@ impl Job<'_> {
             start_command: self.start_command(summary, &member.peer_urls),
             plan: Plan { findings, ..self.plan(summary, revision, target)? },
         };
-        Ok((restored, bootstrap, target))
+        let cluster = NewCluster { bootstrap, etcd: target, revision };
+        Ok((Target { cluster, member_id: restored.member_id, is_for_inspection: false }, restored))
     }
 
     fn findings(&self, summary: &Summary, revision: i64, bootstrap: &Bootstrap) -> Vec<Finding> {

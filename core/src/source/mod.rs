@@ -8,4 +8,4 @@ mod verify;
 pub use reference::{Source, SourceName};
 pub(crate) use unpack::Unpacked;
 pub use verify::{Drill, Verification, snapshot_status, verify, verify_checksum};
-pub(crate) use verify::{verify_into, with_all_changes};
+pub(crate) use verify::{verify_into, verify_unpacked, with_all_changes};

@@ -72,6 +72,11 @@ pub(crate) fn verify_into(
     file: &File,
 ) -> Result<(Unpacked, Verification)> {
     let unpacked = source.unpack(context, file, false)?;
+    verify_unpacked(source, &unpacked).map(|verification| (unpacked, verification))
+}
+
+/// Checks every page and record, and compares the revision, the HashKV and the replayed keys with the recorded ones.
+pub(crate) fn verify_unpacked(source: &Source, unpacked: &Unpacked) -> Result<Verification> {
     let (summary, manifest) = (&unpacked.database.summary, source.manifest());
     let recorded = manifest.and_then(|manifest| manifest.hash_kv);
     let (revision, compact_revision) = recorded
@@ -98,7 +103,7 @@ pub(crate) fn verify_into(
             .compare_keyspace(repository, &unpacked.database)
             .map_err(|error| source.with_source(error))?;
     }
-    let verification = Verification {
+    Ok(Verification {
         id: manifest.map(|manifest| manifest.id.clone()),
         revision: summary.revision,
         replayed_revisions: manifest.map_or(0, |manifest| summary.revision - manifest.revision),
@@ -108,8 +113,7 @@ pub(crate) fn verify_into(
         hash_kv_compared: recorded.is_some() && hash_kv.is_some(),
         suspect: manifest.is_some_and(|manifest| manifest.suspect),
         drill: None,
-    };
-    Ok((unpacked, verification))
+    })
 }
 
 /// Like etcdutl, takes a bare database as it is. Unlike etcdutl, checks the checksum if there is one.

@@ -68,7 +68,8 @@ pub(crate) fn plan_restore<'a>(
 ) -> Result<Prepared<'a>> {
     let site = cluster.site;
     let preflight = Preflight::run(&cluster, Some(&request.without))?;
-    let db_file = DbFile::of_source(site, source).map_err(|error| error.state("nothing was changed"))?;
+    let db_file =
+        DbFile::of_source(&site.context, source).map_err(|error| error.state("nothing was changed"))?;
     let summary = &db_file.database.summary;
     let minor = release::restore_target(summary.minor(), request.etcd_version)?.minor;
     let bump = request.bump.unwrap_or(DEFAULT_BUMP);

@@ -7,18 +7,12 @@ use crate::database::{self, Database};
 use crate::datadir::{Disk, LogState};
 use crate::host::{Payload, Report};
 use crate::operation::engine::{Built, Origin, Run};
+use crate::restore::NewCluster;
 use crate::restore::{DbFile, revision};
 use crate::source::{Source, verify_into};
 use crate::{Error, Finding, Guard, Result, Severity};
 
 impl DbFile {
-    /// Does all that `backup verify` does.
-    pub(super) fn of_source(site: &Site, source: &Source) -> Result<Self> {
-        let file = site.context.scratch_file()?;
-        let database = verify_into(&site.context, source, &file)?.0.database;
-        Ok(Self { file, database })
-    }
-
     /// Becomes a fresh copy of itself, and returns the database that it was.
     fn rewrite(&mut self, site: &Site) -> Result<Database> {
         tracing::info!("rewriting the database");
@@ -73,15 +67,14 @@ impl Rebuild {
         };
         self.state.bootstrap.raft_index =
             revision::bootstrap_raft_index(summary, built.revision, self.state.highest_raft_index);
-        let rewritten = database::retarget(
-            &db_file.file,
-            &db_file.database,
-            &self.state.bootstrap,
-            self.state.target.minor.traits()?,
-            built.revision,
-        )?;
-        source.map_or(Ok(()), |source| rewritten.require_same_data(&source))?;
-        self.send(run, &self.names(), &DbFile { file: db_file.file, database: rewritten })?;
+        let cluster = NewCluster {
+            bootstrap: self.state.bootstrap.clone(),
+            etcd: self.state.target.minor.traits()?,
+            revision: built.revision,
+        };
+        let db_file = db_file.retarget(&cluster)?;
+        source.map_or(Ok(()), |source| db_file.database.require_same_data(&source))?;
+        self.send(run, &self.names(), &db_file)?;
         self.state.built = Some(built);
         run.record(self)
     }
@@ -129,7 +122,7 @@ impl Rebuild {
                 None => {
                     let source =
                         Source::reopen(source, self.source_store.as_ref().or(site.repository.as_ref()))?;
-                    Ok((DbFile::of_source(site, &source)?, source.to_string()))
+                    Ok((DbFile::of_source(&site.context, &source)?, source.to_string()))
                 }
             },
             Origin::FinalState { cluster_id, .. } => {

@@ -30,7 +30,7 @@ pub(crate) struct MemberFacts {
     pub host: Option<Result<HostFacts>>,
 }
 
-pub(super) struct HostFacts {
+pub(crate) struct HostFacts {
     pub report: Report,
     pub v2: Result<V2Remains>,
 }

@@ -31,7 +31,7 @@ impl<'a> Stored<'a> {
     pub(super) fn into_newest(self) -> Result<DbFile> {
         match self.confirmed.into_inner() {
             Some(Ok(Some(point))) if point.source.name() == self.newest.name() => Ok(point.db_file),
-            _ => DbFile::of_source(self.site, self.newest),
+            _ => DbFile::of_source(&self.site.context, self.newest),
         }
     }
 
@@ -61,7 +61,7 @@ impl<'a> Stored<'a> {
     /// Fails where a backup may be whole and cannot be read, as without its key.
     fn first_undamaged(&self, sources: impl Iterator<Item = Source>) -> Result<Option<Point>> {
         for source in sources {
-            match DbFile::of_source(self.site, &source) {
+            match DbFile::of_source(&self.site.context, &source) {
                 Ok(db_file) => return Ok(Some(Point { source, db_file })),
                 Err(error) if error.kind == ErrorKind::Damaged => tracing::warn!("{error}"),
                 Err(error) => return Err(error),
