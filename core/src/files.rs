@@ -111,16 +111,10 @@ pub(crate) fn nearest_existing(path: &Path) -> &Path {
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     let bytes =
         fs::read(path).cannot("read", path).map_err(|error| error.with_kind(crate::ErrorKind::Usage))?;
-    let utf16 = |body: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&body.as_chunks::<2>().0.iter().copied().map(unit).collect::<Vec<u16>>()).ok()
-    };
-    let text = match bytes.as_slice() {
-        [0xFF, 0xFE, body @ ..] => utf16(body, u16::from_le_bytes),
-        [0xFE, 0xFF, body @ ..] => utf16(body, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, body @ ..] | body => String::from_utf8(body.to_vec()).ok(),
-    };
-    text.map(|text| text.replace("\r\n", "\n").replace('\r', "\n"))
-        .ok_or_else(|| Error::usage(format!("{} is not UTF-8 text", path.display())))
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
+        _ => Err(Error::usage(format!("{} is not UTF-8 text", path.display()))),
+    }
 }
 
 /// A file that gets its name only when it is whole. Until then it is a dot file beside its target.

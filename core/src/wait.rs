@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
+
 use crate::{Error, Result, runtime};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
@@ -10,19 +12,25 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// The inner error means "not yet", and says why.
 pub(crate) type Attempt<T> = Result<Result<T>>;
 
+/// Pauses that double from `first` up to `longest`, without end.
+pub(crate) fn pauses(first: Duration, longest: Duration) -> impl FnMut() -> Duration {
+    let mut backoff =
+        ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest).without_max_times().build();
+    move || backoff.next().unwrap_or(longest)
+}
+
 /// Tries until `attempt` succeeds, fails for good, or `limit` has passed.
 pub(crate) fn until<T>(what: &str, limit: Duration, mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
     let runtime = runtime::current();
-    let (start, mut pause) = (runtime.instant(), FIRST_PAUSE);
+    let (start, mut next_pause) = (runtime.instant(), pauses(FIRST_PAUSE, LONGEST_PAUSE));
     loop {
         match attempt()? {
             Ok(value) => return Ok(value),
             Err(reason) if runtime.instant() - start >= limit => {
                 return Err(reason.about(format!("waited {} for {what}", humantime::format_duration(limit))));
             }
-            Err(_) => runtime.sleep(pause),
+            Err(_) => runtime.sleep(next_pause()),
         }
-        pause = LONGEST_PAUSE.min(2 * pause);
     }
 }
 

@@ -10,7 +10,7 @@ use super::protocol::{self, Reply, Request};
 use super::supervisor::{self, Supervisor};
 use super::{DiskReport, Launch, ProcessReport, Release, ReleaseCheck, Supervision};
 use crate::cluster_file::MemberSpec;
-use crate::database::{Bootstrap, Database};
+use crate::database::Bootstrap;
 use crate::datadir::{DataDir, DirLock, Disk};
 use crate::error::IoContext;
 use crate::{Error, ErrorKind, Id, Result, files, release, wait};

@@ -4,14 +4,15 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
+use process_control::{ChildExt, Control};
 use tempfile::NamedTempFile;
 
 use crate::error::IoContext;
 use crate::release::Version;
-use crate::{Error, Result, wait};
+use crate::{Error, Result};
 
 pub(super) const QUICK: Duration = Duration::from_secs(60);
 /// On arm64, etcd 3.4 does not even print its version without this variable.
@@ -48,11 +49,17 @@ pub(super) fn run(command: &mut Command, limit: Duration) -> Result<(ExitStatus,
         .stderr(stream()?)
         .spawn()
         .cannot("run", &name)?;
-    let ended = wait::until(&format!("{} to end", name.display()), limit, || {
-        Ok(child.try_wait().cannot("wait for", &name)?.ok_or_else(|| Error::failed("it is still running")))
-    });
-    let status = ended.inspect_err(|_| drop(child.kill().and_then(|()| child.wait())))?;
+    let status = wait_or_kill(&mut child, limit).cannot("wait for", &name)?.ok_or_else(|| {
+        let limit = humantime::format_duration(limit);
+        Error::failed(format!("waited {limit} for {} to end, and then killed it", name.display()))
+    })?;
     Ok((status, String::from_utf8_lossy(&std::fs::read(log.path()).cannot("read", log.path())?).into_owned()))
+}
+
+/// `None` if the child was killed at the limit.
+pub(super) fn wait_or_kill(child: &mut Child, limit: Duration) -> std::io::Result<Option<ExitStatus>> {
+    let status = child.controlled().time_limit(limit).terminate_for_timeout().wait()?;
+    Ok(status.map(process_control::ExitStatus::into_std_lossy))
 }
 
 /// The output of a program that must succeed.

@@ -11,7 +11,7 @@ use super::protocol::{self, HANDSHAKE, Reply, Request};
 use super::{Payload, program};
 use crate::cluster_file::{MemberSpec, SshSpec};
 use crate::error::IoContext;
-use crate::{Error, Result, wait};
+use crate::{Error, Result};
 
 /// ssh takes the first value that it is given, so `ssh-options` can override these.
 const OPTIONS: [&str; 4] =
@@ -102,13 +102,7 @@ impl Session {
     /// Waits for the agent to end, so that its lock is free for the next command.
     fn close(&mut self) {
         self.input = None;
-        if wait::until_true("ssh to end", Duration::from_secs(5), || {
-            Ok(!matches!(self.child.try_wait(), Ok(None)))
-        })
-        .is_err()
-        {
-            let _ = self.child.kill().and_then(|()| self.child.wait());
-        }
+        let _ = program::wait_or_kill(&mut self.child, Duration::from_secs(5));
     }
 }
 

@@ -24,6 +24,7 @@ use self::claim::Claims;
 use crate::backup::Lag;
 use crate::client::Connector;
 use crate::repository::Repository;
+use crate::wait;
 use crate::{Context, Error, Result, parallel};
 
 /// Below the 30 s that Kubernetes allows between SIGTERM and SIGKILL.
@@ -110,14 +111,15 @@ impl Job<'_> {
         while !stop.is_requested() {
             let now = Utc::now();
             let (due, next) = (schedule.at_or_before(now)?.min(now), schedule.after(now)?);
-            let (mut claims, mut pause): (Option<Claims>, Duration) = (None, FIRST_PAUSE);
+            let mut claims: Option<Claims> = None;
+            let mut next_pause = wait::pauses(FIRST_PAUSE, T::LONGEST_PAUSE);
             while self.is_between(due, next) {
                 match task.attempt(due, &mut claims) {
                     Ok(true) => {
                         tracing::info!("the next {} is due at {}", T::NAME, next.format("%F %T UTC"));
                         break;
                     }
-                    Ok(false) => self.sleep(pause.min(self.takeover_after / 4), next),
+                    Ok(false) => self.sleep(next_pause().min(self.takeover_after / 4), next),
                     Err(_) if stop.is_requested() => break,
                     Err(error) => {
                         tracing::error!(
@@ -127,10 +129,9 @@ impl Job<'_> {
                             routine::in_one_line(&error)
                         );
                         task.failed(&error);
-                        self.sleep(pause, next);
+                        self.sleep(next_pause(), next);
                     }
                 }
-                pause = (pause * 2).min(T::LONGEST_PAUSE);
             }
             while self.is_between(due, next) {
                 self.sleep(CLOCK_CHECK, next);

@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 
 use super::build::{NewCluster, Target, stage_member};
 use crate::client::{ConnectOptions, Connector, GrpcClient, MemberApi};
-use crate::database::{self, KvHash};
+use crate::database::KvHash;
 use crate::database::{Counts, Summary};
 use crate::datadir::{InitialCluster, WAL_ROOM};
 use crate::error::IoContext;
@@ -16,7 +16,7 @@ use crate::host::sandbox::{self, Sandbox};
 use crate::release::{self, Version};
 use crate::repository::Manifest;
 use crate::source::Unpacked;
-use crate::source::{Drill, Source, Verification, verify_into, with_all_changes};
+use crate::source::{Drill, Source, Verification, with_all_changes};
 use crate::{Context, Error, ErrorKind, Finding, Guard, Id, Result, files};
 
 /// etcd reads the whole database before it answers.

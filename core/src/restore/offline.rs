@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::build::{NewCluster, Target, stage_member};
 use super::checks;
 use super::revision::{self, DEFAULT_BUMP, HighWater};
-use crate::database::{self, Bootstrap, Summary};
+use crate::database::{Bootstrap, Summary};
 use crate::datadir::{DataDir, InitialCluster, listen_urls};
 use crate::release::{self, DEFAULT_QUOTA, Traits, Version};
 use crate::repository::{BackupId, Repository};

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
+
 use super::{Failure, Kind, Reply};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -73,9 +75,12 @@ impl RetryPolicy {
             return Err(Failure::permanent(format!("{} (gave up at attempt {attempts})", failure.reason)));
         }
         tracing::warn!("trying {name} again: {}", failure.reason);
-        let pause = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(*failures)).min(LONGEST_PAUSE);
+        // The jitter adds up to as much again.
+        let halves =
+            ExponentialBuilder::new().with_min_delay(FIRST_PAUSE / 2).with_max_delay(LONGEST_PAUSE / 2);
+        let pause = halves.with_jitter().without_max_times().build().nth(*failures as usize);
         *failures += 1;
-        tokio::time::sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
+        tokio::time::sleep(pause.unwrap_or(LONGEST_PAUSE)).await;
         Ok(())
     }
 }

@@ -22,6 +22,7 @@ use self::watched::Watched;
 use crate::age_keys::Recipients;
 use crate::client::{Connector, GrpcClient};
 use crate::repository::{BackupId, Manifest, Repository};
+use crate::wait;
 use crate::{Error, ErrorKind, Id, Result, Stop};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
@@ -97,7 +98,7 @@ impl Follower<'_> {
         thread::scope(|scope| {
             scope.spawn(|| self.watch_auth(&member));
             let _stop_all = self.stop.when_dropped();
-            let (mut memory, mut backoff) = (Memory::default(), Backoff::default());
+            let (mut memory, mut next_pause) = (Memory::default(), wait::pauses(FIRST_RETRY, LAST_RETRY));
             while !self.stop.is_requested() {
                 let stored_until = self.lag().stored_until;
                 let outcome = self.connect_and_follow(&mut memory, &member);
@@ -111,10 +112,10 @@ impl Follower<'_> {
                     Err(error) if self.stop.is_requested() => tracing::warn!("{error}"),
                     Err(error) => {
                         if self.lag().stored_until != stored_until {
-                            backoff = Backoff::default();
+                            next_pause = wait::pauses(FIRST_RETRY, LAST_RETRY);
                         }
                         self.note_failure("changes are not being followed", &error);
-                        self.stop.wait(backoff.next());
+                        self.stop.wait(next_pause());
                     }
                 }
             }
@@ -170,14 +171,4 @@ impl Follower<'_> {
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-#[derive(Default)]
-struct Backoff(Duration);
-
-impl Backoff {
-    fn next(&mut self) -> Duration {
-        self.0 = (2 * self.0).clamp(FIRST_RETRY, LAST_RETRY);
-        self.0
-    }
 }

@@ -13,8 +13,9 @@ use super::ship::Shipper;
 use super::start::Start;
 use super::stream::{Batch, Stream, TICK};
 use super::watched::Watched;
-use super::{Backoff, Follower, unstored};
+use super::{FIRST_RETRY, Follower, LAST_RETRY, unstored};
 use crate::repository::{Segment, SegmentName, is_plausible};
+use crate::wait;
 use crate::{Error, ErrorKind, Result, parallel};
 
 /// A segment is closed once it holds this much, uncompressed.
@@ -91,7 +92,7 @@ impl Follower<'_> {
 
     /// Tries until it works, or once more after a request to stop.
     fn store(&self, shipper: &mut Shipper<'_>, segment: &Segment) -> Result<()> {
-        let mut backoff = Backoff::default();
+        let mut next_pause = wait::pauses(FIRST_RETRY, LAST_RETRY);
         loop {
             let is_last_try = self.stop.is_requested();
             match shipper.ship(Some(segment)) {
@@ -104,7 +105,7 @@ impl Follower<'_> {
                 Err(error) if error.kind == ErrorKind::Damaged => return Err(error),
                 Err(error) => self.note_failure("changes cannot be stored", &error),
             }
-            self.stop.wait(backoff.next());
+            self.stop.wait(next_pause());
         }
     }
 }

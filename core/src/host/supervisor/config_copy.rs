@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use yaml_serde::{Mapping, Value};
 
 use crate::release::{ConfigKey, Settings};
-use crate::{Error, Result, files};
+use crate::{Result, files};
 
 pub(super) fn path_of(original: &Path) -> PathBuf {
     original.with_added_extension("etcdctl-plus")
@@ -17,29 +17,33 @@ pub(super) fn write(original: &Path, header: &str, config: &Mapping, wanted: &Se
     files::write_like(&path_of(original), format!("{header}{text}").as_bytes(), original)
 }
 
-/// The other lines stay as written, and new values are written as JSON. etcd reads YAML 1.1, where the `off` that a
-/// newer writer leaves unquoted is a boolean.
 fn edit(text: &str, config: &Mapping, wanted: &Settings) -> Result<String> {
-    let before = Settings::of_config(config);
-    let changed = || wanted.0.iter().filter(|new| !before.0.contains(new));
-    let gone = before.0.iter().filter(|old| wanted.get(&old.name).is_none());
-    let (mut expected, mut lines) = (config.clone(), Vec::from_iter(text.lines().map(str::to_owned)));
-    for setting in gone.chain(changed()) {
-        remove(&mut expected, &mut lines, ConfigKey::of(&setting.name));
+    let (before, mut edited) = (Settings::of_config(config), config.clone());
+    for gone in before.0.iter().filter(|old| wanted.get(&old.name).is_none()) {
+        let ConfigKey { section, key } = ConfigKey::of(&gone.name);
+        let holder = match section {
+            Some(section) => edited.get_mut(section).and_then(Value::as_mapping_mut),
+            None => Some(&mut edited),
+        };
+        holder.map(|holder| holder.shift_remove(key));
+        edited.retain(|name, value| {
+            name.as_str() != section || value.as_mapping().is_none_or(|it| !it.is_empty())
+        });
     }
-    for setting in changed() {
-        insert(
-            &mut expected,
-            &mut lines,
-            ConfigKey::of(&setting.name),
-            typed(&setting.name, setting.value()),
-        )?;
+    for changed in wanted.0.iter().filter(|new| !before.0.contains(new)) {
+        let (ConfigKey { section, key }, value) =
+            (ConfigKey::of(&changed.name), typed(&changed.name, changed.value()));
+        match section {
+            Some(section) => {
+                let mut entries =
+                    edited.get(section).and_then(Value::as_mapping).cloned().unwrap_or_default();
+                entries.insert(key.into(), value);
+                edited.insert(section.into(), entries.into())
+            }
+            None => edited.insert(key.into(), value),
+        };
     }
-    let edited = lines.join("\n") + "\n";
-    match yaml_serde::from_str::<Mapping>(&edited) {
-        Ok(parsed) if parsed == expected => Ok(edited),
-        _ => serde_json::to_string_pretty(&expected).map_err(Error::failed),
-    }
+    super::yaml_edit::edit(text, &config.clone().into(), &edited.into())
 }
 
 /// etcd wants numbers and booleans unquoted.
@@ -49,47 +53,6 @@ fn typed(name: &str, value: &str) -> Value {
     }
     let parsed = yaml_serde::from_str::<Value>(value).ok();
     parsed.filter(|value| value.is_bool() || value.is_number()).unwrap_or_else(|| value.into())
-}
-
-fn has_key(line: &str, key: &str) -> bool {
-    line.split_once(':').is_some_and(|(found, _)| found.trim_end() == key)
-}
-
-fn remove(config: &mut Mapping, lines: &mut Vec<String>, ConfigKey { section, key }: ConfigKey<'_>) {
-    let mut is_inside = false;
-    lines.retain(|line| {
-        // A list's items need no indentation.
-        if !line.starts_with([' ', '\t', '-', '#']) && !line.is_empty() {
-            is_inside = has_key(line, section.unwrap_or(key));
-        }
-        let is_content = !line.starts_with('#') && !line.is_empty();
-        !(is_inside && is_content && (section.is_none() || has_key(line.trim_start(), key)))
-    });
-    let holder = match section {
-        Some(section) => config.get_mut(section).and_then(Value::as_mapping_mut),
-        None => Some(config),
-    };
-    holder.map(|holder| holder.shift_remove(key));
-}
-
-fn insert(config: &mut Mapping, lines: &mut Vec<String>, at: ConfigKey<'_>, value: Value) -> Result<()> {
-    let line = format!("{}: {}", at.key, serde_json::to_string(&value).map_err(Error::failed)?);
-    let Some(section) = at.section else {
-        lines.push(line);
-        config.insert(at.key.into(), value);
-        return Ok(());
-    };
-    let first = 1 + lines.iter().position(|line| has_key(line, section)).unwrap_or(lines.len());
-    if first > lines.len() {
-        lines.push(format!("{section}:"));
-    }
-    let sibling = lines[first..].iter().find(|line| line.trim_start().starts_with(|c| c != '#'));
-    let indent = sibling.map(|line| line.len() - line.trim_start().len()).filter(|&indent| indent > 0);
-    lines.insert(first, format!("{}{line}", " ".repeat(indent.unwrap_or(2))));
-    let mut entries = config.get(section).and_then(Value::as_mapping).cloned().unwrap_or_default();
-    entries.insert(at.key.into(), value);
-    config.insert(section.into(), entries.into());
-    Ok(())
 }
 
 #[cfg(test)]
@@ -131,7 +94,7 @@ mod tests {
         let (new, sibling) =
             ("skip-client-san-verification: true\n", "  # Note\n    client-cert-auth: yes\n");
         assert_eq!(translated(old, "3.7.1").0, format!("{section}  {new}"));
-        let nested = format!("{section}    {new}{sibling}");
+        let nested = format!("{section}{sibling}    {new}");
         assert_eq!(translated(&format!("{old}{section}{sibling}"), "3.7.1").0, nested);
         assert_eq!(translated(&nested, "3.6.1").0, nested);
         // No key gives this setting to 3.5.

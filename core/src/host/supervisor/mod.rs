@@ -8,6 +8,7 @@ mod process;
 mod static_pod;
 mod systemd;
 mod unit;
+mod yaml_edit;
 
 use std::process::Command;
 

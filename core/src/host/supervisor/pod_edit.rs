@@ -2,14 +2,14 @@
 
 use yaml_serde::{Mapping, Value};
 
+use crate::Result;
 use crate::client::kubeadm::Manifest;
 use crate::host::Release;
 use crate::release::{self, Origin, Settings};
-use crate::{Error, Result};
 
 const PROBES: [&str; 3] = ["livenessProbe", "readinessProbe", "startupProbe"];
 
-/// `text` is what `manifest` was read from. Comments and layout stay where the change can be made line by line.
+/// `text` is what `manifest` was read from.
 pub(super) fn edit(
     text: &str,
     manifest: &Manifest,
@@ -34,10 +34,7 @@ pub(super) fn edit(
             container[probe]["httpGet"]["path"] = path.into();
         }
     }
-    let render = |pod: &Value| yaml_serde::to_string(pod).map_err(Error::failed);
-    let (old, new) = (render(&manifest.pod)?, render(&pod)?);
-    let is_right = |edited: &String| yaml_serde::from_str::<Value>(edited).is_ok_and(|parsed| parsed == pod);
-    Ok(carry_over(text, &old, &new).filter(is_right).unwrap_or(new))
+    super::yaml_edit::edit(text, &manifest.pod, &pod)
 }
 
 /// The flags go where the old ones were: in `args` if there are any, else after the program in `command`.
@@ -63,32 +60,6 @@ fn set_variables(container: &mut Value, before: &Settings, after: &Settings) {
     };
     let ours = after.from(Origin::Variable).map(|setting| entry(setting.variable_name(), setting.value()));
     container["env"] = others.chain(ours).collect::<Vec<Value>>().into();
-}
-
-/// Makes in `text` the changes that lead from `old` to `new`, which are two renderings of it. Lines are matched
-/// without their indentation. The caller checks the result.
-fn carry_over(text: &str, old: &str, new: &str) -> Option<String> {
-    let (old, new): (Vec<&str>, Vec<&str>) =
-        (old.lines().map(str::trim).collect(), new.lines().map(str::trim).collect());
-    let mut rest = text.lines();
-    let (mut edited, mut indent): (Vec<String>, &str) = (Vec::new(), "");
-    for change in diff::slice(&old, &new) {
-        let (diff::Result::Left(wanted) | diff::Result::Both(wanted, _) | diff::Result::Right(wanted)) =
-            change;
-        if matches!(change, diff::Result::Right(_)) {
-            edited.push(format!("{indent}{wanted}"));
-            continue;
-        }
-        let is_remark = |line: &str| line.trim().is_empty() || line.trim().starts_with('#') || line == "---";
-        let line = rest
-            .by_ref()
-            .inspect(|line| edited.extend(is_remark(line).then(|| (*line).to_owned())))
-            .find(|line| !is_remark(line))?;
-        indent = &line[..line.len() - line.trim_start().len()];
-        edited.extend(matches!(change, diff::Result::Both(..)).then(|| line.to_owned()));
-    }
-    edited.extend(rest.map(str::to_owned));
-    Some(edited.join("\n") + "\n")
 }
 
 #[cfg(test)]

@@ -3,13 +3,13 @@
 use super::Rebuild;
 use super::evidence::{Criteria, ExaminedDisks, Verdict};
 use crate::cluster::{Site, quorum_of};
-use crate::database::{self, Database};
+use crate::database::Database;
 use crate::datadir::{Disk, LogState};
 use crate::host::{Payload, Report};
 use crate::operation::engine::{Built, Origin, Run};
 use crate::restore::NewCluster;
 use crate::restore::{DbFile, revision};
-use crate::source::{Source, verify_into};
+use crate::source::Source;
 use crate::{Error, Finding, Guard, Result, Severity};
 
 impl DbFile {
