@@ -13,8 +13,8 @@ use serde_json::Value;
 use crate::manual::{CONNECTION_OPTIONS, PROGRAM};
 
 /// Secrets, consent, and how this run prints.
-const NOT_CARRIED: [&str; 8] =
-    ["password", "auth-jwt-token", "yes", "dry-run", "allow", "write-out", "quiet", "log-format"];
+const NOT_CARRIED: [&str; 9] =
+    ["password", "auth-jwt-token", "yes", "dry-run", "allow", "write-out", "quiet", "verbose", "log-format"];
 const NEED_A_CLUSTER_FILE: [&str; 7] =
     ["cluster ", "member ", "operation ", "recover ", "upgrade run ", "upgrade rollback ", "downgrade "];
 /// Of the commands under `backup` and `keys`, only these speak to etcd.

@@ -8,6 +8,7 @@ use etcdplus_core::client::Connector;
 use etcdplus_core::cluster_file::ClusterFile;
 use etcdplus_core::operation::Site;
 use etcdplus_core::{Context, Error, Plan, Result, Stop};
+use tracing::Level;
 
 use crate::args::{Options, variable};
 use crate::commands::SourceArgs;
@@ -23,9 +24,14 @@ pub(crate) struct Session {
 
 impl Session {
     pub(crate) fn new(options: Options) -> Self {
+        let level = match (options.verbose, options.quiet) {
+            (true, _) => Level::DEBUG,
+            (false, false) => Level::INFO,
+            (false, true) => Level::WARN,
+        };
         Self {
             output: Output::new(options.write_out),
-            terminal: Terminal::start(options.quiet, options.log_format),
+            terminal: Terminal::start(level, options.log_format),
             options,
             cluster_file: OnceLock::new(),
         }

@@ -29,13 +29,12 @@ pub(crate) struct Terminal {
 
 impl Terminal {
     /// Also sends the log here.
-    pub(crate) fn start(quiet: bool, format: LogFormat) -> Arc<Self> {
+    pub(crate) fn start(level: Level, format: LogFormat) -> Arc<Self> {
         let terminal = Arc::new(Self { bars: MultiProgress::new(), format });
-        if quiet || format == LogFormat::Json {
+        if level < Level::INFO || format == LogFormat::Json {
             terminal.bars.set_draw_target(indicatif::ProgressDrawTarget::hidden());
         }
         // Other crates' logs stay off: they can hold credentials.
-        let level = if quiet { Level::WARN } else { Level::INFO };
         let ours = Targets::new().with_target("etcdplus", level).with_target("etcdctl_plus", level);
         let log = tracing_subscriber::fmt::layer().with_writer(terminal.clone());
         let log = match format {

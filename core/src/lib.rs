@@ -5,6 +5,7 @@
 
 mod age_keys;
 mod context;
+mod effect;
 mod error;
 mod files;
 mod guard;

@@ -81,6 +81,10 @@ pub(crate) struct Options {
     /// Log only warnings and errors
     #[arg(short, long, global = true)]
     pub(crate) quiet: bool,
+    /// Also log each request to etcd, a host or the store, with its duration; never a secret or a value
+    #[arg(long, global = true, env = "ETCDPLUS_VERBOSE", value_parser = BoolishValueParser::new())]
+    pub(crate) verbose: bool,
+
     /// How logs and errors are written to standard error
     #[arg(long, global = true, env = "ETCDPLUS_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
     pub(crate) log_format: LogFormat,

@@ -13,6 +13,7 @@ use tower::util::BoxCloneSyncService;
 use super::failure::is_from_etcd;
 use super::transport::Transport;
 use super::{CallResult, Cause, Connector, Login, MemberApi, diagnosis};
+use crate::effect::logged;
 use crate::{Error, Result, parallel};
 
 /// For calls that read or rewrite the whole database. Keep-alive pings notice a dead member sooner.
@@ -43,7 +44,7 @@ impl Connector {
         let runtime = parallel::runtime().map_err(|error| Cause::NoAnswer.with(error))?;
         let wrong = |error: Error| Cause::WrongSettings.with(error);
         let transport = Transport { connector: self.clone(), endpoint: self.parse(endpoint).map_err(wrong)? };
-        let client = runtime.block_on(async {
+        let dial = async {
             match transport.channel(redials).await {
                 Ok(channel) => self.client_over(channel).await.map_err(wrong),
                 Err(error) if transport.endpoint.uses_tls => {
@@ -52,8 +53,9 @@ impl Connector {
                 Err(error) => Err(diagnosis::cannot_connect(&error)
                     .map(|error| error.next("check that etcd runs and listens there"))),
             }
-        });
-        let client = client.map_err(|failure| failure.map(|error| error.about(endpoint)))?;
+        };
+        let client = logged(endpoint, "connect", || runtime.block_on(dial))
+            .map_err(|failure| failure.map(|error| error.about(endpoint)))?;
         Ok(GrpcClient {
             endpoint: endpoint.to_owned(),
             runtime,
@@ -96,15 +98,16 @@ impl GrpcClient {
     where
         F: Future<Output = Result<T, etcd_client::Error>>,
     {
-        let outcome = self.runtime.block_on(async {
+        let call = async {
             let mut reply = self.attempt(name, limit, request(self.client.clone())).await?;
             if reply.as_ref().is_err_and(|error| Cause::of(error).wants_login()) && self.log_in().await? {
                 self.has_logged_in.store(true, Ordering::Relaxed);
                 reply = self.attempt(name, limit, request(self.client.clone())).await?;
             }
             reply.map_err(|error| diagnosis::explain_call(name, &error))
-        });
-        outcome.map_err(|failure| failure.map(|error| error.about(&self.endpoint)))
+        };
+        logged(&self.endpoint, name, || self.runtime.block_on(call))
+            .map_err(|failure| failure.map(|error| error.about(&self.endpoint)))
     }
 
     pub(super) fn call<T, F>(&self, name: &str, request: impl Fn(Client) -> F) -> CallResult<T>

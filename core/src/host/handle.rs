@@ -8,6 +8,7 @@ use super::{Hosts, Launch, Parts, Payload, Release, ReleaseCheck, Replay, Report
 use crate::cluster_file::MemberSpec;
 use crate::database::{Bootstrap, Content};
 use crate::datadir::{Examination, V2Remains};
+use crate::effect::logged;
 use crate::{Error, ErrorKind, Id, Result, shell};
 
 /// Its methods are those of [`Parts`], with the checks that hold under every supervisor. Every error names the member.
@@ -20,20 +21,25 @@ pub(crate) struct Host<'a> {
 impl<'a> Host<'a> {
     /// If the member is out of reach, every call says why.
     pub(crate) fn connect(hosts: &dyn Hosts, spec: &'a MemberSpec) -> Self {
-        Self { spec, parts: hosts.connect(spec) }
+        Self { spec, parts: logged(&spec.name, "reach the host", || hosts.connect(spec)) }
     }
 
     pub(crate) fn is_reachable(&self) -> bool {
         self.parts.is_ok()
     }
 
-    fn effect<T>(&self, _what: &str, work: impl FnOnce(&Parts) -> Result<T>) -> Result<T> {
-        self.parts.as_ref().map_err(Error::clone).and_then(work).map_err(|error| error.about(&self.spec.name))
+    fn effect<T>(&self, what: &str, work: impl FnOnce(&Parts) -> Result<T>) -> Result<T> {
+        let parts = self.parts.as_ref().map_err(Error::clone);
+        logged(&self.spec.name, what, || parts.and_then(work)).map_err(|error| error.about(&self.spec.name))
     }
 
     /// Fails only if another process holds the lock. A host that cannot be locked counts as out of reach from then on.
     pub(crate) fn lock(&mut self) -> Result<()> {
-        match self.parts.as_ref().map(|parts| parts.journal.lock()) {
+        match self
+            .parts
+            .as_ref()
+            .map(|parts| logged(&self.spec.name, "take the lock", || parts.journal.lock()))
+        {
             Ok(Err(error)) if error.kind == ErrorKind::Refused => return Err(error.about(&self.spec.name)),
             Ok(Err(error)) => self.parts = Err(error),
             Ok(Ok(())) | Err(_) => {}

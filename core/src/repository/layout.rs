@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use etcdplus_storage::{Error as StoreError, Options, Store};
 
+use super::logged::LoggedStore;
 use super::manifest::{Backup, BackupId, Manifest};
 use crate::{Error, Id, Plan, Result, parallel};
 
@@ -63,10 +64,8 @@ impl std::fmt::Debug for Repository {
 
 impl Repository {
     pub fn open(location: &str, options: &Options, cluster_id: Option<Id>) -> Result<Self> {
-        Ok(Self {
-            store: etcdplus_storage::open(location, options, parallel::runtime()?.handle())?,
-            cluster_id,
-        })
+        let store = etcdplus_storage::open(location, options, parallel::runtime()?.handle())?;
+        Ok(Self { store: Arc::new(LoggedStore(store)), cluster_id })
     }
 
     #[cfg(test)]

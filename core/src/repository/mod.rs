@@ -10,6 +10,7 @@ mod encryption;
 pub(crate) mod fuzz;
 mod layout;
 mod leftovers;
+mod logged;
 mod manifest;
 mod newest_good;
 mod proof;

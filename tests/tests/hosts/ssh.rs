@@ -86,7 +86,17 @@ fn no_password_reaches_the_command_line_or_the_environment_of_a_child() {
     let as_variables = [("ETCDCTL_USER", "root"), ("ETCDCTL_PASSWORD", password)];
     remote.command("backup create").envs(as_variables).run().ok();
     let restore = remote.command("restore latest").env("AWS_SECRET_ACCESS_KEY", "key-of-the-store");
-    restore.envs(as_variables).run().ok().never_mentions(password);
+    let logged = restore.arg("--verbose").envs(as_variables).run().ok();
+    let logged = logged.never_mentions(password).never_mentions("key-of-the-store");
+    let client_url = &remote.layout.members[0].client_url;
+    for effect in
+        ["m0: stop etcd", "m1: write the journal", "store: list backups", &format!("{client_url}: connect")]
+    {
+        let seconds = |line: &str| {
+            line.strip_prefix(effect)?.split_once(": ok in ")?.1.strip_suffix('s')?.parse::<f64>().ok()
+        };
+        assert!(logged.stderr.lines().any(|line| seconds(line).is_some()), "no {effect} in {logged}");
+    }
     let ssh = fs::read_to_string(remote.path("local/ssh.log")).unwrap();
     assert!(ssh.contains("BatchMode=yes") && !ssh.contains(password), "{ssh}");
     for member in &remote.layout.members {
