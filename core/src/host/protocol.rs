@@ -19,8 +19,9 @@ use crate::database::Bootstrap;
 use crate::error::IoContext;
 use crate::{Error, Id, Result};
 
-/// The agent's first line. Both ends must be the same version, since the messages are not a stored format.
-pub(super) const HANDSHAKE: &str = concat!("etcdctl-plus agent ", env!("CARGO_PKG_VERSION"));
+/// The agent's first line. Both ends must give the same one, since the messages are not a stored format.
+/// Raise the protocol number with every change to a request or a reply: two builds can have the same version.
+pub(super) const HANDSHAKE: &str = concat!("etcdctl-plus agent ", env!("CARGO_PKG_VERSION"), " protocol 2");
 const COPY_BUFFER_LEN: usize = 1 << 20;
 
 /// One for each method of the traits in `seam`, which say what it does and answers.

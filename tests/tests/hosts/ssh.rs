@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use etcdplus_tests::{
-    Command, Etcd, Layout, Setup, Site, Sshd, auth, install_script, product_path, wait_until,
+    Command, Etcd, Layout, Setup, Site, Sshd, auth, install_script, product, product_path, wait_until,
 };
 
 use crate::story::{self, Hosts};
@@ -123,6 +123,9 @@ fn a_host_without_the_same_tool_is_refused_with_the_cause() {
         .mentions("set `tool`");
     install_script(&tool, "#!/bin/sh\nprintf '\\netcdctl-plus agent 0.0.1\\n'\ncat\n");
     remote.run(create).exits(3).mentions("agent 0.0.1").mentions("install the same version");
+    let same_version = product().arg("--version").run().ok().stdout.replace(' ', " agent ");
+    install_script(&tool, &format!("#!/bin/sh\necho '{}'\ncat\n", same_version.trim()));
+    remote.run(create).exits(3).mentions("protocol").mentions("install the same version");
     install_script(
         &remote.path("remote/sudo"),
         "#!/bin/sh\necho 'sudo: a password is required' >&2\nexit 1\n",
