@@ -61,7 +61,7 @@ impl<'a> Cluster<'a> {
 
     /// Reaches every host that can be reached.
     pub(crate) fn reach(Env { site, hosts }: Env<'a>) -> Self {
-        let hosts = parallel::map(&site.file.members, |spec| Host::connect(hosts, spec));
+        let hosts = parallel::map(&site.file.members, |spec| Host::connect(hosts, spec, site.patience));
         Self {
             site,
             hosts,

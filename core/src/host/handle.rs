@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::{Hosts, Launch, Parts, Payload, Release, ReleaseCheck, Replay, Report, Supervision};
 use crate::cluster_file::MemberSpec;
@@ -20,8 +21,8 @@ pub(crate) struct Host<'a> {
 
 impl<'a> Host<'a> {
     /// If the member is out of reach, every call says why.
-    pub(crate) fn connect(hosts: &dyn Hosts, spec: &'a MemberSpec) -> Self {
-        Self { spec, parts: logged(&spec.name, "reach the host", || hosts.connect(spec)) }
+    pub(crate) fn connect(hosts: &dyn Hosts, spec: &'a MemberSpec, timeout: Duration) -> Self {
+        Self { spec, parts: logged(&spec.name, "reach the host", || hosts.connect(spec, timeout)) }
     }
 
     pub(crate) fn is_reachable(&self) -> bool {

@@ -4,30 +4,55 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::agent::Agent;
 use super::disk::DiskRequest;
 use super::protocol::{self, Request};
+use super::supervisor;
+use super::worker::Worker;
 use super::{
     DiskReport, Hosts, JournalStore, Launch, MemberControl, MemberFiles, Parts, Payload, ProcessReport,
     Release, ReleaseCheck, Replay, Supervision, ssh,
 };
+use crate::Meter;
 use crate::cluster_file::MemberSpec;
 use crate::database::{Bootstrap, Content};
 use crate::datadir::{Examination, V2Remains};
 use crate::{Error, Id, Result};
 
+/// However short `--wait` is, a host gets this long to answer.
+const SHORTEST_LIMIT: Duration = Duration::from_secs(30);
+/// For a request that only touches a small file.
+const QUICK_LIMIT: Duration = Duration::from_secs(60);
+/// The slowest disk that is expected to check and sync what it was sent.
+const SLOWEST_BYTES_PER_SECOND: u64 = 5_000_000;
+
 /// Hosts on which this program runs an agent.
 pub(crate) struct Agents;
 
 impl Hosts for Agents {
-    fn connect(&self, member: &MemberSpec) -> Result<Parts> {
-        let link = Arc::new(Link(Mutex::new(match &member.ssh {
-            None => Transport::Here(Box::new(Agent::new(member.clone()))),
-            Some(ssh) => Transport::Ssh(ssh::Session::open(ssh, member)?),
-        })));
+    fn connect(&self, member: &MemberSpec, timeout: Duration) -> Result<Parts> {
+        let (transport, ssh) = match &member.ssh {
+            None => (Transport::Here(Box::new(Agent::new(member.clone()))), None),
+            Some(ssh) => {
+                ssh::Session::spawn(ssh).map(|(session, process)| (Transport::Ssh(session), Some(process)))?
+            }
+        };
+        let link = Arc::new(Link {
+            worker: Mutex::new(Worker::start(transport)),
+            ssh,
+            timeout: timeout.max(SHORTEST_LIMIT),
+            supervisor_wait: supervisor::of(member).longest_wait(),
+        });
+        let member = member.clone();
+        link.run(link.timeout.min(QUICK_LIMIT), None, move |transport, _| match transport {
+            Transport::Here(_) => Ok(()),
+            Transport::Ssh(session) => session.shake_hands(&member),
+        })?;
         Ok(Parts { files: link.clone(), control: link.clone(), journal: link })
     }
 }
@@ -37,25 +62,75 @@ enum Transport {
     Ssh(ssh::Session),
 }
 
-struct Link(Mutex<Transport>);
+struct Link {
+    worker: Mutex<Worker<Transport>>,
+    ssh: Option<ssh::Process>,
+    timeout: Duration,
+    supervisor_wait: Duration,
+}
+
+impl Transport {
+    fn exchange(&mut self, request: Request, payload: Option<Payload<'_>>) -> Result<Value> {
+        let mut outgoing = protocol::Outgoing::of(payload.as_ref());
+        match self {
+            Self::Here(agent) => {
+                let mut reply = agent.handle(request, &mut outgoing)?;
+                if let Some(mut file) = reply.file.take() {
+                    protocol::receive(&mut file, reply.file_len, payload.as_ref())?;
+                }
+                Ok(reply.value)
+            }
+            Self::Ssh(session) => session.exchange(&request, &mut outgoing, payload.as_ref()),
+        }
+    }
+}
 
 impl Link {
+    /// How long the host may stay silent. docs/limits.md lists the same.
+    fn limit(&self, request: &Request) -> Duration {
+        let beyond_timeout = match request {
+            Request::Lock | Request::ReadJournal | Request::WriteJournal(_) => {
+                return self.timeout.min(QUICK_LIMIT);
+            }
+            Request::Start(_) | Request::Stop | Request::UndoStop | Request::CheckRelease(_) => {
+                self.supervisor_wait
+            }
+            Request::Disk(DiskRequest::Replay(replay)) => replay.timeout.saturating_add(self.timeout),
+            Request::ReportProcess
+            | Request::IsRunning
+            | Request::ExpectRunning
+            | Request::ReportDisk { .. } => Duration::ZERO,
+            _ => self.timeout,
+        };
+        let to_sync = Duration::from_secs(request.payload_len() / SLOWEST_BYTES_PER_SECOND);
+        self.timeout.saturating_add(beyond_timeout).saturating_add(to_sync)
+    }
+
+    fn run<T: Send + 'static>(
+        &self,
+        limit: Duration,
+        meter: Option<&dyn Meter>,
+        work: impl FnOnce(&mut Transport, &dyn Meter) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let mut worker = self.worker.lock().unwrap_or_else(PoisonError::into_inner);
+        let result = worker.run(limit, meter, work);
+        // Without its connection the agent ends, and so frees the lock.
+        if let Some(ssh) = self.ssh.as_ref().filter(|_| worker.has_given_up()) {
+            ssh.kill();
+        }
+        result
+    }
+
     fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
         self.exchange(request, None)
     }
 
     fn exchange<T: DeserializeOwned>(&self, request: Request, payload: Option<Payload<'_>>) -> Result<T> {
-        let mut outgoing = protocol::Outgoing::of(payload.as_ref());
-        let value = match &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
-            Transport::Here(agent) => {
-                let mut reply = agent.handle(request, &mut outgoing)?;
-                if let Some(mut file) = reply.file.take() {
-                    protocol::receive(&mut file, reply.file_len, payload.as_ref())?;
-                }
-                reply.value
-            }
-            Transport::Ssh(session) => session.exchange(&request, &mut outgoing, payload.as_ref())?,
-        };
+        let file = payload.map(|payload| payload.file.try_clone()).transpose().map_err(Error::failed)?;
+        let value =
+            self.run(self.limit(&request), payload.map(|payload| payload.meter), move |transport, meter| {
+                transport.exchange(request, file.as_ref().map(|file| Payload { file, meter }))
+            })?;
         serde_json::from_value(value)
             .map_err(|error| Error::failed(format!("its host's reply is malformed: {error}")))
     }

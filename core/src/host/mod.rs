@@ -16,6 +16,7 @@ pub(crate) mod sandbox;
 mod seam;
 mod ssh;
 mod supervisor;
+mod worker;
 
 pub(crate) use disk::{Replay, replay};
 pub(crate) use fatal_line::FatalLine;

@@ -115,9 +115,12 @@ pub(super) fn copy_exactly(from: &mut dyn Read, to: &mut dyn Write, len: u64) ->
 
 pub(super) fn receive(from: &mut dyn Read, len: u64, payload: Option<&Payload<'_>>) -> Result<()> {
     let Some(&Payload { mut file, meter }) = payload else { return Ok(()) };
-    copy_exactly(from, &mut file, len)
-        .map_err(|error| Error::failed(format!("cannot fetch the database: {error}")))?;
-    meter.advance(len);
+    for start in (0..len).step_by(COPY_BUFFER_LEN) {
+        let chunk_len = (len - start).min(COPY_BUFFER_LEN as u64);
+        copy_exactly(from, &mut file, chunk_len)
+            .map_err(|error| Error::failed(format!("cannot fetch the database: {error}")))?;
+        meter.advance(chunk_len);
+    }
     Ok(())
 }
 

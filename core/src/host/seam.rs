@@ -8,6 +8,7 @@ use std::fs::File;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{DiskReport, Launch, ProcessReport, Release, ReleaseCheck, Replay, Supervision};
 use crate::cluster_file::MemberSpec;
@@ -17,7 +18,8 @@ use crate::{Id, Meter, Result};
 
 /// Reaches members.
 pub(crate) trait Hosts: Sync {
-    fn connect(&self, member: &MemberSpec) -> Result<Parts>;
+    /// Every later call has a deadline that follows from `timeout`. After one is missed, all calls fail.
+    fn connect(&self, member: &MemberSpec, timeout: Duration) -> Result<Parts>;
 }
 
 pub(crate) struct Parts {

@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use serde_json::Value;
@@ -23,15 +24,32 @@ const FIND_AND_RUN: &str = r#"if [ -x "$0" ] && [ -O "$0" ]; then exec "$0" agen
 
 pub(super) struct Session {
     destination: String,
-    child: Child,
+    process: Process,
     input: Option<ChildStdin>,
     output: BufReader<ChildStdout>,
     /// A file, so that ssh never blocks on it.
     stderr: NamedTempFile,
 }
 
+/// The `ssh` of a session, which another thread can end.
+#[derive(Clone)]
+pub(super) struct Process(Arc<Mutex<Child>>);
+
+impl Process {
+    pub(super) fn kill(&self) {
+        self.end_within(Duration::ZERO);
+    }
+
+    fn end_within(&self, limit: Duration) {
+        let mut child = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if matches!(child.try_wait(), Ok(None)) {
+            let _ = program::wait_or_kill(&mut child, limit);
+        }
+    }
+}
+
 impl Session {
-    pub(super) fn open(ssh: &SshSpec, member: &MemberSpec) -> Result<Self> {
+    pub(super) fn spawn(ssh: &SshSpec) -> Result<(Self, Process)> {
         let stderr = NamedTempFile::new().cannot("create a file in", std::env::temp_dir())?;
         let mut command = Command::new("ssh");
         command.args(&ssh.options).args(OPTIONS.iter().flat_map(|option| ["-o", option]));
@@ -43,27 +61,31 @@ impl Session {
         let mut child = program::without_secrets(&mut command).spawn().cannot("run", "ssh")?;
         let (input, output) =
             (child.stdin.take(), child.stdout.take().ok_or_else(|| Error::failed("ssh has no output"))?);
-        let mut session = Self {
+        let process = Process(Arc::new(Mutex::new(child)));
+        let session = Self {
             destination: ssh.destination.clone(),
-            child,
+            process: process.clone(),
             input,
             output: BufReader::new(output),
             stderr,
         };
+        Ok((session, process))
+    }
+
+    /// Comes before any request.
+    pub(super) fn shake_hands(&mut self, member: &MemberSpec) -> Result<()> {
         let is_handshake = |line: &Vec<u8>| line.starts_with(format!("{PROGRAM} agent ").as_bytes());
-        let handshake = session.output.by_ref().split(b'\n').map_while(io::Result::ok).find(is_handshake);
+        let handshake = self.output.by_ref().split(b'\n').map_while(io::Result::ok).find(is_handshake);
         match handshake.as_deref().map(String::from_utf8_lossy) {
-            None => Err(session.broken("cannot start etcdctl-plus on").next(format!(
+            None => Err(self.broken("cannot start etcdctl-plus on").next(format!(
                 "check that `ssh {} {PROGRAM} --version` works with no prompt, or set `tool` for this member",
-                crate::shell::quote(&ssh.destination)
+                crate::shell::quote(&self.destination)
             ))),
             Some(theirs) if theirs != HANDSHAKE => {
-                Err(Error::failed(format!("{} runs {theirs}, not {HANDSHAKE}", ssh.destination))
+                Err(Error::failed(format!("{} runs {theirs}, not {HANDSHAKE}", self.destination))
                     .next("install the same version on every host"))
             }
-            Some(_) => {
-                session.send(member).map_err(|_| session.broken("lost the connection to")).map(|()| session)
-            }
+            Some(_) => self.send(member).map_err(|_| self.broken("lost the connection to")),
         }
     }
 
@@ -77,7 +99,7 @@ impl Session {
         outgoing: &mut dyn Read,
         payload: Option<&Payload<'_>>,
     ) -> Result<Value> {
-        let mut serve_requests = || {
+        let mut round_trip = || {
             self.send(request)?;
             protocol::copy_exactly(
                 outgoing,
@@ -86,7 +108,7 @@ impl Session {
             )?;
             protocol::read_line::<Result<Reply>>(&mut self.output)
         };
-        let reply = serve_requests().map_err(|_| self.broken("lost the connection to"))??;
+        let reply = round_trip().map_err(|_| self.broken("lost the connection to"))??;
         if reply.file_len > 0 {
             // What is left of the file would be taken for the next reply.
             protocol::receive(&mut self.output, reply.file_len, payload).inspect_err(|_| self.close())?;
@@ -102,7 +124,7 @@ impl Session {
     /// Waits for the agent to end, so that its lock is free for the next command.
     fn close(&mut self) {
         self.input = None;
-        let _ = program::wait_or_kill(&mut self.child, Duration::from_secs(5));
+        self.process.end_within(Duration::from_secs(5));
     }
 }
 

@@ -38,7 +38,7 @@ fn version(text: &str) -> Version {
 
 /// Two members on etcd 3.6, and a third host.
 fn check(env: Env<'_>, put: &dyn Fn(&str)) {
-    let connect = |spec| Host::connect(env.hosts, spec);
+    let connect = |spec| Host::connect(env.hosts, spec, env.site.patience);
     let mut hosts: Vec<Host<'_>> = env.site.file.members.iter().map(connect).collect();
     hosts.iter_mut().for_each(|host| host.lock().unwrap());
     assert_eq!(connect(hosts[0].spec).lock().unwrap_err().kind, ErrorKind::Refused);

@@ -4,7 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 
 use etcdplus_tests::{
-    Command, Etcd, Layout, Setup, Site, Sshd, auth, install_script, product, product_path, wait_until,
+    Command, Etcd, Layout, Setup, Site, Sshd, auth, full_matrix, install_script, product, product_path,
+    wait_until,
 };
 
 use crate::story::{self, Hosts};
@@ -151,4 +152,27 @@ fn the_remote_lock_dies_with_a_caller_that_is_killed_in_the_middle_of_a_request(
     holder.kill();
     wait_until("the lock is free", || remote.run("cluster stop").status.success());
     assert!(!remote.runs_anything());
+}
+
+#[test]
+fn a_host_that_hangs_is_given_up_on_and_the_others_are_still_shown() {
+    let mut remote = Remote::reach(Setup::members(3).layout());
+    let [silent, stuck] = ["remote/silent", "remote/stuck"].map(|name| remote.path(name));
+    install_script(&silent, "#!/bin/sh\nexec cat 3>&1 >/dev/null\n");
+    install_script(
+        &stuck,
+        &format!("#!/bin/sh\n'{}' agent </dev/null\nexec '{}'\n", text(product_path()), text(&silent)),
+    );
+    // One hangs at its first request, the other before the handshake.
+    let tools = &[stuck, silent][..if full_matrix() { 2 } else { 1 }];
+    remote.site =
+        tools.iter().enumerate().fold(remote.site, |site, (at, tool)| site.set(at, "tool", text(tool)));
+    let status = remote.command("operation status --wait 1s -w json").run().ok().json();
+    for hung in 0..tools.len() {
+        assert!(
+            status["hosts"][hung]["error"].as_str().unwrap().contains("no answer within 30s"),
+            "{status}"
+        );
+    }
+    assert_eq!(status["hosts"][2]["running"], false);
 }

@@ -71,6 +71,10 @@ impl Supervisor for Commands {
     }
 
     /// It runs even if etcd is down, since something may be about to restart that. Only then may it fail.
+    fn longest_wait(&self) -> Duration {
+        COMMAND_LIMIT + AFTERMATH
+    }
+
     fn stop(&self) -> Result<()> {
         let stopped = program::output(&mut self.shell(&self.stop), "the stop command", COMMAND_LIMIT);
         match stopped {

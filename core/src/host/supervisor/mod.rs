@@ -11,6 +11,7 @@ mod unit;
 mod yaml_edit;
 
 use std::process::Command;
+use std::time::Duration;
 
 use super::processes::{self, EtcdProcess};
 use super::{FatalLine, Launch, Release, ReleaseCheck, program};
@@ -31,6 +32,11 @@ pub(super) trait Supervisor: Send {
     /// What it runs or would start, if that can be seen.
     fn release(&self) -> Result<Option<Release>> {
         Ok(EtcdProcess::on(self.dir()).and_then(|process| process.release()))
+    }
+
+    /// The longest that a stop, a start or a check of a release waits by itself, besides the launch's timeout.
+    fn longest_wait(&self) -> Duration {
+        2 * super::program::QUICK
     }
 
     /// Who etcd runs as, if the supervisor says so.

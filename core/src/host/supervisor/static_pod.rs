@@ -137,6 +137,10 @@ impl Supervisor for StaticPod {
         Ok(ReleaseCheck { unverified, ..ReleaseCheck::default() })
     }
 
+    fn longest_wait(&self) -> Duration {
+        self.delay.saturating_add(TERMINATION + program::QUICK)
+    }
+
     fn stop(&self) -> Result<()> {
         if self.manifest.exists() {
             files::create_dirs(files::parent_of(&self.parked()))?;

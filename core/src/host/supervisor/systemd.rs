@@ -181,6 +181,10 @@ impl Supervisor for Systemd {
             .map(|_| ReleaseCheck::default())
     }
 
+    fn longest_wait(&self) -> Duration {
+        STOP_LIMIT + 2 * program::QUICK
+    }
+
     fn stop(&self) -> Result<()> {
         // The root directory always exists, so this condition never holds.
         self.write_or_remove(

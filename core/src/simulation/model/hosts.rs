@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use super::data::bytes_of;
 use super::{Change, Data, Dir, Entry, Machine, Model, Process};
@@ -21,7 +22,7 @@ use crate::simulation::world::Simulation;
 use crate::{Error, Id, Result};
 
 impl Hosts for Simulation {
-    fn connect(&self, member: &MemberSpec) -> Result<Parts> {
+    fn connect(&self, member: &MemberSpec, _: Duration) -> Result<Parts> {
         let at = self.read(|model| model.machines.iter().position(|it| it.name == member.name)).unwrap();
         self.read_host(at, |_| Ok(()))?;
         let (holds_lock, replays) = Default::default();
