@@ -31,6 +31,9 @@ pub(crate) enum Fault {
     Host,
 }
 
+const NO_SPACE: &[&str] = &["no space left", "disk quota exceeded"];
+const NO_MEMORY: &[&str] = &["out of memory", "cannot allocate memory"];
+
 /// The first that matches counts, since a failure of the host shows up inside messages about files.
 const CAUSES: &[(&[&str], Fault, &str)] = &[
     (&["address already in use"], Fault::Host, "another process listens on its port"),
@@ -39,11 +42,11 @@ const CAUSES: &[(&[&str], Fault, &str)] = &[
         Fault::Host,
         "it is told to listen on an address that its host lacks",
     ),
-    (&["no space left on device", "disk quota exceeded"], Fault::Host, "its file system is full"),
+    (NO_SPACE, Fault::Host, "its file system is full"),
     (&["read-only file system"], Fault::Host, "its file system is mounted read-only"),
     (&["input/output error"], Fault::Host, "its disk fails to read or write"),
     (&["permission denied"], Fault::Host, "the user that etcd runs as may not open a file or a port"),
-    (&["out of memory", "cannot allocate memory"], Fault::Host, "its host has too little memory"),
+    (NO_MEMORY, Fault::Host, "its host has too little memory"),
     (&["too many open files"], Fault::Host, "its limit on open files is too low"),
     (&["file already locked"], Fault::Host, "another etcd uses its directory"),
     (
@@ -117,6 +120,11 @@ const CAUSES: &[(&[&str], Fault, &str)] = &[
 pub(crate) struct FatalLine {
     pub(crate) line: String,
     pub(crate) cause: Option<(Fault, String)>,
+}
+
+/// Whether etcd ran out of memory or disk space.
+pub(super) fn shows_exhaustion(log: &str) -> bool {
+    NO_SPACE.iter().chain(NO_MEMORY).any(|sign| log.contains(sign))
 }
 
 impl FatalLine {

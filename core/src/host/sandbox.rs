@@ -3,6 +3,7 @@
 //! A second process of this program, the keeper, starts etcd. When its standard input closes, as it does even
 //! after SIGKILL, it kills etcd and removes the directory.
 
+use std::fmt::{self, Display};
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufRead, Write};
 use std::os::fd::AsRawFd;
@@ -13,9 +14,11 @@ use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, geteuid, kill_process_group, waitid};
+use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tempfile::TempDir;
 
+use super::fatal_line;
 use super::program;
 use crate::datadir::DataDir;
 use crate::error::IoContext;
@@ -39,6 +42,37 @@ pub(crate) struct Sandbox {
     dir: TempDir,
     /// The directory, locked to show that it is in use.
     handle: File,
+}
+
+/// How the sandbox's etcd ended.
+pub(crate) struct Ending {
+    exit: Exit,
+    log_tail: String,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Exit {
+    NotStarted(String),
+    Code(i32),
+    Killed,
+}
+
+impl Ending {
+    /// Whether etcd was killed from outside, or ran out of memory or disk space.
+    pub(crate) fn is_caused_by_the_host(&self) -> bool {
+        matches!(self.exit, Exit::Killed) || fatal_line::shows_exhaustion(&self.log_tail)
+    }
+}
+
+impl Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.exit {
+            Exit::NotStarted(error) => write!(f, "it cannot be started: {error}"),
+            Exit::Code(code) => write!(f, "it exited with code {code}"),
+            Exit::Killed => f.write_str("it was killed"),
+        }?;
+        if self.log_tail.is_empty() { Ok(()) } else { write!(f, ": {}", self.log_tail) }
+    }
 }
 
 impl Sandbox {
@@ -99,16 +133,12 @@ impl Sandbox {
         input.and_then(|input| input.write_all(line.as_bytes())).cannot("start", etcd)
     }
 
-    /// How etcd ended, and its last words. `None` while it runs.
-    pub(crate) fn ending(&self) -> Option<String> {
-        let text = |name: &str| {
-            fs::read(self.dir.path().join(name)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
-        };
-        let how = text(ENDED).ok()?;
-        Some(match program::tail(&text(LOG).unwrap_or_default(), LOG_LINES_SHOWN) {
-            log_tail if log_tail.is_empty() => how,
-            log_tail => format!("{how}: {log_tail}"),
-        })
+    /// `None` while etcd runs.
+    pub(crate) fn ending(&self) -> Option<Ending> {
+        let read = |name: &str| fs::read(self.dir.path().join(name));
+        let exit: Exit = serde_json::from_slice(&read(ENDED).ok()?).ok()?;
+        let log = read(LOG).unwrap_or_default();
+        Some(Ending { exit, log_tail: program::tail(&String::from_utf8_lossy(&log), LOG_LINES_SHOWN) })
     }
 }
 
@@ -156,22 +186,19 @@ pub fn keep_sandbox() -> Result<()> {
     let mut lines = io::stdin().lock().lines().map_while(io::Result::ok);
     let command: Vec<String> =
         lines.next().and_then(|line| serde_json::from_str(&line).ok()).unwrap_or_default();
-    let ended = |how: String| drop(files::write(&dir.join(ENDED), how.as_bytes()));
+    let ended =
+        |exit: Exit| drop(files::write(&dir.join(ENDED), serde_json::json!(exit).to_string().as_bytes()));
     std::thread::scope(|scope| {
         let started = command.split_first().and_then(|(program, arguments)| {
-            spawn(program, arguments)
-                .inspect_err(|error| ended(format!("it cannot be started: {error}")))
-                .ok()
+            spawn(program, arguments).inspect_err(|error| ended(Exit::NotStarted(error.to_string()))).ok()
         });
         let Some(mut etcd) = started else { return lines.for_each(drop) };
         let pid = Pid::from_child(&etcd);
         // It is reaped only after the kill, so that its id cannot have passed to another process.
         let watcher = scope.spawn(move || {
             let wait = || waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
-            ended(match rustix::io::retry_on_intr(wait).ok().flatten().and_then(|end| end.exit_status()) {
-                Some(code) => format!("it exited with code {code}"),
-                None => "it was killed".to_owned(),
-            })
+            let code = rustix::io::retry_on_intr(wait).ok().flatten().and_then(|end| end.exit_status());
+            ended(code.map_or(Exit::Killed, Exit::Code));
         });
         lines.for_each(drop);
         let _ = kill_process_group(pid, Signal::KILL);

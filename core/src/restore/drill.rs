@@ -12,6 +12,7 @@ use crate::database::KvHash;
 use crate::database::{Counts, Summary};
 use crate::datadir::{InitialCluster, WAL_ROOM};
 use crate::error::IoContext;
+use crate::host::sandbox::Ending;
 use crate::host::sandbox::{self, Sandbox};
 use crate::release::{self, Version};
 use crate::repository::Manifest;
@@ -185,12 +186,11 @@ fn boot(context: &Context, sandbox: &mut Sandbox, etcd: &Etcd) -> Result<GrpcCli
     }
 }
 
-/// The backup is blamed only if the same etcd does start without it, and was not killed from outside.
-fn explain_ending(context: &Context, source: &Source, etcd: &Etcd, ending: &str) -> Error {
+/// The backup counts as damaged only if the host is not the cause, and the same etcd does start without it.
+fn explain_ending(context: &Context, source: &Source, etcd: &Etcd, ending: &Ending) -> Error {
     let starts_empty =
         || Sandbox::create(&context.temp_dir).and_then(|mut empty| boot(context, &mut empty, etcd));
-    let is_the_hosts_fault = ["it was killed", "no space left", "out of memory", "cannot allocate memory"];
-    if !is_the_hosts_fault.iter().any(|sign| ending.contains(sign)) && starts_empty().is_ok() {
+    if !ending.is_caused_by_the_host() && starts_empty().is_ok() {
         return source
             .with_source(Error::damaged(format!("etcd {} does not run on it: {ending}", etcd.version)));
     }
