@@ -3,6 +3,7 @@
 use super::committed::Committed;
 use super::members::Cluster;
 use super::view::{ClusterView, quorum_of};
+use crate::database::Bootstrap;
 use crate::database::Summary;
 use crate::datadir::{Disk, Examination, LogState};
 use crate::host::{Host, Report, Supervision};
@@ -43,6 +44,8 @@ pub(crate) struct Disks<'r> {
     /// That the disks can reach, once their logs are applied. `None` if any is damaged or out of reach.
     pub highest_revision: Option<i64>,
     pub conflict: Option<Conflict>,
+    /// The member with the newest disk, if one of another cluster is not known to be a leftover.
+    pub disk_to_name: Option<String>,
 }
 
 /// The disks hold histories that etcd would take for one. Starting them together would lose the longer.
@@ -79,9 +82,15 @@ impl<'r> Disks<'r> {
             .collect();
         let serving = view.require_quorum().ok().map(|status| status.cluster_id);
         let is_meant = |disk: &Disk| disk.cluster_id() == serving.or(cluster.rebuilt_id);
-        let newest = usable.into_iter().filter(|disk| disk.log.is_ok());
-        let newest = newest.max_by_key(|disk| (is_meant(disk), disk.revision()));
+        // The disks of an abandoned rebuild have a raised revision. If they never had a leader, an old quorum is newer.
+        let has_led = |disk: &Disk| disk.log.as_ref().is_ok_and(|log| log.last_term > Bootstrap::TERM);
+        let peers = |disk: &Disk| usable.iter().filter(|it| it.cluster_id() == disk.cluster_id()).count();
+        let has_quorum = |disk: &&Disk| has_led(disk) && peers(disk) >= quorum_of(cluster.hosts.len());
+        let counts = |disk: &&Disk| has_led(disk) || !usable.iter().any(has_quorum);
+        let newest = usable.iter().copied().filter(|disk| disk.log.is_ok());
+        let newest = newest.max_by_key(|disk| (is_meant(disk), counts(disk), disk.revision()));
         let cluster_id = serving.or(newest.and_then(Disk::cluster_id));
+        let disk_to_name = newest.and_then(|newest| disk_to_name(cluster, reports, newest));
         let newest = newest.and_then(|disk| disk.database.as_ref().ok());
 
         for (member, report) in members.iter_mut().zip(reports) {
@@ -117,8 +126,23 @@ impl<'r> Disks<'r> {
             .or_else(|| compare_entries(&logs, &mut members, view))
             .or_else(|| check_damaged_logs(&logs, &voters, &members));
         let highest_revision = highest_revision(&members, reports);
-        Self { conflict, members, newest, cluster_id, highest_revision }
+        Self { conflict, disk_to_name, members, newest, cluster_id, highest_revision }
     }
+}
+
+/// A rebuild that was abandoned can leave disks of the old cluster and of the new.
+fn disk_to_name(cluster: &Cluster<'_>, reports: &[Result<Report>], newest: &Disk) -> Option<String> {
+    let all = cluster.hosts.iter().zip(reports);
+    let disks =
+        all.filter_map(|(host, report)| Some((&host.spec.name, report.as_ref().ok()?.disk.as_ref()?)));
+    let (ours, others): (Vec<_>, Vec<_>) = disks
+        .filter(|(_, disk)| disk.log.is_ok())
+        .partition(|(_, disk)| disk.cluster_id() == newest.cluster_id());
+    let is_leftover =
+        |disk: &Disk| newest.cluster_id() == cluster.rebuilt_id && disk.revision() <= newest.revision();
+    let log_end = |disk: &Disk| disk.log.as_ref().ok().map(|log| (log.last_term, log.last_index));
+    let (name, _) = ours.into_iter().max_by_key(|(_, disk)| log_end(disk))?;
+    others.iter().any(|(_, disk)| !is_leftover(disk)).then(|| name.clone())
 }
 
 fn examine_member(host: &Host<'_>, report: &Result<Report>) -> MemberDisk {

@@ -16,6 +16,7 @@ use crate::error::IoContext;
 use crate::{Error, ErrorKind, Id, Result, files, release, wait};
 
 const JOURNAL: &str = "journal.json";
+const DAMAGED_JOURNAL: &str = "journal.json.damaged";
 /// Holds the release for a supervisor that has no memory of its own.
 const RELEASE: &str = "release.json";
 const ASSIGNED_RELEASE: &str = "next-release.json";
@@ -28,6 +29,10 @@ pub(super) struct Agent {
     supervisor: Box<dyn Supervisor>,
     lock: Option<DirLock>,
     replays: Replays,
+}
+
+pub(crate) fn journal_path(member: &MemberSpec) -> PathBuf {
+    member.dir().work_dir().join(JOURNAL)
 }
 
 impl Agent {
@@ -50,6 +55,9 @@ impl Agent {
             Request::Unblock => Reply::of(self.dir.unblock()?),
             Request::ReadJournal => Reply::of(self.read(JOURNAL)?),
             Request::WriteJournal(text) => Reply::of(self.write(JOURNAL, &text)?),
+            Request::SetJournalAside => {
+                Reply::of(files::rename(&self.path(JOURNAL), &self.path(DAMAGED_JOURNAL))?)
+            }
             Request::CheckRelease(release) => Reply::of(self.check_release(&release)?),
             Request::FindV2Remains => Reply::of(self.dir.find_v2_remains()?),
             Request::Supervision => Reply::of(Supervision {

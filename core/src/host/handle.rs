@@ -56,6 +56,10 @@ impl<'a> Host<'a> {
         self.effect("write the journal", |parts| parts.journal.write(text))
     }
 
+    pub(crate) fn set_journal_aside(&self) -> Result<()> {
+        self.effect("move the journal aside", |parts| parts.journal.set_aside())
+    }
+
     pub(crate) fn report(&self) -> Result<Report> {
         self.effect("report", |parts| {
             let process = parts.control.report()?;

@@ -256,4 +256,8 @@ impl JournalStore for Link {
     fn write(&self, text: &str) -> Result<()> {
         self.ask(Request::WriteJournal(text.to_owned()))
     }
+
+    fn set_aside(&self) -> Result<()> {
+        self.ask(Request::SetJournalAside)
+    }
 }

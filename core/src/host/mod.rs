@@ -18,6 +18,7 @@ mod ssh;
 mod supervisor;
 mod worker;
 
+pub(crate) use agent::journal_path;
 pub(crate) use disk::{Replay, replay};
 pub(crate) use fatal_line::FatalLine;
 pub(crate) use handle::Host;

@@ -30,6 +30,7 @@ pub(super) enum Request {
     Lock,
     ReadJournal,
     WriteJournal(String),
+    SetJournalAside,
 
     ReportProcess,
     IsRunning,

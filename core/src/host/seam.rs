@@ -117,4 +117,7 @@ pub(crate) trait JournalStore: Send + Sync {
 
     /// Replaces the copy atomically.
     fn write(&self, text: &str) -> Result<()>;
+
+    /// Keeps the copy where `read` does not find it.
+    fn set_aside(&self) -> Result<()>;
 }

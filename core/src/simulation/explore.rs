@@ -143,7 +143,7 @@ impl Operator {
         }
         while world.chance(0.5) {
             world.tick();
-            world.put("/client/between-commands");
+            world.put_for_a_client();
         }
     }
 

@@ -7,6 +7,7 @@ use super::commands::Operator;
 use super::model::Change;
 use crate::database::{Alarm, Member};
 use crate::operation::engine::Outcome;
+use crate::operation::maintenance;
 use crate::{Result, files, runtime};
 
 const LINE_LEN: usize = 100;
@@ -67,6 +68,11 @@ impl Operator {
             ("ways-out", _) => {
                 return self.hosts_status().ways_out.into_iter().map(|way| way.command).collect();
             }
+            ("follow-advice", _) => {
+                self.follow_advice();
+                return vec![self.standing()];
+            }
+            ("advice", _) => return Vec::from_iter(self.advice()),
             ("backup", _) => self.back_up(),
             _ => self.arrange(verb, &Vec::from_iter(rest.split(' '))),
         }
@@ -104,6 +110,9 @@ impl Operator {
                 let journal = fs::read_to_string(frozen.join("journals").join(words[0])).unwrap();
                 model.machines.iter_mut().for_each(|machine| machine.journal = Some(journal.clone()));
             }
+            "damage-journal" => {
+                words.iter().for_each(|name| model.machines[at(name)].journal = Some("{".to_owned()))
+            }
             "give-up-writes" => world.state.ledger.give_up_after(0),
             "frozen-backup" => {
                 let store = frozen.join("store");
@@ -140,6 +149,11 @@ impl Operator {
     }
 
     fn standing(&self) -> String {
-        self.describe(true) + if self.hosts_status().operation.is_some() { " | unfinished" } else { "" }
+        let journal = match maintenance::hosts_status(self.env()) {
+            Ok(status) if status.operation.is_some() => " | unfinished",
+            Ok(_) => "",
+            Err(_) => " | no valid journal",
+        };
+        self.describe(true) + journal
     }
 }

@@ -173,6 +173,12 @@ impl World {
         }
     }
 
+    /// Of a key that no other put has.
+    pub(super) fn put_for_a_client(&mut self) {
+        let key = format!("/client/{}", self.rng.random::<u32>());
+        self.put(&key);
+    }
+
     pub(super) fn tick(&mut self) {
         let Self { state, rng, has_faults, .. } = self;
         state.model.tick(|| !*has_faults || rng.random_bool(0.6));
@@ -188,8 +194,7 @@ impl World {
 
     fn disturb(&mut self) {
         if self.chance(0.02) {
-            let key = format!("/client/{}", self.rng.random::<u32>());
-            self.put(&key);
+            self.put_for_a_client();
         }
         if self.chance(0.02) {
             self.tick();

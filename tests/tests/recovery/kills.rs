@@ -203,6 +203,25 @@ fn a_journal_that_no_host_can_read_is_not_taken_for_none() {
 }
 
 #[test]
+fn a_damaged_journal_stops_every_operation_until_it_is_given_up() {
+    let (cluster, site) = seeded(Setup::members(1), Etcd::V3_6);
+    let (_, state) = back_up_and_move_on(&cluster, &site);
+    site.kill_at_step("restore latest", 4);
+    let journal = cluster.members[0].data_dir.join("etcdctl-plus/journal.json");
+    let half = &std::fs::read(&journal).unwrap()[..200];
+    std::fs::write(&journal, half).unwrap();
+    for words in ["restore latest", "recover", "cluster start", "cluster clean", "operation status"] {
+        site.run(words).exits(3).mentions(journal.to_str().unwrap()).mentions("operation abandon");
+    }
+    let status = site.run("status -w json").exits(1).json();
+    assert!(text(&status["findings"][0]["command"]).contains("operation abandon"), "{status}");
+    site.run("operation abandon").ok();
+    assert_eq!(std::fs::read(journal.with_added_extension("damaged")).unwrap(), half);
+    site.run("restore latest").ok();
+    assert_cluster_is(&cluster, &[0], &state);
+}
+
+#[test]
 fn a_killed_recovery_keeps_the_new_data_if_its_source_has_been_lost_since() {
     let cases = [("start m0", false), ("start m0", true), ("old data of m0", false)];
     for (step, is_abandoned) in cases.into_iter().take(if full_matrix() { 3 } else { 1 }) {

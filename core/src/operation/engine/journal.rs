@@ -6,7 +6,8 @@ use serde::Deserialize;
 
 use super::format::{FORMAT, Intent, Journal, Operation, Origin, Purpose, RebuildState};
 use crate::cluster::{Cluster, Env};
-use crate::host::Host;
+use crate::cluster_file::MemberSpec;
+use crate::host::{self, Host};
 use crate::repository::BackupId;
 use crate::{Error, Guard, Result, parallel, runtime, shell};
 
@@ -14,6 +15,8 @@ use crate::{Error, Guard, Result, parallel, runtime, shell};
 pub(crate) struct JournaledCluster<'a> {
     cluster: Cluster<'a>,
     pub journal: Journal,
+    /// The members whose copies are damaged, if no copy is valid.
+    damaged: Vec<&'a MemberSpec>,
 }
 
 impl<'a> Deref for JournaledCluster<'a> {
@@ -27,28 +30,69 @@ impl<'a> Deref for JournaledCluster<'a> {
 impl<'a> JournaledCluster<'a> {
     /// Reaches every host that can be reached, and takes no lock.
     pub(crate) fn visit(env: Env<'a>) -> Result<Self> {
-        Self::read(Cluster::reach(env))
+        Self::read(Cluster::reach(env))?.require_a_valid_journal()
     }
 
     /// As `visit`, and holds those hosts until it is dropped.
     pub(crate) fn lock(env: Env<'a>) -> Result<Self> {
-        Self::read(Cluster::lock(env)?)
+        Self::read(Cluster::lock(env)?)?.require_a_valid_journal()
     }
 
-    /// Fails if no host can say whether it has a journal: an unfinished operation would go unseen.
-    fn read(cluster: Cluster<'a>) -> Result<Self> {
-        let read = |host: &Host<'_>| {
+    /// Accepts a journal whose copies are all damaged: see `damage`. Fails if no host can say whether it has one.
+    pub(crate) fn read(cluster: Cluster<'a>) -> Result<Self> {
+        let read = |host: &Host<'a>| {
             let copy = host.is_reachable().then(|| host.read_journal())?;
-            Some(copy.map(|copy| copy.map(|text| (host.spec.name.clone(), text))))
+            Some(copy.map(|text| Some((host.spec, text?))))
         };
         let copies: Vec<_> = parallel::map(&cluster.hosts, read).into_iter().flatten().collect();
         if let Some(Err(error)) = copies.first().filter(|_| copies.iter().all(Result::is_err)) {
             let error = error.clone().about("the journal cannot be read on any host");
             return Err(error.state("nothing was changed").or_next("fix or remove that file"));
         }
-        let mut cluster = Self { cluster, journal: Journal::newest(copies.into_iter().flatten().flatten())? };
+        let (mut newest, mut damaged): (Option<Journal>, Vec<&MemberSpec>) = (None, Vec::new());
+        for (member, text) in copies.into_iter().flatten().flatten() {
+            match Journal::parse(&member.name, &text)? {
+                Some(copy) if newest.as_ref().is_none_or(|best| copy.sequence > best.sequence) => {
+                    newest = Some(copy)
+                }
+                Some(_) => {}
+                None => damaged.push(member),
+            }
+        }
+        // Any valid copy stands in for the damaged ones.
+        damaged.retain(|_| newest.is_none());
+        let mut cluster = Self { cluster, journal: newest.unwrap_or_default(), damaged };
         cluster.follow_journal();
         Ok(cluster)
+    }
+
+    /// Says so, with the files, if copies of the journal exist and none is valid.
+    pub(crate) fn damage(&self) -> Option<String> {
+        let file =
+            |member: &&MemberSpec| format!("{} on {}", host::journal_path(member).display(), member.name);
+        let files: Vec<String> = self.damaged.iter().map(file).collect();
+        (!files.is_empty()).then(|| {
+            format!(
+                "every copy of the journal is damaged, so an operation may be unfinished: {}",
+                files.join(", ")
+            )
+        })
+    }
+
+    fn require_a_valid_journal(self) -> Result<Self> {
+        let next = "set the damaged files aside with `etcdctl-plus operation abandon`, which changes no member; \
+                    then `etcdctl-plus status` says what the cluster needs";
+        self.damage().map_or(Ok(self), |damage| Err(Error::refused(damage).next(next)))
+    }
+
+    /// Keeps the damaged copies under another name, and starts an empty journal.
+    pub(crate) fn replace_damaged_journal(&mut self) -> Result<()> {
+        for member in std::mem::take(&mut self.damaged) {
+            // The new copies outrank one that stays, so a read-only disk does not block the way out.
+            let _ =
+                self.host(&member.name)?.set_journal_aside().inspect_err(|error| tracing::warn!("{error}"));
+        }
+        self.save_journal()
     }
 
     /// Passes on to the cluster what the journal says about it.
@@ -103,24 +147,17 @@ impl RebuildState {
 }
 
 impl Journal {
-    /// Takes each host's name and copy. A damaged copy is passed over, since the others can stand in.
-    fn newest(copies: impl Iterator<Item = (String, String)>) -> Result<Self> {
-        let mut newest = Self::default();
-        for (host, text) in copies {
-            let value: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
-            if value["format"].as_u64().is_some_and(|format| format > FORMAT.into()) {
-                return Err(Error::refused(format!(
-                    "the journal on {host} was written by a newer etcdctl-plus"
-                ))
-                .next("use that version"));
-            }
-            match Self::deserialize(value) {
-                Ok(journal) if journal.sequence > newest.sequence => newest = journal,
-                Ok(_) => {}
-                Err(error) => tracing::warn!("the journal on {host} is damaged, and is passed over: {error}"),
-            }
+    /// `None` if this copy is damaged.
+    fn parse(member: &str, text: &str) -> Result<Option<Self>> {
+        let value = serde_json::from_str::<serde_json::Value>(text);
+        if value.as_ref().is_ok_and(|value| value["format"].as_u64() > Some(FORMAT.into())) {
+            return Err(Error::refused(format!(
+                "the journal on {member} was written by a newer etcdctl-plus"
+            ))
+            .next("use that version"));
         }
-        Ok(newest)
+        let journal = value.and_then(Self::deserialize);
+        Ok(journal.inspect_err(|error| tracing::warn!("the journal on {member} is damaged: {error}")).ok())
     }
 
     /// The sequence also follows the clock, so that a host which comes back with an old copy loses even to

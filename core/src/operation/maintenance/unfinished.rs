@@ -3,6 +3,7 @@
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
+use crate::cluster::Cluster;
 use crate::cluster::Env;
 use crate::host::{Host, Report};
 use crate::operation::engine::{
@@ -124,7 +125,10 @@ impl Abandonment {
 
 /// Clears the way for a recovery even if hosts are missing, or going back fails.
 pub(crate) fn abandon(env: Env<'_>) -> Result<Prepared<'_>> {
-    let cluster = JournaledCluster::lock(env)?;
+    let cluster = JournaledCluster::read(Cluster::lock(env)?)?;
+    if let Some(damage) = cluster.damage() {
+        return Ok(abandon_unknown(cluster, &damage));
+    }
     let Some(operation) = cluster.journal.operation.clone() else {
         return Ok(Prepared::nothing_to_do(cluster, "No operation is unfinished".to_owned()));
     };
@@ -157,4 +161,32 @@ pub(crate) fn abandon(env: Env<'_>) -> Result<Prepared<'_>> {
         };
         Ok(Outcome { moved_aside: run.cluster.moved_aside(), ..outcome }.with_state_of(&run.cluster))
     }))
+}
+
+fn abandon_unknown<'a>(mut cluster: JournaledCluster<'a>, damage: &str) -> Prepared<'a> {
+    let plan = Plan {
+        summary: "Give up the damaged journal".to_owned(),
+        notes: vec![
+            format!("Cause: {damage}."),
+            "Every member stays as it is. `upgrade rollback` no longer knows the last upgrade.".to_owned(),
+        ],
+        steps: vec![
+            "rename each of those files to journal.json.damaged, and start an empty journal".to_owned(),
+        ],
+        findings: Vec::new(),
+    };
+    Prepared::plain(plan, true, move || {
+        cluster.replace_damaged_journal()?;
+        let warning =
+            "an operation may have been unfinished; `etcdctl-plus status` says what the cluster needs";
+        tracing::warn!("{warning}");
+        let outcome = Outcome {
+            summary: "Gave up the damaged journal".to_owned(),
+            changed: true,
+            moved_aside: cluster.moved_aside(),
+            warnings: vec![warning.to_owned()],
+            ..Outcome::default()
+        };
+        Ok(outcome.with_state_of(&cluster))
+    })
 }

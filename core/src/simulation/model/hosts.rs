@@ -163,7 +163,7 @@ impl MemberFiles for Session {
         self.ask(|machine| {
             machine.staged.as_ref().map(drop).ok_or_else(|| Error::failed("nothing is staged"))
         })?;
-        let aside = self.set_aside(tag)?;
+        let aside = MemberFiles::set_aside(self, tag)?;
         self.change("install", |machine| {
             machine.require_vacant().map(|()| machine.dir = machine.staged.take())
         })?;
@@ -356,6 +356,13 @@ impl JournalStore for Session {
 
     fn read(&self) -> Result<Option<String>> {
         self.ask(|machine| Ok(machine.journal.clone()))
+    }
+
+    fn set_aside(&self) -> Result<()> {
+        self.change("journal", |machine| {
+            machine.journal = None;
+            Ok(())
+        })
     }
 
     fn write(&self, text: &str) -> Result<()> {

@@ -21,6 +21,10 @@ pub(super) struct Facts {
     pub refusal: Option<String>,
     pub conflict: Option<Conflict>,
     pub operation: Option<Unfinished>,
+    /// Set if no copy of the journal is valid.
+    pub journal_damage: Option<String>,
+    /// The member whose disk to recover from, if the disks are of several clusters and `recover` has to be told.
+    pub disk_to_name: Option<String>,
     /// The healthy members differ, and no majority agrees.
     pub is_split: bool,
     pub has_nospace_alarm: bool,
@@ -152,6 +156,8 @@ impl Facts {
                     Intent::Defrag(_) => OperationKind::Defrag,
                 },
             }),
+            journal_damage: cluster.damage(),
+            disk_to_name: disks.disk_to_name.clone(),
             is_split: outvoted.is_none(),
             has_nospace_alarm: alarms().any(|alarm| !alarm.is_corruption()),
             corrupt: alarms()

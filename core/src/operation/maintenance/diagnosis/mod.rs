@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::unfinished::{HostsStatus, describe_hosts};
 use crate::client::Agreement;
+use crate::cluster::Cluster;
 use crate::cluster::{ClusterStatus, Env};
 use crate::operation::engine::JournaledCluster;
 use crate::{Error, ErrorKind, Result};
@@ -65,19 +66,20 @@ pub enum Urgency {
 pub struct Diagnosis {
     /// The worst first. Its command is the one to run now.
     pub problems: Vec<Problem>,
-    /// `None` without a cluster file.
+    /// `None` without a cluster file, or a valid journal.
     pub hosts: Option<Result<HostsStatus>>,
 }
 
 /// With an `env` it also looks at the hosts, takes no lock, and corrects `status` by what they show.
 pub(crate) fn diagnose(status: &mut ClusterStatus, env: Option<Env<'_>>) -> Diagnosis {
     let mut problems: Vec<Problem> = Vec::new();
-    let hosts = env.map(|env| {
-        let cluster = JournaledCluster::visit(env)?;
+    let look = |env: Env<'_>| {
+        let cluster = JournaledCluster::read(Cluster::reach(env))?;
         let reports = cluster.reports();
         problems = rules::problems(&facts::Facts::gather(&cluster, &reports, status));
-        Ok(describe_hosts(cluster, &reports))
-    });
+        Ok(cluster.damage().is_none().then(|| describe_hosts(cluster, &reports)))
+    };
+    let hosts = env.map(look).and_then(Result::transpose);
     match problems.first().filter(|worst| worst.severity != Urgency::Warning) {
         Some(worst) => {
             let failure = status.failure.take().unwrap_or_else(|| Error::damaged(&worst.message));

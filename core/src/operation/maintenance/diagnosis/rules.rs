@@ -35,12 +35,15 @@ pub(super) fn problems(facts: &Facts) -> Vec<Problem> {
     if let Some(operation) = &facts.operation {
         all.insert(0, unfinished(facts, operation, all.first()));
     }
+    if let Some(damage) = &facts.journal_damage {
+        all.insert(0, problem(Check::UnfinishedOperation, Urgency::Warning, damage, Some(ABANDON)));
+    }
     // What has to be done first is as urgent as what waits for it, and no later command would be accepted before it.
     let worst = all.iter().map(|problem| problem.severity).min();
     if let Some((first, rest)) = all.split_first_mut() {
         first.severity = worst.unwrap_or(first.severity);
         rest.sort_by_key(|problem| problem.severity);
-        if facts.operation.is_some() {
+        if facts.operation.is_some() || facts.journal_damage.is_some() {
             rest.iter_mut().for_each(|problem| problem.command.clone_from(&first.command));
         }
     }
@@ -128,8 +131,9 @@ fn way_to_a_quorum(facts: &Facts) -> Problem {
     let has_data = facts.members.iter().any(|member| member.disk.holds_data);
     let is_damaged =
         facts.members.iter().any(|member| matches!(member.disk.condition, Condition::Damaged(_)));
+    let from = facts.disk_to_name.as_ref().map(|name| format!(" --from {}", quote(name))).unwrap_or_default();
     let recover = format!(
-        "recover{without}{}",
+        "recover{from}{without}{}",
         if is_damaged { format!(" --allow {}", Guard::Salvage) } else { String::new() }
     );
     let reference = facts.store.best.as_ref().map_or(LATEST, |point| &point.reference);
