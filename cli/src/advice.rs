@@ -173,7 +173,7 @@ mod tests {
     use clap::CommandFactory;
 
     use super::*;
-    use crate::args::Cli;
+    use crate::commands::Cli;
 
     fn run(words: &[&str]) -> Invocation {
         let program = Cli::command().mut_args(|arg| arg.env(None));

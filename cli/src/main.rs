@@ -1,15 +1,25 @@
-//! The binary: arguments, prompts, output and exit codes. It decides nothing.
+//! The binary: arguments, prompts, output and exit codes. It works out what the options mean, and core does the rest.
+//!
+//! The modules are listed from the bottom up: each imports only those before it.
 #![warn(clippy::unwrap_used, clippy::expect_used)]
 
-mod advice;
-mod args;
-mod commands;
 mod escape;
+
 mod manual;
-mod output;
-mod session;
-mod stores;
+
+mod advice;
+
 mod terminal;
+
+mod table;
+
+mod output;
+
+mod args;
+
+mod session;
+
+mod commands;
 
 use std::process::ExitCode;
 
@@ -18,7 +28,7 @@ use etcdplus_core::ErrorKind;
 use crate::session::Session;
 
 fn main() -> ExitCode {
-    let cli = args::parse();
+    let cli = commands::parse();
     let session = Session::new(cli.options);
     match commands::run(cli.command, &session) {
         Ok(()) => ExitCode::SUCCESS,

@@ -7,14 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use chrono::{DateTime, Utc};
 use clap::ValueEnum;
-use comfy_table::{Table, presets};
 use etcdplus_core::internal;
 use etcdplus_core::{Error, Finding, Plan, Result, Severity};
 use serde::Serialize;
 
-use crate::args::variable;
 use crate::terminal::LogFormat;
-use crate::{advice, escape};
+use crate::{advice, escape, table};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Format {
@@ -35,13 +33,8 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    pub(crate) fn new(format: Option<Format>) -> Self {
-        let from_etcdctl = || Format::from_str(&variable("ETCDCTL_WRITE_OUT")?, true).ok();
-        Self {
-            format: format.or_else(from_etcdctl).unwrap_or(Format::Simple),
-            has_printed: AtomicBool::new(false),
-            is_taken: AtomicBool::new(false),
-        }
+    pub(crate) fn new(format: Format) -> Self {
+        Self { format, has_printed: AtomicBool::new(false), is_taken: AtomicBool::new(false) }
     }
 
     pub(crate) fn result<T: Serialize>(&self, value: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
@@ -150,29 +143,11 @@ pub(crate) fn findings_text(findings: &[Finding]) -> String {
     findings.iter().map(line).collect()
 }
 
-/// Columns with no borders, so that `awk` and `grep` work on them.
-pub(crate) fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    columns(header, rows.into_iter().map(|row| row.iter().map(|cell| escape::one_line(cell)).collect()))
-}
-
-fn columns(header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).add_rows(rows);
-    if !header.is_empty() {
-        table.set_header(header);
-    }
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
-    }
-    table.trim_fmt()
-}
-
 /// A name and a value on each line. A value that is absent has no line.
 pub(crate) fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
-    columns(
-        &[],
-        fields.into_iter().filter_map(|(name, value)| Some(vec![format!("{name}:"), escape::lines(&value?)])),
-    )
+    let rows =
+        fields.into_iter().filter_map(|(name, value)| Some(vec![format!("{name}:"), escape::lines(&value?)]));
+    table::align(rows)
 }
 
 /// `None` if there is nothing to join.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
 
-use etcdplus_core::{Error, Meter, Plan, Progress, Result};
+use etcdplus_core::{Error, Meter, Progress, Result};
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
@@ -13,7 +13,7 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::{advice, escape, output};
+use crate::{advice, escape};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum LogFormat {
@@ -121,8 +121,8 @@ pub(crate) fn exit_with(error: &clap::Error) -> ! {
 }
 
 /// Prints the plan. Unless `yes`, asks, and refuses on anything but a yes.
-pub(crate) fn confirm(plan: &Plan, yes: bool) -> Result<()> {
-    let _ = writeln!(io::stderr(), "{}\n", output::plan_text(plan));
+pub(crate) fn confirm(plan: &str, yes: bool) -> Result<()> {
+    let _ = writeln!(io::stderr(), "{plan}\n");
     if yes {
         return Ok(());
     }

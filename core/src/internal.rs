@@ -12,6 +12,7 @@ use crate::operation::{maintenance, membership};
 use crate::repository::Repository;
 pub use crate::repository::{DrillHistory, DrillRecord, Setback};
 use crate::source::Source;
+pub use crate::source::{require_fresh, verify_all};
 
 pub mod shell {
     pub use crate::shell::*;

@@ -5,7 +5,8 @@ use etcdplus_core::backup::{self, Backup, CreateOptions, Imported, Label};
 use etcdplus_core::internal;
 use etcdplus_core::{Error, Result};
 
-use super::{SourceArgs, catalog, copy, drills, job, prune, verify};
+use super::{catalog, copy, drills, job, prune, verify};
+use crate::args::SourceArgs;
 use crate::output;
 use crate::session::Session;
 

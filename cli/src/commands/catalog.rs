@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::output::{self, joined, or_dash};
 use crate::session::Session;
+use crate::table;
 
 #[derive(Serialize)]
 struct Listed {
@@ -41,8 +42,9 @@ pub(super) fn list(session: &Session) -> Result<()> {
     session.output.result(&backups, |backups| match backups.is_empty() {
         true => format!("No backups in {}", repository.location()),
         false => {
-            output::table(
+            table::text(
                 &["ID", "AGE", "REVISION", "ETCD", "CLUSTER", "SIZE", "STORED", "LABEL", "MARKS"],
+                &["CLUSTER", "STORED", "SIZE", "ETCD", "LABEL"],
                 backups.iter().map(row),
             ) + &points
         }
@@ -156,5 +158,5 @@ fn ranges_text(ranges: &[Range]) -> String {
             }
         }
     }
-    output::table(&["KIND", "REVISIONS", "FROM", "TO"], rows)
+    table::text(&["KIND", "REVISIONS", "FROM", "TO"], &[], rows)
 }

@@ -6,6 +6,7 @@ use etcdplus_core::internal::{DrillHistory, DrillRecord};
 
 use crate::output::{self, or_dash};
 use crate::session::Session;
+use crate::table;
 
 #[derive(Args)]
 pub(crate) struct DrillsArgs {
@@ -29,8 +30,9 @@ pub(crate) fn run(args: &DrillsArgs, session: &Session) -> Result<()> {
             let since = args.since.map_or(String::new(), |since| format!(" since {}", output::time(since)));
             format!("{} records no drill{since}", repository.location())
         }
-        false => output::table(
+        false => table::text(
             &["TIME", "RESULT", "BACKUP", "REVISION", "ETCD", "DURATION", "KEYS", "ERROR"],
+            &["KEYS", "DURATION", "ETCD", "REVISION"],
             drills.iter().map(row),
         ),
     })?;

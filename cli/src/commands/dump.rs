@@ -4,7 +4,7 @@ use clap::Args;
 use etcdplus_core::backup::{self, DumpOf};
 use etcdplus_core::{Error, Result};
 
-use super::SourceArgs;
+use crate::args::SourceArgs;
 use crate::session::Session;
 
 #[derive(Args)]

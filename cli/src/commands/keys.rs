@@ -12,10 +12,11 @@ use etcdplus_core::keys::{
 use etcdplus_core::{Error, Result};
 use serde::Serialize;
 
-use super::SourceArgs;
 use super::selection::{SelectionArgs, Spelling};
+use crate::args::SourceArgs;
 use crate::output::{self, Format, or_dash};
 use crate::session::Session;
+use crate::table;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -157,7 +158,11 @@ fn list(source: &SourceArgs, selection: SelectionArgs, long: bool, session: &Ses
             .collect()
     };
     session.output.result(&listed, |listed| {
-        output::table(&["CREATED", "MODIFIED", "VERSION", "BYTES", "LEASE", "KEY"], listed.iter().map(row))
+        table::text(
+            &["CREATED", "MODIFIED", "VERSION", "BYTES", "LEASE", "KEY"],
+            &["LEASE", "CREATED", "VERSION", "BYTES"],
+            listed.iter().map(row),
+        )
     })
 }
 
@@ -202,9 +207,11 @@ fn history(
     };
     session.output.result(&history.events, |events| match events.is_empty() {
         true => format!("No record of {subject} up to revision {}", view.revision),
-        false => {
-            output::table(&["REVISION", "SEEN", "EVENT", "BYTES", "LEASE", "KEY"], events.iter().map(row))
-        }
+        false => table::text(
+            &["REVISION", "SEEN", "EVENT", "BYTES", "LEASE", "KEY"],
+            &["LEASE", "BYTES", "SEEN"],
+            events.iter().map(row),
+        ),
     })?;
     if since.is_none() && history.complete_after > 1 {
         tracing::info!(

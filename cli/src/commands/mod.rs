@@ -13,12 +13,12 @@ mod job;
 mod keys;
 mod member;
 mod operation;
+mod program;
 mod prune;
 mod recover;
 mod restore;
 mod selection;
 mod snapshot;
-mod source;
 mod status;
 mod upgrade;
 mod verify;
@@ -28,10 +28,8 @@ use std::path::PathBuf;
 use clap::{CommandFactory, Subcommand};
 use etcdplus_core::{Error, ErrorKind, Result};
 
-pub(crate) use endpoint::respell_cluster_switch;
-pub(crate) use source::SourceArgs;
+pub(crate) use program::{Cli, parse};
 
-use crate::args::Cli;
 use crate::manual::{self, PROGRAM};
 use crate::session::Session;
 

@@ -4,9 +4,9 @@ use clap::{Args, Subcommand};
 use etcdplus_core::Result;
 use etcdplus_core::operation::{self, HostsStatus, MovedAside, Outcome, Prepared, Site};
 
-use crate::advice;
 use crate::output::{self, or_dash};
 use crate::session::Session;
+use crate::{advice, table};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -149,6 +149,10 @@ pub(crate) fn hosts_text(status: &HostsStatus) -> String {
         .collect();
     format!(
         "{facts}\n\n{}{problems}",
-        output::table(&["HOST OF", "ETCD", "RELEASE", "DISK'S CLUSTER", "DISK'S REVISION", "FREE"], rows)
+        table::text(
+            &["HOST OF", "ETCD", "RELEASE", "DISK'S CLUSTER", "DISK'S REVISION", "FREE"],
+            &["DISK'S CLUSTER"],
+            rows
+        )
     )
 }

@@ -6,8 +6,8 @@ use etcdplus_core::Result;
 use etcdplus_core::backup::{Policy, PrunePlan, Pruned, Verdict};
 
 use crate::args::parse_span;
-use crate::output;
 use crate::session::Session;
+use crate::{output, table};
 
 #[derive(Args)]
 #[command(next_help_heading = "Retention (a backup stays if any rule keeps it)")]
@@ -77,7 +77,8 @@ fn reasons_and_plan(plan: &PrunePlan) -> String {
             verdict.reasons.join(", "),
         ]
     };
-    let reasons = output::table(&["ID", "CREATED", "VERDICT", "REASON"], plan.backups.iter().map(row));
+    let reasons =
+        table::text(&["ID", "CREATED", "VERDICT", "REASON"], &["CREATED"], plan.backups.iter().map(row));
     format!("{reasons}\n\n{}", output::plan_text(&plan.plan))
 }
 

@@ -8,12 +8,10 @@ use etcdplus_core::operation::{self, ClusterRestore, MemberRestore, Restored, St
 use etcdplus_core::release::Version;
 use etcdplus_core::{Error, Result};
 
-use super::SourceArgs;
 use super::operation::{WithoutArgs, carry_out_prepared};
-use crate::args::StoreArgs;
+use crate::args::{SourceArgs, StoreArgs};
 use crate::output;
-use crate::session::Session;
-use crate::stores::is_same_store;
+use crate::session::{Session, is_same_store};
 
 const DEFAULT_NAME: &str = "default";
 

@@ -4,9 +4,9 @@ use etcdplus_core::internal;
 use etcdplus_core::internal::{Diagnosis, Problem};
 use etcdplus_core::operation::{self, ClusterStatus, HostsStatus, MemberReport};
 
-use crate::advice;
 use crate::output::{self, or_dash};
 use crate::session::Session;
+use crate::{advice, table};
 
 #[derive(serde::Serialize)]
 struct Report<'a> {
@@ -93,7 +93,14 @@ fn text(status: &ClusterStatus, has_store: bool) -> String {
         ["NAME", "ID", "ENDPOINT", "STATE", "VERSION", "REVISION", "TERM", "INDEX", "DB SIZE", "IN USE"];
     let problems: String =
         status.members.iter().filter_map(|member| Some(format!("\n  {}", member.error.as_ref()?))).collect();
-    format!("{facts}\n\n{}{problems}", output::table(&header, status.members.iter().map(row)))
+    format!(
+        "{facts}\n\n{}{problems}",
+        table::text(
+            &header,
+            &["IN USE", "INDEX", "TERM", "ID", "DB SIZE", "REVISION"],
+            status.members.iter().map(row)
+        )
+    )
 }
 
 fn row(member: &MemberReport) -> Vec<String> {

@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use clap::Args;
 use etcdplus_core::backup::{self, BackupId, Etcd, Source, Verification};
+use etcdplus_core::internal;
 use etcdplus_core::{Error, ErrorKind, Result};
 use serde::Serialize;
 
@@ -82,24 +83,15 @@ pub(crate) fn run(args: &VerifyArgs, session: &Session) -> Result<()> {
             .map_err(|error| mention_checksum(error, source)),
     };
     if let Some(limit) = args.max_age {
-        require_fresh(args, limit, session)?;
+        let repository =
+            if args.all { Some(session.repository()?) } else { session.optional_repository()? };
+        internal::require_fresh(&args.reference, repository.as_ref(), limit)?;
     }
     if !args.all {
         let outcome = check(&session.source(&args.reference, args.skip_hash_check)?)?;
         return session.output.result(&outcome, |outcome| line(outcome, &args.reference));
     }
-    let repository = session.repository()?;
-    let listing = repository.list()?;
-    let verify = |backup: backup::Backup| {
-        (backup.manifest.id.clone(), check(&Source::stored(&repository, backup.manifest)))
-    };
-    let mut results: Vec<(BackupId, Result<Outcome>)> = listing.backups.into_iter().map(verify).collect();
-    results.extend(listing.unreadable.into_iter().map(|(id, error)| (id, Err(error))));
-    results.sort_by(|a, b| a.0.cmp(&b.0));
-    if results.is_empty() {
-        return Err(Error::failed(format!("{} holds no backup to verify", repository.location()))
-            .next("check --store"));
-    }
+    let results = internal::verify_all(&session.repository()?, check)?;
     let errors: Vec<Error> =
         results.iter().filter_map(|(_, result)| result.as_ref().err().cloned()).collect();
     let outcome = |(id, result): (BackupId, Result<Outcome>)| {
@@ -112,16 +104,6 @@ pub(crate) fn run(args: &VerifyArgs, session: &Session) -> Result<()> {
     let state = format!("{} of {} backups failed", errors.len(), outcomes.len());
     super::fail_with_last(errors)
         .map_err(|error| error.state(state).next("restore only from one that is marked OK"))
-}
-
-fn require_fresh(args: &VerifyArgs, limit: Duration, session: &Session) -> Result<()> {
-    if args.reference == "latest" {
-        return session.repository()?.require_good_within(limit);
-    }
-    match session.source(&args.reference, args.skip_hash_check)?.manifest() {
-        Some(manifest) => manifest.require_younger_than(limit),
-        None => Err(Error::usage("a file does not say when it was taken").next("leave out --max-age")),
-    }
 }
 
 fn mention_checksum(error: Error, source: &Source) -> Error {

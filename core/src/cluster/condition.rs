@@ -3,8 +3,7 @@
 use super::committed::Committed;
 use super::members::Cluster;
 use super::view::{ClusterView, quorum_of};
-use crate::database::Bootstrap;
-use crate::database::Summary;
+use crate::database::{Bootstrap, Summary};
 use crate::datadir::{Disk, Examination, LogState};
 use crate::host::{Host, Report, Supervision};
 use crate::{Error, Guard, Id, Result, parallel, shell};

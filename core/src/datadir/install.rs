@@ -10,8 +10,7 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
 use super::{DataDir, snap, wal};
-use crate::database::Bootstrap;
-use crate::database::Database;
+use crate::database::{Bootstrap, Database};
 use crate::error::IoContext;
 use crate::{Error, Id, Result, files};
 

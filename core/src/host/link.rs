@@ -12,17 +12,15 @@ use serde_json::Value;
 use super::agent::Agent;
 use super::disk::DiskRequest;
 use super::protocol::{self, Request};
-use super::supervisor;
 use super::worker::Worker;
 use super::{
     DiskReport, Hosts, JournalStore, Launch, MemberControl, MemberFiles, Parts, Payload, ProcessReport,
-    Release, ReleaseCheck, Replay, Supervision, ssh,
+    Release, ReleaseCheck, Replay, Supervision, ssh, supervisor,
 };
-use crate::Meter;
 use crate::cluster_file::MemberSpec;
 use crate::database::{Bootstrap, Content};
 use crate::datadir::{Examination, V2Remains};
-use crate::{Error, Id, Result};
+use crate::{Error, Id, Meter, Result};
 
 /// However short `--wait` is, a host gets this long to answer.
 const SHORTEST_LIMIT: Duration = Duration::from_secs(30);

@@ -18,8 +18,7 @@ use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tempfile::TempDir;
 
-use super::fatal_line;
-use super::program;
+use super::{fatal_line, program};
 use crate::datadir::DataDir;
 use crate::error::IoContext;
 use crate::{Error, Result, files};

@@ -24,8 +24,7 @@ use self::claim::Claims;
 use crate::backup::Lag;
 use crate::client::Connector;
 use crate::repository::Repository;
-use crate::wait;
-use crate::{Context, Error, Result, parallel};
+use crate::{Context, Error, Result, parallel, wait};
 
 /// Below the 30 s that Kubernetes allows between SIGTERM and SIGKILL.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);

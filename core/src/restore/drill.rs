@@ -8,16 +8,13 @@ use bytesize::ByteSize;
 
 use super::build::{NewCluster, Target, stage_member};
 use crate::client::{ConnectOptions, Connector, GrpcClient, MemberApi};
-use crate::database::KvHash;
-use crate::database::{Counts, Summary};
+use crate::database::{Counts, KvHash, Summary};
 use crate::datadir::{InitialCluster, WAL_ROOM};
 use crate::error::IoContext;
-use crate::host::sandbox::Ending;
-use crate::host::sandbox::{self, Sandbox};
+use crate::host::sandbox::{self, Ending, Sandbox};
 use crate::release::{self, Version};
 use crate::repository::Manifest;
-use crate::source::Unpacked;
-use crate::source::{Drill, Source, Verification, with_all_changes};
+use crate::source::{Drill, Source, Unpacked, Verification, with_all_changes};
 use crate::{Context, Error, ErrorKind, Finding, Guard, Id, Result, files};
 
 /// etcd reads the whole database before it answers.

@@ -11,8 +11,7 @@ use crate::database::{Bootstrap, Summary};
 use crate::datadir::{DataDir, InitialCluster, listen_urls};
 use crate::release::{self, DEFAULT_QUOTA, Traits, Version};
 use crate::repository::{BackupId, Repository};
-use crate::source::verify_into;
-use crate::source::{Source, Unpacked};
+use crate::source::{Source, Unpacked, verify_into};
 use crate::{Context, Error, Finding, Guard, Id, Plan, Result, files, runtime};
 
 const UPSTREAM_TOKEN: &str = "etcd-cluster";

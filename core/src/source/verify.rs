@@ -1,6 +1,7 @@
 //! Proves a backup or a file sound, without etcd.
 
 use std::fs::File;
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -8,7 +9,7 @@ use super::reference::Source;
 use super::unpack::Unpacked;
 use crate::database::{Counts, KvHash, SnapshotStatus};
 use crate::release::Version;
-use crate::repository::{BackupId, Entry, Manifest};
+use crate::repository::{BackupId, Entry, LATEST, Listing, Manifest, Repository};
 use crate::{Context, Error, Result};
 
 #[derive(Debug, Clone, Serialize)]
@@ -114,6 +115,37 @@ pub(crate) fn verify_unpacked(source: &Source, unpacked: &Unpacked) -> Result<Ve
         suspect: manifest.is_some_and(|manifest| manifest.suspect),
         drill: None,
     })
+}
+
+/// Runs `check` on every backup, oldest first. A manifest that cannot be read counts as a failure, and so does an
+/// empty store.
+pub fn verify_all<T>(
+    repository: &Repository,
+    check: impl Fn(&Source) -> Result<T>,
+) -> Result<Vec<(BackupId, Result<T>)>> {
+    let Listing { backups, unreadable, .. } = repository.list()?;
+    let manifests = backups.into_iter().map(|backup| backup.manifest);
+    let checked =
+        manifests.map(|manifest| (manifest.id.clone(), check(&Source::stored(repository, manifest))));
+    let mut results: Vec<_> =
+        checked.chain(unreadable.into_iter().map(|(id, error)| (id, Err(error)))).collect();
+    results.sort_by(|one, other| one.0.cmp(&other.0));
+    if results.is_empty() {
+        return Err(Error::failed(format!("{} holds no backup to verify", repository.location()))
+            .next("check --store"));
+    }
+    Ok(results)
+}
+
+/// Fails if the backup that `reference` names is older than `limit`. For `latest`, only a good backup counts.
+pub fn require_fresh(reference: &str, repository: Option<&Repository>, limit: Duration) -> Result<()> {
+    if let Some(repository) = repository.filter(|_| reference == LATEST) {
+        return repository.require_good_within(limit);
+    }
+    match Source::resolve(reference, repository, false)?.manifest() {
+        Some(manifest) => manifest.require_younger_than(limit),
+        None => Err(Error::usage("a file does not say when it was taken").next("leave out --max-age")),
+    }
 }
 
 /// Like etcdutl, takes a bare database as it is. Unlike etcdutl, checks the checksum if there is one.

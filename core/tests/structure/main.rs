@@ -1,3 +1,4 @@
 //! What the shape of the code promises.
 
+mod imports;
 mod public_paths;

@@ -22,8 +22,7 @@ use self::watched::Watched;
 use crate::age_keys::Recipients;
 use crate::client::{Connector, GrpcClient};
 use crate::repository::{BackupId, Manifest, Repository};
-use crate::wait;
-use crate::{Error, ErrorKind, Id, Result, Stop};
+use crate::{Error, ErrorKind, Id, Result, Stop, wait};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LAST_RETRY: Duration = Duration::from_secs(10);

@@ -15,8 +15,7 @@ use super::stream::{Batch, Stream, TICK};
 use super::watched::Watched;
 use super::{FIRST_RETRY, Follower, LAST_RETRY, unstored};
 use crate::repository::{Segment, SegmentName, is_plausible};
-use crate::wait;
-use crate::{Error, ErrorKind, Result, parallel};
+use crate::{Error, ErrorKind, Result, parallel, wait};
 
 /// A segment is closed once it holds this much, uncompressed.
 const SEGMENT_LEN: usize = 4 << 20;

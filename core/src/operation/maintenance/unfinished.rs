@@ -3,8 +3,7 @@
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
-use crate::cluster::Cluster;
-use crate::cluster::Env;
+use crate::cluster::{Cluster, Env};
 use crate::host::{Host, Report};
 use crate::operation::engine::{
     Intent, JournaledCluster, MovedAside, Operation, Outcome, Prepared, Run, WayOut,

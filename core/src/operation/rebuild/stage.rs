@@ -7,8 +7,7 @@ use crate::database::Database;
 use crate::datadir::{Disk, LogState};
 use crate::host::{Payload, Report};
 use crate::operation::engine::{Built, Origin, Run};
-use crate::restore::NewCluster;
-use crate::restore::{DbFile, revision};
+use crate::restore::{DbFile, NewCluster, revision};
 use crate::source::Source;
 use crate::{Error, Finding, Guard, Result, Severity};
 

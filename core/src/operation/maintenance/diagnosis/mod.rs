@@ -10,8 +10,7 @@ use serde::Serialize;
 
 use super::unfinished::{HostsStatus, describe_hosts};
 use crate::client::Agreement;
-use crate::cluster::Cluster;
-use crate::cluster::{ClusterStatus, Env};
+use crate::cluster::{Cluster, ClusterStatus, Env};
 use crate::operation::engine::JournaledCluster;
 use crate::{Error, ErrorKind, Result};
 

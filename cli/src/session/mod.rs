@@ -1,8 +1,11 @@
 //! What the general options amount to. Each part is built only when a command asks for it.
 
+mod stores;
+
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use clap::ValueEnum;
 use etcdplus_core::backup::{Identities, Recipients, Repository, Source};
 use etcdplus_core::client::Connector;
 use etcdplus_core::cluster_file::ClusterFile;
@@ -10,10 +13,11 @@ use etcdplus_core::operation::Site;
 use etcdplus_core::{Context, Error, Plan, Result, Stop};
 use tracing::Level;
 
-use crate::args::{Options, variable};
-use crate::commands::SourceArgs;
-use crate::output::{self, Output};
+use crate::args::{Options, SourceArgs, variable};
+use crate::output::{self, Format, Output};
 use crate::terminal::{self, LogFormat, Terminal};
+
+pub(crate) use stores::is_same_store;
 
 pub(crate) struct Session {
     pub(crate) options: Options,
@@ -24,13 +28,14 @@ pub(crate) struct Session {
 
 impl Session {
     pub(crate) fn new(options: Options) -> Self {
+        let from_etcdctl = || Format::from_str(&variable("ETCDCTL_WRITE_OUT")?, true).ok();
         let level = match (options.verbose, options.quiet) {
             (true, _) => Level::DEBUG,
             (false, false) => Level::INFO,
             (false, true) => Level::WARN,
         };
         Self {
-            output: Output::new(options.write_out),
+            output: Output::new(options.write_out.or_else(from_etcdctl).unwrap_or(Format::Simple)),
             terminal: Terminal::start(level, options.log_format),
             options,
             cluster_file: OnceLock::new(),
@@ -152,7 +157,7 @@ impl Session {
             tracing::info!("{}", output::plan_text(plan));
             return Ok(true);
         }
-        terminal::confirm(plan, self.options.yes).map(|()| true)
+        terminal::confirm(&output::plan_text(plan), self.options.yes).map(|()| true)
     }
 
     /// For a command that changes something, but has no plan to print.

@@ -7,8 +7,8 @@ use etcdplus_core::internal::shell;
 use etcdplus_core::operation::Site;
 use etcdplus_core::{Error, Guard, Id, Result};
 
+use super::Session;
 use crate::args::variable;
-use crate::session::Session;
 
 impl Session {
     /// The store, for a command that adds to it or deletes from it.
