@@ -1,6 +1,7 @@
 //! Runs the product and other programs in a clean environment, and judges how they ended.
 
 use std::ffi::{OsStr, OsString};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -105,6 +106,12 @@ impl Command {
 
     #[track_caller]
     pub fn spawn(&self) -> Process {
+        self.spawn_with(None)
+    }
+
+    /// Without `stderr`, that goes to a file.
+    #[track_caller]
+    pub(crate) fn spawn_with(&self, stderr: Option<OwnedFd>) -> Process {
         let scratch = tempfile::tempdir().unwrap();
         let [home, tmp] = ["home", "tmp"].map(|name| scratch.path().join(name));
         fs::create_dir(&home).unwrap();
@@ -128,7 +135,7 @@ impl Command {
             .env("TMPDIR", tmp)
             .env("AWS_EC2_METADATA_DISABLED", "true")
             .envs(self.env.iter().cloned());
-        Process::spawn(command, self.to_string(), scratch, self.patience)
+        Process::spawn(command, self.to_string(), scratch, self.patience, stderr)
     }
 }
 

@@ -1,6 +1,7 @@
 //! A running child, which cannot outlive its test.
 
 use std::fs::{self, File};
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::{Child, ChildStdin, Command, Stdio};
 use std::time::Duration;
@@ -27,9 +28,16 @@ pub struct Process {
 
 impl Process {
     #[track_caller]
-    pub(crate) fn spawn(mut program: Command, command: String, scratch: TempDir, patience: Duration) -> Self {
+    pub(crate) fn spawn(
+        mut program: Command,
+        command: String,
+        scratch: TempDir,
+        patience: Duration,
+        stderr: Option<OwnedFd>,
+    ) -> Self {
         let log = |name| File::create(scratch.path().join(name)).unwrap();
-        match program.stdout(log("stdout")).stderr(log("stderr")).spawn() {
+        let stderr = stderr.unwrap_or(log("stderr").into());
+        match program.stdout(log("stdout")).stderr(stderr).spawn() {
             Ok(child) => Self { child, command, scratch, patience, lines_seen: 0 },
             Err(error) => panic!("cannot start `{command}`: {error}"),
         }

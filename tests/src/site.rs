@@ -2,12 +2,13 @@
 
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
+use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
 use toml::{Table, Value};
 
-use crate::wait::wait_eagerly;
-use crate::{Command, Etcd, Layout, Member, Outcome, Process, product};
+use crate::{Command, Etcd, Layout, Member, Outcome, product};
 
 /// `Site::of(&cluster).only(&[0, 1]).set(1, "ssh", "root@cp1").run("cluster start").ok()`
 ///
@@ -138,28 +139,23 @@ impl Site {
             .unwrap_or_else(|error| panic!("expected the steps of a plan ({error}) from {dry_run}"))
     }
 
-    /// Starts an operation, and returns once it has announced this step. By then it may be further on, or done.
+    /// Sends SIGKILL once the operation has announced this step, and fails unless that leaves it unfinished.
+    ///
+    /// The kill cannot come too late. The log goes to a pipe that holds one line, and `--verbose` logs each effect,
+    /// so the operation is at most two effects ahead of what was read.
     #[track_caller]
-    pub fn run_until_step(&self, words: &str, step: usize) -> Process {
-        let mut process = self.command(words).spawn();
-        let line = format!("step {step}/");
-        let is_announced = wait_eagerly(&format!("`{words}` reaches step {step}"), || {
-            let is_running = process.is_running();
-            let is_announced = process.stderr().contains(&line);
-            (is_announced || !is_running).then_some(is_announced)
-        });
-        assert!(is_announced, "expected {line:?} from {}", process.wait());
-        process
-    }
-
-    /// Sends SIGKILL at this step or soon after. Returns false if the operation had succeeded by then.
-    /// Even after a kill in time, all of its work may be done.
-    #[track_caller]
-    pub fn kill_at_step(&self, words: &str, step: usize) -> bool {
-        let outcome = self.run_until_step(words, step).kill();
-        let was_killed = outcome.status.code().is_none();
-        assert!(was_killed || outcome.status.success(), "it failed before it was killed: {outcome}");
-        was_killed
+    pub fn kill_at_step(&self, words: &str, step: usize) {
+        let (reader, writer) = pipe_with(PipeFlags::DIRECT | PipeFlags::CLOEXEC).unwrap();
+        fcntl_setpipe_size(&writer, 1).unwrap();
+        let mut process = self.command(words).arg("--verbose").spawn_with(Some(writer));
+        let (mut lines, mut log) = (BufReader::new(fs::File::from(reader)).lines(), String::new());
+        while !log.contains(&format!("\nstep {step}/")) {
+            let Some(line) = lines.next() else { panic!("`{words}` ended before step {step}:{log}") };
+            log += &format!("\n{}", line.unwrap());
+        }
+        process.kill();
+        let status = self.json("operation status");
+        assert!(!status["operation"].is_null(), "the kill of `{words}` missed:{log}");
     }
 
     #[track_caller]

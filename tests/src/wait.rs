@@ -48,20 +48,8 @@ pub fn wait_until<A: Attempt>(description: &str, condition: impl FnMut() -> A) -
 
 /// [`wait_until`], for work that may need more than [`PATIENCE`].
 #[track_caller]
-pub fn wait_within<A: Attempt>(limit: Duration, description: &str, condition: impl FnMut() -> A) -> A::Value {
-    poll(limit, Duration::from_millis(100), description, condition)
-}
-
-/// [`wait_until`], for a cheap condition that must be noticed at once.
-#[track_caller]
-pub(crate) fn wait_eagerly<A: Attempt>(description: &str, condition: impl FnMut() -> A) -> A::Value {
-    poll(PATIENCE, SHORTEST_PAUSE, description, condition)
-}
-
-#[track_caller]
-fn poll<A: Attempt>(
+pub fn wait_within<A: Attempt>(
     limit: Duration,
-    longest_pause: Duration,
     description: &str,
     mut condition: impl FnMut() -> A,
 ) -> A::Value {
@@ -72,7 +60,7 @@ fn poll<A: Attempt>(
             Err(last) if start.elapsed() > limit => {
                 panic!("gave up after {limit:?} of waiting until {description}; last seen: {last}")
             }
-            Err(_) => sleep((start.elapsed() / 10).clamp(SHORTEST_PAUSE, longest_pause)),
+            Err(_) => sleep((start.elapsed() / 10).clamp(SHORTEST_PAUSE, Duration::from_millis(100))),
         }
     }
 }

@@ -145,7 +145,7 @@ fn an_unfinished_operation_and_a_member_list_that_differs() {
     for etcd in minors(&[Etcd::V3_7]) {
         let (mut cluster, site, state) = with_keys(1, etcd);
         cluster.kill_all();
-        wait_until("the kill lands", || site.kill_at_step("recover", 3));
+        site.kill_at_step("recover", 3);
         follow_advice(&site, &["unfinished-operation"], &["recover"]);
 
         let nowhere = Port::reserve();

@@ -111,10 +111,9 @@ fn another_clusters_store_is_only_read_however_it_is_named() {
 fn a_killed_clone_finds_its_source_again() {
     let ((theirs, their_site), (ours, site)) = (production(), unbuilt());
     let words = format!("restore latest --from-store {}", their_site.store().display());
-    if site.kill_at_step(&words, 1) {
-        site.run("operation status").ok().mentions("--from-store");
-        site.run(&words).ok();
-    }
+    site.kill_at_step(&words, 1);
+    site.run("operation status").ok().mentions("--from-store");
+    site.run(&words).ok();
     assert_cluster_is(&ours, &[0], &State::of(&theirs.client()));
     assert_eq!(backups(&their_site), 1);
 

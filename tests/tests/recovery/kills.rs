@@ -19,10 +19,8 @@ fn steps_to_kill(site: &Site, words: &str, usual: &str) -> Vec<usize> {
 
 fn kill_and_finish(site: &Site, words: &str, step: usize) {
     site.kill_at_step(words, step);
-    if is_unfinished(site) {
-        site.run(words).ok().mentions("Finish an unfinished operation");
-        assert!(!is_unfinished(site));
-    }
+    site.run(words).ok().mentions("Finish an unfinished operation");
+    assert!(!is_unfinished(site));
 }
 
 #[test]
@@ -229,7 +227,7 @@ fn a_killed_recovery_keeps_the_new_data_if_its_source_has_been_lost_since() {
         let state = crate::damage::flush_and_kill(&cluster);
         cluster.members[1..].iter().for_each(|member| member.wipe());
         let number = 1 + site.steps("recover").iter().position(|it| it.contains(step)).unwrap();
-        assert!(site.kill_at_step("recover", number));
+        site.kill_at_step("recover", number);
         cluster.kill_all();
         cluster.members[0].wipe();
         if is_abandoned {
