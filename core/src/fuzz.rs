@@ -1,6 +1,6 @@
 //! The entry points of the fuzzers: one for each parser of ours.
 //!
-//! A target may refuse its input, but must not panic, hang or take much memory. It mends the checksums first, so
+//! A target may refuse its input, but must not panic, hang or take much memory. It fixes the checksums first, so
 //! that the fuzzer gets behind them, and asserts that what was accepted can also be used.
 
 use std::fs::File;

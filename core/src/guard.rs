@@ -99,7 +99,7 @@ impl Display for Finding {
     }
 }
 
-/// Marks the blockers that are allowed, and puts the gravest findings first.
+/// Marks the blockers that are allowed, and puts the worst findings first.
 pub(crate) fn apply_allowed(findings: impl IntoIterator<Item = Finding>, allowed: &[Guard]) -> Vec<Finding> {
     let mut findings: Vec<Finding> = findings.into_iter().collect();
     for finding in &mut findings {
@@ -126,7 +126,9 @@ pub(crate) fn enforce(
     if blocking.is_empty() {
         return Ok(findings);
     }
-    let error = Error::refused(format!("refused by {}", blocking.join(", ")))
+    let names = blocking.iter().map(|name| format!("`{name}`")).collect::<Vec<String>>().join(", ");
+    let checks = if blocking.len() == 1 { "check" } else { "checks" };
+    let error = Error::refused(format!("refused: the {names} {checks} failed"))
         .next(format!("follow the remedy, or accept the risk with --allow {}", blocking.join(",")));
     Err(Error { findings, ..error })
 }

@@ -40,5 +40,5 @@ pub(crate) fn until_true(
     limit: Duration,
     mut condition: impl FnMut() -> Result<bool>,
 ) -> Result<()> {
-    until(what, limit, || Ok(condition()?.then_some(()).ok_or_else(|| Error::failed("it did not happen"))))
+    until(what, limit, || Ok(condition()?.then_some(()).ok_or_else(|| Error::failed("the time ran out"))))
 }

@@ -149,7 +149,7 @@ impl Upload for PartialFile {
     }
 }
 
-/// Calls `visit` for each file below `dir`. What vanishes meanwhile is passed over.
+/// Calls `visit` for each file below `dir`. What vanishes meanwhile is skipped.
 fn visit_files(dir: &Path, visit: &mut dyn FnMut(&Path, &Metadata) -> io::Result<()>) -> io::Result<()> {
     let entries = match fs::read_dir(dir) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),

@@ -52,7 +52,7 @@ impl Cluster {
     }
 
     /// Adds a voting member, starts it and waits until it is healthy. Returns its number.
-    /// On 3.3 with auth this fails: the newcomer rejects every token.
+    /// On 3.3 with auth this fails: the new member rejects every token.
     #[track_caller]
     pub fn add_member(&mut self, etcd: Etcd) -> usize {
         let peers = self.client();
@@ -60,7 +60,7 @@ impl Cluster {
         self.launch(index, etcd);
         wait_until("the new member serves reads", || {
             self.process(index).assert_running();
-            // A newcomer that got a raft snapshot above index 5000 refuses its own first request, as one too
+            // A new member that got a raft snapshot above index 5000 refuses its own first request, as one too
             // many, until it has applied an entry. Listing alarms makes one.
             peers.alarms();
             self.probe(index)
@@ -93,7 +93,7 @@ impl Cluster {
             let added = client.try_call(async |mut etcd| etcd.member_add([url], Some(options.clone())).await);
             added.map(drop).or_else(|error| if is_known_to(&client) { Ok(()) } else { Err(error) })
         });
-        // The newcomer exits if the peer that it asks has not heard of it.
+        // The new member exits if the peer that it asks has not heard of it.
         for peer in running.into_iter().map(|peer| self.client_of(peer)) {
             wait_until("every member knows the new one", || is_known_to(&peer));
         }

@@ -91,7 +91,7 @@ impl Runbook {
         outcome
     }
 
-    /// Passes over a section that cannot run in a test, such as one that needs systemd.
+    /// Skips a section that cannot run in a test, such as one that needs systemd.
     #[track_caller]
     pub fn skip(&mut self, heading: &str) {
         self.visit(heading);

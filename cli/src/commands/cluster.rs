@@ -45,7 +45,7 @@ pub(crate) enum Command {
         #[arg(long)]
         compact: bool,
     },
-    /// Clear CORRUPT alarms, once every member is proven to hold the same keys
+    /// Clear CORRUPT alarms, once every member is seen to hold the same keys
     Disarm,
     /// Delete the old data that restores and replacements moved aside
     Clean,

@@ -40,7 +40,7 @@ pub(crate) struct RunArgs {
     /// Serve /healthz and Prometheus /metrics here, as in 127.0.0.1:9743
     #[arg(long, env = "ETCDPLUS_LISTEN", value_name = "ADDR")]
     listen: Option<String>,
-    /// When to prove that the newest backup restores; an encrypted one lies decrypted in --temp-dir meanwhile
+    /// When to run a drill, which restores the newest backup into a real etcd; an encrypted one lies decrypted in --temp-dir meanwhile
     #[arg(long, env = "ETCDPLUS_DRILL_SCHEDULE", value_name = "CRON", requires = "boot")]
     drill_schedule: Option<String>,
     /// The etcd program for those drills

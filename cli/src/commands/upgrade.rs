@@ -55,7 +55,7 @@ pub(crate) struct DowngradeArgs {
     /// How the members get there
     #[arg(long, default_value = "auto")]
     method: DownMethod,
-    /// Call an unfinished downgrade off, and return to the newer release
+    /// Cancel an unfinished downgrade, and return to the newer release
     #[arg(long, conflicts_with_all = ["to", "method"])]
     cancel: bool,
 }
@@ -127,7 +127,7 @@ fn report_text(report: &CheckReport) -> String {
         (true, false) => "ready",
     };
     let not_checked =
-        not_checked.map(|names| format!("Not checked, for want of --cluster: {names}")).unwrap_or_default();
+        not_checked.map(|names| format!("Not checked without --cluster: {names}")).unwrap_or_default();
     format!("etcd {}: {verdict}\n{}{not_checked}", path.join(" to "), output::findings_text(&report.findings))
         .trim_end()
         .to_owned()

@@ -174,7 +174,7 @@ impl<'a> Copying<'a> {
             meter.advance(chunk.len() as u64);
         }
         input.finish()?;
-        // A damaged copy goes only now that a sound one is at hand.
+        // A damaged copy goes only now that a valid one is at hand.
         if is_there {
             self.to.store.delete(&data.key)?;
         }

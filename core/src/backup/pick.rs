@@ -33,8 +33,8 @@ pub(super) fn candidates<'a>(context: &Context, health: &'a ClusterHealth) -> Re
     }
     context.enforce_and_warn([Finding::blocker(
         Guard::Stale,
-        format!("no member can prove that it is part of a quorum, so its data may be old ({failure})"),
-        "bring the quorum back, or take what is there with --allow-stale",
+        format!("no member can confirm that it is part of a quorum, so its data may be old ({failure})"),
+        "bring the quorum back, or back up a member that may be behind with --allow-stale",
     )])?;
     candidates.sort_by_key(|candidate| std::cmp::Reverse(candidate.status.revision));
     Ok(candidates)

@@ -31,7 +31,7 @@ impl Agreement {
         Some(hashes.iter().filter(|each| each.hash != right).map(|each| each.endpoint.as_str()).collect())
     }
 
-    /// Only proven agreement passes.
+    /// An agreement that is unknown fails too.
     pub(crate) fn require(self) -> Result<KvHash> {
         match self {
             Self::Agree(hash) => Ok(hash),

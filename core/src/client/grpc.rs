@@ -69,10 +69,9 @@ impl Connector {
     async fn client_over(&self, channel: tonic::transport::Channel) -> Result<Client> {
         let channel = match &self.options.login {
             Some(Login::Token(token)) => {
-                let token: hyper::header::HeaderValue = token
-                    .expose_secret()
-                    .parse()
-                    .map_err(|_| Error::usage("the token holds characters that no token has"))?;
+                let token: hyper::header::HeaderValue = token.expose_secret().parse().map_err(|_| {
+                    Error::usage("the token holds characters that cannot be sent in a header")
+                })?;
                 let with_token = move |mut request: hyper::Request<tonic::body::Body>| {
                     request.headers_mut().insert("token", token.clone());
                     request

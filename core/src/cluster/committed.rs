@@ -1,6 +1,6 @@
 //! Compares the entries that disks have committed.
 //!
-//! Members that were founded anew with the same flags get the same IDs and terms, and only their entries differ.
+//! Members that were bootstrapped again with the same flags get the same IDs and terms, and only their entries differ.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +14,7 @@ const ENTRIES_COMPARED: u64 = 16;
 pub(crate) struct Committed<'a>(BTreeMap<&'a str, BTreeMap<u64, u32>>);
 
 impl<'a> Committed<'a> {
-    /// Each node comes with its commit index. A log that cannot be read contradicts none.
+    /// Each host comes with its commit index. A log that cannot be read contradicts none.
     pub(crate) fn read(logs: &[(&'a Host<'a>, u64)]) -> Self {
         let indexes: BTreeSet<u64> =
             logs.iter().flat_map(|&(_, commit)| commit.saturating_sub(ENTRIES_COMPARED)..=commit).collect();

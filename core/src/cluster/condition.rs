@@ -17,7 +17,7 @@ pub(crate) enum Condition {
     Lost,
     /// With what is wrong.
     Damaged(String),
-    /// Its files are sound, but not those of a member of this cluster. With why not.
+    /// Its files are valid, but not those of a member of this cluster. With why not.
     Foreign(String),
 }
 
@@ -35,9 +35,9 @@ pub(crate) struct MemberDisk {
 }
 
 pub(crate) struct Disks<'r> {
-    /// In the order of the nodes.
+    /// In the order of the hosts.
     pub members: Vec<MemberDisk>,
-    /// The sound database that got furthest.
+    /// The valid database that got furthest.
     pub newest: Option<&'r Summary>,
     pub cluster_id: Option<Id>,
     /// That the disks can reach, once their logs are applied. `None` if any is damaged or out of reach.
@@ -62,7 +62,7 @@ impl Conflict {
 }
 
 impl<'r> Disks<'r> {
-    /// Reads every page and record of the members that do not run. `reports` are in the order of the nodes.
+    /// Reads every page and record of the members that do not run. `reports` are in the order of the hosts.
     pub(crate) fn examine(
         cluster: &Cluster<'_>,
         reports: &'r [Result<Report>],
@@ -281,7 +281,7 @@ impl MemberDisk {
         let state = match &self.condition {
             Condition::Unreachable(error) => return error.message.clone(),
             Condition::Running => "it runs",
-            Condition::Stopped => "it is stopped, and its disk is sound",
+            Condition::Stopped => "it is stopped, and its disk is not damaged",
             Condition::Lost => "it has no data",
             Condition::Damaged(faults) => &format!("its disk is damaged: {faults}"),
             Condition::Foreign(why) => why,

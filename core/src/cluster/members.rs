@@ -87,7 +87,7 @@ impl<'a> Cluster<'a> {
             .ok_or_else(|| Error::failed(format!("{name} has no host")))
     }
 
-    /// In the order of the nodes.
+    /// In the order of the hosts.
     pub(crate) fn reports(&self) -> Vec<Result<Report>> {
         parallel::map(&self.hosts, Host::report)
     }
@@ -131,7 +131,7 @@ impl<'a> Cluster<'a> {
     }
 
     /// Starts a member that has data. etcd then ignores the member list that it is given.
-    /// The cluster file has the last word on where the release is, so a wrong path can be mended between two runs.
+    /// The cluster file has the last word on where the release is, so a wrong path can be fixed between two runs.
     pub(crate) fn start(&self, name: &str, release: &Release) -> Result<()> {
         self.start_exactly(name, &releases::locate(self.host(name)?.spec, release))
     }

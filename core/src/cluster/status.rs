@@ -141,7 +141,7 @@ fn report(member: Option<&Member>, endpoint: Option<&EndpointHealth>) -> MemberR
     }
 }
 
-/// The gravest thing that is wrong.
+/// The worst thing that is wrong.
 fn judge(status: &ClusterStatus, health: &ClusterHealth) -> Result<()> {
     health.require_one_cluster()?;
     if matches!(status.hash_agreement, Agreement::Disagree { .. }) {

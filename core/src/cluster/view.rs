@@ -11,11 +11,11 @@ use crate::{Error, ErrorKind, Id, Result, wait};
 pub(crate) struct ClusterView<'a> {
     connector: &'a Connector,
     specs: &'a [MemberSpec],
-    /// One probe for each member of the file, in its order, and then those of members that it lacks or has elsewhere.
+    /// One entry for each member of the file, in its order, and then those of members that it lacks or has elsewhere.
     pub health: ClusterHealth,
     /// The members that etcd lists. Empty if none answers.
     pub member_list: Vec<Member>,
-    /// The endpoints that serve for a cluster of their own. Their probes count as not healthy.
+    /// The endpoints that serve for a cluster of their own. They count as not healthy.
     pub separate: Vec<String>,
 }
 
@@ -63,7 +63,7 @@ impl<'a> ClusterView<'a> {
         else {
             return view;
         };
-        // One that is to move still serves at its old address, and may lead.
+        // A member that is to move still serves at its old address, and may lead.
         let is_unmet = |member: &&Member| {
             !specs.iter().any(|spec| member.peer_urls.contains(&spec.peer_url))
                 && !view.health.endpoints.iter().any(|endpoint| endpoint.member_id() == Some(member.id))

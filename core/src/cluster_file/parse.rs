@@ -306,7 +306,7 @@ fn check_flags(flags: &[String]) -> Result<(), String> {
         return Err("write each as \"--name=value\"".to_owned());
     }
     match settings.0.iter().find(|setting| ClusterFile::is_reserved_flag(&setting.name)) {
-        Some(setting) => Err(format!("{setting} is the tool's to set; leave it out")),
+        Some(setting) => Err(format!("{setting} is set by etcdctl-plus itself; leave it out")),
         None => Ok(()),
     }
 }

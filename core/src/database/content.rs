@@ -95,7 +95,7 @@ impl Content {
         self.differences(other).is_empty()
     }
 
-    /// Of two with the same data: in how many of the parts that may differ on sound members they agree.
+    /// Of two with the same data: in how many of the parts that may differ on healthy members they agree.
     pub(crate) fn likeness(&self, other: &Self) -> usize {
         usize::from((self.revision, self.history) == (other.revision, other.history))
             + usize::from(self.passwords == other.passwords)

@@ -278,7 +278,7 @@ impl Member {
         })
     }
 
-    /// A founding member is a voter, and publishes its client URLs when it starts.
+    /// An initial member is a voter, and publishes its client URLs when it starts.
     pub(super) fn encode_for_bootstrap(&self) -> Vec<u8> {
         serde_json::json!({ "id": self.id.0, "peerURLs": self.peer_urls, "name": self.name })
             .to_string()

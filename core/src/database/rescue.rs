@@ -1,4 +1,4 @@
-//! Makes a sound database of whatever still parses in a damaged one.
+//! Makes a valid database of whatever still parses in a damaged one.
 //!
 //! A record never changes once it is written under its revision. So any copy of it is as good as the lost one: in a
 //! page that bbolt has freed, in another member's database, or in a backup.
@@ -33,7 +33,7 @@ pub(crate) struct Losses {
     pub(crate) has_lost_auth: bool,
 }
 
-/// A damaged database, or a sound one, as a source of records.
+/// A damaged database, or a valid one, as a source of records.
 pub(crate) struct DamagedDb {
     remains: Remains,
     root: Root,
@@ -118,7 +118,7 @@ impl DamagedDb {
         (same, differing)
     }
 
-    /// Writes a sound database into the empty `file`. `donors` fill what is lost. Where `trusted` has a record too,
+    /// Writes a valid database into the empty `file`. `donors` fill what is lost. Where `trusted` has a record too,
     /// its own is taken. All must be of the same history.
     pub(crate) fn rescue(
         &self,

@@ -17,9 +17,9 @@ use crate::{Error, Result, files};
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Examination {
     pub(crate) holds_member: bool,
-    /// Only if every page and record of it is sound.
+    /// Only if every page and record of it is valid.
     pub(crate) database: Result<Summary>,
-    /// Of its file, sound or not.
+    /// Of its file, valid or not.
     pub(crate) database_len: u64,
     pub(crate) log: Log,
     /// How the database and the WAL contradict each other. Either may be the wrong one.
@@ -57,7 +57,7 @@ impl Examination {
 pub(super) struct ReplayStart {
     pub index: u64,
     pub v2_store: Value,
-    /// Of a newer `.snap`, which etcd passes over.
+    /// Of a newer `.snap`, which etcd skips.
     pub damage: Option<String>,
 }
 

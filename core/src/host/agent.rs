@@ -184,7 +184,7 @@ impl Agent {
             Some(hold) if self.supervisor.is_running()? => self.supervisor.undo_stop().map_err(|error| {
                 error
                     .about(format!("the stop could not be undone ({hold})"))
-                    .next("mend that, and run `etcdctl-plus cluster start`")
+                    .next("fix that, and run `etcdctl-plus cluster start`")
             }),
             _ => Ok(()),
         }

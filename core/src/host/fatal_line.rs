@@ -27,7 +27,7 @@ pub(super) const FATAL: [&str; 9] = [
 pub(crate) enum Fault {
     /// In the member's files. No restart helps.
     Data,
-    /// On the host or in the settings, where a person must mend it.
+    /// On the host or in the settings, where a person must fix it.
     Host,
 }
 

@@ -76,7 +76,7 @@ impl<'a> Host<'a> {
             }
             if !launch.joining && files.report(false)?.disk.is_none_or(|disk| disk.log.is_err()) {
                 return Err(Error::failed(format!(
-                    "{} holds no member with a sound WAL, so it was not started",
+                    "{} holds no member with a valid WAL, so it was not started",
                     self.spec.data_dir.display()
                 ))
                 .next(format!("run `etcdctl-plus member replace {}`", shell::quote(&self.spec.name))));

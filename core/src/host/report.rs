@@ -64,7 +64,7 @@ impl Report {
     }
 }
 
-/// What the supervisor knows of a member that is in trouble.
+/// What the supervisor knows of a member that is not healthy.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Supervision {
     /// What a stop has left, which ends the member or keeps it down after a reboot.

@@ -40,7 +40,7 @@ struct Drilling<'a> {
 }
 
 impl Drilling<'_> {
-    /// Whether anyone has recorded a drill since `due`. One that failed is over as well, and stays a trouble.
+    /// Whether anyone has recorded a drill since `due`. One that failed is over as well, and stays a problem.
     fn is_drilled(&self, due: DateTime<Utc>) -> Result<bool> {
         let monitor = self.job.monitor;
         let last = monitor.observe_drills(self.job.repository)?.filter(|proof| proof.drilled_at >= due);

@@ -75,7 +75,7 @@ impl Metrics {
             last_run_succeeded: gauge("backup_last_run_succeeded", "1 if the last run left a good backup"),
             failures: counter("backup_failures", "Attempts that left no good backup"),
             prune_failures: counter("prune_failures", "Prunes that failed"),
-            last_proof: gauge("drill_last_success_timestamp_seconds", "When a drill last proved a restore"),
+            last_proof: gauge("drill_last_success_timestamp_seconds", "When a drill last passed"),
             drill_failures: counter("drill_failures", "Drills that failed or could not be run"),
             registry,
             problems: Mutex::default(),
@@ -95,7 +95,7 @@ impl Metrics {
         self.last_stored.set(manifest.data.size as f64);
     }
 
-    /// While any part has a trouble, `/healthz` fails and names it.
+    /// While any part has a problem, `/healthz` fails and names it.
     pub(crate) fn set_problem(&self, part: &'static str, problem: Option<String>) {
         match problem {
             Some(problem) => locked(&self.problems).insert(part, problem),

@@ -41,7 +41,7 @@ pub struct KeysRestored {
     pub overwritten: usize,
     /// They were as in the source already.
     pub unchanged: usize,
-    /// They differ from the source, and were left alone for want of `--overwrite`.
+    /// They differ from the source, and were left alone without `--overwrite`.
     pub kept: usize,
     /// Somebody else wrote them after the plan was made, so they were left alone.
     pub conflicts: Vec<Key>,
@@ -229,7 +229,7 @@ struct Writer {
 }
 
 impl Writer {
-    /// A batch that is too large, or that holds a conflict, is halved until the key to blame stands alone.
+    /// A batch that is too large, or that holds a conflict, is halved until the key that causes it stands alone.
     fn put(&mut self, batch: &[GuardedPut]) -> Result<()> {
         if batch.is_empty() {
             return Ok(());

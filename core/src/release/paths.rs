@@ -83,7 +83,7 @@ const fn defect(minor: Minor, patches: RangeInclusive<u32>, is_grave: bool, effe
 const DEFRAG_DURING_SNAPSHOT: &str =
     "a defragmentation that overlaps a leader's snapshot can corrupt the database";
 const REVISION_GOES_DOWN: &str = "the revision can go down after a crash during a compaction";
-/// The gravest of each minor comes first.
+/// The worst of each minor comes first.
 const DEFECTS: [Defect; 12] = [
     defect(V3_4, 0..=7, true, "a defragmentation or a crash can corrupt the database"),
     defect(V3_4, 8..=21, false, "it is below 3.4.22, the lowest that upstream supports in production"),
@@ -123,7 +123,7 @@ impl Minor {
 }
 
 impl Version {
-    /// The gravest that is known.
+    /// The worst that is known.
     pub(crate) fn defect(self) -> Option<&'static Defect> {
         DEFECTS.iter().find(|defect| {
             defect.minor == self.minor && self.patch.is_some_and(|patch| defect.patches.contains(&patch))

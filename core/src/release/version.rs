@@ -57,7 +57,7 @@ impl Display for Version {
 impl FromStr for Version {
     type Err = String;
 
-    /// Passes over a leading `v`, and a suffix as in `3.5.24-0` or `3.5.21-k3s1`.
+    /// Skips a leading `v`, and a suffix as in `3.5.24-0` or `3.5.21-k3s1`.
     fn from_str(text: &str) -> Result<Self, String> {
         let numbers = text.trim().trim_start_matches('v').split(['-', '+']).next().unwrap_or_default();
         match numbers.split('.').map(str::parse).collect::<Result<Vec<u32>, _>>().as_deref() {

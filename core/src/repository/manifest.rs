@@ -110,7 +110,7 @@ pub struct Manifest {
     pub size: u64,
     pub sha256: String,
     pub data: StoredData,
-    /// Taken from a member that could not prove that it was current.
+    /// Taken from a member that could not confirm that it was current.
     pub stale: bool,
     /// Taken under a CORRUPT alarm, or from a member that others disagreed with.
     pub suspect: bool,

@@ -69,7 +69,7 @@ impl Repository {
 
     /// What to do when the backup that follows `earlier` is damaged. Nothing ever falls back by itself.
     pub(crate) fn advise_on_damage(&self, earlier: &[Entry]) -> String {
-        tracing::info!("looking for an earlier backup that is sound");
+        tracing::info!("looking for an earlier backup that is valid");
         match self.newest_good(earlier, |manifest| self.check_stored(manifest).map(|()| true)) {
             Ok(Some(good)) => format!(
                 "the newest good backup is {} (revision {}, taken at {}); to use it, give that id as the REF",
@@ -79,7 +79,7 @@ impl Repository {
             ),
             Ok(None) => "no earlier backup in this store is good; look for a copy elsewhere".to_owned(),
             Err(error) => {
-                format!("look for a sound one with `etcdctl-plus backup verify --all` (just now: {error})")
+                format!("look for a valid one with `etcdctl-plus backup verify --all` (just now: {error})")
             }
         }
     }
@@ -92,7 +92,7 @@ impl Repository {
         Some(self.advise_on_damage(&earlier))
     }
 
-    /// Reads manifests from the newest on, and passes over whatever is damaged.
+    /// Reads manifests from the newest on, and skips whatever is damaged.
     pub(crate) fn newest_good(
         &self,
         entries: &[Entry],

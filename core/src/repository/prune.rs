@@ -59,7 +59,10 @@ impl Repository {
         let mut facts = self.facts(&listing.backups)?;
         let newest_good = self.verify_newest_good(&listing.backups, &mut facts, just_taken)?;
         let damaged = facts.iter().filter(|backup| backup.grade == Grade::Damaged);
-        notes.extend(damaged.map(|backup| format!("backup {} is damaged, and fills no rule", backup.id)));
+        notes.extend(
+            damaged
+                .map(|backup| format!("backup {} is damaged, and counts for no retention rule", backup.id)),
+        );
 
         let backups = retention::decide(policy, &facts, &self.needed(&listing)?, Utc::now());
         let doomed = listing.backups.iter().zip(&backups).filter(|(_, verdict)| !verdict.keep);

@@ -79,8 +79,15 @@ pub(crate) fn quota(size: u64, quota: u64) -> Option<Finding> {
     })
 }
 
+/// The highest revision that clients may have seen.
+pub(crate) struct Reached {
+    pub revision: i64,
+    /// Whether that was under the source's cluster ID. Under another, the difference may include a bump.
+    pub is_same_cluster: bool,
+}
+
 /// Says how far back a restore goes, as far as that is known.
-pub(crate) fn how_far_back(source: &Source, revision: i64, highest_seen: Option<i64>) -> String {
+pub(crate) fn how_far_back(source: &Source, revision: i64, reached: Option<Reached>) -> String {
     let age = source.moment().map_or(String::new(), |moment| {
         let age = (runtime::now() - moment.time).num_seconds().max(0).unsigned_abs();
         format!(
@@ -89,12 +96,15 @@ pub(crate) fn how_far_back(source: &Source, revision: i64, highest_seen: Option<
             humantime::format_duration(std::time::Duration::from_secs(age))
         )
     });
-    let lost = match highest_seen.filter(|&seen| seen > revision) {
-        Some(seen) => {
+    let lost = match reached.filter(|reached| reached.revision > revision) {
+        Some(Reached { revision: seen, is_same_cluster: true }) => {
             format!(
                 "The cluster had reached revision {seen}: this discards {} revisions.",
                 seen.abs_diff(revision)
             )
+        }
+        Some(Reached { revision: seen, .. }) => {
+            format!("This discards every write after revision {revision}. The cluster had reached {seen}.")
         }
         None => "Whatever was written later is not restored.".to_owned(),
     };

@@ -1,4 +1,4 @@
-//! Proves that a backup restores, by starting a real etcd on it and comparing its answers.
+//! Verifies that a backup restores, by starting a real etcd on it and comparing its answers.
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;

@@ -250,7 +250,9 @@ impl Job<'_> {
             notes: vec![checks::how_far_back(
                 self.source,
                 summary.revision,
-                self.seen.as_ref().map(|seen| seen.revision),
+                self.seen
+                    .as_ref()
+                    .map(|seen| checks::Reached { revision: seen.revision, is_same_cluster: false }),
             )],
             findings: Vec::new(),
             steps,

@@ -11,7 +11,7 @@ use crate::error::IoContext;
 use crate::repository::{Changes, Content, Digests, Repository, StoredReader, codec};
 use crate::{Context, Error, ErrorKind, Result};
 
-/// A source's database in a file, with its checksums proven. Its pages are not yet checked.
+/// A source's database in a file, with its checksums verified. Its pages are not yet checked.
 pub(crate) struct Unpacked {
     pub(crate) database: Database,
     /// The same for the same database, however it was wrapped, and for the same changes on top of it.
@@ -44,12 +44,12 @@ impl Source {
         match (error.kind, self) {
             (ErrorKind::Damaged, Self::Stored { repository, manifest, changes }) => {
                 let advice = error.next.clone().or_else(|| match changes {
-                    // The full backup may be sound, with the damage in its changes.
+                    // The full backup may be valid, with the damage in its changes.
                     Some(_) => Some(repository.advise_on_damage(&repository.entries().ok()?)),
                     None => repository.advise_if_latest(manifest),
                 });
                 Error { next: advice, ..error }
-                    .or_next("find a sound one with `etcdctl-plus backup verify --all`")
+                    .or_next("find a valid one with `etcdctl-plus backup verify --all`")
             }
             (ErrorKind::Damaged, Self::File { .. }) => {
                 error.or_next("fetch the file again, or use another backup")

@@ -1,4 +1,4 @@
-//! Proves a backup or a file sound, without etcd.
+//! Verifies a backup or a file, without etcd.
 
 use std::fs::File;
 use std::time::Duration;
@@ -56,7 +56,7 @@ pub(crate) fn with_all_changes(source: &Source) -> Result<Source> {
     Ok(Source::chained(repository, *manifest.clone(), chain, end))
 }
 
-/// Proves only that the stored bytes are the ones that were written. It needs neither a key nor disk space.
+/// Verifies only that the stored bytes are the ones that were written. It needs neither a key nor disk space.
 pub fn verify_checksum(source: &Source) -> Result<&Manifest> {
     let Source::Stored { repository, manifest, .. } = source else {
         return Err(Error::usage(format!("{source} is a file, so no manifest holds its checksum"))

@@ -21,7 +21,7 @@ impl Exclusion {
         })
     }
 
-    pub(super) fn is_proven(&self) -> bool {
+    pub(super) fn is_confirmed(&self) -> bool {
         self.0.get() == Some(&true)
     }
 }

@@ -110,7 +110,7 @@ impl<S: Service> Store for Remote<S> {
     }
 
     fn creates_atomically(&self) -> bool {
-        self.bucket.exclusion.is_proven()
+        self.bucket.exclusion.is_confirmed()
     }
 
     fn read(&self, key: &str, offset: u64, length: Option<u64>) -> Result<Box<dyn Read + Send>> {

@@ -39,7 +39,7 @@ pub(crate) fn run() {
         ours.0.push(Cost { seconds: seconds_between(&run, "rewriting", "sending"), ..cost });
         outage
             .0
-            .push(Cost { seconds: seconds_between(&run, "stop every member", "prove the result"), peak: 0 });
+            .push(Cost { seconds: seconds_between(&run, "stop every member", "verify the result"), peak: 0 });
         theirs.0.push(put_one_by_one(older).times(keys / SAMPLE as f64));
     }
     let speed = theirs.ratio_to(&ours);

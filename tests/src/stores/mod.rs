@@ -111,7 +111,7 @@ impl TestStore {
             Server::Azure(_) => Some(("AZURE_STORAGE_ENDPOINT", format!("{origin}/{}", Azurite::ACCOUNT))),
             Server::Gcs(_) => Some(("GOOGLE_BASE_URL", origin)),
         };
-        // Should the product ever pass over its credentials, it still asks nobody but the test's server.
+        // Should the product ever skip its credentials, it still asks nobody but the test's server.
         let metadata = self.address().into_iter().flat_map(|address| {
             [
                 ("GCE_METADATA_HOST", address.to_string()),

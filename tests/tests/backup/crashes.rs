@@ -113,7 +113,7 @@ fn a_restore_that_runs_out_of_space_keeps_the_old_member_whole() {
 }
 
 #[test]
-fn whatever_a_killed_backup_or_deletion_leaves_listed_is_sound() {
+fn whatever_a_killed_backup_or_deletion_leaves_listed_is_valid() {
     let (cluster, store) = (Setup::members(1).start(Etcd::V3_6), Store::new());
     workload::seed(&cluster.client());
     let first = store.back_up(&cluster);

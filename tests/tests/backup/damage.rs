@@ -107,10 +107,10 @@ fn random_damage_behind_a_valid_checksum_never_crashes_a_restore() {
 }
 
 #[test]
-fn damage_in_the_store_is_found_and_hides_no_sound_backup() {
+fn damage_in_the_store_is_found_and_hides_no_valid_backup() {
     let (cluster, store) = (Setup::members(1).start(Etcd::V3_5), Store::new());
     workload::seed(&cluster.client());
-    let (sound, victim) = (store.back_up(&cluster), store.back_up(&cluster));
+    let (valid, victim) = (store.back_up(&cluster), store.back_up(&cluster));
     cluster.destroy_all();
     let (data, manifest) = (store.data_of(&victim), store.manifest_of(&victim));
     let (stored, recorded) = (fs::read(&data).unwrap(), fs::read(&manifest).unwrap());
@@ -120,7 +120,7 @@ fn damage_in_the_store_is_found_and_hides_no_sound_backup() {
         let all = store.command("backup verify --all -w json").run().exits(4).json();
         assert_eq!(
             (&all[0]["id"], &all[0]["ok"], &all[1]["ok"]),
-            (&sound["id"], &true.into(), &false.into())
+            (&valid["id"], &true.into(), &false.into())
         );
     };
     fs::write(&data, half(&stored)).unwrap();
@@ -139,7 +139,7 @@ fn damage_in_the_store_is_found_and_hides_no_sound_backup() {
     is_found("HashKV");
     fs::write(&manifest, half(&recorded)).unwrap();
     is_found("malformed");
-    store.command("backup list").run().exits(4).mentions(id(&sound));
+    store.command("backup list").run().exits(4).mentions(id(&valid));
 
     store.command("backup delete --yes").arg(id(&victim)).run().ok();
     store.command("backup verify --all").run().ok();

@@ -157,7 +157,7 @@ fn a_job_that_is_stopped_with_changes_that_it_cannot_store_fails() {
 }
 
 #[test]
-fn two_jobs_share_one_backup_and_mend_each_others_losses() {
+fn two_jobs_share_one_backup_and_cover_each_others_losses() {
     for etcd in minors(Etcd::V3_7) {
         let (cluster, archive) = (Setup::members(1).start(etcd), Archive::new());
         let mut jobs = ["300ms", "900ms"]

@@ -112,14 +112,14 @@ fn overlapping_segments_must_agree() {
 fn a_segment_that_is_malformed_behind_a_good_checksum_is_diagnosed() {
     let cluster = Setup::members(1).start(Etcd::V3_5);
     let chain = Chain::begin(Archive::new(), &cluster);
-    let sound = [put(2, "a"), put(3, "b")].concat();
+    let valid = [put(2, "a"), put(3, "b")].concat();
     let huge = [&put(2, "a")[..25], &[0xFF; 4]].concat();
     let cases = [
-        (2, &sound[..], zstd(&sound), 1, "newer etcdctl-plus"),
-        (1, &sound, b"not zstd".to_vec(), 4, "cannot be decoded"),
-        (1, &sound, zstd(&sound[..40]), 4, "cut short"),
-        (1, &sound[..sound.len() / 2], zstd(&sound), 4, "does not end where"),
-        (1, &sound, zstd(&[put(3, "a"), put(2, "b")].concat()), 4, "in place of 2"),
+        (2, &valid[..], zstd(&valid), 1, "newer etcdctl-plus"),
+        (1, &valid, b"not zstd".to_vec(), 4, "cannot be decoded"),
+        (1, &valid, zstd(&valid[..40]), 4, "cut short"),
+        (1, &valid[..valid.len() / 2], zstd(&valid), 4, "does not end where"),
+        (1, &valid, zstd(&[put(3, "a"), put(2, "b")].concat()), 4, "in place of 2"),
         (1, &huge, zstd(&huge), 4, "limit of 256 MiB"),
     ];
     for (format, plain, body, code, message) in cases {

@@ -55,7 +55,7 @@ impl Hosts for Remote {
 }
 
 #[test]
-fn a_cluster_is_created_restored_recovered_and_mended_whatever_its_paths_hold() {
+fn a_cluster_is_created_restored_recovered_and_repaired_whatever_its_paths_hold() {
     let mut layout = Setup::members(3).tls().layout();
     for member in &mut layout.members {
         member.data_dir.set_file_name(r#"it's "etcd" $(echo x) `id` $HOME; \n é*"#);

@@ -64,10 +64,13 @@ pub(crate) fn replace(hosts: &impl Hosts, index: usize) {
     let old_id = layout.member_id(index);
     layout.client().put("/story", format!("before m{index} was replaced"));
     hosts.run(&format!("member replace m{index}")).ok();
-    let newcomer = layout.client_of(index);
+    let new_member = layout.client_of(index);
     assert_ne!(layout.member_id(index), old_id);
-    assert_eq!(newcomer.value("/story").unwrap(), format!("before m{index} was replaced"));
-    assert_eq!(newcomer.members().iter().filter(|member| !member.is_learner()).count(), layout.members.len());
+    assert_eq!(new_member.value("/story").unwrap(), format!("before m{index} was replaced"));
+    assert_eq!(
+        new_member.members().iter().filter(|member| !member.is_learner()).count(),
+        layout.members.len()
+    );
 }
 
 pub(crate) fn stop_and_start(hosts: &impl Hosts, etcd: Etcd) {

@@ -308,7 +308,7 @@ fn the_backup_from_before_a_wipe_is_advised_whatever_was_stored_since() {
 fn the_newest_backup_is_not_advised_if_it_is_damaged_or_another_clusters() {
     let (cluster, site, state) = with_keys(1, Etcd::V3_6);
     let good = text(&site.json("backup create")["id"]);
-    crate::stored_witness::take_a_damaged_backup(&site);
+    crate::against_the_store::take_a_damaged_backup(&site);
     let (_other, other_site) = seeded(Setup::members(1), Etcd::V3_6);
     cluster.destroy_all();
     assert!(text(&findings(&site)[0]["command"]).contains(&format!("restore {good}")));

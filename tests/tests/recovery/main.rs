@@ -1,6 +1,7 @@
 //! Operations on whole clusters: restoring, recovering, and repairing members.
 
 mod advice;
+mod against_the_store;
 mod damage;
 mod damaged_disks;
 mod disk_backups;
@@ -18,7 +19,6 @@ mod restoring;
 mod runbooks;
 mod salvage;
 mod scene;
-mod stored_witness;
 mod survivors;
 mod trap;
 mod upkeep;

@@ -12,7 +12,7 @@ fn a_lost_member_is_replaced_on_a_new_host_from_a_raft_snapshot_and_no_write_is_
     for etcd in minors(&[Etcd::V3_4]) {
         let (mut cluster, _) = seeded(Setup::members(3), etcd);
         let site = Site::of(&cluster);
-        // After a rebuild the log does not reach back to the start, so a newcomer needs a snapshot.
+        // After a rebuild the log does not reach back to the start, so a new member needs a snapshot.
         cluster.kill_all();
         site.run("recover").ok();
         let writers = Writers::start_with_leases(&cluster.access());
@@ -64,7 +64,7 @@ fn no_change_is_made_that_would_cost_the_quorum() {
 }
 
 #[test]
-fn a_newcomer_that_crashes_stays_a_learner_and_costs_no_quorum() {
+fn a_new_member_that_crashes_stays_a_learner_and_costs_no_quorum() {
     let (mut cluster, _) = seeded(Setup::members(1).flag("--election-timeout=1500"), Etcd::V3_7);
     cluster.reserve_member();
     let trap = Trap::crashing(&cluster, Etcd::V3_7);

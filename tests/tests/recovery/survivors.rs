@@ -123,7 +123,7 @@ fn a_short_lease_does_not_expire_while_the_log_is_applied() {
 }
 
 #[test]
-fn a_torn_write_at_the_end_of_the_log_is_passed_over_but_damage_before_it_is_not() {
+fn a_torn_write_at_the_end_of_the_log_is_skipped_but_damage_before_it_is_not() {
     for etcd in minors(&[Etcd::V3_5]) {
         let (cluster, site) = with_lagging_databases(Setup::members(1), etcd);
         let state = put_in_the_log_alone(&cluster, &site, "a value to look for");

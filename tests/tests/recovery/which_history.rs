@@ -50,7 +50,7 @@ fn the_disk_of_a_replaced_cluster_is_not_taken_for_the_newest_state() {
 }
 
 #[test]
-fn members_that_were_restored_one_by_one_are_not_passed_over_for_a_leftover() {
+fn members_that_were_restored_one_by_one_are_not_skipped_for_a_leftover() {
     let (mut cluster, site) = created_and_stopped();
     for member in 0..2 {
         site.command("restore latest --move-aside").args(cluster.restore_flags(member)).run().ok();

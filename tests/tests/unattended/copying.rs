@@ -71,17 +71,17 @@ fn a_killed_copy_lists_nothing_and_goes_on_where_it_stopped_without_deleting() {
 }
 
 #[test]
-fn damage_is_not_copied_and_never_replaces_a_sound_copy() {
+fn damage_is_not_copied_and_never_replaces_a_valid_copy() {
     let (site, second) = (Site::new(), Backend::Directory.store());
-    let [copied_in_time, mended] = [(); 2].map(|()| site.create(""));
+    let [copied_in_time, repaired] = [(); 2].map(|()| site.create(""));
     site.copy_to(&second).run().ok();
-    let [damaged, sound] = [(); 2].map(|()| site.create(""));
+    let [damaged, valid] = [(); 2].map(|()| site.create(""));
     site.damage(&damaged);
     write(&site.store, &data_key(&copied_in_time), b"cut short");
-    write(&second, &data_key(&mended), b"cut short");
+    write(&second, &data_key(&repaired), b"cut short");
 
     site.copy_to(&second).run().exits(4).mentions(&id(&damaged));
-    assert_eq!(ids_in(&second), [&copied_in_time, &mended, &sound].map(id));
+    assert_eq!(ids_in(&second), [&copied_in_time, &repaired, &valid].map(id));
     site.command_on(&second, "backup verify --all").run().ok();
 }
 

@@ -101,7 +101,7 @@ fn systemd_accepts_the_units_and_the_services_command_line_backs_up() {
 }
 
 #[test]
-fn prometheus_alerts_on_a_failing_job_and_not_on_a_sound_one() {
+fn prometheus_alerts_on_a_failing_job_and_not_on_a_healthy_one() {
     let (mut site, port) = (Site::new(), Port::reserve());
     site.cluster.kill_all();
     let flags = format!("--continuous --drill-schedule @yearly --boot {}", ETCD.etcd_path().display());

@@ -193,16 +193,16 @@ fn every_drill_is_listed_for_an_auditor_even_after_its_backup_is_pruned() {
     let site = Site::new();
     let drills = |flags: &str| site.command("backup drills -w json").words(flags).run();
     assert_eq!(drills("").ok().json(), json!([]));
-    let (sound, damaged) = (site.create(""), site.create(""));
+    let (valid, damaged) = (site.create(""), site.create(""));
     site.damage(&damaged);
-    site.drill(&ETCD.etcd_path()).arg(id(&sound)).run().ok();
+    site.drill(&ETCD.etcd_path()).arg(id(&valid)).run().ok();
     site.drill(&ETCD.etcd_path()).arg(id(&damaged)).run().exits(4);
     site.create("");
     site.drill(&ETCD.etcd_path()).run().ok();
     site.run("backup prune --keep-last 1 --yes").ok();
 
     let all = drills("--since 2000-01-01").ok().json();
-    for (drill, backup, passed) in [(&all[0], &sound, true), (&all[1], &damaged, false)] {
+    for (drill, backup, passed) in [(&all[0], &valid, true), (&all[1], &damaged, false)] {
         let facts = json!([drill["backup"], drill["revision"], drill["etcd_version"], drill["passed"]]);
         assert_eq!(facts, json!([backup["id"], backup["revision"], ETCD.version(), passed]));
         assert!(drill["seconds"].as_f64().unwrap() > 0.0 && drill["error"].is_null() == passed, "{drill}");
@@ -214,7 +214,7 @@ fn every_drill_is_listed_for_an_auditor_even_after_its_backup_is_pruned() {
     site.run("backup drills --since 1h")
         .ok()
         .mentions("failed")
-        .mentions(&id(&sound))
+        .mentions(&id(&valid))
         .mentions(ETCD.version());
 
     crate::site::write(&site.store, &keys(&site.store, "drills")[0], b"{}");

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::site::{ETCD, Site, hours_ago, id, manifest_key, redated, write};
 
 #[test]
-fn a_damaged_newest_backup_is_never_passed_over_and_the_newest_good_one_is_named() {
+fn a_damaged_newest_backup_is_never_skipped_and_the_newest_good_one_is_named() {
     let mut site = Site::new();
     let (key, public) = site.key("key", "");
     let take = |value: &str| {

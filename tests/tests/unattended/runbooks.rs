@@ -72,7 +72,7 @@ fn setting_up_backups() {
 }
 
 #[test]
-fn mending_a_failing_backup_job() {
+fn fixing_a_failing_backup_job() {
     let mut site = Site::on(Setup::members(2), Backend::Directory);
     let sample = site.create("");
     let [damaged, _] = [40, 30].map(|hours| site.forge(&sample, hours_ago(hours), json!({})));

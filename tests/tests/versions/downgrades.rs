@@ -62,7 +62,7 @@ fn a_dump_over_several_minors_keeps_everything() {
 }
 
 #[test]
-fn both_online_hops_keep_every_write_and_the_quorum() {
+fn both_online_steps_keep_every_write_and_the_quorum() {
     let trial = Trial::start(Setup::members(3).tls().auth(), V3_7);
     let id = cluster_id(&trial.cluster);
     trial.keeping_quorum(|| trial.run("downgrade --to 3.5").ok());

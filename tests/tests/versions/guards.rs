@@ -102,7 +102,7 @@ fn auth_on_3_4_blocks_a_rolling_upgrade_and_a_dump_gets_past_it() {
     auth::assert_auth_is_enforced(&cluster);
 }
 
-/// The 3.5 of the tests removes ghosts when it starts, so they are a warning one hop ahead, and gone in time.
+/// The 3.5 of the tests removes ghosts when it starts, so they are a warning one step ahead, and gone in time.
 #[test]
 fn ghost_members_left_by_an_old_restore_are_named_and_never_reach_3_6() {
     let (original, layout) = (Setup::members(1).start(V3_4), Setup::members(1).layout());

@@ -34,10 +34,10 @@ fn before_the_point_of_no_return_the_old_binaries_lead_back_and_after_it_a_dump(
 }
 
 #[test]
-fn from_the_middle_of_a_second_hop_it_goes_back_online() {
+fn from_the_middle_of_a_second_step_it_goes_back_online() {
     let trial = Trial::start(Setup::members(3), V3_5);
     let id = cluster_id(&trial.cluster);
-    for _hop in [V3_6, V3_7] {
+    for _step in [V3_6, V3_7] {
         trial.run("upgrade run --to 3.7 --pause-before-last").exits(5).mentions("paused");
     }
     assert_eq!(versions(&trial.cluster), [V3_6.version(), V3_7.version(), V3_7.version()]);

@@ -1,4 +1,4 @@
-//! What the journal keeps for a rollback, through failures and over several hops.
+//! What the journal keeps for a rollback, through failures and over several steps.
 
 use std::fs;
 
@@ -50,7 +50,7 @@ fn every_checkpoint_is_named_and_a_rollback_is_allowed_what_the_upgrade_was() {
     }
 
     let too_new = site.set(0, "flags", vec!["--feature-gates=SetMemberLocalAddr=true"]);
-    too_new.run(&format!("downgrade --to {V3_5} --dry-run")).exits(3).mentions("refused by flags");
+    too_new.run(&format!("downgrade --to {V3_5} --dry-run")).exits(3).mentions("the `flags` check failed");
     patient(&too_new, "upgrade rollback").run().ok();
     assert_runs(&cluster, V3_5);
 }

@@ -62,7 +62,7 @@ impl Lag {
 fn unstored(error: Error, first: i64) -> Error {
     error
         .state(format!("the changes from revision {first} on are not stored"))
-        .next("mend the store and start the job again, before the cluster is compacted past that revision")
+        .next("fix the store and start the job again, before the cluster is compacted past that revision")
 }
 
 /// Returns a full backup of the cluster with this ID that is newer than the one named, taking one if it must.

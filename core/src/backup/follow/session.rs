@@ -119,7 +119,7 @@ struct Packer<'a> {
 }
 
 impl Packer<'_> {
-    /// What is proven is sent on, however the stream ends.
+    /// What is verified is sent on, however the stream ends.
     fn run(mut self) -> Result<()> {
         let watched = self.watch();
         self.close().and(watched)

@@ -1,4 +1,4 @@
-//! Where a new stream starts: at the end of a chain, if the cluster is proven to have been there, or at a new backup.
+//! Where a new stream starts: at the end of a chain, if the cluster is verified to have been there, or at a new backup.
 
 use super::watched::{Verdict, Watched};
 use crate::client::{Cause, MemberApi};

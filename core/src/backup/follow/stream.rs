@@ -1,4 +1,4 @@
-//! Turns a watch into batches of revisions that are proven complete, with their times and their leases' TTLs.
+//! Turns a watch into batches of revisions that are verified to be complete, with their times and their leases' TTLs.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use crate::database::{Change, Keyspace};
 use crate::repository::{Moment, append_change, clock};
 use crate::{Error, Result};
 
-/// How long events gather before they are proven.
+/// How long events gather before they are verified.
 pub(super) const TICK: Duration = Duration::from_millis(100);
 const BATCH_LEN: usize = 2 << 20;
 /// What may wait for a proof that compactions keep putting off.

@@ -30,7 +30,7 @@ struct Lines<'a> {
 }
 
 impl Lines<'_> {
-    /// Passes over what an editor may add: a byte-order mark, blank lines, CR and spaces around a line.
+    /// Skips what an editor may add: a byte-order mark, blank lines, CR and spaces around a line.
     fn next(&mut self) -> Result<Option<Line>> {
         loop {
             self.buffer.clear();

@@ -38,7 +38,7 @@ pub(super) struct Frame {
     pub is_blank: bool,
 }
 
-/// What follows a frame that is not sound.
+/// What follows a frame that is not valid.
 pub(super) enum Rest {
     Zeros,
     Garbage,

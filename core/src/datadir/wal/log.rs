@@ -82,7 +82,7 @@ impl Log {
         Self::scan(dir, &mut |_| {})
     }
 
-    /// Visits the sound entries as they were written. One with a lower index replaces all that followed it.
+    /// Visits the valid entries as they were written. One with a lower index replaces all that followed it.
     pub(super) fn scan(dir: &Path, visit: &mut dyn FnMut(&Entry)) -> Result<Self> {
         let segments = segments(dir)?;
         let mut scan =
@@ -102,7 +102,7 @@ impl Log {
         Ok(scan.log)
     }
 
-    /// Fails if the log is damaged anywhere. A write that was torn at the very end is passed over, as etcd does.
+    /// Fails if the log is damaged anywhere. A write that was torn at the very end is skipped, as etcd does.
     pub(crate) fn state(&self) -> Result<LogState> {
         self.state_despite_damage()
             .filter(|_| self.damage.is_none())
@@ -126,7 +126,7 @@ impl Log {
     }
 
     /// Whether the cluster was restored, so that its first entries do not lead from an empty database.
-    /// No leader has the founding term, so only a restore takes a snapshot in it.
+    /// No leader has the bootstrap term, so only a restore takes a snapshot in it.
     pub(crate) fn starts_from_a_restore(&self) -> bool {
         self.snapshots.iter().any(|(term, _)| *term == Bootstrap::TERM)
     }
@@ -192,14 +192,14 @@ impl Scan<'_> {
         }
     }
 
-    /// This tool allocates nothing for a founding segment, and etcd cuts a segment when it repairs a torn write.
+    /// This tool allocates nothing for a bootstrap segment, and etcd cuts a segment when it repairs a torn write.
     fn may_be_short(&self, path: &Path) -> bool {
         let repaired: PathBuf = path.with_extension("wal.broken");
         (path.ends_with(FIRST_SEGMENT) && self.log.starts_from_a_restore())
             || files::if_exists(repaired.metadata()).is_ok_and(|found| found.is_some())
     }
 
-    /// Takes in one record, or returns `None` if it is not sound. The CRC does not cover its kind.
+    /// Takes in one record, or returns `None` if it is not valid. The CRC does not cover its kind.
     fn accept(&mut self, record: &Record, offset: u64) -> Option<()> {
         let data = record.data.as_deref().unwrap_or_default();
         if self.crc.map_or(record.kind != CRC, |crc| record.crc != crc32c::crc32c_append(crc, data)) {

@@ -33,7 +33,7 @@ pub(super) fn segments(dir: &Path) -> Result<Vec<PathBuf>> {
         .collect())
 }
 
-/// Whether the log is a founding segment and nothing more. It then holds no data.
+/// Whether the log is a bootstrap segment and nothing more. It then holds no data.
 pub(super) fn is_unused(dir: &Path) -> bool {
     segments(dir).is_ok_and(|found| found == [dir.join(FIRST_SEGMENT)])
         && Log::read(dir).is_ok_and(|log| log.state().is_ok() && log.spans.is_empty())

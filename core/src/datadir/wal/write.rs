@@ -15,7 +15,7 @@ pub(in crate::datadir) struct Encoder {
 }
 
 impl Encoder {
-    /// A log with no entries, which starts at the founding snapshot.
+    /// A log with no entries, which starts at the bootstrap snapshot.
     pub(in crate::datadir) fn bootstrap(bootstrap: &Bootstrap, member_id: Id) -> Self {
         let (term, index) = (Bootstrap::TERM, bootstrap.raft_index);
         let conf_state = Some(ConfState { voters: bootstrap.voters(), auto_leave: false });

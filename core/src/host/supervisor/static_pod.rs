@@ -146,7 +146,7 @@ impl Supervisor for StaticPod {
             files::create_dirs(files::parent_of(&self.parked()))?;
             files::move_file(&self.manifest, &self.parked())?;
         }
-        // That etcd is gone proves nothing: it may have ended by itself, and until the kubelet has looked, it is
+        // It is not enough that etcd is gone: it may have ended by itself, and until the kubelet has looked, it is
         // started again with its old flags. On an empty directory those make a new cluster.
         std::thread::sleep(self.delay.saturating_sub(self.time_parked()));
         processes::wait_until_gone(&self.dir, TERMINATION)
@@ -157,7 +157,7 @@ impl Supervisor for StaticPod {
         let (source, settings) =
             (self.current_path(), launch.settings_from(&self.settings()?, Origin::Flag, true));
         let text = pod_edit::edit(&files::read_text(&source)?, &self.read()?, &settings, &launch.release)?;
-        // The draft is a dot file, which the kubelet passes over.
+        // The draft is a dot file, which the kubelet skips.
         files::write_like(&self.manifest, text.as_bytes(), &source)?;
         // Under its own name it would be taken, months later, for a manifest that somebody has moved away.
         if self.parked().exists() {

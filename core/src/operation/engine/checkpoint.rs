@@ -42,7 +42,7 @@ pub(crate) fn take_checkpoint(
         Err(error) => {
             return Err(error
                 .about("the checkpoint failed")
-                .next("mend the store, or go without with --allow checkpoint"));
+                .next("fix the store, or go on without a checkpoint by adding --allow checkpoint"));
         }
     };
     if let Some(record) = run.cluster.journal.upgrade.as_mut().filter(|_| purpose == Purpose::Upgrade) {

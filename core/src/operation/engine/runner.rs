@@ -80,7 +80,7 @@ impl<'a> Prepared<'a> {
         procedure: impl Procedure + 'a,
     ) -> Self {
         let note = format!(
-            "This was started at {} on {}. Steps that are done are passed over.",
+            "This was started at {} on {}. Steps that are done are skipped.",
             operation.id.time.format("%F %T UTC"),
             operation.started_on
         );
@@ -160,7 +160,7 @@ impl<'a> Run<'a> {
 
     /// The operation stays in the journal.
     pub(crate) fn incomplete(&self, error: Error, state: impl Display) -> Error {
-        let first = error.next.as_ref().map_or("mend the cause".to_owned(), Clone::clone);
+        let first = error.next.as_ref().map_or("fix the cause".to_owned(), Clone::clone);
         let next = format!(
             "{first}; then run `etcdctl-plus {}` again. `etcdctl-plus operation status` shows the other ways out",
             self.operation.command

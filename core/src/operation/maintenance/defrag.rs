@@ -54,7 +54,7 @@ pub(crate) fn defrag(env: Env<'_>, compact: bool) -> Result<Prepared<'_>> {
             Finding::blocker(
                 Guard::Health,
                 health_error,
-                "mend it first, as `etcdctl-plus status` says: a member serves nothing while it is defragmented",
+                "fix it first, as `etcdctl-plus status` says: a member serves nothing while it is defragmented",
             )
         })
         .collect();

@@ -55,7 +55,7 @@ pub(crate) fn start(env: Env<'_>) -> Result<Prepared<'_>> {
     let steps: Vec<String> = startable
         .iter()
         .filter_map(start_step)
-        .chain(["prove that they are healthy and agree on HashKV".to_owned()])
+        .chain(["verify that they are healthy and agree on HashKV".to_owned()])
         .collect();
     let plan =
         Plan { summary: "Start the cluster".to_owned(), notes: missing.clone(), findings: Vec::new(), steps };

@@ -149,7 +149,7 @@ pub(crate) fn abandon(env: Env<'_>) -> Result<Prepared<'_>> {
         };
         run.close()?;
         went_back.map_err(|error| {
-            Error::failed(error.about("going back did not finish"))
+            Error::failed(error.about("the rollback did not finish"))
                 .state("the operation is abandoned and no data was lost, but members may be stopped, or their old data still aside")
                 .next("`etcdctl-plus status` says what to run")
         })?;

@@ -13,7 +13,7 @@ pub(crate) fn disarm(env: Env<'_>) -> Result<Prepared<'_>> {
     if alarms.is_empty() {
         return Ok(Prepared::nothing_to_do(cluster, "No CORRUPT alarm is raised".to_owned()));
     }
-    let remedy = "mend the members first, as `etcdctl-plus status` says";
+    let remedy = "fix the members first, as `etcdctl-plus status` says";
     let doubt =
         require_agreement(&view).err().map(|error| Finding::blocker(Guard::HashAgreement, error, remedy));
     let plan = Plan {

@@ -55,7 +55,7 @@ impl Display for Step {
             Action::Stop => write!(f, "stop {name}"),
             Action::SetAside => write!(f, "move any old data of {name} aside"),
             Action::EndDowngrade => {
-                f.write_str("call etcd's downgrade off, which leaves each member on its release")
+                f.write_str("cancel etcd's downgrade, which leaves each member on its release")
             }
             Action::ClearAlarms => {
                 write!(f, "clear the alarms of the old {name}; CORRUPT only if the members agree")
@@ -63,7 +63,7 @@ impl Display for Step {
             Action::AddLearner => write!(f, "add {name} as a learner"),
             Action::Start => write!(f, "start {name}"),
             Action::Promote => write!(f, "promote {name} once it has caught up"),
-            Action::Verify => write!(f, "prove that {name} is healthy and agrees on HashKV"),
+            Action::Verify => write!(f, "verify that {name} is healthy and agrees on HashKV"),
         }
     }
 }
@@ -196,7 +196,7 @@ impl Change {
     /// Without the downgrade, etcd raises the cluster version again if every member that is left runs the newer minor.
     fn end_downgrade(&self, run: &Run<'_>) -> Result<()> {
         let minor = self.state.joining.as_ref().map(|release| release.version.minor);
-        self.when_quorate("etcd to call its downgrade off", &[], run, |view| {
+        self.when_quorate("etcd to cancel its downgrade", &[], run, |view| {
             for (member, status) in view.health.healthy() {
                 // Only a member of the newer minor reports it, and only such a one survives the call.
                 if status.downgrade_target.is_some() {
@@ -212,7 +212,7 @@ impl Change {
         })
     }
 
-    /// The newcomer gets its data from the leader. One on a newer minor may send entries that it cannot apply.
+    /// The new member gets its data from the leader. One on a newer minor may send entries that it cannot apply.
     fn choose_leader(&self, run: &Run<'_>) -> Result<()> {
         let minor = self.state.joining.as_ref().map(|release| release.version.minor);
         let is_fit = |status: &MemberStatus| !self.state.outvoted.contains(&status.member_id);
@@ -228,7 +228,7 @@ impl Change {
         })
     }
 
-    /// etcd keeps the alarm of a member that is gone. And a damaged leader raises CORRUPT for the sound members.
+    /// etcd keeps the alarm of a member that is gone. And a damaged leader raises CORRUPT for the healthy members.
     fn clear_alarms(&self, run: &mut Run<'_>) -> Result<()> {
         let was_outvoted = self.state.leaving.is_some_and(|id| self.state.outvoted.contains(&id));
         let left = self.when_quorate("the alarms to be cleared", &[], run, |view| {
@@ -263,7 +263,7 @@ impl Change {
 
     fn start(&self, run: &Run<'_>) -> Result<()> {
         let Some(release) = self.state.joining.clone() else { return Ok(()) };
-        // A newcomer gives up if the first peer that it asks lists other members than it was told.
+        // A new member gives up if the first peer that it asks lists other members than it was told.
         let initial_cluster = self.when_quorate("every member to know the learner", &[], run, |view| {
             let id = self.new_member(view, run).ok_or_else(|| Error::failed("it is not listed"))?.id;
             for member in view.healthy() {

@@ -200,7 +200,7 @@ fn has_alarms(view: &ClusterView<'_>) -> bool {
     !view.healthy().first().is_some_and(|member| member.alarms().is_ok_and(|alarms| alarms.is_empty()))
 }
 
-/// The members that the newcomer must not copy, and a blocker if nothing says which those are.
+/// The members that the new member must not copy, and a blocker if nothing says which those are.
 fn compare_members(view: &ClusterView<'_>, leaving: Option<&Member>) -> (Vec<Id>, Option<Finding>) {
     let agreement = client::compare_hashes(&view.healthy());
     if let Some(outvoted) = view.outvoted(&agreement) {
@@ -215,18 +215,18 @@ fn compare_members(view: &ClusterView<'_>, leaving: Option<&Member>) -> (Vec<Id>
     let doubt = staying().any(|(_, hash)| Some(hash) != model).then(|| {
         Finding::blocker(
             Guard::HashAgreement,
-            "the other members hold different keys and no majority agrees, so the newcomer may copy the wrong ones",
+            "the other members hold different keys and no majority agrees, so the new member may copy the wrong ones",
             "`etcdctl-plus status` says what to do; if this is allowed, it copies the leader's",
         )
     });
     (each().filter(|(_, hash)| Some(*hash) != model).map(|(status, _)| status.member_id).collect(), doubt)
 }
 
-/// A newcomer asks for the cluster at the peer URLs that etcd lists.
+/// A new member asks for the cluster at the peer URLs that etcd lists.
 fn refuse_stale_peer_url(view: &ClusterView<'_>, member: &Member) -> Result<()> {
     match view.spec_of(member).filter(|spec| view.has_stale_peer_url(spec, member)) {
         Some(spec) => Err(Error::refused(format!(
-            "etcd lists {} at the peer URL {}, where no newcomer would reach it; the cluster file gives {}",
+            "etcd lists {} at the peer URL {}, where no new member would reach it; the cluster file gives {}",
             spec.name,
             member.peer_urls.join(", "),
             spec.peer_url
@@ -250,7 +250,7 @@ fn describe_move(spec: &MemberSpec, old: &Member) -> Option<String> {
     }
 }
 
-/// A newcomer runs what the oldest member that stays runs, so that it never moves the cluster version.
+/// A new member runs what the oldest member that stays runs, so that it never moves the cluster version.
 fn check_host(
     cluster: &Cluster<'_>,
     view: &ClusterView<'_>,
@@ -316,7 +316,7 @@ pub(super) fn require_quorum_without(view: &ClusterView<'_>, leaving: &Member) -
             "without {name} there would be no quorum: {}",
             health_errors.join("; ")
         ))
-        .next("mend the unhealthy members first, as `etcdctl-plus status` says"));
+        .next("fix the unhealthy members first, as `etcdctl-plus status` says"));
     }
     Ok(())
 }

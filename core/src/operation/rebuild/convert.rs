@@ -111,7 +111,7 @@ impl Rebuild {
                     .then_some(now.raft_index)
                     .ok_or_else(|| Error::failed("it is still applying")))
             })?;
-            // There are no writes left to spare.
+            // No rate limit applies: the cluster takes no writes now, and the outage should be short.
             let context = Context { rate_limit: None, ..cluster.site.context.clone() };
             let file = context.scratch_file()?;
             let database = backup::download(&context, &mut leader.snapshot()?, &file, false)?;

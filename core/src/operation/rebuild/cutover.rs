@@ -21,7 +21,7 @@ impl Rebuild {
         }
         match run.cluster.back_up(CreateOptions { pin: true, safety: true, ..CreateOptions::default() }) {
             Ok(backup) => self.state.safety_backup = Some(backup.manifest.id),
-            // The members may only have been on their way down.
+            // The old cluster may have seemed to serve only because its members were still stopping.
             Err(error) if self.state.has_stopped && self.state.safety_backup.is_some() => {
                 run.warn(format!("the safety backup is that of the earlier run: {error}"))
             }
@@ -29,9 +29,9 @@ impl Rebuild {
                 run.warn(format!("no safety backup was taken: {error}"))
             }
             Err(error) => {
-                return Err(error
-                    .about("the safety backup failed")
-                    .next("mend the store, or go without with --allow safety-backup"));
+                return Err(error.about("the safety backup failed").next(
+                    "fix the store, or go on without a safety backup by adding --allow safety-backup",
+                ));
             }
         }
         run.record(self)
@@ -125,7 +125,7 @@ impl Rebuild {
             return Err(Error::failed(format!("{} {problem}", member.name))
                 .next("check its client-url and its supervisor's configuration"));
         }
-        // A client may have compacted that revision away by now. The staged file was proven in any case.
+        // A client may have compacted that revision away by now. The staged file was verified in any case.
         let expected = self.state.built.as_ref().and_then(|built| built.hash);
         match expected.and_then(|ours| Some((ours, view.leader().ok()?.0.hash_at(ours.revision).ok()?))) {
             Some((ours, theirs)) if ours.is_comparable_with(&theirs) && ours != theirs => {

@@ -89,7 +89,7 @@ impl Display for Step {
             Self::Install(name) => write!(f, "move any old data of {name} aside, and install the new"),
             Self::Start(name, version) => write!(f, "start {name} on etcd {version}"),
             Self::Verify => {
-                f.write_str("prove the result: one leader, these members, the same revision and HashKV")
+                f.write_str("verify the result: one leader, these members, the same revision and HashKV")
             }
             Self::BackUp => f.write_str("back the new cluster up"),
         }
@@ -205,7 +205,7 @@ impl Rebuild {
             .ok_or_else(|| Error::failed(format!("{name} is not part of this rebuild")))
     }
 
-    /// In the order of the seats.
+    /// In the order of the members.
     fn reports(&self, run: &Run<'_>) -> Result<Vec<Report>> {
         run.cluster.on_each(&self.names(), |host| host.report())
     }

@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind, Finding, Guard, Id, Plan, Result, parallel};
 pub(super) struct Preflight<'c, 'a> {
     pub cluster: &'c Cluster<'a>,
     pub view: ClusterView<'a>,
-    /// Of every node, in order.
+    /// In the order of the hosts.
     pub reports: Vec<Result<Report>>,
     /// The members whose disks are damaged or outvoted. Their revisions count for nothing.
     pub distrusted: Vec<String>,
@@ -28,7 +28,7 @@ pub(super) struct Preflight<'c, 'a> {
 pub(super) struct Goal<'s> {
     pub origin: Origin,
     pub target: Version,
-    /// The release to prefer on a member that is not on the target's line yet.
+    /// The release to prefer on a member that is not on the target's minor yet.
     pub hint: Option<Version>,
     /// Releases that are settled already, and need no entry in `[releases]`.
     pub known: &'s Releases,
@@ -119,7 +119,7 @@ impl<'c, 'a> Preflight<'c, 'a> {
         let running = self.included().filter(|(_, report)| report.running);
         let running =
             running.filter_map(|(host, report)| Some((self.view.endpoint(&host.spec.name)?, report)));
-        // A member that has lost its disk hangs as it is restarted, or founds a cluster with another ID.
+        // A member that has lost its disk hangs as it is restarted, or starts a cluster with another ID.
         let voters = parallel::map(running, |(endpoint, report)| {
             let cluster_id = report.disk.as_ref().and_then(Disk::cluster_id);
             let database = report.disk.as_ref().and_then(|disk| disk.database.as_ref().ok());
@@ -170,6 +170,13 @@ impl<'c, 'a> Preflight<'c, 'a> {
         self.trusted_disks().filter_map(Disk::revision).chain(view).chain(in_store).max()
     }
 
+    /// That the members or disks of one cluster show.
+    pub(super) fn highest_revision_of(&self, cluster_id: Id) -> Option<i64> {
+        let answers = self.view.health.answering().filter(|(_, status)| status.cluster_id == cluster_id);
+        let disks = self.trusted_disks().filter(|disk| disk.cluster_id() == Some(cluster_id));
+        disks.filter_map(Disk::revision).chain(answers.map(|(_, status)| status.revision)).max()
+    }
+
     fn old_cluster_id(&self) -> Option<Id> {
         let on_disk = || self.disks().max_by_key(|disk| disk.revision()).and_then(Disk::cluster_id);
         self.view.health.reference_member().map(|(_, status)| status.cluster_id).or_else(on_disk)
@@ -218,7 +225,7 @@ impl<'c, 'a> Preflight<'c, 'a> {
         if goal.summary.is_some_and(|summary| summary.auth_enabled)
             && !self.cluster.site.connector.has_credentials()
         {
-            let message = "the data has auth enabled, and without a login the result cannot be proven";
+            let message = "the data has auth enabled, and without a login the result cannot be verified";
             plan.findings.push(Finding::blocker(
                 Guard::Login,
                 message,

@@ -63,7 +63,7 @@ pub(crate) fn recover<'a>(env: Env<'a>, request: &Recovery) -> Result<Prepared<'
         size,
         1,
     ));
-    // These would make the work on the disks fail, or its result meaningless.
+    // These findings are enforced before the disks are replayed, which they would make fail or mislead.
     let mut findings = if findings.iter().all(|finding| cluster.allows(finding.check)) {
         findings
     } else {

@@ -86,7 +86,10 @@ pub(crate) fn plan_restore<'a>(
         None => {
             rebuild.state.replaces =
                 rebuild.state.replaces.or(source.manifest().and_then(|manifest| manifest.cluster_id));
-            plan.notes.insert(0, checks::how_far_back(source, summary.revision, seen));
+            let own =
+                source.manifest().and_then(|manifest| preflight.highest_revision_of(manifest.cluster_id?));
+            let reached = seen.map(|revision| checks::Reached { revision, is_same_cluster: own >= seen });
+            plan.notes.insert(0, checks::how_far_back(source, summary.revision, reached));
         }
         Some(from) => {
             rebuild.state.replaces =

@@ -44,7 +44,7 @@ impl Rebuild {
                     .state("every member has its old data back, and those that ran before were started again")
             }
             Err(second) => {
-                run.incomplete(error, format!("no data was lost, but going back failed too: {second}"))
+                run.incomplete(error, format!("no data was lost, but the rollback failed too: {second}"))
             }
         }
     }
@@ -96,12 +96,12 @@ impl Rebuild {
         let mut restarted: Vec<&str> = Vec::new();
         for (member, report) in self.state.members.iter().zip(reports) {
             let Some(release) = &member.release_before else { continue };
-            // One that ran on a directory that was deleted under it has nothing to start from.
+            // A member whose directory was deleted while it ran has nothing to start from.
             if !member.was_running || report.disk.is_none_or(|disk| disk.log.is_err()) {
-                // Or the next start would take the old data to the release that was just tried.
+                // Record the old release. Otherwise the next start would run the old data on the release that just failed.
                 run.cluster.host(&member.name)?.assign(release)?;
             } else {
-                // What the file lists for this version may be the very binary that has just failed.
+                // Try the old binary first: the cluster file's entry for this version may be the one that has just failed.
                 run.cluster
                     .start_exactly(&member.name, release)
                     .or_else(|_| run.cluster.start(&member.name, release))?;

@@ -167,7 +167,7 @@ impl Rebuild {
         }
     }
 
-    /// `reports` are in the order of the seats. Returns whether any log ends elsewhere than was noted before.
+    /// `reports` are in the order of the members. Returns whether any log ends elsewhere than was noted before.
     pub(super) fn note_old_logs<'r>(&mut self, reports: impl IntoIterator<Item = &'r Report>) -> bool {
         let end = |log: &Option<LogState>| log.map(|log| (log.last_term, log.last_index));
         let mut has_changed = false;

@@ -40,7 +40,8 @@ pub(crate) fn run(facts: &Facts, stops: &[Version], method: Method) -> Vec<Findi
             if stop.minor > cluster_minor {
                 findings.extend(upgrade_rules(facts, &from, stop.minor, position == 0));
             }
-            (from, cluster_minor) = (vec![("the hop before".to_owned(), stop)], stop.minor);
+            (from, cluster_minor) =
+                (vec![("the cluster, after the step before,".to_owned(), stop)], stop.minor);
         }
     }
     findings
@@ -151,7 +152,7 @@ fn defects(facts: &Facts, stops: &[Version]) -> Vec<Finding> {
     of_target.chain(of_source).collect()
 }
 
-/// `from` is who runs what just before this hop.
+/// `from` is who runs what just before this step.
 fn upgrade_rules(facts: &Facts, from: &[(String, Version)], into: Minor, is_next: bool) -> Vec<Finding> {
     let Some(upgrade_rules) = into.upgrade_rules() else { return Vec::new() };
     let mut findings: Vec<Finding> = Vec::new();
@@ -192,7 +193,7 @@ fn upgrade_rules(facts: &Facts, from: &[(String, Version)], into: Minor, is_next
         ));
     }
     if upgrade_rules.trusts_members_bucket {
-        // The hop before this one may yet clean them up, and is followed by this check again.
+        // The step before this one may yet clean them up, and is followed by this check again.
         let finding = if is_next { Finding::blocker } else { Finding::warning };
         let remedy = format!(
             "restart it on the newest patch of its minor, which repairs this; else replace it, or upgrade with {BY_DUMP}"

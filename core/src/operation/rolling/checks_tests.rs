@@ -44,7 +44,7 @@ fn verdicts(facts: &Facts, stops: &[&str], method: Method) -> Vec<(Guard, Severi
 }
 
 #[test]
-fn a_sound_cluster_on_good_releases_has_no_finding() {
+fn a_healthy_cluster_on_good_releases_has_no_finding() {
     assert_eq!(verdicts(&cluster(&["3.4.45"; 3]), &["3.5.33", "3.6.14", "3.7.4"], Method::Rolling), []);
 }
 
@@ -108,7 +108,7 @@ fn with_host(mut facts: Facts, free_bytes: u64, change: impl FnOnce(&mut Vec<Mem
 }
 
 #[test]
-fn a_database_that_lists_other_members_than_etcd_does_blocks_the_hop_that_would_believe_it() {
+fn a_database_that_lists_other_members_than_etcd_does_blocks_the_step_that_would_believe_it() {
     let with = |change: fn(&mut Vec<Member>)| {
         verdicts(&with_host(cluster(&["3.5.33"; 3]), u64::MAX, change), &["3.6.14"], Method::Rolling)
     };

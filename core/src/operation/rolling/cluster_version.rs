@@ -1,4 +1,4 @@
-//! The cluster version during a roll: reading it, lowering it by etcd's downgrade, and waiting for it to settle.
+//! The cluster version during a rolling update: reading it, lowering it by etcd's downgrade, and waiting for it to settle.
 
 use super::update::RollingUpdate;
 use crate::client::{DowngradeAction, MemberStatus};
@@ -17,7 +17,7 @@ impl RollingUpdate {
             .filter(|&minor| minor > step.to.minor)
     }
 
-    /// Only to members that all run the minor above the hop's, so never to one that would choke on it.
+    /// Only to members that all run the minor above the step's: an older member does not survive the call.
     pub(super) fn enable_downgrade(&mut self, step: &VersionStep, run: &mut Run<'_>) -> Result<()> {
         if self.state.in_flight.is_some() {
             return Ok(());
@@ -49,7 +49,7 @@ impl RollingUpdate {
 
     /// Only a member that still runs the newer minor reports the downgrade, and only such a one is asked.
     pub(super) fn cancel(&mut self, run: &mut Run<'_>) -> Result<()> {
-        run.cluster.wait_for("etcd to call its downgrade off", &[], |view| {
+        run.cluster.wait_for("etcd to cancel its downgrade", &[], |view| {
             view.require_quorum()?;
             match view.health.healthy().into_iter().find(|(_, status)| status.downgrade_target.is_some()) {
                 Some((member, _)) => {

@@ -1,4 +1,4 @@
-//! Moves a roll's members onto a hop's release, one at a time, and puts back one that fails there.
+//! Restarts the members on a step's release, one at a time, and rolls back one that fails there.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ fn healthy<'l>(view: &'l ClusterView<'_>, name: &str) -> Option<(&'l Connection,
 }
 
 impl RollingUpdate {
-    /// The members that are not yet healthy on the hop's release: those that are down first, the leader last.
+    /// The members that are not yet healthy on the step's release: those that are down first, the leader last.
     pub(super) fn pending<'h>(&self, step: &'h VersionStep, view: &ClusterView<'_>) -> Vec<&'h str> {
         let is_on_target = |name: &str, release: &Release| {
             healthy(view, name).is_some_and(|(_, status)| release.version.covers(status.version))
@@ -35,7 +35,7 @@ impl RollingUpdate {
         names
     }
 
-    /// Sees to it that at least `count` members are on the hop's release.
+    /// Restarts members until at least `count` members are on the step's release.
     pub(super) fn restart_members(
         &mut self,
         step: &VersionStep,
@@ -71,7 +71,7 @@ impl RollingUpdate {
         }
     }
 
-    /// The live cluster, once it is fit to go on. Only a way back, or `--allow health`, goes on with a member down.
+    /// The live cluster, once it is fit to go on. Only a rollback, or `--allow health`, goes on with a member down.
     pub(super) fn look<'a>(&self, step: &VersionStep, run: &Run<'a>) -> Result<ClusterView<'a>> {
         let needs_all = self.state.purpose != Purpose::Rollback && !run.allows(Guard::Health);
         let look = || {
@@ -104,7 +104,7 @@ impl RollingUpdate {
         let floor = view.health.healthy().iter().map(|(_, status)| status.revision).max().unwrap_or(0);
         let runs_target = match healthy(&view, name) {
             Some((_, status)) => release.version.covers(status.version),
-            // After a kill it may still be starting. One that is being mended is stuck, and is restarted.
+            // After a kill it may still be starting. One that a rollback finds running and unhealthy is stuck, and is restarted.
             None => {
                 report.running
                     && before != release
@@ -186,7 +186,7 @@ impl RollingUpdate {
         run.cluster.transfer_leadership(status.member_id, |other| step.to.covers(other.version))
     }
 
-    /// It is the same member of the same cluster, on the release, caught up, and it agrees with the others.
+    /// Waits until the member is back in the same cluster, on the release, caught up, and in agreement with the others.
     fn verify(&self, name: &str, release: &Release, floor: i64, run: &Run<'_>) -> Result<()> {
         let view = match run.cluster.wait_until_healthy(&[name]) {
             Err(error) if error.kind == ErrorKind::Damaged && run.allows(Guard::HashAgreement) => {
@@ -236,7 +236,7 @@ fn put_back(error: Error, name: &str, before: &Release, tried: &Release, cluster
         host.stop()?;
         match recorded_minor(cluster, host.report()?.disk.and_then(|disk| disk.cluster_id())) {
             Some(minor) if minor > old.minor => {
-                // It stays on the only release that can run it.
+                // The member goes back to the new release, which is the only one that can run its data now.
                 let _ = cluster.start(name, tried);
                 Err(Error::failed(format!("the cluster version is {minor} already")))
             }

@@ -125,7 +125,7 @@ impl Procedure for RollingUpdate {
                 guard::enforce(checks::run(&facts, &[step.to], Method::Rolling), &run.operation.allowed)?;
                 step.is_checked = true;
             }
-            // Once a member is on its way, a backup would no longer be from before this hop.
+            // Once a member is on its way, a backup would no longer be from before this step.
             Action::Checkpoint if step.checkpoint.is_some() || self.state.in_flight.is_some() => {
                 return Ok(());
             }
@@ -146,7 +146,9 @@ impl Procedure for RollingUpdate {
                     "paused before the last member moves to etcd {}, as asked",
                     step.to
                 ));
-                return Err(paused.with_kind(ErrorKind::Incomplete).next("try the cluster out"));
+                return Err(paused
+                    .with_kind(ErrorKind::Incomplete)
+                    .next("check that the clients work with the upgraded members"));
             }
             Action::Settle => {
                 // The first try reaches no one if the only member on the newer minor was stopped.
@@ -193,7 +195,7 @@ impl Procedure for RollingUpdate {
             Purpose::Downgrade => "go back with `etcdctl-plus downgrade --cancel`",
             Purpose::Rollback => "see `etcdctl-plus operation status`",
         };
-        let first = error.next.clone().unwrap_or("mend the cause".to_owned());
+        let first = error.next.clone().unwrap_or("fix the cause".to_owned());
         let next = format!("{first}; then go on with `etcdctl-plus {}`, or {back}", run.operation.command);
         run.incomplete(error, state).next(next)
     }

@@ -18,7 +18,7 @@ pub enum UpgradeMethod {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DowngradeMethod {
-    /// Online where etcd has a protocol for every hop and no member is down, and else by dump.
+    /// Online where etcd has a protocol for every step and no member is down, and else by dump.
     Auto,
     Online,
     Dump,
@@ -65,7 +65,7 @@ fn upgrade_findings(cluster: &Cluster<'_>, facts: &Facts, route: &Route) -> Vec<
 fn unfinished_downgrade(facts: &Facts) -> Option<Finding> {
     let target = facts.downgrading_to?.minor;
     let remedy = format!(
-        "finish it with `etcdctl-plus downgrade --to {target}`, or call it off with `downgrade --cancel`"
+        "finish it with `etcdctl-plus downgrade --to {target}`, or cancel it with `downgrade --cancel`"
     );
     Some(Finding::blocker(Guard::Downgrade, format!("etcd's downgrade to {target} is under way"), remedy))
 }
@@ -201,7 +201,7 @@ pub(crate) fn downgrade(env: Env<'_>, to: Version, method: DowngradeMethod) -> R
         ))
         .next(format!("run `etcdctl-plus upgrade run --to {to}`")));
     }
-    // A member that is on the wanted line stays on its release.
+    // A member that runs the wanted version already stays on its release.
     let on_the_line = facts.members.iter().filter_map(|member| {
         Some((member.name.clone(), member.release().filter(|own| to.covers(own.version))?.clone()))
     });

@@ -1,4 +1,4 @@
-//! The ways back: `upgrade rollback` and `downgrade --cancel`. Both take over an unfinished roll.
+//! The ways back: `upgrade rollback` and `downgrade --cancel`. Both take over an unfinished rolling update.
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
@@ -48,7 +48,7 @@ pub(crate) fn standing(cluster: &JournaledCluster<'_>) -> (Option<UpgradeStandin
     let mut ways: Vec<WayOut> = Vec::new();
     ways.extend(
         is_rolling(Purpose::Downgrade)
-            .then(|| WayOut::new(CANCEL, "calls the downgrade off, and loses nothing")),
+            .then(|| WayOut::new(CANCEL, "cancels the downgrade, and loses nothing")),
     );
     let Some(record) = cluster.journal.last_upgrade() else { return (None, ways) };
     let (from, minor) = (record.oldest(), recorded_minor(cluster, None));
@@ -123,7 +123,7 @@ pub(crate) fn rollback(env: Env<'_>, to_checkpoint: bool) -> Result<Prepared<'_>
         Takeover::PutBack => return put_back(cluster),
         Takeover::Fresh(unfinished) => unfinished,
     };
-    // From here on it counts even if it moved no member, or a second rollback would go further back.
+    // The upgrade now counts even if it moved no member. Otherwise a second rollback would undo the one before it.
     cluster.journal.settle_upgrade();
     let record = cluster.journal.upgrade.clone();
     cluster.also_allow(record.iter().flat_map(|record| record.allowed.clone()).collect());
@@ -191,7 +191,7 @@ pub(crate) fn rollback(env: Env<'_>, to_checkpoint: bool) -> Result<Prepared<'_>
     )
 }
 
-/// A way back is taken because something is wrong, and returns to what ran before.
+/// Makes warnings of the blockers that a rollback must expect, since it is run when something is wrong.
 fn lenient(mut findings: Vec<Finding>, method: Method) -> Vec<Finding> {
     let is_expected = |check: Guard| {
         check == Guard::KnownBadRelease
@@ -205,7 +205,7 @@ fn lenient(mut findings: Vec<Finding>, method: Method) -> Vec<Finding> {
     findings
 }
 
-/// Takes an unfinished roll back by one hop, starting with the member that it had in flight.
+/// Takes an unfinished rolling update back by one step, starting with the member that it had in flight.
 fn swap_back<'a>(
     cluster: JournaledCluster<'a>,
     unfinished: &RollingState,
@@ -240,12 +240,12 @@ fn restore_checkpoint(cluster: JournaledCluster<'_>, record: Option<UpgradeRecor
     let mut prepared =
         rebuild::plan_restore(cluster, TO_CHECKPOINT.to_owned(), &request, &source, None, &record.from)?;
     prepared.plan.notes.extend(record.checkpoints().iter().skip(1).map(|later| {
-        format!("A later hop of the upgrade has the checkpoint {later}; `restore {later}` goes back only that far.")
+        format!("A later minor of the upgrade has the checkpoint {later}; `restore {later}` goes back only that far.")
     }));
     Ok(prepared)
 }
 
-/// Also calls off a downgrade that somebody enabled with etcdctl.
+/// Also cancels a downgrade that somebody enabled with etcdctl.
 pub(crate) fn cancel_downgrade(env: Env<'_>) -> Result<Prepared<'_>> {
     let mut cluster = JournaledCluster::lock(env)?;
     let unfinished = match take_over(&cluster, CANCEL, Purpose::Downgrade)? {
@@ -278,7 +278,7 @@ pub(crate) fn cancel_downgrade(env: Env<'_>) -> Result<Prepared<'_>> {
     };
     // With no member left on the newer minor, etcd ends the downgrade by itself.
     let Some(newest) = newest.filter(is_newer) else {
-        return Err(Error::refused("every member has moved, so the downgrade can no longer be called off")
+        return Err(Error::refused("every member has moved, so the downgrade can no longer be cancelled")
             .next("run the downgrade again to finish it, and then upgrade"));
     };
     let release = |member: &MemberFacts| {

@@ -40,7 +40,7 @@ impl Route {
         Self { method, version_steps: stops(facts, to, method).into_iter().map(step).collect() }
     }
 
-    /// All that speaks against it, the hosts' own answers included.
+    /// Every finding about it, the hosts' own answers included.
     pub(super) fn findings(&self, cluster: &Cluster<'_>, facts: &Facts) -> Vec<Finding> {
         let mut findings = checks::run(
             facts,
@@ -96,7 +96,7 @@ impl Route {
         let site = cluster.site;
         let (from, last) = (
             facts.lowest_version(),
-            self.version_steps.last().ok_or_else(|| Error::failed("there is no hop to make"))?,
+            self.version_steps.last().ok_or_else(|| Error::failed("there is no version to move to"))?,
         );
         let verb = match purpose {
             Purpose::Upgrade => "Upgrade",
@@ -138,7 +138,7 @@ impl Route {
             return rebuild::convert(cluster, command, plan, conversion);
         }
         let plan = Plan { findings: cluster.enforce(plan.findings)?, ..plan };
-        // It could not be proven healthy on the new release, and left on the old one it holds the cluster version back.
+        // A learner cannot be verified as healthy on the new release, and on the old one it holds the cluster version back.
         if let Some(learner) = facts.members.iter().find(|member| member.member.is_learner) {
             return Err(Error::refused(format!(
                 "{} is a learner, which cannot be moved one member at a time",

@@ -205,7 +205,7 @@ impl Repository {
         leading.map(|(_, entry)| self.chain(entry)).collect()
     }
 
-    /// Reads a segment whole, and proves its checksum. That needs no key.
+    /// Reads a segment whole, and verifies its checksum. That needs no key.
     pub(crate) fn segment(&self, base: &BackupId, name: &SegmentName) -> Result<Segment> {
         let key = name.key(base);
         let read = || {

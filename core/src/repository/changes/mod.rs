@@ -2,7 +2,7 @@
 //!
 //! A *segment* holds whole revisions. A *chain* is one full backup and the segments that follow on from it;
 //! it needs nothing else to be restored, and is deleted as one. A *history* is a run of chains of which each
-//! is proven to continue the one before.
+//! is verified to continue the one before.
 
 mod chain;
 #[cfg(any(test, feature = "fuzz"))]

@@ -55,7 +55,7 @@ impl SegmentName {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Marker {
     pub base: BackupId,
-    /// The chain on which this backup was proven to lie.
+    /// The chain on which this backup was verified to lie.
     pub follows: Option<BackupId>,
 }
 

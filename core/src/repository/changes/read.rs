@@ -40,7 +40,7 @@ impl Repository {
     }
 
     /// Visits the changes up to `last` that were seen from `since` on, each with its time and whether that was late.
-    /// It passes over holes, and visits overlaps twice.
+    /// It skips holes, and visits overlaps twice.
     pub(crate) fn scan_changes(
         &self,
         chain: &Chain,
@@ -62,7 +62,7 @@ impl Repository {
         })
     }
 
-    /// Proves the checksum of every segment, and that none is missing. That needs no key.
+    /// Verifies the checksum of every segment, and that none is missing. That needs no key.
     pub(crate) fn check_segments(&self, chain: &Chain) -> Result<()> {
         self.fetch(chain, |_, segment| segment.map(drop))
             .map_err(|error| error.about(format!("backup {}", chain.base.id)))?;
@@ -72,7 +72,7 @@ impl Repository {
 
 impl Changes {
     /// Visits each change after the backup's revision once, with the time at which it was seen.
-    /// A damaged segment is passed over if others hold its revisions.
+    /// A damaged segment is skipped if others hold its revisions.
     pub(crate) fn for_each(
         &self,
         repository: &Repository,

@@ -62,7 +62,7 @@ fn linked_chains_are_one_range_and_a_point_starts_from_the_newest_backup_before_
 }
 
 #[test]
-fn an_idle_span_is_offered_only_if_a_job_proved_that_the_next_backup_continues_it() {
+fn an_idle_span_is_offered_only_if_a_job_verified_that_the_next_backup_continues_it() {
     let first = chain(10, 0, None, &[(11, 20, 5)]);
     for (follows, expected) in [(Some(&first), Ok(10)), (None, Err(ErrorKind::Refused))] {
         let timeline = Timeline { chains: vec![first.clone(), chain(20, 100, follows, &[])] };

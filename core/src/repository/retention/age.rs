@@ -44,7 +44,7 @@ pub(super) fn ages(backups: &[&Facts], now: DateTime<Utc>) -> Vec<Age> {
     ages
 }
 
-/// The time from one backup to the next, unless a witness shows that a clock was set in between.
+/// The time from one backup to the next, unless the member's clock or the order shows that a clock was set in between.
 fn step(from: &Facts, to: &Facts, now: DateTime<Utc>) -> Option<TimeDelta> {
     let by_member = |backup: &Facts| backup.member_time.unwrap_or(backup.created_at);
     let step = to.created_at - from.created_at;

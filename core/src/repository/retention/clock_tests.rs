@@ -112,7 +112,7 @@ proptest! {
 
     /// Without the members' clocks, only a jump that is long beside the schedule can be told from a late run.
     #[test]
-    fn they_survive_a_clock_that_is_wrong_by_days_and_has_no_witness(
+    fn they_survive_a_clock_that_is_wrong_by_days_and_has_no_second_clock(
         policy in policies(),
         minutes in 10..120i64,
         days in prop_oneof![-9000..-30i64, 30..9000i64],

@@ -170,7 +170,7 @@ fn way_to_a_quorum(facts: &Facts) -> Problem {
             critical(Check::OtherCluster, message, None)
         }
         (None, None) => {
-            let message = "no member has data, and no backup is known; check that the disks are mounted, then restore a snapshot file if there is one, or found an empty cluster with `etcdctl-plus cluster create`";
+            let message = "no member has data, and no backup is known; check that the disks are mounted, then restore a snapshot file if there is one, or start an empty cluster with `etcdctl-plus cluster create`";
             critical(Check::NoData, message.to_owned(), None)
         }
     }

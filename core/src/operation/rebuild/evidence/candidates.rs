@@ -159,7 +159,7 @@ impl<'a> Replayer<'a> {
         })
     }
 
-    /// Sound or not.
+    /// Valid or not.
     pub(super) fn read_database(&self, disk: Survivor<'_>) -> Result<File> {
         let file = self.cluster.site.context.scratch_file()?;
         self.transfer("fetching the database of", disk, &file, |host, into| host.read_database(into))?;

@@ -1,4 +1,4 @@
-//! Chooses a database: by vote if the disks allow one, else with the log and the store as witnesses, else by salvage.
+//! Chooses a database: by vote if the disks allow one, else by comparing with the log and the store, else by salvage.
 
 use std::collections::BTreeMap;
 
@@ -24,7 +24,7 @@ pub(super) struct Choice {
     pub is_salvage: bool,
     /// `None` if it is the cluster's state at a raft index.
     pub doubts: Option<Doubts>,
-    /// What no second witness has confirmed.
+    /// What no second source has confirmed.
     pub unchecked: Option<String>,
     /// How the databases differ, if nothing says which is right.
     pub dispute: Option<String>,
@@ -76,7 +76,7 @@ impl<'a> Analysis<'a> {
             .map(|candidate| candidate.content.revision)
             .max()
             .filter(|&furthest| furthest > reached);
-        // A database is a witness against the logs: it has applied entries that they have lost.
+        // A database that is ahead of the logs has applied entries that they have lost.
         let pool: Vec<&Candidate<'a>> = match furthest {
             Some(furthest) => {
                 ahead.iter().filter(|candidate| candidate.content.revision == furthest).collect()
@@ -168,7 +168,7 @@ impl<'a> Analysis<'a> {
         })
     }
 
-    /// Where the vote has not settled it, the records in the store are the last witness.
+    /// Where the vote has not settled it, the records in the store decide.
     fn take_first(
         &self,
         replayer: &Replayer<'a>,
@@ -223,7 +223,7 @@ impl<'a> Analysis<'a> {
         };
         choice.unchecked = (!is_tie).then(|| {
             format!(
-                "no second disk confirms {}, and {why_no_replay}: its pages and records are sound, but a wrong or lost value cannot be ruled out in {rest}",
+                "no second disk confirms {}, and {why_no_replay}: its pages and records are valid, but a wrong or lost value cannot be ruled out in {rest}",
                 label(winner)
             )
         });

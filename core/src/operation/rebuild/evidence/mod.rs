@@ -25,7 +25,7 @@ use crate::source::Source;
 use crate::{Error, Id, Result, parallel};
 pub(crate) use verdict::Verdict;
 
-/// Every node's report and what its files hold, in the order of the nodes.
+/// Every host's report and what its files hold, in the order of the hosts.
 pub(super) struct ExaminedDisks<'a> {
     cluster: &'a Cluster<'a>,
     disks: Vec<Result<(&'a Report, Examination)>>,

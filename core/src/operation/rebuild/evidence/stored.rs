@@ -35,7 +35,7 @@ impl<'a> Stored<'a> {
         }
     }
 
-    /// The newest undamaged point that was taken from a quorum. No other can speak for or against a disk.
+    /// The newest undamaged point that was taken from a quorum. No other can confirm or refute a disk.
     pub(super) fn confirmed(&self) -> Result<Option<&Point>, &Error> {
         let unpack = || {
             let newest = Some(self.newest.clone()).filter(|it| it.manifest().is_some_and(|it| !it.stale));

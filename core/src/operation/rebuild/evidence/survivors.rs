@@ -10,7 +10,7 @@ use crate::datadir::{Ending, Examination, LogState};
 use crate::host::{Host, Report};
 use crate::release::Version;
 
-/// A member whose disk holds a database or a log, sound or not.
+/// A member whose disk holds a database or a log, valid or not.
 #[derive(Clone, Copy)]
 pub(super) struct Survivor<'a> {
     pub host: &'a Host<'a>,

@@ -16,7 +16,7 @@ pub(crate) struct Verdict {
     pub minor: Minor,
     /// That the newest disk's member ran.
     pub release: Option<Version>,
-    /// The cluster's members whose databases show a revision that the others do not bear out.
+    /// The cluster's members whose databases show a revision that the others do not confirm.
     pub distrusted: Vec<String>,
     pub notes: Vec<String>,
     pub findings: Vec<Finding>,
@@ -111,7 +111,7 @@ impl Analysis<'_> {
             .filter_map(|disk| Some(format!("{}: {}", disk.name(), disk.files.faults().first()?)))
             .collect();
         if parts.is_empty() {
-            parts.push("no database is borne out by the log and the store".to_owned());
+            parts.push("no database agrees with the log and the store".to_owned());
         }
         let (keys, revision) = (database.content()?.keys, database.summary.revision);
         parts.push(format!("salvage gets {keys} up to revision {revision} from {}", choice.from));
@@ -215,7 +215,7 @@ fn holdings(files: &Examination) -> String {
             files
                 .database
                 .as_ref()
-                .map_or("no sound database".to_owned(), |own| format!("revision {} or more", own.revision)),
+                .map_or("no valid database".to_owned(), |own| format!("revision {} or more", own.revision)),
         ),
         Some(if index == 0 {
             "no log".to_owned()

@@ -41,7 +41,7 @@ pub(super) fn group<'c, 'a>(candidates: impl IntoIterator<Item = &'c Candidate<'
     groups
 }
 
-/// Logs and backups have checksums and a database has none, so of equal groups the one with such a witness wins.
+/// Logs and backups have checksums and a database has none, so of equal groups the one that has a log or a backup wins.
 fn weight(group: &Group<'_, '_>) -> (usize, bool, bool) {
     (
         group.len(),
