@@ -125,7 +125,7 @@ fn a_host_without_the_same_tool_is_refused_with_the_cause() {
     install_script(&tool, "#!/bin/sh\nprintf '\\netcdctl-plus agent 0.0.1\\n'\ncat\n");
     remote.run(create).exits(3).mentions("agent 0.0.1").mentions("install the same version");
     let same_version = product().arg("--version").run().ok().stdout.replace(' ', " agent ");
-    install_script(&tool, &format!("#!/bin/sh\necho '{}'\ncat\n", same_version.trim()));
+    install_script(&tool, &format!("#!/bin/sh\necho\necho '{}'\ncat\n", same_version.trim()));
     remote.run(create).exits(3).mentions("protocol").mentions("install the same version");
     install_script(
         &remote.path("remote/sudo"),
