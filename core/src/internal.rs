@@ -5,6 +5,7 @@ pub use crate::backup::{create_from_disk, is_standard_stream};
 pub use crate::client::{Discovery, DowngradeInfo, HashReply, Health, ReplyHeader, StatusReply};
 pub use crate::cluster::discover_with_recipients;
 use crate::cluster::{ClusterStatus, Env, Site};
+use crate::cluster_file::ClusterFile;
 use crate::operation::engine::Prepared;
 pub use crate::operation::maintenance::{Check, Diagnosis, Problem, Urgency};
 use crate::operation::rebuild::{self, ClusterRestore};
@@ -37,4 +38,9 @@ pub fn disarm(site: &Site) -> Result<Prepared<'_>> {
 
 pub fn diagnose(status: &mut ClusterStatus, site: Option<&Site>) -> Diagnosis {
     maintenance::diagnose(status, site.map(Env::real))
+}
+
+/// The name that the cluster file gives the member at this client URL.
+pub fn member_at<'f>(file: &'f ClusterFile, client_url: &str) -> Option<&'f str> {
+    file.members.iter().find(|member| member.client_url == client_url).map(|member| member.name.as_str())
 }

@@ -8,6 +8,8 @@ mod context;
 mod effect;
 mod error;
 mod files;
+#[cfg(any(test, feature = "fuzz"))]
+mod fuzz_target;
 mod guard;
 mod id;
 mod parallel;

@@ -1,7 +1,7 @@
 use etcdplus_core::Result;
 use etcdplus_core::client::Agreement;
-use etcdplus_core::internal;
-use etcdplus_core::internal::{Diagnosis, Problem};
+use etcdplus_core::cluster_file::ClusterFile;
+use etcdplus_core::internal::{self, Diagnosis, Problem};
 use etcdplus_core::operation::{self, ClusterStatus, HostsStatus, MemberReport};
 
 use crate::output::{self, or_dash};
@@ -30,7 +30,7 @@ pub(crate) fn run(session: &Session) -> Result<()> {
     let hosts = hosts.and_then(Result::ok);
     session.output.result(&Report { status: &status, hosts: hosts.as_ref(), findings: &problems }, |_| {
         let parts = [
-            Some(text(&status, repository.is_some())),
+            Some(text(&status, repository.is_some(), session.cluster_file().ok().flatten())),
             hosts.as_ref().map(super::operation::hosts_text),
             findings(&problems),
         ];
@@ -53,7 +53,7 @@ fn findings(problems: &[Problem]) -> Option<String> {
     Some(format!("Findings:{}{}", problems.iter().map(line).collect::<String>(), command.unwrap_or_default()))
 }
 
-fn text(status: &ClusterStatus, has_store: bool) -> String {
+fn text(status: &ClusterStatus, has_store: bool, file: Option<&ClusterFile>) -> String {
     let alarms = status.alarms.as_ref().map(|alarms| {
         let each: Vec<String> =
             alarms.iter().map(|alarm| format!("{} on {}", alarm.alarm, alarm.member_id)).collect();
@@ -98,12 +98,13 @@ fn text(status: &ClusterStatus, has_store: bool) -> String {
         table::text(
             &header,
             &["IN USE", "INDEX", "TERM", "ID", "DB SIZE", "REVISION"],
-            status.members.iter().map(row)
+            status.members.iter().map(|member| row(member, file))
         )
     )
 }
 
-fn row(member: &MemberReport) -> Vec<String> {
+fn row(member: &MemberReport, file: Option<&ClusterFile>) -> Vec<String> {
+    let in_file = || internal::member_at(file?, member.endpoint.as_ref()?);
     let status = member.status.as_ref();
     let state = match status {
         None => "no answer",
@@ -113,7 +114,7 @@ fn row(member: &MemberReport) -> Vec<String> {
         Some(_) => "follower",
     };
     vec![
-        or_dash(member.name.as_ref().filter(|name| !name.is_empty())),
+        or_dash(member.name.as_deref().filter(|name| !name.is_empty()).or_else(in_file)),
         or_dash(member.id),
         or_dash(member.endpoint.as_ref()),
         state.to_owned(),

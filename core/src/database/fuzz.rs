@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use super::{Bootstrap, Change, Database, KeyValue, dump, replay, retarget};
 use crate::bolt::{self, Writer};
 use crate::error::IoContext;
-use crate::fuzz::{Target, file_of, must};
+use crate::fuzz_target::{Target, file_of, must};
 use crate::{Error, Id, Result};
 
 pub(crate) const BOLT: Target = Target { name: "bolt", run: bolt, seeds: databases };

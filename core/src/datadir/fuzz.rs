@@ -9,7 +9,7 @@ use super::wal::{self, Encoder, Log};
 use super::{InitialCluster, snap, v2};
 use crate::database::Bootstrap;
 use crate::error::IoContext;
-use crate::fuzz::{Target, must};
+use crate::fuzz_target::{Target, must};
 use crate::{Error, Id, Result};
 
 pub(crate) const WAL: Target = Target { name: "wal", run: wal, seeds: logs };

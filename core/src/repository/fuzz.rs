@@ -3,7 +3,7 @@
 pub(crate) use super::changes::fuzz::SEGMENT;
 use super::layout::Entry;
 use super::manifest::{BackupId, Manifest};
-use crate::fuzz::{Target, must};
+use crate::fuzz_target::{Target, must};
 use crate::{Error, Result};
 
 pub(crate) const MANIFEST: Target =

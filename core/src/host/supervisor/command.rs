@@ -70,11 +70,11 @@ impl Supervisor for Commands {
         Ok(ReleaseCheck { unverified, is_manual: true, ..ReleaseCheck::default() })
     }
 
-    /// It runs even if etcd is down, since something may be about to restart that. Only then may it fail.
     fn longest_wait(&self) -> Duration {
         COMMAND_LIMIT + AFTERMATH
     }
 
+    /// The stop command runs even if etcd is down, since something may be about to restart that. Only then may it fail.
     fn stop(&self) -> Result<()> {
         let stopped = program::output(&mut self.shell(&self.stop), "the stop command", COMMAND_LIMIT);
         match stopped {

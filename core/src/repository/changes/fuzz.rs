@@ -8,7 +8,7 @@ use super::segment::{Segment, append_change};
 use crate::age_keys::Identities;
 use crate::database::{self, Change, Database, KeyValue};
 use crate::error::IoContext;
-use crate::fuzz::{Target, file_of, must};
+use crate::fuzz_target::{Target, file_of, must};
 use crate::repository::manifest::BackupId;
 use crate::{Error, Result};
 

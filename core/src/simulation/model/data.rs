@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::Id;
 use crate::bolt::Writer;
 use crate::database::{Alarm, Database, KeyValue, KvHash, Member, Revision, Summary, bucket};
-use crate::fuzz::file_of;
+use crate::fuzz_target::file_of;
 use crate::release::{Minor, Version};
 
 type Entries = BTreeMap<Vec<u8>, Vec<u8>>;

@@ -13,7 +13,7 @@ use super::{Change, Data, Dir, Entry, Machine, Model, Process};
 use crate::cluster_file::MemberSpec;
 use crate::database::{Bootstrap, Content, Database};
 use crate::datadir::{Aside, Disk, Examination, Log, Span, V2Remains};
-use crate::fuzz::file_of;
+use crate::fuzz_target::file_of;
 use crate::host::{
     DiskReport, Hosts, JournalStore, Launch, MemberControl, MemberFiles, Parts, Payload, ProcessReport,
     Release, ReleaseCheck, Replay, Supervision,
