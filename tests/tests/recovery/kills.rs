@@ -24,7 +24,7 @@ fn kill_and_finish(site: &Site, words: &str, step: usize) {
 }
 
 #[test]
-#[ignore = "in `make test-full`; the simulation and another test cover its kind"]
+#[ignore = "`make test-full` runs it"]
 fn a_killed_create_is_finished() {
     let layout = Setup::members(3).layout();
     let (site, words) = (Site::of(&layout), "cluster create --etcd-version 3.6");
@@ -88,7 +88,7 @@ fn a_killed_replacement_is_finished_with_every_acknowledged_write() {
 }
 
 #[test]
-#[ignore = "in `make test-full`; the simulation and another test cover its kind"]
+#[ignore = "`make test-full` runs it"]
 fn a_killed_addition_and_a_killed_removal_are_finished() {
     let (mut cluster, _) = seeded(Setup::members(1).flag("--election-timeout=1500"), Etcd::V3_5);
     let state = State::of(&cluster.client());
@@ -106,7 +106,7 @@ fn a_killed_addition_and_a_killed_removal_are_finished() {
 }
 
 #[test]
-#[ignore = "in `make test-full`; the simulation and another test cover its kind"]
+#[ignore = "`make test-full` runs it"]
 fn a_killed_heal_is_finished_by_the_next_one() {
     let (cluster, site) = seeded(Setup::members(3), Etcd::V3_5);
     let state = State::of(&cluster.client());
@@ -124,7 +124,7 @@ fn a_killed_heal_is_finished_by_the_next_one() {
 }
 
 #[test]
-#[ignore = "in `make test-full`; the simulation and another test cover its kind"]
+#[ignore = "`make test-full` runs it"]
 fn a_killed_defrag_is_finished() {
     let (cluster, site) = seeded(Setup::members(3), Etcd::V3_6);
     let state = State::of(&cluster.client());

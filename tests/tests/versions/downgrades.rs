@@ -34,13 +34,13 @@ fn dump_and_upgrade_again(setup: Setup, from: Etcd, to: Etcd) {
 }
 
 #[test]
-#[ignore = "in `make test-full`; the simulation and another test cover its kind"]
+#[ignore = "`make test-full` runs it"]
 fn a_dump_from_3_5_to_3_4_keeps_everything() {
     dump_and_upgrade_again(Setup::members(3), V3_5, V3_4);
 }
 
 #[test]
-#[ignore = "in `make test-full`; the simulation and another test cover its kind"]
+#[ignore = "`make test-full` runs it"]
 fn a_dump_from_3_6_to_3_5_keeps_everything() {
     dump_and_upgrade_again(Setup::members(3).separate_wal(), V3_6, V3_5);
 }

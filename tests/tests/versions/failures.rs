@@ -44,21 +44,21 @@ fn a_killed_upgrade_is_finished_or_rolled_back() {
 }
 
 #[test]
-#[ignore = "in `make test-full`; the simulation and another test cover its kind"]
+#[ignore = "`make test-full` runs it"]
 fn a_killed_dump_is_finished_or_undone() {
     let words = "downgrade --to 3.4";
     kill_and_take_both_ways(V3_5, V3_4, words, "old data of m1", |trial| undo_downgrade(trial, words, V3_5));
 }
 
 #[test]
-#[ignore = "in `make test-full`; the simulation and another test cover its kind"]
+#[ignore = "`make test-full` runs it"]
 fn a_killed_online_downgrade_is_finished_or_called_off() {
     let words = "downgrade --to 3.6";
     kill_and_take_both_ways(V3_7, V3_6, words, "member 2 of 3", |trial| undo_downgrade(trial, words, V3_7));
 }
 
 #[test]
-#[ignore = "in `make test-full`; the simulation and another test cover its kind"]
+#[ignore = "`make test-full` runs it"]
 fn a_member_that_a_kill_left_stopped_comes_up_either_way_even_with_no_quorum() {
     for members in 1..=3 {
         let trial = Trial::start(Setup::members(members), V3_5);

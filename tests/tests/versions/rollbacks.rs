@@ -34,7 +34,7 @@ fn before_the_point_of_no_return_the_old_binaries_lead_back_and_after_it_a_dump(
 }
 
 #[test]
-#[ignore = "in `make test-full`; the simulation and another test cover its kind"]
+#[ignore = "`make test-full` runs it"]
 fn from_the_middle_of_a_second_step_it_goes_back_online() {
     let trial = Trial::start(Setup::members(3), V3_5);
     let id = cluster_id(&trial.cluster);
