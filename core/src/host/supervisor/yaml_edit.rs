@@ -64,7 +64,7 @@ fn change(mut document: Document, route: &Route<'_>, old: &Value, new: &Value) -
             })
         }
         _ if route.is_empty() => None,
-        _ => splice(&document, start..end, &render(new)?),
+        _ => splice(&document, start..end, &render(new, old.is_string())?),
     }
 }
 
@@ -91,12 +91,12 @@ fn placeholder(value: &Value) -> Value {
     }
 }
 
-/// etcd and the kubelet read YAML 1.1, where `off` is a boolean and `1_0` a number. Only a string that can be neither
-/// is left unquoted.
-fn render(value: &Value) -> Option<String> {
+/// etcd and the kubelet read YAML 1.1, where `off` is a boolean and `1_0` a number. A flag, or a string in place of
+/// another, is left unquoted if it can be neither.
+fn render(value: &Value, replaces_a_string: bool) -> Option<String> {
     let is_plain = |text: &&str| {
-        let is_word =
-            text.starts_with("--") || text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '/');
+        let is_word = text.starts_with("--")
+            || (replaces_a_string && text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '/'));
         let is_safe = |c: char| c.is_ascii_alphanumeric() || "-_./:=,?&@".contains(c);
         is_word && text.len() > "false".len() && text.chars().all(is_safe) && !text.ends_with(':')
     };
