@@ -28,20 +28,38 @@ fn width() -> Option<usize> {
 }
 
 /// The first row is the header.
-fn fit(mut rows: Vec<Vec<String>>, optional: &[&str], width: Option<usize>) -> String {
+fn fit(rows: Vec<Vec<String>>, optional: &[&str], width: Option<usize>) -> String {
     let fits =
         |text: &str| width.is_none_or(|width| text.lines().all(|line| measure_text_width(line) <= width));
-    let mut text = align(rows.iter().cloned());
-    let Some(width) = width.filter(|_| !fits(&text)) else { return text };
-    for name in optional {
-        if let Some(at) = rows[0].iter().position(|header| header == name).filter(|_| !fits(&text)) {
-            rows.iter_mut().for_each(|row| drop(row.remove(at)));
-            text = align(rows.iter().cloned());
+    let without = |hidden: &[&str]| {
+        let shown = |row: &Vec<String>| {
+            let cells = row.iter().zip(&rows[0]).filter(|(_, name)| !hidden.contains(&name.as_str()));
+            cells.map(|(cell, _)| cell.clone()).collect()
+        };
+        align(rows.iter().map(shown))
+    };
+    let whole = without(&[]);
+    let Some(width) = width.filter(|_| !fits(&whole)) else { return whole };
+    // The columns come back, the most useful first, as far as they fit.
+    let mut hidden = optional.to_vec();
+    for at in (0..hidden.len()).rev() {
+        let name = hidden.remove(at);
+        if !fits(&without(&hidden)) {
+            hidden.insert(at, name);
         }
     }
-    let shorten =
-        |line: &str| if fits(line) { line.to_owned() } else { truncate_str(line, width, "…").into_owned() };
-    text.lines().chain([SHORTENED]).map(shorten).collect::<Vec<String>>().join("\n")
+    let lines = without(&hidden) + "\n" + SHORTENED;
+    lines.lines().map(|line| shorten(line, width)).collect::<Vec<String>>().join("\n")
+}
+
+/// Keeps the end of the line too, since that is where keys and paths differ.
+fn shorten(line: &str, width: usize) -> String {
+    if measure_text_width(line) <= width {
+        return line.to_owned();
+    }
+    let reversed = |text: &str| text.chars().rev().collect::<String>();
+    let end = reversed(&truncate_str(&reversed(line), width / 4, ""));
+    format!("{}{end}", truncate_str(line, width - width / 4, "…"))
 }
 
 pub(crate) fn align(rows: impl Iterator<Item = Vec<String>>) -> String {
@@ -77,6 +95,6 @@ mod tests {
     #[test]
     fn what_still_does_not_fit_is_cut_and_never_wraps() {
         let text = at(Some(50));
-        assert!(text.lines().all(|line| measure_text_width(line) <= 50) && text.contains("键…"), "{text}");
+        assert!(text.lines().all(|line| measure_text_width(line) <= 50) && text.contains("键…键"), "{text}");
     }
 }

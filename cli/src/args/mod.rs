@@ -55,7 +55,7 @@ pub(crate) struct Options {
     /// Read a member's snapshot no faster than this each second, as in 50MB
     #[arg(long, global = true, env = "ETCDPLUS_LIMIT_RATE", value_name = "SIZE", value_parser = parse_rate)]
     pub(crate) limit_rate: Option<NonZeroU64>,
-    /// Log only warnings and errors
+    /// Log only warnings and errors, even with --verbose
     #[arg(short, long, global = true)]
     pub(crate) quiet: bool,
     /// Also log each request to etcd, a host or the store, with its duration; never a secret or a value

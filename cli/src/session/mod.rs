@@ -30,9 +30,9 @@ impl Session {
     pub(crate) fn new(options: Options) -> Self {
         let from_etcdctl = || Format::from_str(&variable("ETCDCTL_WRITE_OUT")?, true).ok();
         let level = match (options.verbose, options.quiet) {
-            (true, _) => Level::DEBUG,
+            (_, true) => Level::WARN,
+            (true, false) => Level::DEBUG,
             (false, false) => Level::INFO,
-            (false, true) => Level::WARN,
         };
         Self {
             output: Output::new(options.write_out.or_else(from_etcdctl).unwrap_or(Format::Simple)),

@@ -101,7 +101,7 @@ impl<'a> Copying<'a> {
     /// A copy that goes on from earlier ones says nothing, even if the cluster has moved since.
     fn other_cluster(&self) -> Option<String> {
         let newest = self.missing.first().filter(|_| self.present.is_empty())?;
-        self.to.warning_for_new_member(&self.from.manifest(newest).ok()?)
+        self.to.warning_for_foreign_backup(&self.from.manifest(newest).ok()?)
     }
 
     fn warn_of_plaintext(&self) {

@@ -121,7 +121,7 @@ pub fn import(
         if !manifest.data.encrypted && repository.encryption().is_ok_and(|found| found.is_some()) {
             tracing::warn!("{}", not_encrypted("the imported backup"));
         }
-        manifest.warnings.extend(repository.warning_for_new_member(&manifest));
+        manifest.warnings.extend(repository.warning_for_foreign_backup(&manifest));
         manifest.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let backup = repository.commit(manifest, options.pin)?;
         pending.finish();

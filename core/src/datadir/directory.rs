@@ -140,7 +140,7 @@ impl DataDir {
             Ok(()) => Ok(DirLock { _file: file, dir: self.clone(), created }),
             Err(TryLockError::WouldBlock) => {
                 Err(Error::refused(format!("another etcdctl-plus is working on {}", self.path.display()))
-                    .next("wait for it to end, and run the command again"))
+                    .next("wait for it to end, and run the command again; if it hangs, fuser on that directory names the process, and killing it loses nothing"))
             }
             Err(TryLockError::Error(error)) => Err(error).cannot("lock", &self.path),
         }

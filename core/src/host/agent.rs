@@ -55,9 +55,7 @@ impl Agent {
             Request::Unblock => Reply::of(self.dir.unblock()?),
             Request::ReadJournal => Reply::of(self.read(JOURNAL)?),
             Request::WriteJournal(text) => Reply::of(self.write(JOURNAL, &text)?),
-            Request::SetJournalAside => {
-                Reply::of(files::rename(&self.path(JOURNAL), &self.path(DAMAGED_JOURNAL))?)
-            }
+            Request::SetJournalAside => Reply::of(self.set_journal_aside()?),
             Request::CheckRelease(release) => Reply::of(self.check_release(&release)?),
             Request::FindV2Remains => Reply::of(self.dir.find_v2_remains()?),
             Request::Supervision => Reply::of(Supervision {
@@ -115,6 +113,15 @@ impl Agent {
     fn write(&self, name: &str, text: &str) -> Result<()> {
         self.dir.create_dirs(&self.dir.work_dir())?;
         files::write(&self.path(name), text.as_bytes())
+    }
+
+    /// Never over a copy that was set aside earlier.
+    fn set_journal_aside(&self) -> Result<()> {
+        let mut path = self.path(DAMAGED_JOURNAL);
+        while path.exists() {
+            path.add_extension("damaged");
+        }
+        files::rename(&self.path(JOURNAL), &path)
     }
 
     fn release(&self, running: bool) -> Result<Option<Release>> {

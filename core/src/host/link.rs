@@ -47,7 +47,7 @@ impl Hosts for Agents {
             supervisor_wait: supervisor::of(member).longest_wait(),
         });
         let member = member.clone();
-        link.run(link.timeout.min(QUICK_LIMIT), None, move |transport, _| match transport {
+        link.run("Handshake", link.timeout.min(QUICK_LIMIT), None, move |transport, _| match transport {
             Transport::Here(_) => Ok(()),
             Transport::Ssh(session) => session.shake_hands(&member),
         })?;
@@ -106,13 +106,14 @@ impl Link {
 
     fn run<T: Send + 'static>(
         &self,
+        request: &str,
         limit: Duration,
         meter: Option<&dyn Meter>,
         work: impl FnOnce(&mut Transport, &dyn Meter) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let mut worker = self.worker.lock().unwrap_or_else(PoisonError::into_inner);
-        let result = worker.run(limit, meter, work);
-        // Without its connection the agent ends, and so frees the lock.
+        let result = worker.run(request, limit, meter, work);
+        // Without its connection the agent ends and frees the lock, unless the kernel or a signal holds it.
         if let Some(ssh) = self.ssh.as_ref().filter(|_| worker.has_given_up()) {
             ssh.kill();
         }
@@ -125,8 +126,9 @@ impl Link {
 
     fn exchange<T: DeserializeOwned>(&self, request: Request, payload: Option<Payload<'_>>) -> Result<T> {
         let file = payload.map(|payload| payload.file.try_clone()).transpose().map_err(Error::failed)?;
+        let (name, limit) = (request.name(), self.limit(&request));
         let value =
-            self.run(self.limit(&request), payload.map(|payload| payload.meter), move |transport, meter| {
+            self.run(&name, limit, payload.map(|payload| payload.meter), move |transport, meter| {
                 transport.exchange(request, file.as_ref().map(|file| Payload { file, meter }))
             })?;
         serde_json::from_value(value)

@@ -98,6 +98,11 @@ impl Read for Outgoing<'_> {
 }
 
 impl Request {
+    pub(super) fn name(&self) -> String {
+        let text = if let Self::Disk(request) = self { format!("{request:?}") } else { format!("{self:?}") };
+        text.chars().take_while(char::is_ascii_alphanumeric).collect()
+    }
+
     pub(super) fn payload_len(&self) -> u64 {
         match self {
             Self::Stage { len, .. } => *len,

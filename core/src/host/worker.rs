@@ -42,6 +42,7 @@ impl<S: Send + 'static> Worker<S> {
     /// Gives up once `work` has neither ended nor moved a byte for `limit`. Those bytes are shown on `meter`.
     pub(super) fn run<T: Send + 'static>(
         &mut self,
+        request: &str,
         limit: Duration,
         meter: Option<&dyn Meter>,
         work: impl FnOnce(&mut S, &dyn Meter) -> Result<T> + Send + 'static,
@@ -66,9 +67,10 @@ impl<S: Send + 'static> Worker<S> {
                     format!("its host gave no answer within {}", humantime::format_duration(limit))
                 }
             };
-            let error =
-                Error::failed(format!("{failure}, so it is not known whether the request took effect"))
-                    .next("check that host's disk and load, or allow more time with --wait");
+            let error = Error::failed(format!(
+                "{failure}, so it is not known whether the request {request} took effect"
+            ))
+            .next("check that host's disk and load, or allow more time with --wait");
             self.running = Err(error.clone());
             return Err(error);
         }
@@ -93,10 +95,13 @@ mod tests {
     fn a_request_that_hangs_is_given_up_and_no_other_follows_it() {
         let ((release, gate), (started, second)) = (mpsc::channel::<()>(), mpsc::channel::<()>());
         let mut worker = Worker::start(gate);
-        let hung = worker.run(Duration::ZERO, None, |gate, _| Ok(gate.recv())).unwrap_err();
-        assert!(hung.message.contains("not known whether") && worker.has_given_up(), "{hung}");
+        let hung = worker.run("Stop", Duration::ZERO, None, |gate, _| Ok(gate.recv())).unwrap_err();
+        assert!(
+            hung.message.contains("not known whether the request Stop") && worker.has_given_up(),
+            "{hung}"
+        );
         drop(release);
-        let later = worker.run(Duration::MAX, None, move |_, _| Ok(started.send(()))).unwrap_err();
+        let later = worker.run("Start", Duration::MAX, None, move |_, _| Ok(started.send(()))).unwrap_err();
         assert_eq!(later.message, hung.message);
         assert!(second.recv().is_err());
     }
@@ -108,7 +113,7 @@ mod tests {
             counter.advance(*len);
             Ok(())
         };
-        worker.run(Duration::MAX, Some(&meter), transfer).unwrap();
+        worker.run("Stage", Duration::MAX, Some(&meter), transfer).unwrap();
         assert_eq!(meter.0.into_inner(), 7);
     }
 }

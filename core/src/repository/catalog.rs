@@ -110,7 +110,7 @@ impl Repository {
     }
 
     /// The warning for a backup that was taken elsewhere, and would join those of an unrelated cluster.
-    pub(crate) fn warning_for_new_member(&self, new: &Manifest) -> Option<String> {
+    pub(crate) fn warning_for_foreign_backup(&self, new: &Manifest) -> Option<String> {
         let foreign = self.foreign_to(&new.peer_urls(), &Vec::from_iter(new.cluster_id))?;
         Some(format!(
             "{} holds the backups of another cluster, {}, which shares no member with backup {}; `latest` may now \

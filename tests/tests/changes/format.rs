@@ -22,18 +22,44 @@ impl Chain {
     }
 
     fn add(&self, format: u32, revisions: &RangeInclusive<u64>, plain: &[u8], body: &[u8]) {
+        self.add_with_keyspace(format, revisions, plain, body, "");
+    }
+
+    fn add_with_keyspace(
+        &self,
+        format: u32,
+        revisions: &RangeInclusive<u64>,
+        plain: &[u8],
+        body: &[u8],
+        keyspace: &str,
+    ) {
         let (first, last, time) = (revisions.start(), revisions.end(), self.id.split('-').next().unwrap());
         let key = format!("changes/{}/{first:019}_{last}_{}_{time}.seg", self.id, plain.len());
-        let header = serde_json::json!({ "format": format, "key": key, "encrypted": false, "keyspace": "" });
+        let header =
+            serde_json::json!({ "format": format, "key": key, "encrypted": false, "keyspace": keyspace });
         let mut bytes = [format!("{header}\n").as_bytes(), body].concat();
         bytes.extend(Sha256::digest(&bytes));
         self.archive.store.open().create(&key, &bytes).unwrap();
     }
 
-    fn add_puts(&self, revisions: RangeInclusive<u64>, value: &str) {
+    /// `keyspace` is what the job claims that the cluster held at the end.
+    fn add_puts(&self, revisions: RangeInclusive<u64>, value: &str, keyspace: &str) {
         let plain: Vec<u8> = revisions.clone().flat_map(|revision| put(revision, value)).collect();
-        self.add(1, &revisions, &plain, &zstd(&plain));
+        self.add_with_keyspace(1, &revisions, &plain, &zstd(&plain), keyspace);
     }
+}
+
+/// The digest of the keys that `put` has created up to `last`.
+fn keyspace(last: u64, value: &str) -> String {
+    let of_key = |revision: u64| {
+        let key = format!("/{revision}");
+        let numbers = [revision, revision, 1, 0, key.len() as u64].map(u64::to_be_bytes);
+        let hash = Sha256::digest([numbers.as_flattened(), key.as_bytes(), value.as_bytes()].concat());
+        u64::from_be_bytes(hash[..8].try_into().unwrap())
+    };
+    let sum = (2..=last).map(of_key).fold(0, u64::wrapping_add);
+    let digest = Sha256::digest([last - 1, sum].map(u64::to_be_bytes).as_flattened());
+    digest.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn zstd(plain: &[u8]) -> Vec<u8> {
@@ -59,7 +85,9 @@ fn a_long_chain_is_replayed_in_less_than_128_mib() {
     let chain = Chain::begin(Archive::new(), &cluster);
     // So that the changes alone are larger than the limit.
     let value = "v".repeat(14_000 / segments as usize);
-    (0..segments).for_each(|n| chain.add_puts(2 + n * PER_SEGMENT..=1 + (n + 1) * PER_SEGMENT, &value));
+    let at_the_end = keyspace(1 + segments * PER_SEGMENT, &value);
+    (0..segments)
+        .for_each(|n| chain.add_puts(2 + n * PER_SEGMENT..=1 + (n + 1) * PER_SEGMENT, &value, &at_the_end));
 
     cluster.destroy_all();
     let limited =
@@ -98,12 +126,14 @@ fn listing_and_finding_latest_read_no_segment() {
 fn overlapping_segments_must_agree() {
     let cluster = Setup::members(1).start(Etcd::V3_5);
     let chain = Chain::begin(Archive::new(), &cluster);
-    chain.add_puts(2..=5, "same");
-    chain.add_puts(4..=8, "same");
+    chain.add_puts(2..=5, "same", &keyspace(5, "same"));
+    chain.add_puts(4..=8, "same", &keyspace(8, "same"));
     assert_eq!(chain.archive.restore("latest", Etcd::V3_5).client().count("/"), 7);
-    // The keyspace digest of these segments is made up, which only `verify` looks at.
+    chain.archive.command("backup verify").run().ok();
+    chain.add_puts(9..=10, "same", &keyspace(10, "wrong"));
     chain.archive.command("backup verify").run().exits(4).mentions("not those that the cluster had");
-    chain.add_puts(7..=9, "other");
+    chain.archive.try_restore("latest").run().exits(4).mentions("not those that the cluster had");
+    chain.add_puts(7..=9, "other", &keyspace(9, "other"));
     chain.archive.try_restore("latest").run().exits(4).mentions("differs from another segment at revision 7");
     chain.archive.try_restore("latest --to-revision 6").run().ok();
 }

@@ -15,8 +15,29 @@ pub(super) fn edit(text: &str, old: &Value, new: &Value) -> Result<String> {
         .filter(|edited| yaml_serde::from_str::<Value>(edited.source()).is_ok_and(|read| read == *new))
     {
         Some(edited) => Ok(edited.source().to_owned()),
-        None => serde_json::to_string_pretty(new).map_err(Error::failed),
+        None => match text.lines().find(|line| differs_in_yaml_1_1(line)) {
+            None => serde_json::to_string_pretty(new).map_err(Error::failed),
+            Some(line) => Err(Error::refused(format!(
+                "the file cannot be edited in place, and as JSON this line would change its meaning: {}",
+                line.trim()
+            ))
+            .next("write the value as true, false or a decimal number, or put it in quotes")),
+        },
     }
+}
+
+/// etcd and the kubelet read `yes` as a boolean and `0644` as a number, where this tool reads strings.
+fn differs_in_yaml_1_1(line: &str) -> bool {
+    let values = line
+        .split(" #")
+        .take(1)
+        .filter(|code| !code.starts_with('#'))
+        .flat_map(|code| code.split(": ").skip(1));
+    values.filter_map(|value| value.trim().split([',', '}']).next()).any(|value| {
+        let is_octal =
+            value.len() > 1 && value.starts_with('0') && value.bytes().all(|byte| byte.is_ascii_digit());
+        is_octal || ["y", "n", "yes", "no", "on", "off"].contains(&value.trim().to_lowercase().as_str())
+    })
 }
 
 fn change(mut document: Document, route: &Route<'_>, old: &Value, new: &Value) -> Option<Document> {
@@ -118,6 +139,13 @@ mod tests {
         assert_eq!(edited(text, "flags: ['--peer=http://a:1']"), text.replace("- --gone=1\n", ""));
         let more = "flags: ['--gone=1', '--peer=http://b:2', '--more=a,b']";
         assert_eq!(edited(text, more), text.replace("a:1", "b:2") + "- --more=a,b\n");
+    }
+
+    #[test]
+    fn a_file_is_not_written_as_json_if_that_changes_a_value() {
+        let [old, new] = ["{a: yes, b: 1}", "{a: yes, b: 2}"].map(|text| yaml_serde::from_str(text).unwrap());
+        assert!(edit("{a: yes, b: 1}", &old, &new).unwrap_err().message.contains("a: yes"));
+        assert!(edit("{a: 'yes', b: 1}", &old, &new).is_ok());
     }
 
     #[test]

@@ -15,7 +15,7 @@ use crate::{Error, Guard, Result, parallel, runtime, shell};
 pub(crate) struct JournaledCluster<'a> {
     cluster: Cluster<'a>,
     pub journal: Journal,
-    /// The members whose copies are damaged, if no copy is valid.
+    /// The members whose copies are damaged or unreadable, if no copy is valid.
     damaged: Vec<&'a MemberSpec>,
 }
 
@@ -40,18 +40,24 @@ impl<'a> JournaledCluster<'a> {
 
     /// Accepts a journal whose copies are all damaged: see `damage`. Fails if no host can say whether it has one.
     pub(crate) fn read(cluster: Cluster<'a>) -> Result<Self> {
-        let read = |host: &Host<'a>| {
-            let copy = host.is_reachable().then(|| host.read_journal())?;
-            Some(copy.map(|text| Some((host.spec, text?))))
-        };
+        let read = |host: &Host<'a>| host.is_reachable().then(|| (host.spec, host.read_journal()));
         let copies: Vec<_> = parallel::map(&cluster.hosts, read).into_iter().flatten().collect();
-        if let Some(Err(error)) = copies.first().filter(|_| copies.iter().all(Result::is_err)) {
+        if let Some((_, Err(error))) = copies.first().filter(|_| copies.iter().all(|(_, copy)| copy.is_err()))
+        {
             let error = error.clone().about("the journal cannot be read on any host");
             return Err(error.state("nothing was changed").or_next("fix or remove that file"));
         }
         let (mut newest, mut damaged): (Option<Journal>, Vec<&MemberSpec>) = (None, Vec::new());
-        for (member, text) in copies.into_iter().flatten().flatten() {
-            match Journal::parse(&member.name, &text)? {
+        for (member, text) in copies {
+            let copy = match text {
+                Ok(None) => continue,
+                Ok(Some(text)) => Journal::parse(member, &text)?,
+                Err(error) => {
+                    tracing::warn!("{error}");
+                    None
+                }
+            };
+            match copy {
                 Some(copy) if newest.as_ref().is_none_or(|best| copy.sequence > best.sequence) => {
                     newest = Some(copy)
                 }
@@ -59,8 +65,12 @@ impl<'a> JournaledCluster<'a> {
                 None => damaged.push(member),
             }
         }
-        // Any valid copy stands in for the damaged ones.
-        damaged.retain(|_| newest.is_none());
+        if newest.is_some() && !damaged.is_empty() {
+            tracing::warn!(
+                "a valid copy of the journal is used; it can miss an operation that its host was absent from"
+            );
+            damaged.clear();
+        }
         let mut cluster = Self { cluster, journal: newest.unwrap_or_default(), damaged };
         cluster.follow_journal();
         Ok(cluster)
@@ -71,9 +81,15 @@ impl<'a> JournaledCluster<'a> {
         let file =
             |member: &&MemberSpec| format!("{} on {}", host::journal_path(member).display(), member.name);
         let files: Vec<String> = self.damaged.iter().map(file).collect();
+        let absent =
+            self.hosts.iter().filter(|host| !host.is_reachable()).map(|host| host.spec.name.as_str());
+        let elsewhere = match absent.collect::<Vec<&str>>().join(", ") {
+            absent if absent.is_empty() => absent,
+            absent => format!("; a valid copy may be on {absent}, so try to reach that first"),
+        };
         (!files.is_empty()).then(|| {
             format!(
-                "every copy of the journal is damaged, so an operation may be unfinished: {}",
+                "every copy of the journal is damaged or unreadable, so an operation may be unfinished: {}{elsewhere}",
                 files.join(", ")
             )
         })
@@ -148,16 +164,18 @@ impl RebuildState {
 
 impl Journal {
     /// `None` if this copy is damaged.
-    fn parse(member: &str, text: &str) -> Result<Option<Self>> {
+    fn parse(member: &MemberSpec, text: &str) -> Result<Option<Self>> {
+        let name = &member.name;
         let value = serde_json::from_str::<serde_json::Value>(text);
         if value.as_ref().is_ok_and(|value| value["format"].as_u64() > Some(FORMAT.into())) {
+            let file = host::journal_path(member);
             return Err(Error::refused(format!(
-                "the journal on {member} was written by a newer etcdctl-plus"
+                "the journal on {name} was written by a newer etcdctl-plus"
             ))
-            .next("use that version"));
+            .next(format!("use that version; if it is gone and no operation is unfinished, move {} away on every host", file.display())));
         }
         let journal = value.and_then(Self::deserialize);
-        Ok(journal.inspect_err(|error| tracing::warn!("the journal on {member} is damaged: {error}")).ok())
+        Ok(journal.inspect_err(|error| tracing::warn!("the journal on {name} is damaged: {error}")).ok())
     }
 
     /// The sequence also follows the clock, so that a host which comes back with an old copy loses even to

@@ -167,7 +167,9 @@ fn abandon_unknown<'a>(mut cluster: JournaledCluster<'a>, damage: &str) -> Prepa
         summary: "Give up the damaged journal".to_owned(),
         notes: vec![
             format!("Cause: {damage}."),
-            "Every member stays as it is. `upgrade rollback` no longer knows the last upgrade.".to_owned(),
+            "Every member stays as it is. `upgrade rollback` no longer knows the last upgrade, and `recover` no \
+             longer knows which cluster was built last."
+                .to_owned(),
         ],
         steps: vec![
             "rename each of those files to journal.json.damaged, and start an empty journal".to_owned(),
@@ -182,7 +184,6 @@ fn abandon_unknown<'a>(mut cluster: JournaledCluster<'a>, damage: &str) -> Prepa
         let outcome = Outcome {
             summary: "Gave up the damaged journal".to_owned(),
             changed: true,
-            moved_aside: cluster.moved_aside(),
             warnings: vec![warning.to_owned()],
             ..Outcome::default()
         };

@@ -30,7 +30,7 @@ pub struct UpgradeStanding {
     pub to: Version,
     pub started_at: DateTime<Utc>,
     pub checkpoint_id: Option<BackupId>,
-    /// One for each hop, oldest first.
+    /// One for each minor version, oldest first.
     pub checkpoint_ids: Vec<BackupId>,
     pub cluster_version: Option<Version>,
     /// The cluster version has moved, so the old binaries alone no longer lead back.

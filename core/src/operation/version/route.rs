@@ -1,4 +1,4 @@
-//! The way from the releases that a cluster runs to another: its hops, and the operation that makes them.
+//! The way from the releases that a cluster runs to another: its steps, and the operation that makes them.
 
 use super::plan::DowngradeMethod;
 use crate::cluster::{Cluster, Site, releases};

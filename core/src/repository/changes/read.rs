@@ -118,21 +118,23 @@ impl Changes {
             .next(format!("the last point before that is `{} --to-revision {reached}`", self.chain.base.id))
     }
 
-    /// Compares the keys in `replayed` with what the job knew the cluster to hold, at the end of the last whole segment.
+    /// Compares the keys in `replayed` with what the job knew the cluster to hold, at the end of the last whole, valid segment.
     pub(crate) fn compare_keyspace(&self, repository: &Repository, replayed: &Database) -> Result<()> {
-        let whole = self
-            .chain
-            .segments
-            .iter()
-            .map(|segment| &segment.name)
-            .filter(|name| name.last <= self.until.revision);
-        let Some(name) = whole.max_by_key(|name| name.last) else { return Ok(()) };
-        if repository.segment(&self.chain.base.id, name)?.keyspace
-            != replayed.keyspace_at(name.last)?.digest()
-        {
+        let names = self.chain.segments.iter().map(|segment| &segment.name);
+        let mut whole: Vec<_> = names.filter(|name| name.last <= self.until.revision).collect();
+        whole.sort_by_key(|name| name.last);
+        for name in whole.into_iter().rev() {
+            let expected = match repository.segment(&self.chain.base.id, name) {
+                // The replay has warned of it, and has found its revisions in another segment.
+                Err(error) if error.kind == ErrorKind::Damaged => continue,
+                segment => segment?.keyspace,
+            };
+            if expected == replayed.keyspace_at(name.last)?.digest() {
+                break;
+            }
+            let revision = name.last;
             return Err(Error::damaged(format!(
-                "its keys at revision {} are not those that the cluster had",
-                name.last
+                "its keys at revision {revision} are not those that the cluster had"
             )));
         }
         Ok(())
