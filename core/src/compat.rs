@@ -56,7 +56,7 @@ pub(crate) mod operation {
     }
 
     pub fn recover<'a>(site: &'a Site, request: &Recovery) -> Result<Prepared<'a>> {
-        rebuild::recover(Env::real(site), request)
+        rebuild::recover(Env::real(site), request, rebuild::Auth::Keep)
     }
 
     pub fn restore_cluster<'a>(
@@ -64,7 +64,7 @@ pub(crate) mod operation {
         request: &ClusterRestore,
         resolve: impl FnOnce() -> Result<Source>,
     ) -> Result<Prepared<'a>> {
-        rebuild::restore_cluster(Env::real(site), request, resolve)
+        rebuild::restore_cluster(Env::real(site), request, None, rebuild::Auth::Keep, resolve)
     }
 
     pub fn add_member<'a>(site: &'a Site, name: &str, move_aside: bool) -> Result<Prepared<'a>> {

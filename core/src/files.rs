@@ -10,6 +10,8 @@ use tempfile::NamedTempFile;
 use crate::error::IoContext;
 use crate::{Error, Result};
 
+const DRAFT_PREFIX: &str = ".etcdctl-plus-";
+
 pub(crate) fn parent_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
@@ -117,6 +119,14 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
     }
 }
 
+/// Removes the drafts that killed runs have left. The caller must be the only one that writes in `dir`.
+pub(crate) fn remove_drafts(dir: &Path) -> Result<()> {
+    let is_draft = |path: &&PathBuf| {
+        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes()))
+    };
+    list(dir)?.iter().filter(is_draft).try_for_each(|path| remove(path))
+}
+
 /// A file that gets its name only when it is whole. Until then it is a dot file beside its target.
 pub(crate) struct Draft {
     file: NamedTempFile,
@@ -126,7 +136,7 @@ pub(crate) struct Draft {
 impl Draft {
     pub(crate) fn beside(target: &Path) -> Result<Self> {
         let dir = parent_of(target);
-        let file = tempfile::Builder::new().prefix(".etcdctl-plus-").tempfile_in(dir);
+        let file = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempfile_in(dir);
         // The crate's message names the random file, which means nothing to the user.
         let plain = |error: io::Error| dir.metadata().err().unwrap_or_else(|| error.kind().into());
         let file = file.map_err(plain).cannot("create a file in", dir)?;
@@ -138,7 +148,7 @@ impl Draft {
     }
 
     /// Takes the mode and owner of the file at `path`.
-    fn copy_access_from(&self, path: &Path) -> Result<()> {
+    pub(crate) fn copy_access_from(&self, path: &Path) -> Result<()> {
         use std::os::unix::fs::MetadataExt;
         let metadata = fs::metadata(path).cannot("examine", path)?;
         self.file().set_permissions(metadata.permissions()).cannot("set the mode of", &self.target)?;

@@ -1,17 +1,23 @@
 //! What only the `etcdctl-plus` binary needs. Anything here may change in any release.
 
 use crate::Result;
-pub use crate::backup::{create_from_disk, is_standard_stream};
-pub use crate::client::{Discovery, DowngradeInfo, HashReply, Health, ReplyHeader, StatusReply};
+pub use crate::backup::{Extraction, FileEntry, create_from_disk, is_standard_stream};
+use crate::client::Connector;
+pub use crate::client::{
+    Certificate, CertificateUsage, Discovery, DowngradeInfo, HashReply, Health, ReplyHeader, StatusReply,
+};
 pub use crate::cluster::discover_with_recipients;
 use crate::cluster::{ClusterStatus, Env, Site};
 use crate::cluster_file::ClusterFile;
 use crate::operation::engine::Prepared;
 pub use crate::operation::maintenance::{Check, Diagnosis, Problem, Urgency};
+pub use crate::operation::rebuild::Auth;
+use crate::operation::rebuild::Recovery;
 use crate::operation::rebuild::{self, ClusterRestore};
 use crate::operation::{maintenance, membership};
 use crate::repository::Repository;
-pub use crate::repository::{DrillHistory, DrillRecord, Setback};
+pub use crate::repository::{DrillHistory, DrillRecord, Included, Setback};
+pub use crate::restore::member_of_static_pod;
 use crate::source::Source;
 pub use crate::source::{require_fresh, verify_all};
 
@@ -19,13 +25,22 @@ pub mod shell {
     pub use crate::shell::*;
 }
 
-pub fn clone_cluster<'a>(
+pub fn restore_cluster<'a>(
     site: &'a Site,
     request: &ClusterRestore,
-    from: &Repository,
+    from: Option<&Repository>,
+    auth: Auth,
     resolve: impl FnOnce() -> Result<Source>,
 ) -> Result<Prepared<'a>> {
-    rebuild::clone_cluster(Env::real(site), request, from, resolve)
+    rebuild::restore_cluster(Env::real(site), request, from, auth, resolve)
+}
+
+pub fn recover<'a>(site: &'a Site, request: &Recovery, auth: Auth) -> Result<Prepared<'a>> {
+    rebuild::recover(Env::real(site), request, auth)
+}
+
+pub fn restart(site: &Site) -> Result<Prepared<'_>> {
+    maintenance::restart(Env::real(site))
 }
 
 pub fn update_member<'a>(site: &'a Site, name: &str) -> Result<Prepared<'a>> {
@@ -36,8 +51,8 @@ pub fn disarm(site: &Site) -> Result<Prepared<'_>> {
     membership::disarm(Env::real(site))
 }
 
-pub fn diagnose(status: &mut ClusterStatus, site: Option<&Site>) -> Diagnosis {
-    maintenance::diagnose(status, site.map(Env::real))
+pub fn diagnose(status: &mut ClusterStatus, connector: &Connector, site: Option<&Site>) -> Diagnosis {
+    maintenance::diagnose(status, connector, site.map(Env::real))
 }
 
 /// The name that the cluster file gives the member at this client URL.

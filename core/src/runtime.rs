@@ -65,3 +65,7 @@ pub(crate) fn enter<T>(runtime: impl Runtime + 'static, work: impl FnOnce() -> T
     CURRENT.set(outer);
     result
 }
+
+pub(crate) fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}

@@ -92,10 +92,11 @@ struct IgnoredArgs {
 }
 
 impl ConnectionArgs {
+    /// The caller checks that the client certificate has not expired.
     pub(crate) fn connector(&self, file: Option<&ClusterFile>) -> Result<Connector> {
         match self.discovery()? {
             Some(discovery) => discovery.connector(self.options(file)?),
-            None => Connector::new(self.options(file)?),
+            None => Connector::despite_expiry(self.options(file)?),
         }
     }
 

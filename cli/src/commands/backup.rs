@@ -5,7 +5,7 @@ use etcdplus_core::backup::{self, Backup, CreateOptions, Imported, Label};
 use etcdplus_core::internal;
 use etcdplus_core::{Error, Result};
 
-use super::{catalog, copy, drills, job, prune, verify};
+use super::{catalog, copy, drills, files, job, prune, verify};
 use crate::args::SourceArgs;
 use crate::output;
 use crate::session::Session;
@@ -53,6 +53,10 @@ pub(crate) enum Command {
         #[arg(long)]
         overwrite: bool,
     },
+    /// List or write out the files that a backup includes, with their modes and owners
+    #[command(after_help = "Examples:
+  etcdctl-plus backup files latest --store /var/backups/etcd --identity key.txt --to restored")]
+    Files(files::FilesArgs),
     /// Verify snapshot files (plain, zstd, gzip, zip or age) and add them to the store
     Import {
         /// The snapshots or dumps to add, or - for standard input
@@ -149,6 +153,7 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
                 },
             )
         }
+        Command::Files(args) => files::run(&args, session),
         Command::Import { files, new, skip_hash_check } => import(&files, new, skip_hash_check, session),
         Command::Pin(Reference { reference }) => set_pinned(&reference, true, session),
         Command::Unpin(Reference { reference }) => set_pinned(&reference, false, session),

@@ -80,6 +80,8 @@ fn marks(backup: &Backup) -> Option<String> {
         (backup.pinned, "pinned"),
         (manifest.data.encrypted, "encrypted"),
         (manifest.imported_from.is_some(), "imported"),
+        (manifest.files.is_some(), "files"),
+        (!manifest.files_left_out.is_empty(), "lacks-files"),
         (manifest.safety, "safety"),
         (manifest.stale, "stale"),
         (manifest.suspect, "suspect"),
@@ -125,6 +127,14 @@ fn details(Listed { backup, changes }: &Listed) -> String {
         ("HashKV", manifest.hash_kv.map(|hash| format!("{} at revision {}", hash.hash, hash.revision))),
         ("Snapshot", Some(format!("{}, SHA-256 {}", output::size(manifest.size), manifest.sha256))),
         ("Stored", Some(format!("{} in {}", output::size(manifest.data.size), manifest.data.key))),
+        (
+            "Files",
+            manifest
+                .files
+                .as_ref()
+                .map(|files| format!("{} from {}, in {}", files.count, files.host, files.data.key)),
+        ),
+        ("Files left out", joined(manifest.files_left_out.iter().cloned(), "\n")),
         ("Changes", changes.as_ref().map(changes_text)),
         ("Warnings", joined(manifest.warnings.iter().cloned(), "\n")),
     ])

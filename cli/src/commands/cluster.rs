@@ -39,6 +39,8 @@ pub(crate) enum Command {
     Start,
     /// Stop every member, so that it stays stopped
     Stop,
+    /// Restart one member at a time, the leader last, and stop at the first that does not come back
+    Restart,
     /// Defragment one member at a time, the leader last, and clear NOSPACE if there is room again
     Defrag {
         /// First drop all history before the current revision
@@ -57,6 +59,7 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
         Command::Create { etcd_version } => carry_out(session, |site| operation::create(site, etcd_version)),
         Command::Start => carry_out(session, operation::start),
         Command::Stop => carry_out(session, operation::stop),
+        Command::Restart => carry_out(session, internal::restart),
         Command::Defrag { compact } => carry_out(session, |site| operation::defrag(site, compact)),
         Command::Disarm => carry_out(session, internal::disarm),
         Command::Clean => carry_out(session, operation::clean),

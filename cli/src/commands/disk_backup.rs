@@ -8,9 +8,9 @@ use etcdplus_core::datadir::DataDir;
 use etcdplus_core::internal;
 use etcdplus_core::release::Minor;
 
-use super::backup::NewBackupArgs;
 use super::catalog;
 use crate::session::Session;
+use etcdplus_core::backup::{CreateOptions, Repository};
 
 #[derive(Args)]
 #[command(next_help_heading = "From a stopped member")]
@@ -31,7 +31,13 @@ impl DiskArgs {
         Some(DataDir { path: self.data_dir.clone()?, wal_dir: self.wal_dir.clone(), owner: None })
     }
 
-    pub(super) fn back_up(self, dir: &DataDir, new: NewBackupArgs, session: &Session) -> Result<()> {
+    pub(super) fn back_up(
+        self,
+        dir: &DataDir,
+        repository: &Repository,
+        options: &CreateOptions,
+        session: &Session,
+    ) -> Result<()> {
         let file = session.cluster_file()?;
         let wal_dir = dir.wal_dir.clone().or_else(|| file?.local_wal_dir(&dir.path));
         let binary = |minor: Minor| self.etcd_binary.or_else(|| file?.local_binary(minor));
@@ -39,9 +45,10 @@ impl DiskArgs {
             &session.context()?,
             &DataDir { wal_dir, ..dir.clone() },
             binary,
-            &session.repository_to_change()?,
-            &new.options(session)?,
+            repository,
+            options,
         )?;
-        session.output.result(&backup, |backup| format!("Created {}", catalog::headline(backup)))
+        session.output.result(&backup, |backup| format!("Created {}", catalog::headline(backup)))?;
+        backup.manifest.require_all_files()
     }
 }

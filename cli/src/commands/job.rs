@@ -12,6 +12,7 @@ use etcdplus_core::{Context, Guard, Result};
 use super::backup::{NewBackupArgs, RecipientArgs};
 use super::catalog;
 use super::disk_backup::DiskArgs;
+use super::files::IncludeArgs;
 use super::prune::{self, RetentionArgs};
 use crate::args::parse_span;
 use crate::session::Session;
@@ -67,6 +68,8 @@ struct RoutineArgs {
     #[arg(long, env = "ETCDPLUS_PING_URL", hide_env_values = true, value_name = "URL")]
     ping_url: Option<String>,
     #[command(flatten)]
+    included: IncludeArgs,
+    #[command(flatten)]
     retention: RetentionArgs,
 }
 
@@ -95,25 +98,26 @@ pub(crate) fn create(args: CreateArgs, session: &Session) -> Result<()> {
         if args.routine.metrics_file.is_some() || args.routine.ping_url.is_some() {
             tracing::warn!("no metrics are written and no ping is sent: they are about the running cluster");
         }
-        return args.disk.back_up(&dir, args.new, session);
+        let options = args.new.options(session)?;
+        return args.disk.back_up(
+            &dir,
+            &args.routine.included.repository(session, &options)?,
+            &options,
+            session,
+        );
     }
     let monitor = Monitor::new(args.routine.metrics_file.clone());
     let take = || {
-        let (repository, context) = (session.repository_to_change()?, args.routine.context(session)?);
-        args.routine.routine(args.new.options(session)?)?.run(
-            &context,
-            &session.connector_for_data()?,
-            &repository,
-            &monitor,
-        )
+        let (options, context) = (args.new.options(session)?, args.routine.context(session)?);
+        let repository = args.routine.included.repository(session, &options)?;
+        args.routine.routine(options)?.run(&context, &session.connector_for_data()?, &repository, &monitor)
     };
-    session.output.result(
-        &take().inspect_err(|error| monitor.failed(error))?,
-        |Taken { backup, pruned, .. }| {
-            let pruned = pruned.as_ref().map_or(String::new(), |pruned| format!("\n{}", prune::text(pruned)));
-            format!("Created {}{pruned}", catalog::headline(backup))
-        },
-    )
+    let taken = take().inspect_err(|error| monitor.failed(error))?;
+    session.output.result(&taken, |Taken { backup, pruned, .. }| {
+        let pruned = pruned.as_ref().map_or(String::new(), |pruned| format!("\n{}", prune::text(pruned)));
+        format!("Created {}{pruned}", catalog::headline(backup))
+    })?;
+    taken.backup.manifest.require_all_files()
 }
 
 pub(crate) fn run(args: RunArgs, session: &Session) -> Result<()> {
@@ -129,7 +133,7 @@ pub(crate) fn run(args: RunArgs, session: &Session) -> Result<()> {
         continuous: args.continuous.then_some(args.flush_interval),
         context: &args.routine.context(session)?,
         connect: &|| session.connector_for_data(),
-        repository: &session.repository_to_change()?,
+        repository: &args.routine.included.repository(session, &routine.options)?,
         monitor: &Monitor::new(args.routine.metrics_file),
         routine,
         drills,

@@ -9,6 +9,7 @@ mod drills;
 mod dump;
 mod endpoint;
 mod etcdctl_style;
+mod files;
 mod job;
 mod keys;
 mod member;
@@ -60,7 +61,7 @@ pub(crate) enum Command {
   etcdctl-plus recover --cluster cluster.toml --dry-run
   etcdctl-plus recover --cluster cluster.toml --without m2")]
     Recover(recover::RecoverArgs),
-    /// Describe, create, start, stop, defragment and tidy up a cluster
+    /// Describe, create, start, stop, restart, defragment and tidy up a cluster
     #[command(subcommand)]
     Cluster(cluster::Command),
     /// Add, remove and replace members, never at the cost of the quorum

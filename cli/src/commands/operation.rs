@@ -7,6 +7,7 @@ use etcdplus_core::operation::{self, HostsStatus, MovedAside, Outcome, Prepared,
 use crate::output::{self, or_dash};
 use crate::session::Session;
 use crate::{advice, table};
+use etcdplus_core::internal::Auth;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -21,6 +22,19 @@ pub(crate) struct WithoutArgs {
     /// Leave out a member whose host is out of reach; you assert that it is powered off (repeatable)
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub(crate) without: Vec<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct AuthArgs {
+    /// Turn etcd's authentication off in the new cluster, as when root's password is lost; users and roles stay
+    #[arg(long)]
+    disable_auth: bool,
+}
+
+impl AuthArgs {
+    pub(crate) fn auth(&self) -> Auth {
+        if self.disable_auth { Auth::Disable } else { Auth::Keep }
+    }
 }
 
 pub(crate) fn run(command: Command, session: &Session) -> Result<()> {

@@ -1,17 +1,19 @@
 use clap::Args;
 use etcdplus_core::Result;
-use etcdplus_core::operation::{self, Recovery};
+use etcdplus_core::operation::Recovery;
 use etcdplus_core::release::Version;
 
+use super::operation::AuthArgs;
 use super::operation::{WithoutArgs, carry_out_with_backups};
 use crate::session::Session;
+use etcdplus_core::internal;
 
 #[derive(Args)]
 pub(crate) struct RecoverArgs {
     /// Take this member's disk, whatever the others and the store hold
     #[arg(long, value_name = "NAME")]
     from: Option<String>,
-    /// The etcd that applies the survivor's log, as a path on its host [default: its own release]
+    /// The etcd that applies the survivor's log, as a path on its host [default: its own release, or the one in its image]
     #[arg(long, value_name = "PATH")]
     etcd_binary: Option<String>,
     /// The etcd that the new cluster runs [default: the survivor's minor]
@@ -19,11 +21,17 @@ pub(crate) struct RecoverArgs {
     etcd_version: Option<Version>,
     #[command(flatten)]
     left_out: WithoutArgs,
+    #[command(flatten)]
+    auth: AuthArgs,
 }
 
 pub(crate) fn run(args: RecoverArgs, session: &Session) -> Result<()> {
-    let RecoverArgs { from, etcd_binary, etcd_version, left_out } = args;
+    let RecoverArgs { from, etcd_binary, etcd_version, left_out, auth } = args;
     carry_out_with_backups(session, |site| {
-        operation::recover(site, &Recovery { from, etcd_binary, etcd_version, without: left_out.without })
+        internal::recover(
+            site,
+            &Recovery { from, etcd_binary, etcd_version, without: left_out.without },
+            auth.auth(),
+        )
     })
 }

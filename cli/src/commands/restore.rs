@@ -8,10 +8,13 @@ use etcdplus_core::operation::{self, ClusterRestore, MemberRestore, Restored, St
 use etcdplus_core::release::Version;
 use etcdplus_core::{Error, Result};
 
+use super::operation::AuthArgs;
 use super::operation::{WithoutArgs, carry_out_prepared};
 use crate::args::{SourceArgs, StoreArgs};
 use crate::output;
 use crate::session::{Session, is_same_store};
+use etcdplus_core::client::kubeadm;
+use etcdplus_core::internal::Auth;
 
 const DEFAULT_NAME: &str = "default";
 
@@ -32,6 +35,12 @@ pub(crate) struct RestoreArgs {
     bump_revision: Option<u64>,
     #[command(flatten)]
     left_out: WithoutArgs,
+    #[command(flatten)]
+    auth: AuthArgs,
+    /// Restore the directory of the member in this static pod manifest, by default kubeadm's; it starts nothing
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = kubeadm::MANIFEST, value_name = "MANIFEST",
+          conflicts_with_all = ["data_dir", "wal_dir", "name", "initial_advertise_peer_urls"])]
+    static_pod: Option<PathBuf>,
     /// Implied by a bump; accepted as in etcdutl
     #[arg(long, hide = true)]
     mark_compacted: bool,
@@ -116,19 +125,30 @@ impl RestoreArgs {
 }
 
 pub(crate) fn run(args: RestoreArgs, session: &Session) -> Result<()> {
-    if session.options.cluster.is_some() && args.member.data_dir.is_none() {
+    if session.options.cluster.is_some() && args.member.data_dir.is_none() && args.static_pod.is_none() {
         return restore_cluster(args, session);
     }
-    if !args.left_out.without.is_empty() {
-        return Err(Error::usage("--without goes with --cluster, and not with --data-dir"));
+    for (flag, is_given) in [
+        ("--without", !args.left_out.without.is_empty()),
+        ("--disable-auth", args.auth.auth() == Auth::Disable),
+    ] {
+        if is_given {
+            return Err(Error::usage(format!("{flag} goes with --cluster, and not with --data-dir")));
+        }
     }
     let repository =
         args.other_store(session)?.map_or_else(|| session.optional_repository(), |other| Ok(Some(other)))?;
     let source = session.source_in(repository.as_ref(), &args.source)?;
-    let request = args.member.request(Style::Guarded, args.bump_revision, session);
+    let mut request = args.member.request(Style::Guarded, args.bump_revision, session);
+    if let Some(manifest) = &args.static_pod {
+        request = internal::member_of_static_pod(manifest, request)?;
+    }
     let restored = operation::restore_member(&session.context()?, &source, repository.as_ref(), &request)?;
     match request.dry_run {
         true => session.output.plan(&restored.plan),
+        false if args.static_pod.is_some() => session.output.result(&restored, |restored| {
+            format!("{}Start the kubelet, and it runs the member.", facts(restored))
+        }),
         false => session.output.result(&restored, text),
     }
 }
@@ -157,7 +177,10 @@ fn restore_cluster(args: RestoreArgs, session: &Session) -> Result<()> {
     let (mut site, foreign) = session.site_with_own_store()?;
     let Some(from) = args.other_store(session)?.or(foreign) else {
         let resolve = || session.source_at(&args.source);
-        return carry_out_prepared(session, operation::restore_cluster(&site, &request, resolve)?);
+        return carry_out_prepared(
+            session,
+            internal::restore_cluster(&site, &request, None, args.auth.auth(), resolve)?,
+        );
     };
     // With settings of its own, the same name can be a bucket of another service.
     let may_be_the_same = args.from_env_file.is_none() || !from.location().contains("://");
@@ -175,10 +198,22 @@ fn restore_cluster(args: RestoreArgs, session: &Session) -> Result<()> {
     // --cluster-id picks a cluster in the other store.
     site.repository = site.repository.map(Repository::of_every_cluster);
     let resolve = || session.source_in(Some(&from), &args.source);
-    carry_out_prepared(session, internal::clone_cluster(&site, &request, &from, resolve)?)
+    carry_out_prepared(
+        session,
+        internal::restore_cluster(&site, &request, Some(&from), args.auth.auth(), resolve)?,
+    )
 }
 
 pub(crate) fn text(restored: &Restored) -> String {
+    format!(
+        "{}Start the member with etcd {}, adding your TLS and other flags:\n\n  {}",
+        facts(restored),
+        restored.etcd_version,
+        restored.start_command
+    )
+}
+
+fn facts(restored: &Restored) -> String {
     let bump = match restored.revision == restored.source_revision {
         true => String::new(),
         false => format!(" (raised from {}, and marked compacted)", restored.source_revision),
@@ -196,9 +231,5 @@ pub(crate) fn text(restored: &Restored) -> String {
             "Restore the same backup on every other member, with all old members stopped: each must print this cluster ID.\n"
         }
     };
-    format!(
-        "{facts}\n\nOnly this directory was written; no running cluster was changed.\n{others}\
-         Start the member with etcd {}, adding your TLS and other flags:\n\n  {}",
-        restored.etcd_version, restored.start_command
-    )
+    format!("{facts}\n\nOnly this directory was written; no running cluster was changed.\n{others}")
 }

@@ -7,6 +7,7 @@ use etcdplus_core::operation::{self, ClusterStatus, HostsStatus, MemberReport};
 use crate::output::{self, or_dash};
 use crate::session::Session;
 use crate::{advice, table};
+use etcdplus_core::internal::Certificate;
 
 #[derive(serde::Serialize)]
 struct Report<'a> {
@@ -16,26 +17,31 @@ struct Report<'a> {
     #[serde(flatten)]
     hosts: Option<&'a HostsStatus>,
     findings: &'a [Problem],
+    certificates: &'a [Certificate],
 }
 
 pub(crate) fn run(session: &Session) -> Result<()> {
     let repository = session.optional_repository()?;
-    let mut status = operation::status(&session.connector()?, repository.as_ref());
+    let connector = session.connector_despite_expiry()?;
+    let mut status = operation::status(&connector, repository.as_ref());
     // The members' health is worth printing even if their hosts cannot be asked.
     let site = session.cluster_file()?.map(|_| session.site()).transpose();
-    let Diagnosis { mut problems, hosts, .. } =
-        internal::diagnose(&mut status, site.as_ref().ok().and_then(Option::as_ref));
+    let Diagnosis { mut problems, hosts, certificates, .. } =
+        internal::diagnose(&mut status, &connector, site.as_ref().ok().and_then(Option::as_ref));
     problems.iter_mut().for_each(|problem| problem.command = problem.command.as_deref().map(advice::command));
     let hosts_failure = site.err().or(hosts.as_ref().and_then(|hosts| hosts.as_ref().err().cloned()));
     let hosts = hosts.and_then(Result::ok);
-    session.output.result(&Report { status: &status, hosts: hosts.as_ref(), findings: &problems }, |_| {
-        let parts = [
-            Some(text(&status, repository.is_some(), session.cluster_file().ok().flatten())),
-            hosts.as_ref().map(super::operation::hosts_text),
-            findings(&problems),
-        ];
-        parts.into_iter().flatten().collect::<Vec<String>>().join("\n\n")
-    })?;
+    session.output.result(
+        &Report { status: &status, hosts: hosts.as_ref(), findings: &problems, certificates: &certificates },
+        |_| {
+            let parts = [
+                Some(text(&status, repository.is_some(), session.cluster_file().ok().flatten())),
+                hosts.as_ref().map(super::operation::hosts_text),
+                findings(&problems),
+            ];
+            parts.into_iter().flatten().collect::<Vec<String>>().join("\n\n")
+        },
+    )?;
     status.failure.or(hosts_failure).map_or(Ok(()), Err)
 }
 

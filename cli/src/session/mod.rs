@@ -59,12 +59,19 @@ impl Session {
 
     /// With a cluster file, endpoints that are given in place of its own must be its members.
     pub(crate) fn connector(&self) -> Result<Connector> {
+        let connector = self.connector_despite_expiry()?;
+        connector.require_current_certificate().map(|()| connector)
+    }
+
+    /// For a command that has work to do even if the client certificate has expired.
+    pub(crate) fn connector_despite_expiry(&self) -> Result<Connector> {
         self.checked_connector(ClusterFile::check_given_endpoints)
     }
 
     /// For a command that reads or writes keys, and does not look at the hosts: the file's own URLs are checked too.
     pub(crate) fn connector_for_data(&self) -> Result<Connector> {
-        self.checked_connector(ClusterFile::check_endpoints)
+        let connector = self.checked_connector(ClusterFile::check_endpoints)?;
+        connector.require_current_certificate().map(|()| connector)
     }
 
     fn checked_connector(
@@ -93,7 +100,7 @@ impl Session {
         Ok(Site {
             context: self.context()?,
             file: file.clone(),
-            connector: self.connector()?,
+            connector: self.connector_despite_expiry()?,
             repository: self.optional_repository()?,
             recipients: self.recipients(&from_variable.unwrap_or_default())?,
             patience: self.options.wait,

@@ -7,7 +7,7 @@ use etcdplus_storage::Error as StoreError;
 use serde::Serialize;
 
 use crate::repository::{
-    BackupId, Chunks, Entry, LATEST, Manifest, Repository, StoredReader, data_key, refuse_interleaved,
+    BackupId, Chunks, Entry, LATEST, Repository, StoredData, StoredReader, data_keys, refuse_interleaved,
 };
 use crate::source::Source;
 use crate::{Context, Error, ErrorKind, Finding, Guard, Plan, Result};
@@ -39,8 +39,9 @@ impl<'a> Copying<'a> {
             [] => from.entries()?,
             _ => references.iter().map(|reference| from.resolve(reference)).collect::<Result<_>>()?,
         };
-        // The newest changes can belong to an earlier backup.
+        // The newest files and changes can belong to an earlier backup.
         if references.iter().any(|reference| reference == LATEST) {
+            wanted.extend(from.backups_with_files()?.next().transpose()?.as_ref().map(Entry::of));
             wanted.extend(Source::latest(from)?.as_ref().and_then(Source::manifest).map(Entry::of));
         }
         if wanted.is_empty() {
@@ -60,8 +61,10 @@ impl<'a> Copying<'a> {
         let (sizes_here, sizes_there) = (from.data_sizes()?, to.data_sizes()?);
         let there: BTreeSet<&BackupId> = there.iter().map(|entry| &entry.id).collect();
         let (present, missing) = wanted.into_iter().partition(|entry| {
-            let keys = [false, true].map(|encrypted| data_key(&entry.id, encrypted));
+            let [plain, encrypted, files] = data_keys(&entry.id);
+            let keys = [plain, encrypted];
             there.contains(&entry.id)
+                && sizes_there.get(&files) == sizes_here.get(&files)
                 && keys
                     .iter()
                     .any(|key| sizes_there.contains_key(key) && sizes_there.get(key) == sizes_here.get(key))
@@ -147,17 +150,21 @@ impl<'a> Copying<'a> {
     fn copy_backup(&self, context: &Context, entry: &Entry, pinned: bool) -> Result<()> {
         let manifest = self.from.manifest(entry)?;
         let pending = self.to.announce(&entry.id)?;
-        self.copy_data(context, &manifest).map_err(|error| error.about(format!("backup {}", entry.id)))?;
+        let mut objects =
+            [&manifest.data].into_iter().chain(manifest.files.as_ref().map(|files| &files.data));
+        objects
+            .try_for_each(|data| self.copy_data(context, data))
+            .map_err(|error| error.about(format!("backup {}", entry.id)))?;
         if pinned {
             self.to.set_pinned(&entry.id, true)?;
         }
         self.copy_small(&entry.key()).map(|()| pending.finish())
     }
 
-    fn copy_data(&self, context: &Context, manifest: &Manifest) -> Result<()> {
-        let data = &manifest.data;
+    fn copy_data(&self, context: &Context, data: &StoredData) -> Result<()> {
+        let check_copy = || StoredReader::open(self.to.store.as_ref(), data)?.finish();
         let is_there = self.sizes_there.contains_key(&data.key);
-        match is_there.then(|| self.to.check_stored(manifest)) {
+        match is_there.then(check_copy) {
             Some(Ok(())) => return Ok(()),
             Some(Err(error)) if error.kind != ErrorKind::Damaged => return Err(error),
             _ => {}
@@ -179,9 +186,7 @@ impl<'a> Copying<'a> {
             self.to.store.delete(&data.key)?;
         }
         upload.commit()?;
-        self.to
-            .check_stored(manifest)
-            .map_err(|error| error.about(format!("its copy in {}", self.to.location())))
+        check_copy().map_err(|error| error.about(format!("its copy in {}", self.to.location())))
     }
 
     /// The very bytes, since a newer version may have written fields that this one does not know.

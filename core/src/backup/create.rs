@@ -104,6 +104,12 @@ impl Job<'_> {
     /// Records the source's HashKV, and compares it with the other members'. A source that is outvoted is
     /// given up for another. Where there is no majority, the backup is kept and marked.
     fn cross_check(&self, source: &Candidate<'_>, mut manifest: Manifest) -> Result<Manifest, Failure> {
+        if source.status.is_learner {
+            manifest
+                .warnings
+                .push("a learner gives no HashKV, so its keys were not compared with the voters'".to_owned());
+            return Ok(manifest);
+        }
         let own = match source.connection.hash_at(manifest.revision) {
             Ok(own) => own,
             Err(error) => {
@@ -133,7 +139,8 @@ impl Job<'_> {
 
     /// None of these stops a backup: it matters most when the cluster is unwell.
     fn warnings(&self, manifest: &Manifest) -> Vec<String> {
-        let unhealthy = self.health.endpoints.iter().filter_map(|endpoint| endpoint.health.as_ref().err());
+        let unhealthy = self.health.endpoints.iter().filter(|endpoint| endpoint.working().is_none());
+        let unhealthy = unhealthy.filter_map(|endpoint| endpoint.health.as_ref().err());
         let mut warnings: Vec<String> = unhealthy.map(|error| format!("not healthy: {error}")).collect();
         warnings.extend(
             manifest

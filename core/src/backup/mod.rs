@@ -4,6 +4,7 @@ mod copy;
 mod create;
 mod destination;
 mod dump;
+mod files;
 mod follow;
 mod of_disk;
 mod pace;
@@ -15,6 +16,8 @@ pub use copy::{Copied, Copying};
 pub use create::{CreateOptions, create};
 pub use destination::is_standard_stream;
 pub use dump::{DumpOf, Dumped, dump};
+#[doc(hidden)]
+pub use files::{Extraction, FileEntry};
 pub(crate) use follow::{Follower, Lag};
 pub use of_disk::create_from_disk;
 pub(crate) use transfer::download;

@@ -11,7 +11,7 @@ pub(super) struct Candidate<'a> {
 }
 
 /// The members worth trying, best first: followers, to spare the leader. Without a quorum, and only if
-/// that is allowed, the one that got furthest.
+/// that is allowed, the one that got furthest. A learner has no HashKV, so it serves only if no voter does.
 pub(super) fn candidates<'a>(context: &Context, health: &'a ClusterHealth) -> Result<Vec<Candidate<'a>>> {
     health.require_one_cluster()?;
     let candidate = |endpoint: &'a EndpointHealth| {
@@ -27,14 +27,26 @@ pub(super) fn candidates<'a>(context: &Context, health: &'a ClusterHealth) -> Re
         candidates.sort_by_key(|candidate| candidate.status.is_leader());
         return Ok(candidates);
     }
+    let learners = || health.endpoints.iter().filter_map(EndpointHealth::following_learner);
+    let confirmed = learners().filter(|(learner, _)| learner.is_current_by_its_health_page());
+    let confirmed = confirmed.filter_map(|(connection, status)| {
+        Some(Candidate { connection, status, floor: Some(connection.status().ok()?.revision) })
+    });
+    let confirmed: Vec<Candidate<'a>> = confirmed.collect();
+    if !confirmed.is_empty() {
+        return Ok(confirmed);
+    }
     let failure = health.failure();
-    if !health.shows_lost_quorum() {
+    if !health.shows_lost_quorum() && learners().next().is_none() {
         return Err(failure);
     }
     context.enforce_and_warn([Finding::blocker(
         Guard::Stale,
         format!("no member can confirm that it is part of a quorum, so its data may be old ({failure})"),
-        "bring the quorum back, or back up a member that may be behind with --allow-stale",
+        match health.shows_lost_quorum() {
+            true => "bring the quorum back, or back up a member that may be behind with --allow-stale",
+            false => "give the endpoint of a voting member, or back up a learner that may be behind with --allow-stale",
+        },
     )])?;
     candidates.sort_by_key(|candidate| std::cmp::Reverse(candidate.status.revision));
     Ok(candidates)

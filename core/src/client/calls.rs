@@ -12,10 +12,12 @@ use etcd_client::{
 };
 
 use super::grpc::SCAN_TIMEOUT;
+use super::transport::Transport;
 use super::{
     CallResult, Cause, Connector, DowngradeAction, EtcdApi, GrpcClient, MemberApi, MemberStatus, Snapshot,
 };
 use crate::database::{Alarm, KvHash, Member};
+use crate::parallel;
 use crate::release::Version;
 use crate::{Error, Id, Result};
 
@@ -26,6 +28,16 @@ pub(super) struct Grpc;
 impl EtcdApi for Grpc {
     fn connect(&self, connector: &Connector, endpoint: &str) -> CallResult<Arc<dyn MemberApi>> {
         Ok(Arc::new(connector.dial(endpoint)?))
+    }
+
+    fn presented_chain(&self, connector: &Connector, url: &str) -> Vec<Vec<u8>> {
+        let ask = || {
+            let endpoint = connector.parse(url).ok().filter(|endpoint| endpoint.uses_tls)?;
+            parallel::runtime()
+                .ok()?
+                .block_on(Transport { connector: connector.clone(), endpoint }.presented_chain())
+        };
+        ask().unwrap_or_default()
     }
 
     fn accepts_connections(&self, url: &str) -> bool {
@@ -80,6 +92,10 @@ impl MemberApi for GrpcClient {
             Err(failure) if failure.cause.answers_a_read() => self.status().map(|status| status.revision),
             Err(failure) => Err(failure),
         }
+    }
+
+    fn is_current_by_its_health_page(&self) -> bool {
+        self.transport.json("/health?exclude=NOSPACE").is_some_and(|page| page["health"] == "true")
     }
 
     fn accepts_login(&self) -> bool {
@@ -168,16 +184,14 @@ impl MemberApi for GrpcClient {
         })
     }
 
-    fn add_learner(&self, peer_url: &str) -> Result<()> {
+    fn add_member(&self, peer_urls: &[String], as_learner: bool) -> Result<()> {
         self.send("MemberAdd", |mut client| async move {
-            client.member_add([peer_url.to_owned()], Some(MemberAddOptions::new().with_is_learner())).await
+            client.member_add(peer_urls, as_learner.then(|| MemberAddOptions::new().with_is_learner())).await
         })
     }
 
-    fn set_peer_url(&self, member: Id, peer_url: &str) -> Result<()> {
-        self.send("MemberUpdate", |mut client| async move {
-            client.member_update(member.0, [peer_url.to_owned()]).await
-        })
+    fn set_peer_urls(&self, member: Id, peer_urls: &[String]) -> Result<()> {
+        self.send("MemberUpdate", |mut client| async move { client.member_update(member.0, peer_urls).await })
     }
 
     fn promote(&self, member: Id) -> Result<()> {

@@ -24,6 +24,7 @@ pub(super) fn explain_call(call: &str, error: &etcd_client::Error) -> CallError 
             "auth is on: log in with --user, or with a client certificate that names a user with the root role",
         ),
         Cause::PermissionDenied => error.next(format!("{call} needs the root role: log in as a user who has it")),
+        Cause::NotForLearners => error.next("give the endpoint of a voting member"),
         Cause::WrongPassword => error.next("check the user name and the password"),
         _ => error,
     })

@@ -28,7 +28,8 @@ pub struct Discovery {
 impl Discovery {
     /// What it finds takes the place of the endpoints in `options`. To find nothing is an error.
     pub fn connector(&self, options: ConnectOptions) -> Result<Connector> {
-        let connector = Connector::new(ConnectOptions { endpoints: self.endpoints()?, ..options })?;
+        let connector =
+            Connector::despite_expiry(ConnectOptions { endpoints: self.endpoints()?, ..options })?;
         let server_name = self.is_secure.then(|| self.domain.trim_end_matches('.').into());
         Ok(Connector { server_name, ..connector })
     }

@@ -48,7 +48,13 @@ impl Endpoint {
             return Err(Error::usage("an endpoint holds a login").next("give that with --user"));
         }
         let has_scheme = text.contains("://");
-        let bare = without_ipv4_brackets(text);
+        // Go dials this host for an address without one.
+        let bare = match text.split_once("://").unwrap_or(("", text)) {
+            (_, port) if port.starts_with(':') => {
+                format!("{}127.0.0.1{port}", &text[..text.len() - port.len()])
+            }
+            _ => without_ipv4_brackets(text),
+        };
         let url = Url::parse(&if has_scheme { bare } else { format!("etcd://{bare}") });
         let url = url.map_err(|error| invalid(&error))?;
         let uses_tls = match url.scheme() {
@@ -96,6 +102,8 @@ mod tests {
     fn a_scheme_decides_on_tls_and_certificates_decide_without_one() {
         for (text, has_certificates, authority, uses_tls) in [
             ("localhost:2379", false, "localhost:2379", false),
+            (":2379", false, "127.0.0.1:2379", false),
+            ("https://:1", false, "127.0.0.1:1", true),
             ("10.0.0.1", true, "10.0.0.1:2379", true),
             ("http://h:1/", true, "h:1", false),
             ("https://[127.0.0.1]:2379", false, "127.0.0.1:2379", true),

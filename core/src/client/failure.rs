@@ -27,12 +27,13 @@ pub(crate) enum Cause {
     LeaseExists,
     LeaseNotFound,
     TooLarge,
+    NotForLearners,
     /// Any other answer from etcd.
     Other,
 }
 
 /// etcd gives many refusals the same gRPC code, so only their texts tell them apart.
-const TEXTS: [(&str, Cause); 15] = [
+const TEXTS: [(&str, Cause); 16] = [
     ("authentication is not enabled", Cause::AuthNotEnabled),
     ("authentication failed", Cause::WrongPassword),
     ("user name is empty", Cause::NoUser),
@@ -48,6 +49,7 @@ const TEXTS: [(&str, Cause); 15] = [
     ("too many operations", Cause::TooLarge),
     ("request is too large", Cause::TooLarge),
     ("larger than max", Cause::TooLarge),
+    ("rpc not supported for learner", Cause::NotForLearners),
 ];
 
 impl Cause {

@@ -44,6 +44,9 @@ impl Connector {
         let runtime = parallel::runtime().map_err(|error| Cause::NoAnswer.with(error))?;
         let wrong = |error: Error| Cause::WrongSettings.with(error);
         let transport = Transport { connector: self.clone(), endpoint: self.parse(endpoint).map_err(wrong)? };
+        if transport.endpoint.uses_tls {
+            self.require_current_certificate().map_err(wrong)?;
+        }
         let dial = async {
             match transport.channel(redials).await {
                 Ok(channel) => self.client_over(channel).await.map_err(wrong),

@@ -49,6 +49,16 @@ impl EndpointHealth {
         self.answering().filter(|_| self.health.is_ok())
     }
 
+    /// A learner that has a leader. It serves no linearizable read, so `health` is an error.
+    pub(crate) fn following_learner(&self) -> Option<(&Connection, &MemberStatus)> {
+        self.answering().filter(|(_, status)| status.is_learner && status.leader.is_some())
+    }
+
+    /// A healthy voter, or a learner that has a leader.
+    pub(crate) fn working(&self) -> Option<(&Connection, &MemberStatus)> {
+        self.healthy().or(self.following_learner())
+    }
+
     /// Whether the member is in a quorum although we may not ask it, as its metrics show.
     pub(crate) fn has_leader(&self) -> bool {
         self.status.is_none()
@@ -111,7 +121,8 @@ impl ClusterHealth {
 
     /// The member to believe: a healthy one, or else whichever answers.
     pub(crate) fn reference_member(&self) -> Option<(&Connection, &MemberStatus)> {
-        self.endpoints.iter().find_map(EndpointHealth::healthy).or_else(|| self.answering().next())
+        let answering = || self.answering().min_by_key(|(_, status)| status.is_learner);
+        self.endpoints.iter().find_map(EndpointHealth::healthy).or_else(answering)
     }
 
     /// Fails if the endpoints lead to different clusters.

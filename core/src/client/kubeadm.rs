@@ -5,8 +5,11 @@ use std::path::{Path, PathBuf};
 use yaml_serde::Value;
 
 use super::ConnectOptions;
+use super::EtcdApi;
+use super::calls::Grpc;
 use crate::release::{Settings, Version, scalar_text};
 use crate::{Error, Result, files};
+use url::Url;
 
 pub const MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
 
@@ -14,16 +17,21 @@ pub const MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
 pub(crate) struct Manifest {
     path: PathBuf,
     pub(crate) pod: Value,
-    /// Which of the pod's containers is etcd.
+    /// Which of the pod's containers is meant.
     pub(crate) container_index: usize,
 }
 
 impl Manifest {
     pub(crate) fn read(path: &Path) -> Result<Self> {
+        Self::of_program(path, "etcd")
+    }
+
+    /// The manifest of any static pod, seen from the container that runs `program`.
+    pub(crate) fn of_program(path: &Path, program: &str) -> Result<Self> {
         let text = files::read_text(path)
             .map_err(|error| error.next("name etcd's static pod manifest with --kubeadm=PATH"))?;
         let invalid = |why: String| {
-            Error::usage(format!("{} is not etcd's static pod manifest: {why}", path.display()))
+            Error::usage(format!("{} is not {program}'s static pod manifest: {why}", path.display()))
         };
         // An editor can leave a `---` at either end, which makes an empty document.
         let documents =
@@ -33,13 +41,13 @@ impl Manifest {
             .find(|document| !matches!(document, Ok(Value::Null)))
             .unwrap_or(Ok(Value::Null));
         let pod = pod.map_err(|error| invalid(error.to_string()))?;
-        let is_etcd = |container: &Value| {
-            container["name"] == "etcd"
-                || container["command"][0].as_str().is_some_and(|program| program.ends_with("etcd"))
+        let runs_it = |container: &Value| {
+            container["name"] == program
+                || container["command"][0].as_str().is_some_and(|first| first.ends_with(program))
         };
         let container_index = items(&pod["spec"]["containers"])
-            .position(is_etcd)
-            .ok_or_else(|| invalid("it has no container that runs etcd".to_owned()))?;
+            .position(runs_it)
+            .ok_or_else(|| invalid(format!("it has no container that runs {program}")))?;
         Ok(Self { path: path.to_owned(), pod, container_index })
     }
 
@@ -84,6 +92,12 @@ impl Manifest {
         self.host_path(self.settings().get("data-dir")?)
     }
 
+    /// Who the container runs as, if the pod says so.
+    pub(crate) fn user(&self) -> Option<u64> {
+        let contexts = [&self.container()["securityContext"], &self.pod["spec"]["securityContext"]];
+        contexts.iter().find_map(|context| context["runAsUser"].as_u64())
+    }
+
     pub(crate) fn image(&self) -> Option<&str> {
         self.container()["image"].as_str()
     }
@@ -114,7 +128,28 @@ impl Manifest {
             (Some(cert), Some(key)) => (Some(cert), Some(key)),
             _ => (file("cert-file"), file("key-file")),
         };
-        Ok(ConnectOptions { endpoints: vec![endpoint], cacert, cert, key, ..ConnectOptions::default() })
+        let others = Some(self.other_members(&endpoint))
+            .filter(|others| !others.is_empty() && !Grpc.accepts_connections(&endpoint));
+        let endpoints = [endpoint].into_iter().chain(others.into_iter().flatten()).collect();
+        Ok(ConnectOptions { endpoints, cacert, cert, key, ..ConnectOptions::default() })
+    }
+
+    /// Where the members that this one joined may serve: on their own hosts, at the port of `endpoint`.
+    /// Some may be long gone, so they are tried only while this member is down.
+    fn other_members(&self, endpoint: &str) -> Vec<String> {
+        let settings = self.settings();
+        let entries = settings
+            .get("initial-cluster")
+            .unwrap_or_default()
+            .split(',')
+            .filter_map(|entry| entry.split_once('='));
+        let client_url = |(_, peer_url): (&str, &str)| {
+            let mut url = Url::parse(endpoint).ok()?;
+            url.set_host(Url::parse(peer_url).ok()?.host_str()).ok()?;
+            Some(url.as_str().trim_end_matches('/').to_owned())
+        };
+        let others = entries.filter(|(name, _)| Some(*name) != settings.get("name"));
+        others.filter_map(client_url).filter(|url| url != endpoint).collect()
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod agreement;
 mod calls;
+mod certificate;
 mod counts;
 mod diagnosis;
 mod discovery;
@@ -19,10 +20,13 @@ mod seam;
 mod snapshot;
 mod tls;
 mod transport;
+mod trust;
 mod watch;
 
 pub use agreement::Agreement;
 pub(crate) use agreement::compare_hashes;
+#[doc(hidden)]
+pub use certificate::{Certificate, CertificateUsage};
 #[doc(hidden)]
 pub use discovery::Discovery;
 pub(crate) use failure::{CallError, CallResult, Cause};

@@ -95,7 +95,14 @@ pub struct Connector {
 }
 
 impl Connector {
-    pub fn new(mut options: ConnectOptions) -> Result<Self> {
+    pub fn new(options: ConnectOptions) -> Result<Self> {
+        let connector = Self::despite_expiry(options)?;
+        connector.require_current_certificate().map(|()| connector)
+    }
+
+    /// For a command that has work to do without etcd's API. With an expired client certificate, each call fails.
+    #[doc(hidden)]
+    pub fn despite_expiry(mut options: ConnectOptions) -> Result<Self> {
         options.endpoints = options
             .endpoints
             .iter()
@@ -118,6 +125,23 @@ impl Connector {
     /// The same credentials, for other members.
     pub(crate) fn with_endpoints(&self, endpoints: Vec<String>) -> Self {
         Self { options: Arc::new(ConnectOptions { endpoints, ..(*self.options).clone() }), ..self.clone() }
+    }
+
+    #[doc(hidden)]
+    pub fn require_current_certificate(&self) -> Result<()> {
+        self.tls.expiry.clone().map_or(Ok(()), Err)
+    }
+
+    /// Who etcd may take us for, each with the password if it takes one. With a token that cannot be told.
+    pub(crate) fn users(&self) -> Vec<(&str, Option<&SecretString>)> {
+        let by_certificate = self.tls.user.as_deref().map(|user| (user, None));
+        match &self.options.login {
+            Some(Login::Token(_)) => Vec::new(),
+            Some(Login::Password { user, password }) => {
+                [(user.as_str(), Some(password))].into_iter().chain(by_certificate).collect()
+            }
+            None => Vec::from_iter(by_certificate),
+        }
     }
 
     pub(crate) fn has_credentials(&self) -> bool {

@@ -18,6 +18,9 @@ pub(crate) trait EtcdApi: Send + Sync {
 
     /// Whether anything listens at this URL.
     fn accepts_connections(&self, url: &str) -> bool;
+
+    /// The certificates that this URL presents, in DER. There are none without TLS.
+    fn presented_chain(&self, connector: &Connector, url: &str) -> Vec<Vec<u8>>;
 }
 
 /// The calls to one member.
@@ -26,6 +29,9 @@ pub(crate) trait MemberApi: Send + Sync {
 
     /// Succeeds only if this member is part of a quorum and has applied every acknowledged write.
     fn linearizable_revision(&self) -> CallResult<i64>;
+
+    /// Whether `/health` says the same. A learner has no other way to tell.
+    fn is_current_by_its_health_page(&self) -> bool;
 
     /// Whether etcd knows who we are, or does not ask. It needs no quorum.
     fn accepts_login(&self) -> bool;
@@ -63,9 +69,9 @@ pub(crate) trait MemberApi: Send + Sync {
     /// The caller must know that this member has the online downgrade: an older one does not survive the call.
     fn downgrade(&self, action: DowngradeAction) -> Result<()>;
 
-    fn add_learner(&self, peer_url: &str) -> Result<()>;
+    fn add_member(&self, peer_urls: &[String], as_learner: bool) -> Result<()>;
 
-    fn set_peer_url(&self, member: Id, peer_url: &str) -> Result<()>;
+    fn set_peer_urls(&self, member: Id, peer_urls: &[String]) -> Result<()>;
 
     /// Fails while the learner is behind.
     fn promote(&self, member: Id) -> Result<()>;

@@ -1,20 +1,18 @@
-//! TLS from PEM files, as lenient as Go's where rustls is stricter.
+//! TLS from PEM files, as etcdctl reads them.
 
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use rustls::client::WebPkiServerVerifier;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::ClientConfig;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use x509_parser::prelude::{FromDer, X509Certificate};
 use x509_parser::time::ASN1Time;
 
 use super::ConnectOptions;
+use super::trust::Verifier;
 use crate::{Error, Result, files};
 
 pub(super) struct Tls {
@@ -23,6 +21,10 @@ pub(super) struct Tls {
     /// From `--cacert`. Without it, the system's roots are loaded on first use.
     authorities: OnceLock<Vec<CertificateDer<'static>>>,
     identity: Option<Arc<CertifiedKey>>,
+    /// The common name in the client certificate, which etcd takes for a user.
+    pub(super) user: Option<String>,
+    /// Set if the client certificate has expired. Only what needs etcd's API fails for that.
+    pub(super) expiry: Option<Error>,
 }
 
 impl Tls {
@@ -35,17 +37,35 @@ impl Tls {
         };
         let authorities = options.cacert.as_deref().map(read_certificates).transpose()?;
         let authorities = authorities.map_or_else(OnceLock::new, OnceLock::from);
-        Ok(Self { provider, skip_verify: options.skip_tls_verify, authorities, identity })
+        let leaf = identity
+            .as_ref()
+            .and_then(|identity| Some(X509Certificate::from_der(identity.cert.first()?).ok()?.1));
+        let user = leaf
+            .as_ref()
+            .and_then(|leaf| Some(leaf.subject().iter_common_name().next()?.as_str().ok()?.to_owned()));
+        let end = leaf.map(|leaf| leaf.validity().not_after).filter(|end| *end < ASN1Time::now());
+        let expiry = options.cert.as_ref().zip(end).map(|(path, end)| {
+            unusable(path, format_args!("expired on {end}")).next("renew the certificate")
+        });
+        Ok(Self { provider, skip_verify: options.skip_tls_verify, authorities, identity, user, expiry })
     }
 
     /// `protocol` is what ALPN offers.
     pub(super) fn config(&self, protocol: &[u8]) -> Result<ClientConfig> {
-        let verifier: Arc<dyn ServerCertVerifier> = match self.skip_verify {
-            true => {
-                Arc::new(Verifier { provider: self.provider.clone(), strict: None, authorities: Vec::new() })
-            }
-            false => Arc::new(self.strict_verifier()?),
+        let authorities =
+            || self.authorities.get_or_init(|| rustls_native_certs::load_native_certs().certs).clone();
+        let verifier = match self.skip_verify {
+            true => self.trusting_anyone(),
+            false => Verifier::trusting(self.provider.clone(), authorities())?,
         };
+        self.config_with(Arc::new(verifier), protocol)
+    }
+
+    pub(super) fn trusting_anyone(&self) -> Verifier {
+        Verifier::trusting_anyone(self.provider.clone())
+    }
+
+    pub(super) fn config_with(&self, verifier: Arc<Verifier>, protocol: &[u8]) -> Result<ClientConfig> {
         let builder = ClientConfig::builder_with_provider(self.provider.clone())
             .with_safe_default_protocol_versions()
             .map_err(Error::failed)?
@@ -60,27 +80,13 @@ impl Tls {
         config.alpn_protocols = vec![protocol.to_vec()];
         Ok(config)
     }
-
-    fn strict_verifier(&self) -> Result<Verifier> {
-        let authorities =
-            self.authorities.get_or_init(|| rustls_native_certs::load_native_certs().certs).clone();
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(authorities.iter().cloned());
-        let strict = WebPkiServerVerifier::builder_with_provider(Arc::new(roots), self.provider.clone())
-            .build()
-            .map_err(|_| {
-                Error::usage("there is no certificate authority to check the server with")
-                    .next("give --cacert")
-            })?;
-        Ok(Verifier { provider: self.provider.clone(), strict: Some(strict), authorities })
-    }
 }
 
 fn unusable(path: &Path, why: impl std::fmt::Display) -> Error {
     Error::usage(format!("{} {why}", path.display()))
 }
 
-fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+pub(super) fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let certificates: Vec<CertificateDer<'static>> =
         CertificateDer::pem_slice_iter(files::read_text(path)?.as_bytes())
             .collect::<Result<_, _>>()
@@ -96,11 +102,6 @@ fn load_identity(cert_path: &Path, key_path: &Path, provider: &CryptoProvider) -
     let chain = read_certificates(cert_path)?;
     let (_, leaf) = X509Certificate::from_der(&chain[0])
         .map_err(|error| unusable(cert_path, format_args!("holds a malformed certificate: {error}")))?;
-    let validity = leaf.validity();
-    if ASN1Time::now() > validity.not_after {
-        return Err(unusable(cert_path, format_args!("expired on {}", validity.not_after))
-            .next("renew the certificate"));
-    }
     let pem = files::read_text(key_path)?;
     if pem.contains("ENCRYPTED") {
         return Err(unusable(key_path, "is protected by a passphrase").next("decrypt it with `openssl pkey`"));
@@ -120,85 +121,4 @@ fn load_identity(cert_path: &Path, key_path: &Path, provider: &CryptoProvider) -
         ));
     }
     Ok(CertifiedKey::new(chain, key))
-}
-
-#[derive(Debug)]
-struct Verifier {
-    provider: Arc<CryptoProvider>,
-    /// `None` under `--insecure-skip-tls-verify`.
-    strict: Option<Arc<WebPkiServerVerifier>>,
-    authorities: Vec<CertificateDer<'static>>,
-}
-
-type Verified<T> = Result<T, rustls::Error>;
-
-impl Verifier {
-    /// rustls refuses a server certificate that is marked as a CA, as `openssl req -x509` marks each one.
-    /// Go takes it if it is in the CA file, or signed by an authority there.
-    fn go_trusts(&self, der: &[u8], leaf: &X509Certificate<'_>) -> bool {
-        let signed_it = |authority: &X509Certificate<'_>| {
-            let (key, signature) =
-                (&authority.public_key().subject_public_key.data, &leaf.signature_value.data);
-            let mut algorithms = self.provider.signature_verification_algorithms.all.iter();
-            authority.subject() == leaf.issuer()
-                && authority.is_ca()
-                && authority.validity().is_valid()
-                && matches!(authority.name_constraints(), Ok(None))
-                && algorithms
-                    .any(|each| each.verify_signature(key, leaf.tbs_certificate.as_ref(), signature).is_ok())
-        };
-        let may_serve =
-            leaf.extended_key_usage().is_ok_and(|usage| usage.is_none_or(|usage| usage.value.server_auth));
-        let vouches = |authority: &CertificateDer<'_>| {
-            authority.as_ref() == der
-                || (leaf.is_ca()
-                    && may_serve
-                    && X509Certificate::from_der(authority).is_ok_and(|(_, authority)| signed_it(&authority)))
-        };
-        leaf.validity().is_valid() && self.authorities.iter().any(vouches)
-    }
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        leaf: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        ocsp: &[u8],
-        now: UnixTime,
-    ) -> Verified<ServerCertVerified> {
-        let Some(strict) = &self.strict else { return Ok(ServerCertVerified::assertion()) };
-        if X509Certificate::from_der(leaf).is_ok_and(|(_, parsed)| self.go_trusts(leaf, &parsed)) {
-            rustls::client::verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?;
-            return Ok(ServerCertVerified::assertion());
-        }
-        strict.verify_server_cert(leaf, intermediates, name, ocsp, now)
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Verified<HandshakeSignatureValid> {
-        let verify =
-            |strict: &Arc<WebPkiServerVerifier>| strict.verify_tls12_signature(message, leaf, signature);
-        self.strict.as_ref().map_or(Ok(HandshakeSignatureValid::assertion()), verify)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Verified<HandshakeSignatureValid> {
-        let verify =
-            |strict: &Arc<WebPkiServerVerifier>| strict.verify_tls13_signature(message, leaf, signature);
-        self.strict.as_ref().map_or(Ok(HandshakeSignatureValid::assertion()), verify)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.provider.signature_verification_algorithms.supported_schemes()
-    }
 }

@@ -41,6 +41,18 @@ impl Transport {
             .then(|| self.connector.tls.config(protocol))
             .transpose()
             .map_err(io::Error::other)?;
+        self.dial_with(tls).await
+    }
+
+    /// Also if the server then refuses our own certificate.
+    pub(super) async fn presented_chain(&self) -> Option<Vec<Vec<u8>>> {
+        let verifier = Arc::new(self.connector.tls.trusting_anyone());
+        let _ =
+            self.dial_with(Some(self.connector.tls.config_with(verifier.clone(), b"http/1.1").ok()?)).await;
+        verifier.presented.get().cloned()
+    }
+
+    async fn dial_with(&self, tls: Option<rustls::ClientConfig>) -> io::Result<Box<dyn Socket>> {
         let dialling = async {
             let socket: Box<dyn Socket> = match &self.endpoint.address {
                 Address::Unix(path) => Box::new(UnixStream::connect(path).await?),

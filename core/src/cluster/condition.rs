@@ -84,7 +84,8 @@ impl<'r> Disks<'r> {
         // The disks of an abandoned rebuild have a raised revision. If they never had a leader, an old quorum is newer.
         let has_led = |disk: &Disk| disk.log.as_ref().is_ok_and(|log| log.last_term > Bootstrap::TERM);
         let peers = |disk: &Disk| usable.iter().filter(|it| it.cluster_id() == disk.cluster_id()).count();
-        let has_quorum = |disk: &&Disk| has_led(disk) && peers(disk) >= quorum_of(cluster.hosts.len());
+        let has_quorum =
+            |disk: &&Disk| has_led(disk) && peers(disk) >= quorum_of(cluster.site.file.count_voters());
         let counts = |disk: &&Disk| has_led(disk) || !usable.iter().any(has_quorum);
         let newest = usable.iter().copied().filter(|disk| disk.log.is_ok());
         let newest = newest.max_by_key(|disk| (is_meant(disk), counts(disk), disk.revision()));

@@ -11,6 +11,7 @@ use crate::client::kubeadm::Manifest;
 use crate::client::{ClusterHealth, ConnectOptions, Connector, Login};
 use crate::cluster_file::{ClientTable, ClusterFile, Document, MemberTable, SupervisorKind};
 use crate::database::Member;
+use crate::datadir::listen_urls;
 use crate::error::IoContext;
 use crate::files::Draft;
 use crate::host::processes::EtcdProcess;
@@ -145,6 +146,9 @@ impl Finder<'_> {
             name: member.name.clone(),
             client_url: client_url.clone(),
             peer_url: peer_url.clone(),
+            other_client_urls: member.client_urls[1..].to_vec(),
+            other_peer_urls: member.peer_urls[1..].to_vec(),
+            learner: member.is_learner.then_some(true),
             data_dir: USUAL_DATA_DIR.to_owned(),
             supervisor: SupervisorKind::Systemd,
             ssh: remote.as_ref().map(|host| format!("root@{host}")),
@@ -156,6 +160,9 @@ impl Finder<'_> {
                 format!("{} is on this host; give it `ssh` before this file is used on another", member.name)
             }
         });
+        if member.is_learner {
+            self.guesses.push(format!("{} is a learner, and is taken to stay one", member.name));
+        }
         if self.manifest.is_some() {
             return Some(self.as_static_pod(table));
         }
@@ -251,14 +258,22 @@ fn as_process(table: MemberTable, process: &EtcdProcess, guesses: &mut Vec<Strin
         ));
     }
     guesses.push(format!("{} is taken to be a plain process, which nothing restarts", table.name));
-    if process.settings.from(Origin::ConfigFile).next().is_some() {
-        guesses
-            .push(format!("{} reads a config file; its TLS settings must be added to `flags`", table.name));
+    if let Some(given) = &process.config_file {
+        // This tool starts a member on a copy of its file.
+        let config_file = Some(path(given.trim_end_matches(".etcdctl-plus")));
+        return MemberTable {
+            supervisor: SupervisorKind::Process,
+            config_file,
+            working_dir: Some(path(".")),
+            ..table
+        };
     }
+    let client_urls = [std::slice::from_ref(&table.client_url), &table.other_client_urls].concat();
+    let peer_urls = [std::slice::from_ref(&table.peer_url), &table.other_peer_urls].concat();
     let implied = [
-        ("advertise-client-urls", &table.client_url),
-        ("listen-client-urls", &table.client_url),
-        ("listen-peer-urls", &table.peer_url),
+        ("advertise-client-urls", client_urls.join(",")),
+        ("listen-client-urls", listen_urls(&client_urls)),
+        ("listen-peer-urls", listen_urls(&peer_urls)),
     ];
     let mut flags: Vec<String> = Vec::new();
     // Start scripts take variables such as ETCD_ROOT_PASSWORD, which are no flags, and must not be written down.
@@ -269,7 +284,12 @@ fn as_process(table: MemberTable, process: &EtcdProcess, guesses: &mut Vec<Strin
             || name == "unsupported-arch")
     };
     for setting in process.settings.0.iter().filter(|setting| is_copied(&setting.name)) {
-        if setting.name.ends_with("-file") && !setting.value().is_empty() {
+        if setting.origin == Origin::Variable && !process.knows(setting) {
+            guesses.push(format!(
+                "{} has the variable {setting}, which is no setting of its etcd, and is left out",
+                table.name
+            ));
+        } else if setting.name.ends_with("-file") && !setting.value().is_empty() {
             flags.push(format!("--{}={}", setting.name, path(setting.value())));
         } else if !implied.iter().any(|(name, value)| setting.name == *name && setting.value() == *value) {
             flags.push(setting.as_flag());
@@ -277,9 +297,16 @@ fn as_process(table: MemberTable, process: &EtcdProcess, guesses: &mut Vec<Strin
     }
     MemberTable {
         supervisor: SupervisorKind::Process,
+        working_dir: flags.iter().any(|flag| may_hold_a_relative_path(flag)).then(|| path(".")),
         flags: Some(flags).filter(|flags| !flags.is_empty()),
         ..table
     }
+}
+
+/// Other than the files, which are made absolute.
+fn may_hold_a_relative_path(flag: &str) -> bool {
+    ["--log-output", "--auth-token=jwt", "--listen-"].iter().any(|start| flag.starts_with(start))
+        && !flag.contains("=http")
 }
 
 /// Only an address of this host can be bound. Nothing is sent.

@@ -7,7 +7,7 @@ use super::view::{ClusterView, quorum_of};
 use crate::age_keys::Recipients;
 use crate::backup::{self, CreateOptions};
 use crate::client::Connector;
-use crate::cluster_file::ClusterFile;
+use crate::cluster_file::{ClusterFile, MemberSpec};
 use crate::host::{Agents, Host, Hosts, Launch, Release, Report};
 use crate::repository::{Backup, Repository};
 use crate::{Context, Error, Finding, Guard, Id, Result, guard, parallel, wait};
@@ -111,8 +111,9 @@ impl<'a> Cluster<'a> {
         let look = || ClusterView::take(self.site, endpoints, self.rebuilt_id);
         let settled = wait::until("an election", ELECTION_TIMEOUT, || {
             let view = look();
-            let is_electing =
-                !view.health.has_quorum() && view.health.answering().count() >= quorum_of(self.hosts.len());
+            let is_electing = !view.health.has_quorum()
+                && view.health.answering().filter(|(_, status)| !status.is_learner).count()
+                    >= quorum_of(self.site.file.count_voters());
             Ok(if is_electing { Err(view.health.failure()) } else { Ok(view) })
         });
         settled.unwrap_or_else(|_| look())
@@ -120,6 +121,19 @@ impl<'a> Cluster<'a> {
 
     pub(crate) fn view_now(&self) -> ClusterView<'a> {
         ClusterView::take(self.site, &[], self.rebuilt_id)
+    }
+
+    /// For a plan that stops the named members: what stops along with them.
+    pub(crate) fn describe_dependents(&self, names: &[&str]) -> Vec<String> {
+        let describe = |name: &&str| {
+            let units = self.host(name).ok()?.supervision().ok()?.dependents;
+            let note = format!(
+                "On {name}, {} will stop with etcd, and be started again after it.",
+                units.join(", ")
+            );
+            (!units.is_empty()).then_some(note)
+        };
+        parallel::map(names, describe).into_iter().flatten().collect()
     }
 
     /// Followers first: a leader that stops among live followers spends seconds handing over.
@@ -138,8 +152,9 @@ impl<'a> Cluster<'a> {
 
     /// As `start`, whatever the cluster file says about that version.
     pub(crate) fn start_exactly(&self, name: &str, release: &Release) -> Result<()> {
-        let members: Vec<String> =
-            self.hosts.iter().map(|host| format!("{}={}", host.spec.name, host.spec.peer_url)).collect();
+        let entries =
+            |spec: &'a MemberSpec| spec.peer_urls().into_iter().map(|url| format!("{}={url}", spec.name));
+        let members: Vec<String> = self.site.file.members.iter().flat_map(entries).collect();
         let launch = Launch {
             release: release.clone(),
             initial_cluster: members.join(","),

@@ -1,5 +1,6 @@
 //! A cluster as its members and their hosts show it.
 
+mod certificates;
 mod committed;
 mod condition;
 mod discover;
@@ -9,6 +10,7 @@ pub(crate) mod releases;
 mod status;
 mod view;
 
+pub(crate) use certificates::{certificates, certificates_seen_by_clients};
 pub(crate) use committed::Committed;
 pub(crate) use condition::{Condition, Conflict, Disks, MemberDisk};
 pub use discover::{Discovered, Discovery, discover, discover_with_recipients};

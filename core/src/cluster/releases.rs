@@ -64,6 +64,9 @@ pub(crate) fn check(host: &Host<'_>, release: &Release) -> Vec<Finding> {
         }
     };
     let mut findings: Vec<Finding> = Vec::new();
+    findings.extend(check.obstacle.map(|error| {
+        Finding::blocker(Guard::Hosts, format!("{name}: {error}"), error.next.unwrap_or_default())
+    }));
     findings.extend(check.unverified.map(|why| {
         Finding::warning(
             Guard::Release,
@@ -109,9 +112,12 @@ mod tests {
             name: "m0".into(),
             client_url: String::new(),
             peer_url: String::new(),
+            other_client_urls: Vec::new(),
+            other_peer_urls: Vec::new(),
+            is_learner: None,
             data_dir: "/d".into(),
             wal_dir: None,
-            supervisor: SupervisorSpec::Process { flags: vec![], directory: "/".into() },
+            supervisor: SupervisorSpec::Process { flags: vec![], config_file: None, directory: "/".into() },
             ssh: None,
             releases: ["3.5.9", "3.5.30", "3.6.1"].map(|text| (version(text), text.to_owned())).into(),
         };

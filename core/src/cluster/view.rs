@@ -132,11 +132,46 @@ impl<'a> ClusterView<'a> {
             .find(|(_, status)| status.member_id == id)
     }
 
-    /// Why a member is not healthy, if it is not.
+    /// The healthy voters, and then the learners that follow their leader.
+    pub(crate) fn working(&self) -> Vec<(&Connection, &MemberStatus)> {
+        let voters = self.health.healthy();
+        let follows = |learner: &MemberStatus| {
+            voters
+                .iter()
+                .any(|(_, voter)| (voter.cluster_id, voter.leader) == (learner.cluster_id, learner.leader))
+        };
+        let learners = self.health.endpoints.iter().filter_map(EndpointHealth::following_learner);
+        voters.iter().copied().chain(learners.filter(|(_, status)| follows(status))).collect()
+    }
+
+    pub(crate) fn working_member(&self, id: Id) -> Option<(&Connection, &MemberStatus)> {
+        self.working().into_iter().find(|(_, status)| status.member_id == id)
+    }
+
+    /// Whether the cluster file says that this learner is to stay one.
+    pub(crate) fn is_standby(&self, member: &Member) -> bool {
+        member.is_learner && self.spec_of(member).is_some_and(MemberSpec::is_standby)
+    }
+
+    /// All members but the learners that are on their way to a vote.
+    pub(crate) fn settled_members(&self) -> impl Iterator<Item = &Member> {
+        self.member_list.iter().filter(|member| !member.is_learner || self.is_standby(member))
+    }
+
+    /// Fails unless the learner has by now applied all that the leader had committed when this view was taken.
+    fn require_caught_up(&self, learner: &Member) -> Result<()> {
+        let applied = self.working_member(learner.id).map(|(member, _)| member.status()).transpose()?;
+        match applied.map(|status| status.raft_applied_index) >= Some(self.leader()?.1.raft_index) {
+            true => Ok(()),
+            false => Err(Error::failed(format!("{} has not caught up", self.name_of(learner)))),
+        }
+    }
+
+    /// Why a member is not healthy, if it is not. A learner is healthy while it follows the leader.
     pub(crate) fn health_error(&self, member: &Member) -> Option<String> {
         let endpoint = self.spec_of(member).and_then(|spec| self.endpoint(&spec.name));
         let reason = match endpoint.map(|endpoint| &endpoint.health) {
-            _ if self.healthy_member(member.id).is_some() => return None,
+            _ if self.working_member(member.id).is_some() => return None,
             Some(Err(error)) => error.message.clone(),
             Some(Ok(_)) => "its client-url leads to another member".to_owned(),
             None => "it is not healthy at the URL that it advertises".to_owned(),
@@ -155,6 +190,12 @@ impl<'a> ClusterView<'a> {
         let endpoints = agreement.outvoted(self.voters().count())?;
         let odd = self.health.endpoints.iter().filter(|endpoint| endpoints.contains(&endpoint.url.as_str()));
         Some(odd.filter_map(EndpointHealth::member_id).collect())
+    }
+
+    /// Whether stopping a healthy voter costs the quorum because others are down. A cluster of one or two has no choice.
+    pub(crate) fn would_lose_its_quorum(&self) -> bool {
+        let (voters, up) = (self.voters().count(), self.healthy().len());
+        up <= quorum_of(voters) && up < voters
     }
 
     pub(crate) fn require_quorum(&self) -> Result<&MemberStatus> {
@@ -176,6 +217,7 @@ impl<'a> ClusterView<'a> {
 
     /// For a guard: without a quorum, nothing is tried.
     pub(crate) fn refuse_without_quorum(&self) -> Result<&MemberStatus> {
+        self.connector.require_current_certificate()?;
         if let Some((member, status)) = self
             .health
             .reference_member()
@@ -236,7 +278,7 @@ impl<'a> Cluster<'a> {
         })
     }
 
-    /// Waits until the named members are healthy voters under one leader, and all healthy members agree on HashKV.
+    /// Waits until the named members are healthy under one leader, and all healthy voters agree on HashKV.
     pub(crate) fn wait_until_healthy(&self, names: &[&str]) -> Result<ClusterView<'a>> {
         self.wait_until_healthy_but_for(names, &[])
     }
@@ -250,12 +292,16 @@ impl<'a> Cluster<'a> {
         self.wait_for(&format!("{} to be healthy", names.join(", ")), names, |view| {
             for name in names {
                 view.endpoint(name)
+                    .filter(|endpoint| endpoint.following_learner().is_none())
                     .map_or(Ok(0), |endpoint| endpoint.health.clone())
                     .map_err(|error| error.about(name))?;
                 let member = view
                     .member(self.site.file.member(name)?)
                     .ok_or_else(|| Error::failed(format!("{name} is not listed as a member")))?;
                 view.health_error(member).map_or(Ok(()), |health_error| Err(Error::failed(health_error)))?;
+                if member.is_learner {
+                    view.require_caught_up(member)?;
+                }
             }
             let leader = view.leader()?.1.member_id;
             if view.health.healthy().iter().any(|(_, status)| status.leader != Some(leader)) {

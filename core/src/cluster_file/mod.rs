@@ -37,6 +37,10 @@ pub(crate) struct MemberSpec {
     pub(crate) name: String,
     pub(crate) client_url: String,
     pub(crate) peer_url: String,
+    pub(crate) other_client_urls: Vec<String>,
+    pub(crate) other_peer_urls: Vec<String>,
+    /// `None` leaves it to what etcd lists.
+    pub(crate) is_learner: Option<bool>,
     pub(crate) data_dir: PathBuf,
     pub(crate) wal_dir: Option<PathBuf>,
     pub(crate) supervisor: SupervisorSpec,
@@ -50,6 +54,7 @@ pub(crate) enum SupervisorSpec {
     /// `directory` is where relative paths in the flags count from.
     Process {
         flags: Vec<String>,
+        config_file: Option<PathBuf>,
         directory: PathBuf,
     },
     Systemd {
@@ -94,6 +99,11 @@ impl ClusterFile {
         self.members.iter().filter(is_its).min_by_key(|member| member.ssh.is_some())?.wal_dir.clone()
     }
 
+    /// As far as the cluster file tells.
+    pub(crate) fn count_voters(&self) -> usize {
+        self.members.iter().filter(|member| !member.is_standby()).count()
+    }
+
     pub(crate) fn member(&self, name: &str) -> Result<&MemberSpec> {
         self.members.iter().find(|member| member.name == name).ok_or_else(|| {
             let names: Vec<&str> = self.members.iter().map(|member| member.name.as_str()).collect();
@@ -103,6 +113,19 @@ impl ClusterFile {
 }
 
 impl MemberSpec {
+    pub(crate) fn client_urls(&self) -> Vec<String> {
+        [std::slice::from_ref(&self.client_url), &self.other_client_urls].concat()
+    }
+
+    pub(crate) fn peer_urls(&self) -> Vec<String> {
+        [std::slice::from_ref(&self.peer_url), &self.other_peer_urls].concat()
+    }
+
+    /// Whether it is meant to stay a learner.
+    pub(crate) fn is_standby(&self) -> bool {
+        self.is_learner == Some(true)
+    }
+
     /// As far as the cluster file tells.
     pub(crate) fn shares_host_with(&self, other: &Self) -> bool {
         let [ours, theirs] =

@@ -77,6 +77,9 @@ impl Parser<'_> {
         if members.is_empty() {
             return Err(self.error_in(0..0, "members", "there is none"));
         }
+        if let Some(last) = document.members.last().filter(|_| members.iter().all(MemberSpec::is_standby)) {
+            return Err(self.error_in(last.span(), "learner", "at least one member must vote"));
+        }
         if let Some(flaw) = document.store.as_deref().and_then(flaw_of_path) {
             return Err(self.error_in(0..0, "store", flaw));
         }
@@ -110,8 +113,16 @@ impl Parser<'_> {
         if name.is_empty() || name.contains(|c: char| c == ',' || c == '=' || c.is_control()) {
             return Err(error("name", &"a name is not empty, and holds no comma or equals sign"));
         }
-        for (key, url) in [("client-url", &table.client_url), ("peer-url", &table.peer_url)] {
+        for (key, url, others_key, others) in [
+            ("client-url", &table.client_url, "other-client-urls", &table.other_client_urls),
+            ("peer-url", &table.peer_url, "other-peer-urls", &table.other_peer_urls),
+        ] {
+            if url.contains(',') {
+                return Err(error(key, &format_args!("it is one URL; list the others in `{others_key}`")));
+            }
             InitialCluster::new([(name, url.as_str())]).map_err(|why| error(key, &why))?;
+            InitialCluster::new(others.iter().chain([url]).map(|url| (name, url.as_str())))
+                .map_err(|why| error(others_key, &why))?;
         }
         let path = |key: &str, text: &str| match flaw_of_path(text) {
             Some(flaw) => Err(error(key, &flaw)),
@@ -131,7 +142,24 @@ impl Parser<'_> {
             SupervisorKind::Process => {
                 let flags = table.flags.clone().unwrap_or_default();
                 check_flags(&flags).map_err(|why| error("flags", &why))?;
-                SupervisorSpec::Process { flags, directory }
+                if table.config_file.is_some() && !flags.is_empty() {
+                    return Err(error(
+                        "flags",
+                        &"etcd ignores flags beside a config file; put them in that file",
+                    ));
+                }
+                SupervisorSpec::Process {
+                    flags,
+                    config_file: table
+                        .config_file
+                        .as_deref()
+                        .map(|text| path("config-file", text))
+                        .transpose()?,
+                    directory: table
+                        .working_dir
+                        .as_deref()
+                        .map_or(Ok(directory), |text| path("working-dir", text))?,
+                }
             }
             SupervisorKind::Systemd => SupervisorSpec::Systemd {
                 unit: unit_name(table.unit.as_deref().unwrap_or("etcd"))
@@ -167,13 +195,24 @@ impl Parser<'_> {
                 &"it is one destination, such as root@cp1; options go in `ssh-options`",
             ));
         }
-        let are_local_files = table.ssh.is_none() && table.supervisor != SupervisorKind::StaticPod;
-        let mut releases = self.releases(shared_releases, are_local_files)?;
-        releases.extend(self.releases(&table.releases, are_local_files)?);
+        let is_local_file = |location: &str| match table.supervisor {
+            _ if table.ssh.is_some() || !location.contains('/') => false,
+            SupervisorKind::StaticPod => false,
+            SupervisorKind::Command => {
+                !looks_like_an_image(location) || self.directory.join(location).exists()
+            }
+            SupervisorKind::Process | SupervisorKind::Systemd => true,
+        };
+        let mut releases = self.releases(shared_releases, is_local_file)?;
+        releases.extend(self.releases(&table.releases, is_local_file)?);
+        let trimmed = |urls: &[String]| urls.iter().map(|url| url.trim().to_owned()).collect();
         Ok(MemberSpec {
             name: name.to_owned(),
             client_url: table.client_url.trim().to_owned(),
             peer_url: table.peer_url.trim().to_owned(),
+            other_client_urls: trimmed(&table.other_client_urls),
+            other_peer_urls: trimmed(&table.other_peer_urls),
+            is_learner: table.learner,
             data_dir: path("data-dir", &table.data_dir)?,
             wal_dir: table.wal_dir.as_deref().map(|text| path("wal-dir", text)).transpose()?,
             supervisor,
@@ -182,11 +221,15 @@ impl Parser<'_> {
         })
     }
 
-    fn releases(&self, table: &Releases, are_local_files: bool) -> Result<BTreeMap<Version, String>> {
+    fn releases(
+        &self,
+        table: &Releases,
+        is_local_file: impl Fn(&str) -> bool,
+    ) -> Result<BTreeMap<Version, String>> {
         let release = |(key, value): (&String, &Spanned<toml::Value>)| {
             let version = key.parse::<Version>().ok().filter(|version| version.patch.is_some());
             match (version, value.get_ref().as_str().map(str::trim)) {
-                (Some(version), Some(path)) if are_local_files && path.contains('/') => Ok((
+                (Some(version), Some(path)) if is_local_file(path) => Ok((
                     version,
                     self.directory.join(path).components().collect::<PathBuf>().display().to_string(),
                 )),
@@ -254,6 +297,13 @@ fn flaw_of_path(text: &str) -> Option<&'static str> {
     flaws.into_iter().find(|(applies, _)| *applies).map(|(_, flaw)| flaw)
 }
 
+/// An image has a tag or a digest, or starts with the host of its registry.
+fn looks_like_an_image(location: &str) -> bool {
+    let first = location.split('/').next().unwrap_or_default();
+    !location.starts_with(['/', '.'])
+        && (location.contains([':', '@']) || first.contains('.') || first == "localhost")
+}
+
 /// The key in which two members must differ, and do not.
 fn clash(a: &MemberSpec, b: &MemberSpec) -> Option<&'static str> {
     let same_host = a.shares_host_with(b);
@@ -273,6 +323,7 @@ fn clash(a: &MemberSpec, b: &MemberSpec) -> Option<&'static str> {
         ("name", a.name == b.name),
         ("client-url", a.client_url == b.client_url),
         ("peer-url", a.peer_url == b.peer_url),
+        ("other-peer-urls", a.peer_urls().iter().any(|url| b.peer_urls().contains(url))),
         ("data-dir", same_host && a.data_dir == b.data_dir),
         ("wal-dir", same_host && a.wal_dir.is_some() && a.wal_dir == b.wal_dir),
     ];
@@ -284,6 +335,8 @@ fn misplaced_key(table: &MemberTable) -> Option<&'static str> {
     let is = |kind: SupervisorKind| table.supervisor == kind;
     let keys = [
         ("flags", table.flags.as_ref().is_some_and(|flags| !flags.is_empty()), is(SupervisorKind::Process)),
+        ("config-file", table.config_file.is_some(), is(SupervisorKind::Process)),
+        ("working-dir", table.working_dir.is_some(), is(SupervisorKind::Process)),
         ("unit", table.unit.is_some(), is(SupervisorKind::Systemd)),
         ("unit-dir", table.unit_dir.is_some(), is(SupervisorKind::Systemd)),
         ("manifest", table.manifest.is_some(), is(SupervisorKind::StaticPod)),
@@ -359,6 +412,16 @@ ssh = "root@cp1"
     }
 
     #[test]
+    fn an_image_is_left_to_the_start_command() {
+        let file = FILE.replace("\"process\"", "\"command\"\nstart-command = \"a\"\nstop-command = \"b\"");
+        for (given, meant) in [("quay.io/coreos/etcd", ""), ("bitnami/etcd:3.5", ""), ("bin/etcd", "/site/")]
+        {
+            let parsed = parse(&file.replace("bin/etcd", given)).unwrap();
+            assert_eq!(parsed.members[0].releases.values().next(), Some(&format!("{meant}{given}")));
+        }
+    }
+
+    #[test]
     fn errors_give_the_line_and_the_key() {
         for (from, to, expected) in [
             ("version = 1", "version = 2", "line 1, key `version`"),
@@ -373,6 +436,11 @@ ssh = "root@cp1"
             ("/var/lib/etcd", "etcd", "line 18, key `data-dir`"),
             ("\"backups\"", "\"~/backups\"", "line 2, key `store`"),
             ("/var/lib/etcd", "/var/lib/etcd ", "line 18, key `data-dir`"),
+            ("http://127.0.0.1:4", "http://127.0.0.1:4,http://h:4", "list the others in `other-peer-urls`"),
+            ("ssh = \"root@cp1\"", "other-peer-urls = [\"h:4\"]", "line 20, key `other-peer-urls`"),
+            ("ssh = \"root@cp1\"", "other-peer-urls = [\"http://127.0.0.1:2\"]", "that of member m0"),
+            ("\"process\"", "\"process\"\nflags = [\"--a\"]\nconfig-file = \"c\"", "line 13, key `flags`"),
+            ("supervisor =", "learner = true\nsupervisor =", "at least one member must vote"),
             ("root@cp1", "-oProxyCommand=x", "line 20, key `ssh`"),
             ("ssh = \"root@cp1\"", "unit = \"etcd\"", "line 20, key `unit`"),
         ] {

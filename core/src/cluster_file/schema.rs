@@ -47,11 +47,18 @@ pub(crate) struct MemberTable {
     pub(crate) name: String,
     pub(crate) client_url: String,
     pub(crate) peer_url: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) other_client_urls: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) other_peer_urls: Vec<String>,
+    pub(crate) learner: Option<bool>,
     pub(crate) data_dir: String,
     pub(crate) wal_dir: Option<String>,
     pub(crate) supervisor: SupervisorKind,
 
     pub(crate) flags: Option<Vec<String>>,
+    pub(crate) config_file: Option<String>,
+    pub(crate) working_dir: Option<String>,
     pub(crate) unit: Option<String>,
     pub(crate) unit_dir: Option<String>,
     pub(crate) manifest: Option<String>,

@@ -1,5 +1,6 @@
 //! etcd's buckets on top of bbolt: revisions, leases, auth, membership and hashes.
 
+mod auth;
 mod content;
 pub(crate) mod dump;
 #[cfg(any(test, feature = "fuzz"))]

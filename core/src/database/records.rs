@@ -278,10 +278,25 @@ impl Member {
         })
     }
 
-    /// An initial member is a voter, and publishes its client URLs when it starts.
+    /// For a plan, if the member is to have only the peer URLs in `kept`.
+    pub(crate) fn describe_dropped_urls(&self, name: &str, kept: &[String]) -> Option<String> {
+        let dropped: Vec<&str> =
+            self.peer_urls.iter().filter(|url| !kept.contains(url)).map(String::as_str).collect();
+        let note = format!(
+            "etcd will list {name} at {} alone, and no longer at {}.",
+            kept.join(", "),
+            dropped.join(", ")
+        );
+        (!dropped.is_empty()).then_some(note)
+    }
+
+    /// An initial member publishes its client URLs when it starts.
     pub(super) fn encode_for_bootstrap(&self) -> Vec<u8> {
-        serde_json::json!({ "id": self.id.0, "peerURLs": self.peer_urls, "name": self.name })
-            .to_string()
-            .into_bytes()
+        let mut stored =
+            serde_json::json!({ "id": self.id.0, "peerURLs": self.peer_urls, "name": self.name });
+        if self.is_learner {
+            stored["isLearner"] = true.into();
+        }
+        stored.to_string().into_bytes()
     }
 }

@@ -13,7 +13,7 @@ use crate::{Id, Result};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Bootstrap {
     pub(crate) cluster_id: Id,
-    /// All voters, by ascending ID.
+    /// By ascending ID.
     pub(crate) members: Vec<Member>,
     /// The database, the WAL and the `.snap` must agree on it, or etcd drops writes without a word.
     pub(crate) raft_index: u64,
@@ -23,7 +23,11 @@ impl Bootstrap {
     pub(crate) const TERM: u64 = 1;
 
     pub(crate) fn voters(&self) -> Vec<u64> {
-        self.members.iter().map(|member| member.id.0).collect()
+        self.members.iter().filter(|member| !member.is_learner).map(|member| member.id.0).collect()
+    }
+
+    pub(crate) fn learners(&self) -> Vec<u64> {
+        self.members.iter().filter(|member| member.is_learner).map(|member| member.id.0).collect()
     }
 
     pub(super) fn members_bucket(&self) -> Entries {
@@ -35,7 +39,14 @@ impl Bootstrap {
 
     /// The entries of the bucket `meta` that raft owns.
     pub(super) fn raft_state(&self) -> [(&'static [u8], Vec<u8>); 3] {
-        let conf_state = serde_json::json!({ "voters": self.voters(), "auto_leave": false });
+        let conf_state = match self.learners() {
+            learners if learners.is_empty() => {
+                serde_json::json!({ "voters": self.voters(), "auto_leave": false })
+            }
+            learners => {
+                serde_json::json!({ "voters": self.voters(), "learners": learners, "auto_leave": false })
+            }
+        };
         [
             (summary::CONSISTENT_INDEX, self.raft_index.to_be_bytes().to_vec()),
             (summary::TERM, Self::TERM.to_be_bytes().to_vec()),

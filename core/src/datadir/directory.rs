@@ -64,7 +64,11 @@ impl DataDir {
     }
 
     /// The WAL directory, if it does not move along with `member/`.
-    pub(super) fn separate_wal(&self) -> Option<&Path> {
+    pub(super) fn separate_wal(&self) -> Option<PathBuf> {
+        self.other_wal_dir().map(Path::to_owned).or_else(|| Some(self.recorded_wal_link()?.target))
+    }
+
+    fn other_wal_dir(&self) -> Option<&Path> {
         self.wal_dir.as_deref().filter(|dir| absolute(dir) != absolute(&self.member().join("wal")))
     }
 
@@ -77,7 +81,7 @@ impl DataDir {
             ))
             .next("give the directory above it as --data-dir"));
         }
-        match self.separate_wal() {
+        match self.other_wal_dir() {
             Some(dir) if absolute(dir).starts_with(absolute(&self.member())) => Err(Error::usage(format!(
                 "the WAL directory {} lies inside member/, which a restore replaces",
                 dir.display()

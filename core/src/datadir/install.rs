@@ -86,9 +86,12 @@ impl DataDir {
             return Err(Error::failed(format!("etcd is still running on {}", self.path.display())));
         }
         self.block_if_absent()?;
+        if self.member().is_dir() {
+            self.prepare_links_for_a_move()?;
+        }
         // Once the staged member is in, the only WAL that can be in a separate directory is its own.
         let old_segments = match self.separate_wal() {
-            Some(dir) if !self.has_handed_over_wal() => wal::segments(dir)?,
+            Some(dir) if !self.has_handed_over_wal() => wal::segments(&dir)?,
             _ => Vec::new(),
         };
         if !self.member().is_dir() && old_segments.is_empty() && !aside.exists() {
@@ -99,6 +102,9 @@ impl DataDir {
             files::write(&aside.join("member"), BLOCKER_TEXT)?;
             exchange(&self.member(), &aside.join("member"))?;
         }
+        if self.recorded_wal_link().is_some() && aside.join("member/wal").is_symlink() {
+            files::remove(&aside.join("member/wal"))?;
+        }
         for segment in old_segments {
             self.create_dirs(&aside.join("member/wal"))?;
             move_into(&segment, &aside.join("member/wal"))?;
@@ -108,7 +114,9 @@ impl DataDir {
     }
 
     fn has_handed_over_wal(&self) -> bool {
-        self.staged().member().is_dir() && !self.staged().wal().join(wal::FIRST_SEGMENT).exists()
+        let staged = self.staged();
+        staged.member().is_dir()
+            && (staged.wal().is_symlink() || !staged.wal().join(wal::FIRST_SEGMENT).exists())
     }
 
     /// Sets the old member aside under `tag`, and makes the staged one the member.
@@ -158,10 +166,11 @@ impl DataDir {
         if self.member().is_dir() {
             return Err(Error::failed(format!("a member has appeared in {}", self.path.display())));
         }
-        if let Some(wal_dir) = self.separate_wal() {
+        if let Some(wal_dir) = self.separate_wal().as_deref().filter(|_| !from.wal().is_symlink()) {
             self.create_dirs(wal_dir)?;
             self.owner.map_or(Ok(()), |owner| owner.take(wal_dir))?;
             wal::segments(&from.wal())?.iter().try_for_each(|segment| move_into(segment, wal_dir))?;
+            self.restore_wal_link(from)?;
         }
         self.owner.map_or(Ok(()), |owner| owner.take(&self.path))?;
         self.block_if_absent()?;

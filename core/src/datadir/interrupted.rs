@@ -17,7 +17,7 @@ impl DataDir {
     pub(crate) fn discard_stranded_wal(&self) -> Result<()> {
         match self.separate_wal() {
             Some(dir)
-                if self.member().is_file() && self.unfinished_aside()?.is_none() && wal::is_unused(dir) =>
+                if self.member().is_file() && self.unfinished_aside()?.is_none() && wal::is_unused(&dir) =>
             {
                 files::remove(&dir.join(wal::FIRST_SEGMENT))
             }

@@ -1,6 +1,7 @@
 //! A member's directory: its IDs, WAL and `.snap`, and how it is staged, installed and read.
 
 mod aside;
+mod defragment;
 mod directory;
 mod examine;
 #[cfg(any(test, feature = "fuzz"))]
@@ -8,6 +9,7 @@ pub(crate) mod fuzz;
 mod ids;
 mod install;
 mod interrupted;
+mod links;
 mod owner;
 mod raft;
 mod replica;
@@ -20,6 +22,7 @@ pub use directory::DataDir;
 pub(crate) use directory::{DirLock, Disk};
 pub(crate) use examine::Examination;
 pub(crate) use ids::{InitialCluster, listen_urls};
+pub(crate) use links::Link;
 pub use owner::Owner;
 pub(crate) use replica::Replica;
 pub(crate) use v2::V2Remains;

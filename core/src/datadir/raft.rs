@@ -1,5 +1,6 @@
 //! The protobuf messages in the WAL and the `.snap`. They are proto2: zeros are written out.
 
+use crate::database::Bootstrap;
 use prost::Message;
 
 #[derive(Clone, PartialEq, Message)]
@@ -48,8 +49,16 @@ pub(super) struct Entry {
 pub(super) struct ConfState {
     #[prost(uint64, repeated, packed = "false", tag = "1")]
     pub voters: Vec<u64>,
+    #[prost(uint64, repeated, packed = "false", tag = "2")]
+    pub learners: Vec<u64>,
     #[prost(bool, required, tag = "5")]
     pub auto_leave: bool,
+}
+
+impl ConfState {
+    pub(super) fn of(bootstrap: &Bootstrap) -> Self {
+        Self { voters: bootstrap.voters(), learners: bootstrap.learners(), auto_leave: false }
+    }
 }
 
 /// The WAL's note that a raft snapshot was taken.

@@ -1,4 +1,4 @@
-//! The `.snap` file: the raft voters, and the v2 store that 3.4 and 3.5 take their members from.
+//! The `.snap` file: the raft members, and the v2 store that 3.4 and 3.5 take their members from.
 
 use prost::Message;
 use serde_json::{Map, Value, json};
@@ -10,7 +10,7 @@ use crate::database::Bootstrap;
 /// is sent only the log, and silently lacks the restored keys.
 pub(super) fn bootstrap_file(bootstrap: &Bootstrap) -> (String, Vec<u8>) {
     let (term, index) = (Bootstrap::TERM, bootstrap.raft_index);
-    let conf_state = ConfState { voters: bootstrap.voters(), auto_leave: false };
+    let conf_state = ConfState::of(bootstrap);
     let snapshot = Snapshot {
         v2_store: v2_store(bootstrap).to_string().into_bytes(),
         metadata: SnapshotMetadata { conf_state, index, term },
@@ -28,7 +28,11 @@ fn v2_store(bootstrap: &Bootstrap) -> Value {
         let path = format!("/0/members/{}", member.id);
         let leaf =
             |name: &str, value: Value| node(&format!("{path}/{name}"), &value.to_string(), Value::Null);
-        let raft = leaf("raftAttributes", json!({ "peerURLs": member.peer_urls }));
+        let mut attributes = json!({ "peerURLs": member.peer_urls });
+        if member.is_learner {
+            attributes["isLearner"] = true.into();
+        }
+        let raft = leaf("raftAttributes", attributes);
         directory(&path, [raft, leaf("attributes", json!({ "name": member.name }))])
     });
     let root = directory("/", [directory("/0", [directory("/0/members", members)]), directory("/1", [])]);

@@ -6,9 +6,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::disk::Replays;
+use super::open_binary::OpenBinary;
+use super::program;
 use super::protocol::{self, Reply, Request};
 use super::supervisor::{self, Supervisor};
 use super::{DiskReport, Launch, ProcessReport, Release, ReleaseCheck, Supervision};
+use crate::client::{Certificate, CertificateUsage};
 use crate::cluster_file::MemberSpec;
 use crate::database::Bootstrap;
 use crate::datadir::{DataDir, DirLock, Disk};
@@ -23,12 +26,23 @@ const ASSIGNED_RELEASE: &str = "next-release.json";
 /// The agent of a caller that was just killed takes a moment to notice.
 const REMOTE_LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
+const CERTIFICATE_FLAGS: [(&str, CertificateUsage); 6] = [
+    ("cert-file", CertificateUsage::Server),
+    ("client-cert-file", CertificateUsage::Client),
+    ("trusted-ca-file", CertificateUsage::Ca),
+    ("peer-cert-file", CertificateUsage::Peer),
+    ("peer-client-cert-file", CertificateUsage::Peer),
+    ("peer-trusted-ca-file", CertificateUsage::Ca),
+];
+
 pub(super) struct Agent {
     member: MemberSpec,
     dir: DataDir,
     supervisor: Box<dyn Supervisor>,
     lock: Option<DirLock>,
     replays: Replays,
+    /// The member's own etcd, once it has been got hold of.
+    own_binary: Option<OpenBinary>,
 }
 
 pub(crate) fn journal_path(member: &MemberSpec) -> PathBuf {
@@ -43,6 +57,7 @@ impl Agent {
             member,
             lock: None,
             replays: Replays::default(),
+            own_binary: None,
         }
     }
 
@@ -57,10 +72,14 @@ impl Agent {
             Request::WriteJournal(text) => Reply::of(self.write(JOURNAL, &text)?),
             Request::SetJournalAside => Reply::of(self.set_journal_aside()?),
             Request::CheckRelease(release) => Reply::of(self.check_release(&release)?),
+            Request::Certificates => Reply::of(self.certificates()?),
+            Request::Defragment => Reply::of(self.dir.defragment()?),
+            Request::CheckBinary(binary) => Reply::of(program::etcd_version(binary).map(drop)?),
             Request::FindV2Remains => Reply::of(self.dir.find_v2_remains()?),
             Request::Supervision => Reply::of(Supervision {
                 hold: self.supervisor.hold(),
                 fatal_line: if self.supervisor.is_running()? { None } else { self.supervisor.fatal_line() },
+                dependents: self.supervisor.dependents(),
             }),
             Request::Stop => Reply::of(self.stop()?),
             Request::UndoStop => Reply::of(self.undo_stop()?),
@@ -81,7 +100,13 @@ impl Agent {
             Request::PutBack { tag, rebuilt } => Reply::of(self.dir.put_back(&tag, rebuilt)?),
             Request::Assign(release) => Reply::of(self.remember(ASSIGNED_RELEASE, &release)?),
             Request::RemoveAside(path) => Reply::of(self.dir.remove_aside(&path)?),
-            Request::Disk(request) => self.replays.handle(&self.dir, request, payload),
+            Request::Disk(request) => {
+                let (own, supervisor) = (&mut self.own_binary, &self.supervisor);
+                self.replays.handle(&self.dir, request, payload, || {
+                    let binary = own.take().map_or_else(|| supervisor.own_binary(), Ok)?;
+                    Ok(own.insert(binary).path())
+                })
+            }
         }
     }
 
@@ -142,7 +167,17 @@ impl Agent {
             running,
             release: self.release(running)?,
             quota: quota.filter(|&quota| quota > 0),
+            peer_urls: settings.urls("initial-advertise-peer-urls"),
         })
+    }
+
+    fn certificates(&self) -> Result<Vec<Certificate>> {
+        let settings = self.supervisor.settings()?;
+        let files = CERTIFICATE_FLAGS.iter().filter_map(|(flag, usage)| Some((*usage, settings.get(flag)?)));
+        let read = |(usage, path): (CertificateUsage, &str)| {
+            Certificate::of_file(usage, &self.supervisor.host_path(path), path)
+        };
+        Ok(files.flat_map(read).collect())
     }
 
     fn report_disk(&self, is_running: bool) -> Result<DiskReport> {
@@ -158,6 +193,7 @@ impl Agent {
                 .dev(),
             free_bytes: files::free_space(&self.dir.path)?,
             asides: self.dir.asides()?,
+            links: self.dir.links(),
         })
     }
 
@@ -167,7 +203,9 @@ impl Agent {
         Ok(ReleaseCheck { changed_settings: translation.changes, lost_settings: translation.lost, ..check })
     }
 
-    fn stop(&self) -> Result<()> {
+    fn stop(&mut self) -> Result<()> {
+        // A recovery may need it after the stop, when it is harder to get from an image.
+        self.own_binary = OpenBinary::running_on(&self.dir).or(self.own_binary.take());
         // A full disk must not keep a member from being stopped.
         if let Some(release) = self.supervisor.release()? {
             let _ = self.remember(RELEASE, &release);
@@ -197,7 +235,8 @@ impl Agent {
         }
     }
 
-    fn start(&self, launch: &Launch) -> Result<()> {
+    fn start(&mut self, launch: &Launch) -> Result<()> {
+        self.own_binary = None;
         self.remember(RELEASE, &launch.release)?;
         files::remove(&self.path(ASSIGNED_RELEASE))?;
         self.supervisor.start(launch)

@@ -59,6 +59,7 @@ impl Replays {
         dir: &DataDir,
         request: DiskRequest,
         payload: &mut dyn Read,
+        own_binary: impl FnOnce() -> Result<String>,
     ) -> Result<Reply> {
         match request {
             DiskRequest::Examine => Reply::of(dir.examine()?),
@@ -74,7 +75,7 @@ impl Replays {
             }
             DiskRequest::ReadDatabase => Reply::with_file(dir.open_database()?),
             DiskRequest::Replay(request) => {
-                let file = replay(dir, &dir.scratch().path, &request, payload)?;
+                let file = replay(dir, &dir.scratch().path, &request, payload, own_binary)?;
                 let content: Content = Database::of_file(&file)?.content()?;
                 self.0.insert(request.slot, file);
                 Reply::of(content)
@@ -91,16 +92,18 @@ impl Replays {
 }
 
 /// Returns the database, which no longer has a name. Without entries it is the member's own, only to be read.
+/// `own_binary` is called only if an etcd is needed, and the request names none.
 pub(crate) fn replay(
     dir: &DataDir,
     scratch: &Path,
     request: &Replay,
     payload: &mut dyn Read,
+    own_binary: impl FnOnce() -> Result<String>,
 ) -> Result<File> {
     if request.database_len.is_none() && request.excerpt_len == 0 {
         return dir.open_database();
     }
-    let mut apply = || {
+    let apply = || {
         files::create_dirs(scratch)?;
         let mut sandbox = Sandbox::create(scratch)?;
         let file = Replica::database_in(&sandbox.data_dir())?;
@@ -112,7 +115,7 @@ pub(crate) fn replay(
         let mut excerpt = BufReader::new(payload.take(request.excerpt_len));
         let replica = Replica::create(sandbox.data_dir(), file, PEER_URL, &mut excerpt)?;
         if replica.has_work {
-            run_etcd(&mut sandbox, &replica, request)?;
+            run_etcd(&mut sandbox, &replica, request, own_binary)?;
         }
         // etcd must be gone before the file is written.
         drop(sandbox);
@@ -122,12 +125,17 @@ pub(crate) fn replay(
     files::remove(scratch).and(applied)
 }
 
-fn run_etcd(sandbox: &mut Sandbox, replica: &Replica, request: &Replay) -> Result<()> {
-    let binary = request.binary.as_deref().ok_or_else(|| {
-        Error::refused("its log must be applied by a real etcd, and no binary is known on its host")
+fn run_etcd(
+    sandbox: &mut Sandbox,
+    replica: &Replica,
+    request: &Replay,
+    own_binary: impl FnOnce() -> Result<String>,
+) -> Result<()> {
+    let binary = request.binary.clone().map_or_else(own_binary, Ok).map_err(|error| {
+        Error::refused(format!("its log must be applied by a real etcd, and {error}"))
             .next("put the release that it ran on that host, and give its path with --etcd-binary")
     })?;
-    sandbox.start(Path::new(binary), Replica::NAME, &["--initial-cluster-state=existing"])?;
+    sandbox.start(Path::new(&binary), Replica::NAME, &["--initial-cluster-state=existing"])?;
     wait::until_true("etcd to apply the log", request.timeout, || match sandbox.ending() {
         None => Ok(replica.has_applied_all()),
         Some(ending) => Err(Error::failed(format!("{binary} ended before it had applied the log: {ending}"))

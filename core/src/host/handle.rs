@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{Hosts, Launch, Parts, Payload, Release, ReleaseCheck, Replay, Report, Supervision};
+use crate::client::Certificate;
 use crate::cluster_file::MemberSpec;
 use crate::database::{Bootstrap, Content};
 use crate::datadir::{Examination, V2Remains};
@@ -136,6 +137,19 @@ impl<'a> Host<'a> {
 
     pub(crate) fn remove_aside(&self, path: &Path) -> Result<()> {
         self.effect(&format!("delete {}", path.display()), |parts| parts.files.remove_aside(path))
+    }
+
+    pub(crate) fn defragment(&self) -> Result<()> {
+        self.effect("defragment the database", |parts| require_stopped(parts)?.files.defragment())
+    }
+
+    pub(crate) fn check_binary(&self, binary: &str) -> Result<()> {
+        self.effect("try the etcd binary", |parts| parts.files.check_binary(binary))
+    }
+
+    pub(crate) fn certificates(&self) -> Result<Vec<Certificate>> {
+        let found = self.effect("read the certificates", |parts| parts.control.certificates())?;
+        Ok(found.into_iter().map(|it| Certificate { member: Some(self.spec.name.clone()), ..it }).collect())
     }
 
     pub(crate) fn examine(&self) -> Result<Examination> {

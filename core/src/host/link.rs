@@ -17,6 +17,7 @@ use super::{
     DiskReport, Hosts, JournalStore, Launch, MemberControl, MemberFiles, Parts, Payload, ProcessReport,
     Release, ReleaseCheck, Replay, Supervision, ssh, supervisor,
 };
+use crate::client::Certificate;
 use crate::cluster_file::MemberSpec;
 use crate::database::{Bootstrap, Content};
 use crate::datadir::{Examination, V2Remains};
@@ -93,9 +94,12 @@ impl Link {
             Request::Start(_) | Request::Stop | Request::UndoStop | Request::CheckRelease(_) => {
                 self.supervisor_wait
             }
-            Request::Disk(DiskRequest::Replay(replay)) => replay.timeout.saturating_add(self.timeout),
+            Request::Disk(DiskRequest::Replay(replay)) => {
+                replay.timeout.saturating_add(self.timeout).saturating_add(self.supervisor_wait)
+            }
             Request::ReportProcess
             | Request::IsRunning
+            | Request::Certificates
             | Request::ExpectRunning
             | Request::ReportDisk { .. } => Duration::ZERO,
             _ => self.timeout,
@@ -181,6 +185,14 @@ impl MemberFiles for Link {
         self.ask(Request::RemoveAside(path.to_owned()))
     }
 
+    fn defragment(&self) -> Result<()> {
+        self.ask(Request::Defragment)
+    }
+
+    fn check_binary(&self, binary: &str) -> Result<()> {
+        self.ask(Request::CheckBinary(binary.to_owned()))
+    }
+
     fn entry_checksums(&self, indexes: &[u64]) -> Result<BTreeMap<u64, u32>> {
         self.ask(Request::Disk(DiskRequest::EntryChecksums(indexes.to_vec())))
     }
@@ -221,6 +233,10 @@ impl MemberControl for Link {
 
     fn supervision(&self) -> Result<Supervision> {
         self.ask(Request::Supervision)
+    }
+
+    fn certificates(&self) -> Result<Vec<Certificate>> {
+        self.ask(Request::Certificates)
     }
 
     fn check_release(&self, release: &Release) -> Result<ReleaseCheck> {

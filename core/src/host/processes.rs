@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -10,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::{Release, program};
 use crate::datadir::DataDir;
 use crate::error::IoContext;
-use crate::release::Settings;
+use crate::release::{Setting, Settings};
 use crate::{Result, files, wait};
 
 /// A graceful stop under load takes about 7 s.
@@ -20,6 +21,8 @@ pub(crate) struct EtcdProcess {
     pid: Pid,
     proc_dir: PathBuf,
     pub(crate) settings: Settings,
+    /// As it was given.
+    pub(crate) config_file: Option<String>,
 }
 
 impl EtcdProcess {
@@ -54,8 +57,10 @@ impl EtcdProcess {
             pid,
             settings: Settings::parse(arguments, words("environ").into_iter().filter_map(variable)),
             proc_dir,
+            config_file: None,
         };
-        if let Some(path) = process.settings.get("config-file") {
+        process.config_file = process.settings.get("config-file").map(str::to_owned);
+        if let Some(path) = &process.config_file {
             let text = files::read_text(&process.reach(path)).ok()?;
             process.settings = Settings::of_config(&yaml_serde::from_str(&text).ok()?);
         }
@@ -63,7 +68,7 @@ impl EtcdProcess {
     }
 
     /// A path of the process's, as this one can open it.
-    fn reach(&self, path: &str) -> PathBuf {
+    pub(super) fn reach(&self, path: &str) -> PathBuf {
         path.strip_prefix('/').map_or_else(
             || self.proc_dir.join("cwd").join(path),
             |rest| self.proc_dir.join("root").join(rest),
@@ -83,7 +88,6 @@ impl EtcdProcess {
     /// By inode, since in a container the same path can be another directory. By name only where the directory
     /// was deleted under it, or we may not look into the process.
     pub(crate) fn uses(&self, dir: &Path) -> bool {
-        let inode = |path: &Path| fs::metadata(path).map(|metadata| (metadata.dev(), metadata.ino()));
         match inode(&self.reach(&self.data_dir())) {
             Ok(theirs) => inode(dir).is_ok_and(|ours| ours == theirs),
             Err(_) => self.absolute(&self.data_dir()) == dir,
@@ -92,12 +96,28 @@ impl EtcdProcess {
 
     /// The binary that it was started from may have been replaced since.
     pub(crate) fn release(&self) -> Option<Release> {
-        let exe = self.proc_dir.join("exe");
+        let exe = self.binary();
         let path = fs::read_link(&exe).ok()?.display().to_string();
         Some(Release {
             version: program::etcd_version(&exe).ok()?,
-            location: Some(path.trim_end_matches(" (deleted)").to_owned()),
+            location: (!self.is_in_a_container()).then(|| path.trim_end_matches(" (deleted)").to_owned()),
         })
+    }
+
+    pub(super) fn binary(&self) -> PathBuf {
+        self.proc_dir.join("exe")
+    }
+
+    /// Whether its paths count from another root than ours.
+    fn is_in_a_container(&self) -> bool {
+        inode(&self.reach("/")).is_ok_and(|theirs| inode(Path::new("/")).is_ok_and(|ours| ours != theirs))
+    }
+
+    /// etcd ignores a variable that stands for none of its flags, and fails on such a flag.
+    pub(crate) fn knows(&self, setting: &Setting) -> bool {
+        let tried =
+            program::run(Command::new(self.binary()).args([&setting.as_flag(), "--version"]), program::QUICK);
+        !tried.is_ok_and(|(status, _)| !status.success())
     }
 
     /// The systemd service that has it as its main process.
@@ -116,6 +136,10 @@ impl EtcdProcess {
             sent => sent.cannot("signal the process", self.pid.as_raw_nonzero().to_string()),
         }
     }
+}
+
+fn inode(path: &Path) -> std::io::Result<(u64, u64)> {
+    fs::metadata(path).map(|metadata| (metadata.dev(), metadata.ino()))
 }
 
 /// The lock on the database also shows an etcd that `/proc` hides.

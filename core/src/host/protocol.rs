@@ -21,7 +21,7 @@ use crate::{Error, Id, Result};
 
 /// The agent's first line. Both ends must give the same one, since the messages are not a stored format.
 /// Raise the protocol number with every change to a request or a reply: two builds can have the same version.
-pub(super) const HANDSHAKE: &str = concat!("etcdctl-plus agent ", env!("CARGO_PKG_VERSION"), " protocol 2");
+pub(super) const HANDSHAKE: &str = concat!("etcdctl-plus agent ", env!("CARGO_PKG_VERSION"), " protocol 3");
 const COPY_BUFFER_LEN: usize = 1 << 20;
 
 /// One for each method of the traits in `seam`, which say what it does and answers.
@@ -36,6 +36,7 @@ pub(super) enum Request {
     IsRunning,
     ExpectRunning,
     Supervision,
+    Certificates,
     CheckRelease(Release),
     Start(Launch),
     Stop,
@@ -52,6 +53,8 @@ pub(super) enum Request {
     PutBack { tag: String, rebuilt: Id },
     Unblock,
     RemoveAside(PathBuf),
+    Defragment,
+    CheckBinary(String),
     Disk(DiskRequest),
 }
 

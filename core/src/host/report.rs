@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::FatalLine;
-use crate::datadir::{Aside, Disk};
+use crate::Error;
+use crate::datadir::{Aside, Disk, Link};
 use crate::release::Version;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +31,8 @@ pub(crate) struct ProcessReport {
     /// What it runs, or ran last.
     pub(crate) release: Option<Release>,
     pub(crate) quota: Option<u64>,
+    /// Those that it is configured to advertise, if they can be told.
+    pub(crate) peer_urls: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -41,6 +44,7 @@ pub(crate) struct DiskReport {
     /// Tells which members of one host share that space.
     pub(crate) device: u64,
     pub(crate) asides: Vec<Aside>,
+    pub(crate) links: Vec<Link>,
 }
 
 /// The fields of a [`ProcessReport`] and a [`DiskReport`].
@@ -54,29 +58,37 @@ pub(crate) struct Report {
     pub(crate) free_bytes: u64,
     pub(crate) device: u64,
     pub(crate) asides: Vec<Aside>,
+    #[serde(default)]
+    pub(crate) peer_urls: Vec<String>,
+    #[serde(default)]
+    pub(crate) links: Vec<Link>,
 }
 
 impl Report {
     pub(super) fn of(process: ProcessReport, disk: DiskReport) -> Self {
-        let ProcessReport { running, release, quota } = process;
-        let DiskReport { disk, is_staged, free_bytes, device, asides } = disk;
-        Self { running, release, quota, disk, is_staged, free_bytes, device, asides }
+        let ProcessReport { running, release, quota, peer_urls } = process;
+        let DiskReport { disk, is_staged, free_bytes, device, asides, links } = disk;
+        Self { running, release, quota, disk, is_staged, free_bytes, device, asides, peer_urls, links }
     }
 }
 
-/// What the supervisor knows of a member that is not healthy.
+/// What the supervisor knows of a member.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Supervision {
     /// What a stop has left, which ends the member or keeps it down after a reboot.
     pub(crate) hold: Option<String>,
     /// Only of a member that does not run.
     pub(crate) fatal_line: Option<FatalLine>,
+    /// The services that stop whenever the member does.
+    pub(crate) dependents: Vec<String>,
 }
 
 /// That there is one at all means that the release is present and is that version, unless `unverified`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct ReleaseCheck {
     pub(crate) unverified: Option<String>,
+    /// Why the supervisor could start no release at all.
+    pub(crate) obstacle: Option<Error>,
     /// As in `Translation`.
     pub(crate) changed_settings: Vec<String>,
     pub(crate) lost_settings: Vec<String>,

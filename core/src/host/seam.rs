@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{DiskReport, Launch, ProcessReport, Release, ReleaseCheck, Replay, Supervision};
+use crate::client::Certificate;
 use crate::cluster_file::MemberSpec;
 use crate::database::{Bootstrap, Content};
 use crate::datadir::{Examination, V2Remains};
@@ -66,6 +67,12 @@ pub(crate) trait MemberFiles: Send + Sync {
 
     fn remove_aside(&self, path: &Path) -> Result<()>;
 
+    /// Rewrites the database of a stopped member without its free pages.
+    fn defragment(&self) -> Result<()>;
+
+    /// Fails unless this program is an etcd that `replay_wal` can run.
+    fn check_binary(&self, binary: &str) -> Result<()>;
+
     /// Of those of the ascending `indexes` that the WAL holds and knows to be committed.
     fn entry_checksums(&self, indexes: &[u64]) -> Result<BTreeMap<u64, u32>>;
 
@@ -92,6 +99,9 @@ pub(crate) trait MemberControl: Send + Sync {
     fn expect_running(&self) -> Result<()>;
 
     fn supervision(&self) -> Result<Supervision>;
+
+    /// Those in the files that etcd is configured with.
+    fn certificates(&self) -> Result<Vec<Certificate>>;
 
     fn check_release(&self, release: &Release) -> Result<ReleaseCheck>;
 

@@ -37,7 +37,7 @@ impl Job<'_> {
         // Another copy may have finished the run before this one only after that run's time was over.
         let is_news = seconds(newest.created_at) > self.monitor.metrics.last_success.get()
             && newest.created_at >= self.schedule.before(due)?;
-        match is_done || is_news {
+        match (is_done || is_news) && newest.require_all_files().is_ok() {
             true => self.monitor.succeeded(&newest),
             false => self.monitor.metrics.note_good_backup(&newest),
         }
@@ -57,6 +57,7 @@ impl Task for Backups<'_> {
     fn attempt(&mut self, due: DateTime<Utc>, claims: &mut Option<Claims>) -> Result<bool> {
         let Self(job) = self;
         let connector = (job.connect)()?;
+        job.monitor.observe_certificates(&connector);
         // Another cluster's backups in the store must not pass for this one's.
         let health = ClusterHealth::take(&connector, connector.endpoints());
         let cluster_id = health.reference_member().ok_or_else(|| health.failure())?.1.cluster_id;

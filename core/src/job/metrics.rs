@@ -14,9 +14,11 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::{Metric, Registry};
 
 use crate::Result;
+use crate::client::Certificate;
 use crate::error::IoContext;
 use crate::files::Draft;
 use crate::repository::{Manifest, TOLERANCE};
+use prometheus_client::metrics::family::Family;
 
 pub(crate) type Value = Gauge<f64, AtomicU64>;
 
@@ -32,6 +34,7 @@ pub(crate) struct Metrics {
     pub(super) prune_failures: Counter,
     pub(super) last_proof: Value,
     pub(super) drill_failures: Counter,
+    certificates: Family<[(&'static str, String); 3], Value>,
     registry: Mutex<Registry>,
     /// What is wrong at present, by the part of the job that says so.
     problems: Mutex<BTreeMap<&'static str, String>>,
@@ -77,6 +80,11 @@ impl Metrics {
             prune_failures: counter("prune_failures", "Prunes that failed"),
             last_proof: gauge("drill_last_success_timestamp_seconds", "When a drill last passed"),
             drill_failures: counter("drill_failures", "Drills that failed or could not be run"),
+            certificates: register(
+                &registry,
+                "certificate_expiry_timestamp_seconds",
+                "When a certificate of the cluster expires",
+            ),
             registry,
             problems: Mutex::default(),
         }
@@ -93,6 +101,17 @@ impl Metrics {
         self.went_backwards.set(f64::from(u8::from(manifest.is_set_back())));
         self.last_size.set(manifest.size as f64);
         self.last_stored.set(manifest.data.size as f64);
+    }
+
+    pub(super) fn note_certificates(&self, certificates: &[Certificate]) {
+        // The encoder writes a label's value as it is.
+        let label = |text: &str| text.replace(|c: char| c == '"' || c == '\\' || c.is_control(), "_");
+        self.certificates.clear();
+        for Certificate { usage, source, subject, expires_at, .. } in certificates {
+            let labels =
+                [("usage", label(usage.name())), ("source", label(source)), ("subject", label(subject))];
+            self.certificates.get_or_create(&labels).set(seconds(*expires_at));
+        }
     }
 
     /// While any part has a problem, `/healthz` fails and names it.

@@ -10,6 +10,7 @@ use super::metrics::{Metrics, seconds};
 use super::ping::Ping;
 use crate::backup::{self, CreateOptions};
 use crate::client::Connector;
+use crate::cluster;
 use crate::repository::{Backup, Manifest, Policy, Proof, Pruned, Repository, is_plausible};
 use crate::{Context, Error, Result};
 
@@ -55,6 +56,10 @@ impl Monitor {
         Ok(proofs.pop())
     }
 
+    pub(super) fn observe_certificates(&self, connector: &Connector) {
+        self.metrics.note_certificates(&cluster::certificates_seen_by_clients(connector));
+    }
+
     pub(super) fn publish(&self) {
         if let Some(Err(error)) = self.file.as_ref().map(|file| self.metrics.write(file)) {
             tracing::warn!("the metrics file was not written: {error}");
@@ -88,10 +93,15 @@ impl Routine {
         repository: &Repository,
         monitor: &Monitor,
     ) -> Result<Taken> {
+        if monitor.file.is_some() {
+            monitor.observe_certificates(connector);
+        }
         let started = Instant::now();
         let backup = backup::create(context, connector, repository, &self.options)?;
         let manifest = &backup.manifest;
-        if manifest.is_good() {
+        if let Err(error) = manifest.require_all_files() {
+            monitor.failed(&error);
+        } else if manifest.is_good() {
             monitor.metrics.last_duration.set(started.elapsed().as_secs_f64());
             monitor.succeeded(manifest);
             if let Some(Err(error)) = self.ping.as_ref().map(|ping| ping.send(&context.stop)) {

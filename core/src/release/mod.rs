@@ -8,5 +8,5 @@ mod version;
 
 pub(crate) use flags::{translate, translate_probe};
 pub(crate) use minors::{DEFAULT_QUOTA, Traits, guess_minor, restore_target};
-pub(crate) use settings::{ConfigKey, Origin, Settings, scalar_text};
+pub(crate) use settings::{ConfigKey, Origin, Setting, Settings, scalar_text};
 pub use version::{Minor, Version};

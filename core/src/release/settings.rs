@@ -50,15 +50,26 @@ pub(crate) struct ConfigKey<'a> {
     pub(crate) key: &'a str,
 }
 
+const CLIENT_TLS: Option<&str> = Some("client-transport-security");
+const PEER_TLS: Option<&str> = Some("peer-transport-security");
+
 /// The flags whose key is not their name.
-const ODD_KEYS: [(&str, ConfigKey<'static>); 2] = [
+const ODD_KEYS: [(&str, ConfigKey<'static>); 10] = [
+    ("cert-file", ConfigKey { section: CLIENT_TLS, key: "cert-file" }),
+    ("key-file", ConfigKey { section: CLIENT_TLS, key: "key-file" }),
+    ("client-cert-file", ConfigKey { section: CLIENT_TLS, key: "client-cert-file" }),
+    ("trusted-ca-file", ConfigKey { section: CLIENT_TLS, key: "trusted-ca-file" }),
+    ("peer-cert-file", ConfigKey { section: PEER_TLS, key: "cert-file" }),
+    ("peer-key-file", ConfigKey { section: PEER_TLS, key: "key-file" }),
+    ("peer-client-cert-file", ConfigKey { section: PEER_TLS, key: "client-cert-file" }),
+    ("peer-trusted-ca-file", ConfigKey { section: PEER_TLS, key: "trusted-ca-file" }),
     (
         "experimental-snapshot-catchup-entries",
         ConfigKey { section: None, key: "experimental-snapshot-catch-up-entries" },
     ),
     (
         "peer-skip-client-san-verification",
-        ConfigKey { section: Some("peer-transport-security"), key: "skip-client-san-verification" },
+        ConfigKey { section: PEER_TLS, key: "skip-client-san-verification" },
     ),
 ];
 
@@ -123,6 +134,16 @@ impl Settings {
 
     pub(crate) fn get(&self, name: &str) -> Option<&str> {
         self.0.iter().rfind(|setting| setting.name == name).map(Setting::value)
+    }
+
+    /// The URLs of a setting. There are none if it has a placeholder, such as systemd's %H, that only its start fills in.
+    pub(crate) fn urls(&self, name: &str) -> Vec<String> {
+        let literal = self.get(name).filter(|value| !value.contains(['%', '$'])).unwrap_or_default();
+        literal
+            .split(',')
+            .map(|url| url.trim().trim_end_matches('/').to_owned())
+            .filter(|url| !url.is_empty())
+            .collect()
     }
 
     /// Keeps the origin of a setting that is there, since etcd refuses one that is both a flag and a variable.

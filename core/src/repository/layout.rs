@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use etcdplus_storage::{Error as StoreError, Options, Store};
 
+use super::included::{Included, files_key};
 use super::logged::LoggedStore;
 use super::manifest::{Backup, BackupId, Manifest};
 use crate::{Error, Id, Plan, Result, parallel};
@@ -22,6 +23,7 @@ pub struct Repository {
     pub(crate) store: Arc<dyn Store>,
     /// Narrows a store that holds several clusters' backups to one.
     pub(crate) cluster_id: Option<Id>,
+    pub(super) included: Option<Arc<Included>>,
 }
 
 /// What a manifest's name repeats of it, so that a listing alone can order and filter backups.
@@ -65,12 +67,12 @@ impl std::fmt::Debug for Repository {
 impl Repository {
     pub fn open(location: &str, options: &Options, cluster_id: Option<Id>) -> Result<Self> {
         let store = etcdplus_storage::open(location, options, parallel::runtime()?.handle())?;
-        Ok(Self { store: Arc::new(LoggedStore(store)), cluster_id })
+        Ok(Self { store: Arc::new(LoggedStore(store)), cluster_id, included: None })
     }
 
     #[cfg(test)]
     pub(crate) fn of_store(store: Arc<dyn Store>) -> Self {
-        Self { store, cluster_id: None }
+        Self { store, cluster_id: None, included: None }
     }
 
     pub fn of_every_cluster(self) -> Self {
@@ -115,6 +117,7 @@ impl Repository {
                 .filter(|manifest| {
                     Entry::of(manifest) == *entry
                         && manifest.data.key == data_key(&entry.id, manifest.data.encrypted)
+                        && manifest.files.as_ref().is_none_or(|files| files.data.key == files_key(&entry.id))
                 })
                 .ok_or_else(|| Error::damaged("its manifest does not match the name that it is stored under"))
         };
@@ -158,7 +161,8 @@ impl Repository {
     }
 
     /// Makes a backup exist. Its data must be stored already.
-    pub(crate) fn commit(&self, manifest: Manifest, pinned: bool) -> Result<Backup> {
+    pub(crate) fn commit(&self, mut manifest: Manifest, pinned: bool) -> Result<Backup> {
+        self.attach_files(&mut manifest);
         // The pin comes first, so that no prune ever sees this backup without it.
         if pinned {
             self.set_pinned(&manifest.id, true)?;
@@ -218,8 +222,7 @@ impl Repository {
     pub(super) fn remove(&self, entry: &Entry) -> Result<()> {
         let id = &entry.id;
         self.store.delete(&entry.key())?;
-        let data =
-            [false, true].iter().try_for_each(|&encrypted| self.store.delete(&data_key(id, encrypted)));
+        let data = data_keys(id).iter().try_for_each(|key| self.store.delete(key));
         data.map_err(Error::from)
             .and_then(|()| self.remove_changes(entry))
             .map_err(|error| error.state("the backup is no longer listed, but its data still takes up space"))
@@ -232,6 +235,11 @@ impl Repository {
             false => Ok(()),
         }
     }
+}
+
+/// Every key that a backup can have in `data/`.
+pub(crate) fn data_keys(id: &BackupId) -> [String; 3] {
+    [data_key(id, false), data_key(id, true), files_key(id)]
 }
 
 pub(crate) fn data_key(id: &BackupId, encrypted: bool) -> String {

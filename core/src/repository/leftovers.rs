@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use chrono::Utc;
 
-use super::layout::{DATA, MANIFESTS, Repository, data_key};
+use super::layout::{DATA, MANIFESTS, Repository, data_keys};
 use super::manifest::BackupId;
 use crate::Result;
 
@@ -84,7 +84,7 @@ impl Repository {
 }
 
 fn id_of_data(key: &str) -> Option<BackupId> {
-    leading_id(key).filter(|id| [false, true].iter().any(|&encrypted| key == data_key(id, encrypted)))
+    leading_id(key).filter(|id| data_keys(id).iter().any(|own| own == key))
 }
 
 /// The id at the start of an object's name.

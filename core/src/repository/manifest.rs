@@ -7,6 +7,7 @@ use chrono::{DateTime, NaiveDateTime, SubsecRound, TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::codec::Encoded;
+use super::included::StoredFiles;
 use super::proof::Proof;
 use super::setback::Setback;
 use crate::database::{Alarm, KvHash, Member, Summary};
@@ -123,12 +124,17 @@ pub struct Manifest {
     /// What the source member's clock showed at `created_at`, if it showed another time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub member_time: Option<DateTime<Utc>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub files: Option<StoredFiles>,
+    /// Why files that were to be included are not.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files_left_out: Vec<String>,
     /// What was wrong with the cluster at the time.
     pub warnings: Vec<String>,
     pub tool_version: String,
 }
 
-/// The object that holds the snapshot file.
+/// The object that holds the snapshot file, or the included files.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredData {
     pub key: String,
@@ -186,6 +192,8 @@ impl Manifest {
             succeeds: None,
             setback: None,
             member_time: None,
+            files: None,
+            files_left_out: Vec::new(),
             warnings: Vec::new(),
             tool_version: env!("CARGO_PKG_VERSION").to_owned(),
         }

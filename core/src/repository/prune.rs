@@ -82,8 +82,13 @@ impl Repository {
     /// The backups that must stay whatever the rules say, each with the reason.
     fn needed(&self, listing: &Listing) -> Result<Vec<(BackupId, String)>> {
         let pinned = listing.backups.iter().filter(|backup| backup.pinned);
+        // The backups that operations take have no files, and must not push out the last that has.
+        let manifests =
+            || listing.backups.iter().rev().map(|backup| &backup.manifest).filter(|it| it.files.is_some());
+        let with_files = manifests().find(|it| it.files_left_out.is_empty()).or(manifests().next());
         Ok(pinned
             .map(|backup| (backup.manifest.id.clone(), "pinned".to_owned()))
+            .chain(with_files.map(|manifest| (manifest.id.clone(), "has the newest files".to_owned())))
             .chain(self.needed_by_changes()?)
             .collect())
     }

@@ -5,8 +5,10 @@ pub(crate) mod checks;
 mod drill;
 mod offline;
 pub(crate) mod revision;
+mod static_pod;
 
 pub(crate) use build::{DbFile, NewCluster};
 pub use drill::{Etcd, drill};
 pub use offline::{MemberRestore, Restored, Style, restore_member};
 pub(crate) use revision::DEFAULT_BUMP;
+pub use static_pod::member_of_static_pod;

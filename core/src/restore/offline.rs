@@ -247,13 +247,16 @@ impl Job<'_> {
                 dir.path.display(),
                 target.minor
             ),
-            notes: vec![checks::how_far_back(
+            notes: [checks::how_far_back(
                 self.source,
                 summary.revision,
                 self.seen
                     .as_ref()
                     .map(|seen| checks::Reached { revision: seen.revision, is_same_cluster: false }),
-            )],
+            )]
+            .into_iter()
+            .chain(dir.links().iter().map(|link| link.after_a_restore() + "."))
+            .collect(),
             findings: Vec::new(),
             steps,
         })

@@ -17,7 +17,7 @@ use crate::host::Release;
 use crate::operation::engine::{Outcome, Prepared};
 use crate::operation::maintenance::{self, HostsStatus, Urgency};
 use crate::operation::membership;
-use crate::operation::rebuild::{self, ClusterRestore, Recovery};
+use crate::operation::rebuild::{self, Auth, ClusterRestore, Recovery};
 use crate::operation::version::{self, DowngradeMethod, UpgradeMethod};
 use crate::release::Version;
 use crate::repository::Repository;
@@ -149,18 +149,21 @@ impl Operator {
             ["cluster", "create", "--etcd-version", etcd] => rebuild::create(env, to(etcd)),
             ["cluster", "start"] => maintenance::start(env),
             ["cluster", "stop"] => maintenance::stop(env),
+            ["cluster", "restart"] => maintenance::restart(env),
             ["cluster", "clean"] => maintenance::clean(env),
             ["cluster", "defrag", "--compact"] => maintenance::defrag(env, true),
             ["cluster", "disarm"] => membership::disarm(env),
             ["restore", reference] => {
                 let request = ClusterRestore { reference: reference.to_owned(), ..ClusterRestore::default() };
                 let resolve = || Source::resolve(reference, self.site.repository.as_ref(), false);
-                rebuild::restore_cluster(env, &request, resolve)
+                rebuild::restore_cluster(env, &request, None, Auth::Keep, resolve)
             }
-            ["recover"] => rebuild::recover(env, &Recovery::default()),
-            ["recover", "--from", name] => {
-                rebuild::recover(env, &Recovery { from: Some(name.to_owned()), ..Recovery::default() })
-            }
+            ["recover"] => rebuild::recover(env, &Recovery::default(), Auth::Keep),
+            ["recover", "--from", name] => rebuild::recover(
+                env,
+                &Recovery { from: Some(name.to_owned()), ..Recovery::default() },
+                Auth::Keep,
+            ),
             ["member", "add", name] => membership::add_member(env, name, false),
             ["member", "add", name, "--move-aside"] => membership::add_member(env, name, true),
             ["member", "remove", name] => membership::remove_member(env, name),
@@ -211,7 +214,7 @@ impl Operator {
     /// The command that `status` says to run. `None` if all is well.
     pub(super) fn advice(&self) -> Option<String> {
         let mut status = crate::cluster::status(&self.site.connector, self.site.repository.as_ref());
-        let problems = maintenance::diagnose(&mut status, Some(self.env())).problems;
+        let problems = maintenance::diagnose(&mut status, &self.site.connector, Some(self.env())).problems;
         let worst = problems.into_iter().find(|problem| problem.severity != Urgency::Warning)?;
         self.require(worst.command.is_some(), || format!("`status` gives no command: {}", worst.message));
         Some(worst.command?.strip_prefix("etcdctl-plus ").unwrap().to_owned())
@@ -254,9 +257,12 @@ fn cluster_file(machines: &[Machine]) -> ClusterFile {
         name: machine.name.clone(),
         client_url: machine.client_url.clone(),
         peer_url: machine.peer_url.clone(),
+        other_client_urls: Vec::new(),
+        other_peer_urls: Vec::new(),
+        is_learner: None,
         data_dir: "data".into(),
         wal_dir: None,
-        supervisor: SupervisorSpec::Process { flags: Vec::new(), directory: ".".into() },
+        supervisor: SupervisorSpec::Process { flags: Vec::new(), config_file: None, directory: ".".into() },
         ssh: None,
         releases: releases().collect(),
     };

@@ -165,10 +165,15 @@ impl Contract<'_> {
     fn a_learner_joins_and_is_promoted(&self) {
         let (api, url) = (self.api(0).unwrap(), &self.hosts[2].spec.peer_url);
         let listed = || api.members().unwrap().into_iter().find(|member| member.peer_urls.contains(url));
-        self.eventually(|| if listed().is_some() { Ok(()) } else { api.add_learner(url) });
+        self.eventually(|| {
+            if listed().is_some() { Ok(()) } else { api.add_member(std::slice::from_ref(url), true) }
+        });
         let learner = listed().unwrap();
         assert!(learner.is_learner && learner.name.is_empty());
-        assert!(api.add_learner("http://127.0.0.1:1").is_err() && api.promote(learner.id).is_err());
+        assert!(
+            api.add_member(&["http://127.0.0.1:1".to_owned()], true).is_err()
+                && api.promote(learner.id).is_err()
+        );
         self.eventually(|| self.api(1)?.members()?.get(2).map(drop).ok_or_else(|| Error::failed("not yet")));
         self.start(2, "3.6", true).unwrap();
         // After a snapshot it publishes nothing until it has applied one more entry.
@@ -200,7 +205,10 @@ impl Contract<'_> {
         };
         self.until(2, is_stored_as(new));
         self.hosts[2].stop().unwrap();
-        assert!(api.add_learner("http://127.0.0.1:1").is_err(), "etcd takes no member while a voter is down");
+        assert!(
+            api.add_member(&["http://127.0.0.1:1".to_owned()], true).is_err(),
+            "etcd takes no member while a voter is down"
+        );
         let started = self.start(2, "3.5", false);
         self.eventually(|| {
             started

@@ -43,15 +43,19 @@ pub struct Drill {
 
 /// A stored backup is verified together with all its changes.
 pub fn verify(context: &Context, source: &Source) -> Result<Verification> {
+    if let Source::Stored { repository, manifest, .. } = source {
+        repository.read_files(manifest, &context.identities)?;
+    }
     verify_into(context, &with_all_changes(source)?, &context.scratch_file()?)
         .map(|(_, verification)| verification)
 }
 
-/// Fails if a segment is damaged or missing, even one that a restore could do without.
+/// Fails if a segment or the included files are damaged or missing, even if a restore could do without them.
 pub(crate) fn with_all_changes(source: &Source) -> Result<Source> {
     let Source::Stored { repository, manifest, .. } = source else { return Ok(source.clone()) };
     let chain = repository.chain(&Entry::of(manifest))?;
     repository.check_segments(&chain)?;
+    repository.check_stored_files(manifest)?;
     let end = chain.end().revision;
     Ok(Source::chained(repository, *manifest.clone(), chain, end))
 }
@@ -63,6 +67,7 @@ pub fn verify_checksum(source: &Source) -> Result<&Manifest> {
             .next("leave out --checksum-only"));
     };
     repository.check_stored(manifest).map_err(|error| source.with_source(error))?;
+    repository.check_stored_files(manifest)?;
     repository.check_segments(&repository.chain(&Entry::of(manifest))?).map(|()| manifest.as_ref())
 }
 

@@ -18,7 +18,7 @@ impl Encoder {
     /// A log with no entries, which starts at the bootstrap snapshot.
     pub(in crate::datadir) fn bootstrap(bootstrap: &Bootstrap, member_id: Id) -> Self {
         let (term, index) = (Bootstrap::TERM, bootstrap.raft_index);
-        let conf_state = Some(ConfState { voters: bootstrap.voters(), auto_leave: false });
+        let conf_state = Some(ConfState::of(bootstrap));
         let mut log = Self::default();
         log.push(CRC, None);
         log.push(

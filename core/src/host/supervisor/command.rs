@@ -39,6 +39,9 @@ impl Commands {
             ("ETCDPLUS_PEER_URL", &member.peer_url),
         ]);
         command
+            .env("ETCDPLUS_CLIENT_URLS", member.client_urls().join(","))
+            .env("ETCDPLUS_PEER_URLS", member.peer_urls().join(","));
+        command
             .env("ETCDPLUS_DATA_DIR", &member.data_dir)
             .env("ETCDPLUS_WAL_DIR", member.wal_dir.clone().unwrap_or_default());
         command

@@ -4,17 +4,24 @@ use std::path::{Path, PathBuf};
 
 use yaml_serde::{Mapping, Value};
 
+use super::HEADER;
+use crate::Error;
 use crate::release::{ConfigKey, Settings};
 use crate::{Result, files};
+
+pub(super) fn read(path: &Path) -> Result<Mapping> {
+    yaml_serde::from_str(&files::read_text(path)?)
+        .map_err(|error| Error::usage(format!("{} is not etcd's config file: {error}", path.display())))
+}
 
 pub(super) fn path_of(original: &Path) -> PathBuf {
     original.with_added_extension("etcdctl-plus")
 }
 
 /// Lies beside the original, with its owner and mode, so that the service's user can read it.
-pub(super) fn write(original: &Path, header: &str, config: &Mapping, wanted: &Settings) -> Result<()> {
+pub(super) fn write(original: &Path, config: &Mapping, wanted: &Settings) -> Result<()> {
     let text = edit(&files::read_text(original)?, config, wanted)?;
-    files::write_like(&path_of(original), format!("{header}{text}").as_bytes(), original)
+    files::write_like(&path_of(original), format!("{HEADER}{text}").as_bytes(), original)
 }
 
 fn edit(text: &str, config: &Mapping, wanted: &Settings) -> Result<String> {

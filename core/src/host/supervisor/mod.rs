@@ -2,7 +2,9 @@
 
 mod command;
 mod config_copy;
+mod dependents;
 mod exec_start;
+mod image;
 mod pod_edit;
 mod process;
 mod static_pod;
@@ -10,6 +12,8 @@ mod systemd;
 mod unit;
 mod yaml_edit;
 
+use super::open_binary::OpenBinary;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
@@ -20,6 +24,7 @@ use crate::datadir::{DataDir, Owner};
 use crate::release::{self, Origin, Settings};
 use crate::{Error, Result, wait};
 
+const HEADER: &str = "# Written by etcdctl-plus at each start. Changes made here are lost.\n";
 /// How much of a log is asked for: enough to reach back past the stack traces of a crash.
 const LOG_LINES: &str = "2000";
 
@@ -37,6 +42,21 @@ pub(super) trait Supervisor: Send {
     /// The longest that a stop, a start or a check of a release waits by itself, besides the launch's timeout.
     fn longest_wait(&self) -> Duration {
         2 * super::program::QUICK
+    }
+
+    /// Where a path in its settings leads on this host.
+    fn host_path(&self, path: &str) -> PathBuf {
+        EtcdProcess::on(self.dir()).map_or(path.into(), |process| process.reach(path))
+    }
+
+    /// Its etcd, for when no path to one is known.
+    fn own_binary(&self) -> Result<OpenBinary> {
+        OpenBinary::running_on(self.dir()).ok_or_else(|| Error::failed("no binary is known on its host"))
+    }
+
+    /// The services that stop whenever it does. `start` starts them again.
+    fn dependents(&self) -> Vec<String> {
+        Vec::new()
     }
 
     /// Who etcd runs as, if the supervisor says so.
@@ -92,8 +112,8 @@ pub(super) trait Supervisor: Send {
 pub(super) fn of(member: &MemberSpec) -> Box<dyn Supervisor> {
     let (member, dir) = (member.clone(), member.dir());
     match member.supervisor.clone() {
-        SupervisorSpec::Process { flags, directory } => {
-            Box::new(process::Process { member, dir, flags, directory })
+        SupervisorSpec::Process { flags, config_file, directory } => {
+            Box::new(process::Process { member, dir, flags, config_file, directory })
         }
         SupervisorSpec::Systemd { unit, unit_dir } => {
             Box::new(systemd::Systemd { member, dir, unit, unit_dir })
@@ -200,13 +220,20 @@ fn require_same_member(
         member.wal_dir.as_deref().and_then(|dir| dir.to_str()),
     )?;
     // A name with a placeholder, such as systemd's %H, is only known once it runs.
-    let is_literal = |value: &&str| !value.contains(['%', '$']);
-    for (flag, ours) in [("name", &member.name), ("initial-advertise-peer-urls", &member.peer_url)] {
-        if let Some(theirs) = settings.get(flag).filter(is_literal) {
-            require_same(source, flag, Some(theirs), Some(ours))?;
-        }
+    if let Some(name) = settings.get("name").filter(|name| !name.contains(['%', '$'])) {
+        require_same(source, "name", Some(name), Some(&member.name))?;
     }
-    Ok(())
+    // The file may leave out the other peer URLs.
+    let (theirs, ours) = (settings.urls("initial-advertise-peer-urls"), member.peer_urls());
+    match theirs.is_empty() || ours.iter().all(|url| theirs.contains(url)) {
+        true => Ok(()),
+        false => require_same(
+            source,
+            "initial-advertise-peer-urls",
+            Some(&theirs.join(",")),
+            Some(&ours.join(",")),
+        ),
+    }
 }
 
 /// Waits until the member has opened its database. Until it has been seen, `may_yet_start` says whether to go on.

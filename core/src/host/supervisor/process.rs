@@ -1,8 +1,10 @@
 //! etcd as a detached process, which nothing restarts.
 
+use super::config_copy;
 use std::fs::{self, File};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, UNIX_EPOCH};
@@ -22,12 +24,32 @@ pub(super) struct Process {
     pub member: MemberSpec,
     pub dir: DataDir,
     pub flags: Vec<String>,
+    pub config_file: Option<PathBuf>,
     pub directory: PathBuf,
 }
 
 impl Process {
     fn log_path(&self) -> PathBuf {
         self.dir.work_dir().join("etcd.log")
+    }
+
+    fn settings_in(&self, config_file: &Path) -> Result<Settings> {
+        let settings = Settings::of_config(&config_copy::read(config_file)?);
+        let absolute = |path: &str| self.host_path(path).display().to_string();
+        let given = |name: &str| settings.get(name).filter(|dir| !dir.is_empty());
+        let default = format!("{}.etcd", settings.get("name").unwrap_or("default"));
+        let (data_dir, wal_dir) =
+            (absolute(given("data-dir").unwrap_or(&default)), given("wal-dir").map(absolute));
+        let source = config_file.display().to_string();
+        super::require_same_member(&source, &self.member, &settings, Some(&data_dir), wal_dir.as_deref())?;
+        Ok(settings)
+    }
+
+    /// With a config file, etcd ignores every flag, so it gets a copy of the file.
+    fn arguments(&self, settings: &Settings) -> Result<Vec<String>> {
+        let Some(path) = &self.config_file else { return Ok(settings.flags()) };
+        config_copy::write(path, &config_copy::read(path)?, settings)?;
+        Ok(vec![format!("--config-file={}", config_copy::path_of(path).display())])
     }
 
     /// Keeps the log of the run before, and no more.
@@ -67,14 +89,17 @@ impl Supervisor for Process {
 
     fn settings(&self) -> Result<Settings> {
         let member = &self.member;
+        if let Some(path) = &self.config_file {
+            return self.settings_in(path);
+        }
         let mut own =
             vec![("name", member.name.clone()), ("data-dir", member.data_dir.display().to_string())];
         own.extend(member.wal_dir.as_ref().map(|dir| ("wal-dir", dir.display().to_string())));
         own.extend([
-            ("advertise-client-urls", member.client_url.clone()),
-            ("listen-client-urls", listen_urls(std::slice::from_ref(&member.client_url))),
-            ("initial-advertise-peer-urls", member.peer_url.clone()),
-            ("listen-peer-urls", listen_urls(std::slice::from_ref(&member.peer_url))),
+            ("advertise-client-urls", member.client_urls().join(",")),
+            ("listen-client-urls", listen_urls(&member.client_urls())),
+            ("initial-advertise-peer-urls", member.peer_urls().join(",")),
+            ("listen-peer-urls", listen_urls(&member.peer_urls())),
         ]);
         let extra = Settings::parse(&self.flags, []);
         let own = own
@@ -84,19 +109,24 @@ impl Supervisor for Process {
         Ok(Settings::parse(&own.chain(extra.flags()).collect::<Vec<String>>(), []))
     }
 
+    fn host_path(&self, path: &str) -> PathBuf {
+        self.directory.join(path).components().collect()
+    }
+
     fn stop(&self) -> Result<()> {
         processes::terminate(&self.dir)
     }
 
     fn start(&self, launch: &Launch) -> Result<()> {
         let binary = launch.release.require_location()?;
-        let mut settings = launch.settings_from(&self.settings()?, Origin::Flag, true);
-        settings.set("initial-cluster", &launch.initial_cluster, Origin::Flag);
+        let origin = if self.config_file.is_some() { Origin::ConfigFile } else { Origin::Flag };
+        let mut settings = launch.settings_from(&self.settings()?, origin, true);
+        settings.set("initial-cluster", &launch.initial_cluster, origin);
         self.remove_stale_sockets(&settings);
         let log = self.open_log()?;
         let mut command = Command::new(binary);
         // Its own process group keeps Ctrl-C and a hang-up away from it. Its name is how it is found again.
-        command.arg0("etcd").args(settings.flags()).current_dir(&self.directory).process_group(0);
+        command.arg0("etcd").args(self.arguments(&settings)?).current_dir(&self.directory).process_group(0);
         command.stdin(Stdio::null()).stdout(log.try_clone().cannot("open", self.log_path())?).stderr(log);
         // It outlives this run, and has no use for the store's credentials.
         program::withhold(&mut command, &["AWS_", "AZURE_", "GOOGLE_"]);

@@ -6,10 +6,13 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, UNIX_EPOCH};
 
+use super::image;
 use super::{Supervisor, pod_edit};
 use crate::client::kubeadm::Manifest;
 use crate::cluster_file::MemberSpec;
 use crate::datadir::{DataDir, Owner};
+use crate::host::kubelet::{self, KubeletState};
+use crate::host::open_binary::OpenBinary;
 use crate::host::{Launch, Release, ReleaseCheck, processes, program};
 use crate::release::{Origin, Settings};
 use crate::{Error, Result, files, shell};
@@ -58,7 +61,7 @@ impl StaticPod {
         let is_copy = |path: &&PathBuf| {
             Manifest::read(path).is_ok_and(|other| {
                 other.data_dir().as_ref() == Some(&self.member.data_dir)
-                    || other.settings().get("initial-advertise-peer-urls") == Some(&self.member.peer_url)
+                    || other.settings().urls("initial-advertise-peer-urls").contains(&self.member.peer_url)
             })
         };
         match files::list(files::parent_of(&self.manifest))?.iter().filter(counts).find(is_copy) {
@@ -70,6 +73,13 @@ impl StaticPod {
             None => Ok(()),
         }
     }
+}
+
+fn stopped_kubelet() -> Option<Error> {
+    kubelet::state().filter(|state| *state != KubeletState::Running).map(|_| {
+        Error::failed("the kubelet is not running, so it would neither end etcd's pod nor start it")
+            .next("start it with `systemctl start kubelet`; `journalctl -u kubelet` says why it fails")
+    })
 }
 
 impl Supervisor for StaticPod {
@@ -109,9 +119,7 @@ impl Supervisor for StaticPod {
     }
 
     fn owner(&self) -> Option<Owner> {
-        let manifest = self.read().ok()?;
-        let contexts = [&manifest.container()["securityContext"], &manifest.pod["spec"]["securityContext"]];
-        contexts.iter().find_map(|context| context["runAsUser"].as_u64())?.to_string().parse().ok()
+        self.read().ok()?.user()?.to_string().parse().ok()
     }
 
     /// A pull would happen while the member is down, and the registry may well depend on this cluster.
@@ -134,14 +142,30 @@ impl Supervisor for StaticPod {
                 }
                 _ => Some(format!("crictl cannot say whether the image {image} is on this host")),
             };
-        Ok(ReleaseCheck { unverified, ..ReleaseCheck::default() })
+        Ok(ReleaseCheck { unverified, obstacle: stopped_kubelet(), ..ReleaseCheck::default() })
+    }
+
+    fn host_path(&self, path: &str) -> PathBuf {
+        self.read().ok().and_then(|manifest| manifest.host_path(path)).unwrap_or_default()
+    }
+
+    fn own_binary(&self) -> Result<OpenBinary> {
+        let from_image = || {
+            image::etcd_of(
+                &self.read()?,
+                files::parent_of(&self.manifest),
+                self.delay.saturating_add(program::QUICK),
+            )
+        };
+        OpenBinary::running_on(&self.dir).map_or_else(from_image, Ok)
     }
 
     fn longest_wait(&self) -> Duration {
-        self.delay.saturating_add(TERMINATION + program::QUICK)
+        self.delay.saturating_add(TERMINATION + 3 * program::QUICK)
     }
 
     fn stop(&self) -> Result<()> {
+        image::remove_pod(files::parent_of(&self.manifest))?;
         if self.manifest.exists() {
             files::create_dirs(files::parent_of(&self.parked()))?;
             files::move_file(&self.manifest, &self.parked())?;
@@ -164,6 +188,7 @@ impl Supervisor for StaticPod {
             files::rename(&self.parked(), &self.parked().with_added_extension("previous"))?;
         }
         super::wait_until_started(self, launch, || Ok(true))
+            .map_err(|error| stopped_kubelet().unwrap_or(error))
     }
 
     fn not_running(&self) -> Error {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use yaml_serde::Mapping;
 
+use super::HEADER;
 use super::exec_start::Invocation;
 use super::unit::Unit;
 use super::{Supervisor, config_copy};
@@ -16,7 +17,6 @@ use crate::host::{Launch, Release, ReleaseCheck, program};
 use crate::release::{Origin, Settings};
 use crate::{Error, Result, files, shell};
 
-const HEADER: &str = "# Written by etcdctl-plus at each start. Changes made here are lost.\n";
 const VARIABLES: &str = "etcdctl-plus.env";
 /// Above systemd's own limit, after which it kills the service.
 const STOP_LIMIT: Duration = Duration::from_secs(200);
@@ -38,7 +38,7 @@ struct Base {
 }
 
 impl Systemd {
-    fn own_file(&self, name: &str) -> PathBuf {
+    pub(super) fn own_file(&self, name: &str) -> PathBuf {
         self.unit_dir.join(format!("{}.d", self.unit)).join(name)
     }
 
@@ -51,7 +51,7 @@ impl Systemd {
         self.own_file("zz-etcdctl-plus-stopped.conf")
     }
 
-    fn systemctl(&self, arguments: &[&str], limit: Duration) -> Result<String> {
+    pub(super) fn systemctl(&self, arguments: &[&str], limit: Duration) -> Result<String> {
         program::output(
             Command::new("systemctl").args(arguments),
             &format!("`systemctl {}`", arguments.join(" ")),
@@ -78,9 +78,7 @@ impl Systemd {
         let Some(path) = settings.get("config-file").map(|path| unit.absolute(path)) else {
             return Ok(Base { unit, invocation, config: None, settings });
         };
-        let config: Mapping = yaml_serde::from_str(&files::read_text(&path)?).map_err(|error| {
-            Error::usage(format!("{} is not etcd's config file: {error}", path.display()))
-        })?;
+        let config = config_copy::read(&path)?;
         Ok(Base { unit, invocation, settings: Settings::of_config(&config), config: Some((path, config)) })
     }
 
@@ -129,7 +127,7 @@ impl Systemd {
         Ok((lines, variables))
     }
 
-    fn write_or_remove(&self, path: &Path, content: &str) -> Result<()> {
+    pub(super) fn write_or_remove(&self, path: &Path, content: &str) -> Result<()> {
         if content.is_empty() {
             return files::remove(path);
         }
@@ -201,6 +199,7 @@ impl Supervisor for Systemd {
             ))
             .next("correct `unit-dir` in the cluster file"));
         }
+        self.record_dependents()?;
         self.systemctl(&["stop", &self.unit], STOP_LIMIT)?;
         processes::wait_until_gone(&self.dir, Duration::from_secs(10))
             .map_err(|error| error.next(format!("stop it yourself: {} did not start it", self.unit)))
@@ -217,7 +216,7 @@ impl Supervisor for Systemd {
         if let Some((path, config)) = &base.config {
             match wanted == base.settings {
                 true => files::remove(&config_copy::path_of(path))?,
-                false => config_copy::write(path, HEADER, config, &wanted)?,
+                false => config_copy::write(path, config, &wanted)?,
             }
         }
         let (lines, variables) = self.overrides(&base, &wanted, launch.release.require_location()?)?;
@@ -238,7 +237,8 @@ impl Supervisor for Systemd {
         let _ = self.systemctl(&["reset-failed", &self.unit], program::QUICK);
         // A service of Type=notify counts as started only once it has a quorum.
         self.systemctl(&["start", "--no-block", &self.unit], program::QUICK)?;
-        super::wait_until_started(self, launch, || self.is_starting_or_active())
+        super::wait_until_started(self, launch, || self.is_starting_or_active())?;
+        self.start_dependents()
     }
 
     fn not_running(&self) -> Error {
@@ -247,7 +247,17 @@ impl Supervisor for Systemd {
 
     fn hold(&self) -> Option<String> {
         let path = self.hold_path();
-        path.exists().then(|| format!("{} keeps systemd from starting it again", path.display()))
+        let stopped = || Some(self.dependents_file()).filter(|list| list.exists());
+        let hold = path.exists().then(|| format!("{} keeps systemd from starting it again", path.display()));
+        hold.or_else(|| Some(format!("the units in {} are yet to be started again", stopped()?.display())))
+    }
+
+    fn dependents(&self) -> Vec<String> {
+        self.find_dependents().unwrap_or_default().into_iter().collect()
+    }
+
+    fn host_path(&self, path: &str) -> PathBuf {
+        self.read_unit(None).map_or(path.into(), |unit| unit.absolute(path))
     }
 
     /// The start replaces a stop that systemd is still working on, and does nothing to a unit that is active.
@@ -260,7 +270,8 @@ impl Supervisor for Systemd {
         if state.contains("ActiveState=inactive") || state.contains("ActiveState=failed") {
             return Ok(());
         }
-        self.systemctl(&["start", "--no-block", &self.unit], program::QUICK).map(drop)
+        self.systemctl(&["start", "--no-block", &self.unit], program::QUICK)?;
+        self.start_dependents()
     }
 
     fn log(&self) -> Option<String> {

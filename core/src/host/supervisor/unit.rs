@@ -84,7 +84,7 @@ impl Unit {
     pub(super) fn expand_specifiers(&self, text: &str) -> String {
         let stem = self.name.trim_end_matches(".service");
         let (prefix, instance) = stem.split_once('@').unwrap_or((stem, ""));
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let host = crate::runtime::host_name();
         let expand = |part: &str| {
             [
                 ("%n", self.name.as_str()),

@@ -76,6 +76,8 @@ pub(crate) struct RebuildState {
     pub highest_raft_index: u64,
     pub had_quorum: bool,
     pub wants_safety_backup: bool,
+    #[serde(default)]
+    pub disables_auth: bool,
     /// What is known about writes that may be missing. The result repeats it.
     #[serde(default)]
     pub caveats: Vec<String>,
@@ -160,6 +162,22 @@ pub(crate) struct MembershipState {
     /// etcd takes no new member while its own downgrade is enabled.
     #[serde(default)]
     pub ends_downgrade: bool,
+    /// Of the member to add. If there are none, they are those of the cluster file.
+    #[serde(default)]
+    pub peer_urls: Vec<String>,
+    #[serde(default)]
+    pub role: Role,
+}
+
+/// What a member joins as.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Role {
+    #[default]
+    LearnerThenVoter,
+    Learner,
+    /// By default etcd takes one learner only, and another member may be that one.
+    Voter,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -168,6 +186,8 @@ pub(crate) struct DefragState {
     pub compact_at: Option<i64>,
     /// Followers first.
     pub members: Vec<(Id, String)>,
+    #[serde(default)]
+    pub learners: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

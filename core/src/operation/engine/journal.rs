@@ -189,7 +189,7 @@ impl Journal {
 
 impl Operation {
     pub(super) fn new(command: String, summary: String, allowed: &[Guard], intent: Intent) -> Self {
-        let started_on = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let started_on = runtime::host_name();
         Self {
             id: BackupId::at(runtime::now()),
             command,

@@ -60,7 +60,7 @@ impl Outcome {
     pub(crate) fn with_state_of(self, cluster: &Cluster<'_>) -> Self {
         let view = cluster.view();
         let member = |member: &crate::database::Member| {
-            let version = view.healthy_member(member.id).map(|(_, status)| status.version);
+            let version = view.working_member(member.id).map(|(_, status)| status.version);
             MemberOutcome { name: view.name_of(member), id: member.id, healthy: version.is_some(), version }
         };
         let members: Vec<MemberOutcome> = view.member_list.iter().map(member).collect();

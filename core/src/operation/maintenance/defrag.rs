@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 
 use bytesize::ByteSize;
 
+use super::start_stop::release_for;
 use crate::client::{Connection, MemberStatus};
 use crate::cluster::{Cluster, ClusterView, Env};
 use crate::database::Alarm;
@@ -24,6 +25,7 @@ struct Defrag {
 enum Step {
     Compact(i64),
     Defragment(Id, String),
+    DefragmentLearner(String),
     ClearAlarms,
 }
 
@@ -33,6 +35,9 @@ impl Display for Step {
             Self::Compact(revision) => write!(f, "drop the history before revision {revision}"),
             Self::Defragment(_, name) => {
                 write!(f, "defragment {name}, after moving the leadership if it leads")
+            }
+            Self::DefragmentLearner(name) => {
+                write!(f, "stop the learner {name}, defragment its file, and start it")
             }
             Self::ClearAlarms => f.write_str("clear any NOSPACE alarm, if there is room again"),
         }
@@ -59,10 +64,12 @@ pub(crate) fn defrag(env: Env<'_>, compact: bool) -> Result<Prepared<'_>> {
         })
         .collect();
     let mut notes: Vec<String> = Vec::new();
-    let mut members: Vec<(bool, Id, String)> = Vec::new();
-    for (member, (_, status)) in
-        view.voters().filter_map(|voter| Some((voter, view.healthy_member(voter.id)?)))
-    {
+    let (mut members, mut learners): (Vec<(bool, Id, String)>, Vec<String>) = (Vec::new(), Vec::new());
+    for member in &view.member_list {
+        let Some((_, status)) = view.working_member(member.id) else {
+            notes.push(format!("{} is not healthy, and is left out.", view.name_of(member)));
+            continue;
+        };
         let name = view.name_of(member);
         notes.push(format!(
             "{name}: {}, of which {} are in use.",
@@ -70,7 +77,7 @@ pub(crate) fn defrag(env: Env<'_>, compact: bool) -> Result<Prepared<'_>> {
             ByteSize(status.db_size_in_use)
         ));
         let report = cluster.host(&name).and_then(|host| host.report()).ok();
-        findings.extend(report.and_then(|report| {
+        findings.extend(report.as_ref().and_then(|report| {
             checks::disk_space(
                 &format!("the data-dir of {name}"),
                 report.free_bytes,
@@ -78,12 +85,20 @@ pub(crate) fn defrag(env: Env<'_>, compact: bool) -> Result<Prepared<'_>> {
                 1,
             )
         }));
-        members.push((status.is_leader(), member.id, name));
+        match (member.is_learner, report) {
+            (false, _) => members.push((status.is_leader(), member.id, name)),
+            (true, Some(_)) => learners.push(name),
+            (true, None) => {
+                notes.push(format!("The host of the learner {name} is out of reach, so it is left out."))
+            }
+        }
     }
+    notes.extend(cluster.describe_dependents(&Vec::from_iter(learners.iter().map(String::as_str))));
     members.sort_by_key(|(leads, ..)| *leads);
     let state = DefragState {
         compact_at: compact.then_some(revision),
         members: members.into_iter().map(|(_, id, name)| (id, name)).collect(),
+        learners,
     };
     let plan = Plan {
         summary: "Defragment the cluster".to_owned(),
@@ -103,6 +118,8 @@ impl Procedure for Defrag {
 
     fn steps(&self) -> Vec<Step> {
         let each = self.state.members.iter().map(|(id, name)| Step::Defragment(*id, name.clone()));
+        // A learner cannot be asked whether it has compacted, so it comes last.
+        let each = each.chain(self.state.learners.iter().cloned().map(Step::DefragmentLearner));
         self.state.compact_at.map(Step::Compact).into_iter().chain(each).chain([Step::ClearAlarms]).collect()
     }
 
@@ -119,6 +136,7 @@ impl Procedure for Defrag {
                 self.state.compact_at.map_or(Ok(()), |revision| member.compact(revision))?;
                 member.defragment()
             }
+            Step::DefragmentLearner(name) => defragment_learner(&run.cluster, name),
             Step::ClearAlarms => clear_alarms(&run.cluster, &view),
         }
     }
@@ -135,7 +153,7 @@ impl Procedure for Defrag {
 
     fn conclude(&self, _: &mut Journal) -> Outcome {
         Outcome {
-            summary: format!("Defragmented {} members", self.state.members.len()),
+            summary: format!("Defragmented {} members", self.state.members.len() + self.state.learners.len()),
             ..Outcome::default()
         }
     }
@@ -152,12 +170,22 @@ impl Defrag {
     }
 }
 
+/// etcd takes no Defragment call on a learner. Its file is replaced atomically, so it can always be started again.
+fn defragment_learner(cluster: &Cluster<'_>, name: &str) -> Result<()> {
+    let host = cluster.host(name)?;
+    let release = release_for(host.spec, &host.report()?)?;
+    host.stop()?;
+    let defragmented = host.defragment();
+    cluster.start(name, &release).map_err(|error| error.next("run `etcdctl-plus cluster start`"))?;
+    defragmented.and_then(|()| cluster.wait_until_healthy(&[name]).map(drop))
+}
+
 fn clear_alarms(cluster: &Cluster<'_>, view: &ClusterView<'_>) -> Result<()> {
     let leader = view.leader()?.0;
     let alarms: Vec<Alarm> = leader.alarms()?.into_iter().filter(|alarm| !alarm.is_corruption()).collect();
-    for voter in view.voters().filter(|_| !alarms.is_empty()) {
-        let Some((member, status)) = view.healthy_member(voter.id) else { continue };
-        let name = view.name_of(voter);
+    for listed in view.member_list.iter().filter(|_| !alarms.is_empty()) {
+        let Some((member, status)) = view.working_member(listed.id) else { continue };
+        let name = view.name_of(listed);
         let quota = quota_of(cluster, &name, member, status);
         if !has_room(status.db_size, quota) {
             return Err(Error::failed(format!("{name} still takes {} of its quota of {}, so the NOSPACE alarm stays", ByteSize(status.db_size), ByteSize(quota)))

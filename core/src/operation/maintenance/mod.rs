@@ -1,8 +1,9 @@
-//! Starting, stopping, defragmenting and cleaning a cluster, and saying what it needs.
+//! Starting, stopping, restarting, defragmenting and cleaning a cluster, and saying what it needs.
 
 mod clean;
 mod defrag;
 mod diagnosis;
+mod restart;
 mod start_stop;
 mod unfinished;
 
@@ -10,6 +11,7 @@ pub(crate) use clean::clean;
 pub(crate) use defrag::defrag;
 pub(crate) use diagnosis::diagnose;
 pub use diagnosis::{Check, Diagnosis, Problem, Urgency};
+pub(crate) use restart::restart;
 pub(crate) use start_stop::{start, stop};
 pub use unfinished::HostsStatus;
 pub(crate) use unfinished::{abandon, hosts_status};

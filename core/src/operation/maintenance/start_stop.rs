@@ -41,8 +41,13 @@ pub(crate) fn start(env: Env<'_>) -> Result<Prepared<'_>> {
             _ => missing.push(disk.describe()),
         }
     }
-    let voters = summary.map_or(cluster.hosts.len(), count_voters).min(startable.len() + missing.len());
-    if startable.is_empty() || (startable.len() < quorum_of(voters) && !cluster.view().health.has_quorum()) {
+    let voters =
+        summary.map_or(env.site.file.count_voters(), count_voters).min(startable.len() + missing.len());
+    let votes = move |names: &[&str]| {
+        names.iter().filter(|name| env.site.file.member(name).is_ok_and(|it| !it.is_standby())).count()
+    };
+    let able = votes(&Vec::from_iter(startable.iter().map(|(name, _)| *name)));
+    if startable.is_empty() || (able < quorum_of(voters) && !cluster.view().health.has_quorum()) {
         return Err(Error::refused(format!(
             "too few members can be started for a quorum: {}",
             missing.join("; ")
@@ -76,7 +81,7 @@ pub(crate) fn start(env: Env<'_>) -> Result<Prepared<'_>> {
             .filter(|(_, outcome)| outcome.is_ok())
             .map(|((name, _), _)| *name)
             .collect();
-        if running.len() < quorum_of(voters) && !cluster.view().health.has_quorum() {
+        if votes(&running) < quorum_of(voters) && !cluster.view().health.has_quorum() {
             return Err(Error::failed(missing.join("; "))
                 .state("too few members run for a quorum")
                 .next(SEE_STATUS));
@@ -86,7 +91,7 @@ pub(crate) fn start(env: Env<'_>) -> Result<Prepared<'_>> {
             let learners: Vec<String> = view
                 .member_list
                 .iter()
-                .filter(|member| member.is_learner)
+                .filter(|member| member.is_learner && !view.is_standby(member))
                 .map(|member| view.name_of(member))
                 .collect();
             Ok(running
@@ -114,7 +119,7 @@ fn count_voters(summary: &Summary) -> usize {
     summary.members.iter().filter(|member| !member.is_learner).count()
 }
 
-fn release_for(spec: &MemberSpec, report: &Report) -> Result<Release> {
+pub(super) fn release_for(spec: &MemberSpec, report: &Report) -> Result<Release> {
     let disk = report.disk.as_ref().ok_or_else(|| Error::failed(format!("{} has no data", spec.name)))?;
     let summary = disk.database.as_ref().map_err(|error| error.clone().about(&spec.name))?;
     // A release that was remembered before an offline restore may not fit the data.
@@ -147,6 +152,7 @@ pub(crate) fn stop(env: Env<'_>) -> Result<Prepared<'_>> {
         notes: unreachable
             .iter()
             .cloned()
+            .chain(cluster.describe_dependents(&names))
             .chain(["The members stay stopped, across reboots too, until `cluster start`.".to_owned()])
             .collect(),
         findings: Vec::new(),

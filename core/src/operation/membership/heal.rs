@@ -45,8 +45,12 @@ pub(crate) fn heal(env: Env<'_>, after: Duration, cooldown: Duration) -> Result<
 
 fn unhealthy_member(view: &ClusterView<'_>) -> Result<Option<(Id, String)>> {
     view.refuse_without_quorum()?;
-    let unhealthy: Vec<_> =
-        view.voters().filter_map(|voter| Some((voter, view.health_error(voter)?))).collect();
+    let mut unhealthy: Vec<_> =
+        view.settled_members().filter_map(|member| Some((member, view.health_error(member)?))).collect();
+    // A learner that is down must not hold up the repair of a voter.
+    if unhealthy.iter().any(|(member, _)| !member.is_learner) {
+        unhealthy.retain(|(member, _)| !member.is_learner);
+    }
     match unhealthy.as_slice() {
         [] => refuse_if_a_learner_is_down(view).map(|()| None),
         [(member, _)] if view.spec_of(member).is_some() => Ok(Some((member.id, view.name_of(member)))),

@@ -16,6 +16,7 @@ use crate::client::{DowngradeAction, MemberStatus};
 use crate::cluster::ClusterView;
 use crate::database::Member;
 use crate::host::Launch;
+use crate::operation::engine::Role;
 use crate::operation::engine::{
     Intent, Journal, JournaledCluster, MembershipState, Operation, Outcome, Prepared, Procedure, Run,
 };
@@ -38,9 +39,9 @@ enum Action {
     Stop,
     SetAside,
     EndDowngrade,
-    AddLearner,
+    Add(Role),
     Start,
-    Promote,
+    CatchUp(Role),
     Verify,
     ClearAlarms,
 }
@@ -60,9 +61,13 @@ impl Display for Step {
             Action::ClearAlarms => {
                 write!(f, "clear the alarms of the old {name}; CORRUPT only if the members agree")
             }
-            Action::AddLearner => write!(f, "add {name} as a learner"),
+            Action::Add(Role::Voter) => {
+                write!(f, "add {name} as a voter, since another member is the one learner")
+            }
+            Action::Add(_) => write!(f, "add {name} as a learner"),
             Action::Start => write!(f, "start {name}"),
-            Action::Promote => write!(f, "promote {name} once it has caught up"),
+            Action::CatchUp(Role::LearnerThenVoter) => write!(f, "promote {name} once it has caught up"),
+            Action::CatchUp(_) => write!(f, "wait until {name} has caught up"),
             Action::Verify => write!(f, "verify that {name} is healthy and agrees on HashKV"),
         }
     }
@@ -83,7 +88,12 @@ impl Procedure for Change {
             (self.state.ends_downgrade, &[Action::EndDowngrade]),
             (
                 self.state.joining.is_some(),
-                &[Action::AddLearner, Action::Start, Action::Promote, Action::Verify],
+                &[
+                    Action::Add(self.state.role),
+                    Action::Start,
+                    Action::CatchUp(self.state.role),
+                    Action::Verify,
+                ],
             ),
             (self.state.clears_alarms, &[Action::ClearAlarms]),
         ];
@@ -102,9 +112,9 @@ impl Procedure for Change {
             Action::Stop => run.cluster.host(&self.state.name)?.stop(),
             Action::SetAside => run.cluster.host(&self.state.name)?.set_aside(&run.tag()).map(drop),
             Action::EndDowngrade => self.end_downgrade(run),
-            Action::AddLearner => self.add_learner(run),
+            Action::Add(_) => self.add(run),
             Action::Start => self.start(run),
-            Action::Promote => self.promote(run),
+            Action::CatchUp(_) => self.catch_up(run),
             Action::Verify => {
                 run.cluster.wait_until_healthy_but_for(&[&self.state.name], &self.state.outvoted).map(drop)
             }
@@ -252,19 +262,22 @@ impl Change {
         Ok(())
     }
 
-    fn add_learner(&self, run: &Run<'_>) -> Result<()> {
-        let peer_url = &run.cluster.site.file.member(&self.state.name)?.peer_url;
+    fn add(&self, run: &Run<'_>) -> Result<()> {
+        let peer_urls =
+            run.cluster.site.file.member(&self.state.name)?.peer_urls_to_list(&self.state.peer_urls, None);
         self.choose_leader(run)?;
-        self.when_quorate("etcd to accept the learner", &[], run, |view| match self.new_member(view, run) {
-            Some(_) => Ok(()),
-            None => view.leader()?.0.add_learner(peer_url),
+        self.when_quorate("etcd to accept the new member", &[], run, |view| {
+            match self.new_member(view, run) {
+                Some(_) => Ok(()),
+                None => view.leader()?.0.add_member(&peer_urls, self.state.role != Role::Voter),
+            }
         })
     }
 
     fn start(&self, run: &Run<'_>) -> Result<()> {
         let Some(release) = self.state.joining.clone() else { return Ok(()) };
         // A new member gives up if the first peer that it asks lists other members than it was told.
-        let initial_cluster = self.when_quorate("every member to know the learner", &[], run, |view| {
+        let initial_cluster = self.when_quorate("every member to know the new one", &[], run, |view| {
             let id = self.new_member(view, run).ok_or_else(|| Error::failed("it is not listed"))?.id;
             for member in view.healthy() {
                 if !member.members()?.iter().any(|known| known.id == id) {
@@ -280,15 +293,17 @@ impl Change {
         run.cluster.host(&self.state.name)?.start(&launch)
     }
 
-    fn promote(&self, run: &Run<'_>) -> Result<()> {
-        self.when_quorate("the learner to catch up", &[&self.state.name], run, |view| {
+    fn catch_up(&self, run: &Run<'_>) -> Result<()> {
+        self.when_quorate("the new member to catch up", &[&self.state.name], run, |view| {
             match self.new_member(view, run) {
                 // It publishes its name through the log, which shows that it runs and applies entries.
                 Some(member) if member.name.is_empty() => {
                     // After a snapshot it proposes nothing until it has applied one more entry. Listing alarms makes one.
                     view.leader()?.0.alarms().and(Err(Error::failed("it has not published its name yet")))
                 }
-                Some(member) if member.is_learner => view.leader()?.0.promote(member.id),
+                Some(member) if member.is_learner && self.state.role != Role::Learner => {
+                    view.leader()?.0.promote(member.id)
+                }
                 Some(_) => Ok(()),
                 None => Err(Error::failed("it is no longer listed")),
             }

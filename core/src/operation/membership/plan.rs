@@ -7,6 +7,7 @@ use crate::cluster_file::MemberSpec;
 use crate::database::Member;
 use crate::host::{Release, Report};
 use crate::operation::engine::{Intent, JournaledCluster, MembershipState, Prepared};
+use crate::operation::engine::{Outcome, Role};
 use crate::restore::checks;
 use crate::shell::quote;
 use crate::{Error, ErrorKind, Finding, Guard, Id, Plan, Result};
@@ -18,11 +19,14 @@ pub(crate) fn add_member<'a>(env: Env<'a>, name: &str, move_aside: bool) -> Resu
         .member(name)
         .map_err(|error| error.next("describe the new member in the cluster file first"))?;
     start_or_resume(env, format!("member add {}", quote(name)), false, |cluster, view, command| {
-        match view.member(spec).map(|member| view.health_error(member)) {
-            Some(None) => {
+        match view.member(spec).map(|member| (member, view.health_error(member))) {
+            Some((member, None)) if member.is_learner && !spec.is_standby() => {
+                return promote(cluster, view, spec, member);
+            }
+            Some((_, None)) => {
                 return Ok(Prepared::nothing_to_do(cluster, format!("{name} is a healthy member already")));
             }
-            Some(Some(health_error)) => {
+            Some((_, Some(health_error))) => {
                 return Err(Error::refused(format!("{name} is a member already; {health_error}"))
                     .next(format!("run `etcdctl-plus member replace {}`", quote(name))));
             }
@@ -37,6 +41,37 @@ pub(crate) fn add_member<'a>(env: Env<'a>, name: &str, move_aside: bool) -> Resu
         }
         plan_joining(cluster, view, command, name, false)
     })
+}
+
+/// A learner may be one on purpose, so it gets a vote only if the cluster file says so.
+fn promote<'a>(
+    cluster: JournaledCluster<'a>,
+    view: &ClusterView<'_>,
+    spec: &'a MemberSpec,
+    learner: &Member,
+) -> Result<Prepared<'a>> {
+    let (name, id) = (spec.name.as_str(), learner.id);
+    if spec.is_learner.is_none() {
+        return Err(Error::refused(format!("{name} is a member already, as a learner"))
+            .next("to promote it, give it `learner = false` in the cluster file, and run this again"));
+    }
+    let plan = Plan {
+        summary: format!("Promote member {name}"),
+        notes: vec![tolerance(view.voters().count() + 1)],
+        findings: Vec::new(),
+        steps: vec![format!("promote {name} once it has caught up")],
+    };
+    Ok(Prepared::plain(plan, true, move || {
+        cluster.wait_for("the learner to catch up", &[name], |view| {
+            match view.voters().any(|it| it.id == id) {
+                true => Ok(()),
+                false => view.leader()?.0.promote(id).and(Err(Error::failed("it is still a learner"))),
+            }
+        })?;
+        cluster.wait_until_healthy(&[name])?;
+        Ok(Outcome { summary: format!("Promoted member {name}"), changed: true, ..Outcome::default() }
+            .with_state_of(&cluster))
+    }))
 }
 
 pub(crate) fn replace_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>> {
@@ -76,6 +111,8 @@ pub(crate) fn remove_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>
                 outvoted: Vec::new(),
                 clears_alarms: has_alarms(view),
                 ends_downgrade: false,
+                peer_urls: Vec::new(),
+                role: Role::default(),
             },
         };
         let mut notes = vec![tolerance(view.voters().filter(|voter| voter.id != leaving.id).count())];
@@ -83,6 +120,12 @@ pub(crate) fn remove_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>
             "Its host is out of reach, so it is not stopped there. It can never rejoin with its old data."
                 .to_owned()
         }));
+        let dependents = cluster
+            .host(&change.state.name)
+            .and_then(|host| host.supervision())
+            .unwrap_or_default()
+            .dependents;
+        notes.extend(dependents.iter().map(|unit| format!("{unit} stops with it, and stays stopped.")));
         notes.push("Take it out of the cluster file afterwards.".to_owned());
         let plan = Plan {
             summary: format!("Remove member {} ({})", change.state.name, leaving.id),
@@ -123,7 +166,8 @@ pub(super) fn plan_joining<'a>(
     let leaving = view.member(cluster.site.file.member(name)?);
     leaving.map_or(Ok(()), |member| require_quorum_without(view, member))?;
     // etcd would refuse the addition, and by then the old member would be gone.
-    for other in view.member_list.iter().filter(|other| Some(other.id) != leaving.map(|member| member.id)) {
+    let stays = |other: &&Member| Some(other.id) != leaving.map(|member| member.id);
+    for other in view.member_list.iter().filter(stays).filter(|other| !view.is_standby(other)) {
         let health_error = if other.is_learner {
             Some(format!("{} is a learner", view.name_of(other)))
         } else {
@@ -131,7 +175,7 @@ pub(super) fn plan_joining<'a>(
         };
         if let Some(health_error) = health_error {
             let first = if other.is_learner {
-                "finish adding it"
+                "finish adding it, or give it `learner = true` in the cluster file"
             } else {
                 "start it with `etcdctl-plus cluster start`"
             };
@@ -149,18 +193,24 @@ pub(super) fn plan_joining<'a>(
         }
         refuse_stale_peer_url(view, other)?;
     }
-    let (release, mut findings) = check_host(&cluster, view, name, leaving)?;
+    let spec = cluster.site.file.member(name)?;
+    let role = choose_role(view, spec, leaving)?;
+    let report = cluster.host(name)?.report().map_err(|error| unreachable(error, leaving.map(|_| name)))?;
+    let peer_urls = spec.peer_urls_to_list(&report.peer_urls, leaving);
+    let (release, mut findings) = check_host(&cluster, view, name, leaving, &report)?;
     let (outvoted, doubt) = compare_members(view, leaving);
     findings.extend(doubt);
     let ends_downgrade = view.health.healthy().iter().any(|(_, status)| status.downgrade_target.is_some());
     let mut notes = vec![
         format!("It will run etcd {}, and fetch its data from the others.", release.version),
-        tolerance(
-            view.voters().filter(|voter| Some(voter.id) != leaving.map(|member| member.id)).count() + 1,
-        ),
+        tolerance(view.voters().filter(stays).count() + usize::from(role != Role::Learner)),
     ];
-    let spec = cluster.site.file.member(name)?;
-    notes.extend(leaving.and_then(|member| describe_move(spec, member)));
+    notes.extend((role == Role::Learner).then(|| {
+        "It is a learner, and will not vote. With `learner = false` in the cluster file it would.".to_owned()
+    }));
+    notes.extend(leaving.and_then(|member| describe_move(spec, member, &peer_urls)));
+    notes.extend(report.links.iter().map(|link| format!("{link}, which a member that joins does not keep.")));
+    notes.extend(cluster.describe_dependents(&[name]));
     notes.extend(cluster.journal.suspended.iter().map(|update| {
         format!("This waits meanwhile: {}. If {name} is the last member on the older minor, the cluster version rises.", update.summary)
     }));
@@ -184,6 +234,8 @@ pub(super) fn plan_joining<'a>(
             outvoted,
             clears_alarms: leaving.is_some() && has_alarms(view),
             ends_downgrade,
+            peer_urls,
+            role,
         },
     };
     let plan = Plan {
@@ -193,6 +245,24 @@ pub(super) fn plan_joining<'a>(
         steps: Vec::new(),
     };
     Ok(Prepared::new(cluster, command, plan, change))
+}
+
+/// A learner that has published its name stays one. One that has not was on its way to a vote.
+fn choose_role(view: &ClusterView<'_>, spec: &MemberSpec, leaving: Option<&Member>) -> Result<Role> {
+    let staying =
+        || view.member_list.iter().filter(|other| Some(other.id) != leaving.map(|member| member.id));
+    if spec.is_learner.unwrap_or(leaving.is_some_and(|old| old.is_learner && !old.name.is_empty())) {
+        return Ok(Role::Learner);
+    }
+    match staying().find(|other| other.is_learner).map(|learner| view.name_of(learner)) {
+        None => Ok(Role::LearnerThenVoter),
+        // Two voters keep their quorum beside a third that has not started yet. One does not.
+        Some(_) if staying().filter(|other| !other.is_learner).count() >= 2 => Ok(Role::Voter),
+        Some(learner) => Err(Error::refused(format!(
+            "etcd takes no second learner beside {learner}, and a new voter would cost the only one its quorum until it runs"
+        ))
+        .next(format!("run `etcdctl-plus member remove {}` first, and add it again later", quote(&learner)))),
+    }
 }
 
 /// Also if they cannot be listed.
@@ -236,18 +306,15 @@ fn refuse_stale_peer_url(view: &ClusterView<'_>, member: &Member) -> Result<()> 
     }
 }
 
-/// What is left behind at the peer URLs that the cluster file does not give.
-fn describe_move(spec: &MemberSpec, old: &Member) -> Option<String> {
-    let dropped: Vec<&str> =
-        old.peer_urls.iter().map(String::as_str).filter(|url| *url != spec.peer_url).collect();
-    let note =
-        format!("etcd will list it at {} alone, and no longer at {}.", spec.peer_url, dropped.join(", "));
-    match old.peer_urls.contains(&spec.peer_url) {
-        true => (!dropped.is_empty()).then_some(note),
-        false => Some(format!(
-            "{note} An etcd that runs there ends once it is removed; see that nothing restarts it."
-        )),
-    }
+/// What is left behind at the peer URLs that it no longer has.
+fn describe_move(spec: &MemberSpec, old: &Member, peer_urls: &[String]) -> Option<String> {
+    let note = old.describe_dropped_urls(&spec.name, peer_urls)?;
+    Some(match old.peer_urls.contains(&spec.peer_url) {
+        true => note,
+        false => {
+            format!("{note} An etcd that runs there ends once it is removed; see that nothing restarts it.")
+        }
+    })
 }
 
 /// A new member runs what the oldest member that stays runs, so that it never moves the cluster version.
@@ -256,10 +323,10 @@ fn check_host(
     view: &ClusterView<'_>,
     name: &str,
     leaving: Option<&Member>,
+    report: &Report,
 ) -> Result<(Release, Vec<Finding>)> {
     let host = cluster.host(name)?;
-    let report = host.report().map_err(|error| unreachable(error, leaving.map(|_| name)))?;
-    refuse_if_anothers(view, name, &report)?;
+    refuse_if_anothers(view, name, report)?;
     let healthy = view.health.healthy();
     let staying =
         healthy.iter().filter(|(_, status)| Some(status.member_id) != leaving.map(|member| member.id));

@@ -1,4 +1,4 @@
-//! `member update`: makes etcd's member list give the peer URL of the cluster file.
+//! `member update`: makes etcd's member list give the peer URLs of the cluster file.
 
 use crate::client::EndpointHealth;
 use crate::cluster::Env;
@@ -16,14 +16,15 @@ pub(crate) fn update_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>
         Error::refused(format!("{name} is not a member"))
             .next(format!("run `etcdctl-plus member add {}`", quote(name)))
     })?;
-    let url = &spec.peer_url;
-    if member.peer_urls.contains(url) {
+    let urls = spec.peer_urls();
+    let url = urls.join(", ");
+    if urls.iter().all(|url| member.peer_urls.contains(url)) {
         return Ok(Prepared::nothing_to_do(cluster, format!("etcd lists {name} at {url} already")));
     }
     // With a wrong URL, the others would lose a member that is healthy.
     let on_disk = cluster.host(name)?.report()?.disk.and_then(|disk| Some(disk.log.ok()?.member_id));
     let answers = view.endpoint(name).and_then(EndpointHealth::member_id) == Some(member.id)
-        && site.connector.accepts_connections(url);
+        && site.connector.accepts_connections(&spec.peer_url);
     if !answers || on_disk != Some(member.id) {
         return Err(Error::refused(format!(
             "{name} does not run on its data-dir and answer at {} and {url}",
@@ -33,6 +34,12 @@ pub(crate) fn update_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>
             "correct the cluster file; or, to move it there, run `etcdctl-plus member replace {}`",
             quote(name)
         )));
+    }
+    if member.is_learner {
+        return Err(Error::refused(format!(
+            "{name} is a learner, and most etcd releases list one as a voter once its URL is changed"
+        ))
+        .next(format!("run `etcdctl-plus member replace {}`", quote(name))));
     }
     let plan = Plan {
         summary: format!("Change the peer URL of {name}"),
@@ -46,12 +53,12 @@ pub(crate) fn update_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>
             match view
                 .member_list
                 .iter()
-                .any(|listed| listed.id == member.id && listed.peer_urls.contains(url))
+                .any(|listed| listed.id == member.id && urls.iter().all(|url| listed.peer_urls.contains(url)))
             {
                 true => Ok(()),
                 false => {
                     let any = *view.healthy().first().ok_or_else(|| view.health.failure())?;
-                    any.set_peer_url(member.id, url).and(Err(Error::failed("it still lists the old one")))
+                    any.set_peer_urls(member.id, &urls).and(Err(Error::failed("it still lists the old one")))
                 }
             }
         })?;

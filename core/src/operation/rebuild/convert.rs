@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::Auth;
 use super::Rebuild;
 use super::preflight::{Goal, Preflight};
 use crate::host::Report;
@@ -49,6 +50,9 @@ pub(crate) fn convert<'a>(
         known: &conversion.releases,
         bump: 0,
         summary: largest,
+        database: None,
+        backup: None,
+        auth: Auth::Keep,
     };
     let (mut rebuild, shared) = preflight.plan(goal)?;
     rebuild.state.wants_safety_backup = conversion.takes_checkpoint;
@@ -67,6 +71,7 @@ pub(crate) fn convert<'a>(
         .filter(|finding| !plan.findings.contains(finding))
         .collect();
     plan.findings = cluster.enforce(plan.findings.into_iter().chain(further))?;
+    plan.notes.extend(shared.notes);
     plan.notes.push(
         "Revisions go on exactly. The cluster and its members get new IDs, and the old data is moved aside."
             .to_owned(),

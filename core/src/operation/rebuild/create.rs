@@ -1,6 +1,7 @@
 //! `cluster create`: a rebuild from an empty database. So etcd's own bootstrap is never used, and no member is
 //! ever started in a way that could make an empty cluster.
 
+use super::Auth;
 use super::preflight::{Goal, Preflight};
 use crate::cluster::Env;
 use crate::operation::engine::{JournaledCluster, Origin, Prepared, Releases};
@@ -27,6 +28,9 @@ pub(crate) fn create(env: Env<'_>, version: Version) -> Result<Prepared<'_>> {
         known: &Releases::new(),
         bump: 0,
         summary: None,
+        database: None,
+        backup: None,
+        auth: Auth::Keep,
     })?;
     if preflight.highest_seen_revision().is_some() {
         plan.notes.push(

@@ -2,10 +2,13 @@
 
 use super::Rebuild;
 use crate::backup::CreateOptions;
+use crate::database::Member;
 use crate::datadir::LogState;
 use crate::host::Report;
 use crate::operation::engine::{NewMember, Run};
+use crate::wait;
 use crate::{Error, ErrorKind, Guard, Result};
+use std::collections::BTreeSet;
 
 impl Rebuild {
     /// A later run takes another, since the old cluster may have served all the time in between.
@@ -100,17 +103,22 @@ impl Rebuild {
     }
 
     pub(super) fn verify(&self, run: &mut Run<'_>) -> Result<()> {
+        if let Some(expired) = run.cluster.expired_certificates().first() {
+            self.wait_for_a_commit_on_every_disk(run)
+                .map_err(|error| error.next(format!("{expired}: renew it")))?;
+            if !run.cluster.view().health.has_quorum() {
+                run.warn(format!("{expired}, so only the members' disks show that the cluster works; renew it, and run `etcdctl-plus status`"));
+                return Ok(());
+            }
+        }
         let view = run.cluster.wait_until_healthy(&self.names())?;
-        let mut ids: Vec<u64> = view.member_list.iter().map(|member| member.id.0).collect();
-        ids.sort_unstable();
+        let roles = |members: &[Member]| BTreeSet::from_iter(members.iter().map(|it| (it.id, it.is_learner)));
+        let has_other_members = roles(&view.member_list) != roles(&self.state.bootstrap.members);
         let floor = self.state.built.as_ref().map_or(1, |built| built.revision);
         for member in &self.state.members {
             let status = view.endpoint(&member.name).and_then(|endpoint| endpoint.status.as_ref());
             let problem = match status {
-                Some(status)
-                    if status.cluster_id != self.state.bootstrap.cluster_id
-                        || ids != self.state.bootstrap.voters() =>
-                {
+                Some(status) if status.cluster_id != self.state.bootstrap.cluster_id || has_other_members => {
                     format!("answers for cluster {}, which is not the rebuilt one", status.cluster_id)
                 }
                 Some(status) if status.revision < floor => {
@@ -136,6 +144,19 @@ impl Rebuild {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Only the leader of a quorum commits an entry, and a member applies it only if it reaches that leader.
+    fn wait_for_a_commit_on_every_disk(&self, run: &Run<'_>) -> Result<()> {
+        let has_applied = |report: &Report| {
+            let database = report.disk.as_ref().and_then(|disk| disk.database.as_ref().ok());
+            self.is_installed(report)
+                && database.is_some_and(|it| it.raft_index > self.state.bootstrap.raft_index)
+        };
+        wait::until_true("the members to elect a leader", run.cluster.site.patience, || {
+            run.cluster.on_each(&self.names(), |host| host.expect_running())?;
+            Ok(self.reports(run)?.iter().all(has_applied))
+        })
     }
 
     /// The cluster is back, so a store that refuses is only worth a warning.

@@ -5,10 +5,12 @@ mod convert;
 mod create;
 mod cutover;
 mod evidence;
+mod login;
 mod preflight;
 mod recover;
 mod restore;
 mod roll_back;
+mod shape;
 mod stage;
 
 use std::fmt::{self, Display};
@@ -16,11 +18,12 @@ use std::fmt::{self, Display};
 use convert::FinalState;
 pub(crate) use convert::{Conversion, convert};
 pub(crate) use create::create;
+pub use login::Auth;
 pub use recover::Recovery;
 pub(crate) use recover::recover;
 pub use restore::ClusterRestore;
 pub(crate) use restore::plan_restore;
-pub(crate) use restore::{clone_cluster, restore_cluster};
+pub(crate) use restore::restore_cluster;
 pub(crate) use roll_back::put_back;
 
 use crate::cluster::quorum_of;
@@ -197,6 +200,23 @@ impl Rebuild {
         self.state.members.iter().map(|member| member.name.as_str()).collect()
     }
 
+    fn is_voter(&self, name: &str) -> bool {
+        self.state.bootstrap.members.iter().any(|member| member.name == name && !member.is_learner)
+    }
+
+    fn voters(&self) -> usize {
+        self.state.bootstrap.voters().len()
+    }
+
+    /// The reports of the voters, from those of all members.
+    fn of_voters<'r>(&self, reports: &'r [Report]) -> impl Iterator<Item = &'r Report> {
+        self.names()
+            .into_iter()
+            .zip(reports)
+            .filter(|(name, _)| self.is_voter(name))
+            .map(|(_, report)| report)
+    }
+
     fn member(&self, name: &str) -> Result<&NewMember> {
         self.state
             .members
@@ -232,8 +252,9 @@ impl Rebuild {
         let lost: Vec<(&NewMember, &Report)> =
             self.state.members.iter().zip(reports).filter(is_lost).collect();
         // A change of version starts from a healthy cluster, where any majority has every write.
-        let has_majority = self.state.purpose().is_some()
-            && self.state.members.len() - lost.len() >= quorum_of(self.state.members.len());
+        let lost_voters = lost.iter().filter(|(member, _)| self.is_voter(&member.name)).count();
+        let has_majority =
+            self.state.purpose().is_some() && self.voters() - lost_voters >= quorum_of(self.voters());
         lost.first().filter(|_| !has_majority).map(|(member, _)| member.name.as_str())
     }
 

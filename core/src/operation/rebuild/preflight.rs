@@ -3,13 +3,16 @@
 use std::sync::OnceLock;
 
 use super::Rebuild;
+use super::login::{self, Auth};
 use crate::client::EndpointHealth;
 use crate::cluster::{Cluster, ClusterView, quorum_of, releases};
+use crate::database::Database;
 use crate::database::{Member, Summary};
-use crate::datadir::{Disk, InitialCluster};
+use crate::datadir::Disk;
 use crate::host::{Host, Report};
 use crate::operation::engine::{NewMember, Origin, RebuildState, Releases};
 use crate::release::{DEFAULT_QUOTA, Version};
+use crate::repository::Manifest;
 use crate::restore::checks;
 use crate::{Error, ErrorKind, Finding, Guard, Id, Plan, Result, parallel};
 
@@ -35,6 +38,11 @@ pub(super) struct Goal<'s> {
     pub bump: u64,
     /// Of the source, or of one like it.
     pub summary: Option<&'s Summary>,
+    /// The source itself, if it is at hand.
+    pub database: Option<&'s Database>,
+    /// The backup that the source is, or the newest of its cluster.
+    pub backup: Option<&'s Manifest>,
+    pub auth: Auth,
 }
 
 impl<'c, 'a> Preflight<'c, 'a> {
@@ -116,7 +124,7 @@ impl<'c, 'a> Preflight<'c, 'a> {
         if self.view.health.has_quorum() {
             return None;
         }
-        let running = self.included().filter(|(_, report)| report.running);
+        let running = self.included().filter(|(host, report)| report.running && !host.spec.is_standby());
         let running =
             running.filter_map(|(host, report)| Some((self.view.endpoint(&host.spec.name)?, report)));
         // A member that has lost its disk hangs as it is restarted, or starts a cluster with another ID.
@@ -130,7 +138,7 @@ impl<'c, 'a> Preflight<'c, 'a> {
         });
         let voters: Vec<Option<Id>> = voters.into_iter().flatten().collect();
         let votes = |id: &Option<Id>| voters.iter().filter(|other| other.is_none() || *other == id).count();
-        voters.iter().any(|id| votes(id) >= quorum_of(self.cluster.hosts.len())).then(|| {
+        voters.iter().any(|id| votes(id) >= quorum_of(self.cluster.site.file.count_voters())).then(|| {
             format!(
                 "enough members run for a quorum, but none can be read from: {}",
                 self.view.health.failure()
@@ -138,7 +146,7 @@ impl<'c, 'a> Preflight<'c, 'a> {
         })
     }
 
-    fn disks(&self) -> impl Iterator<Item = &Disk> {
+    pub(super) fn disks(&self) -> impl Iterator<Item = &Disk> {
         self.reports.iter().flatten().filter_map(|report| report.disk.as_ref())
     }
 
@@ -197,14 +205,22 @@ impl<'c, 'a> Preflight<'c, 'a> {
             is_distrusted: self.distrusted.contains(&host.spec.name),
         };
         let members: Vec<NewMember> = self.included().map(member).collect();
-        let initial_cluster = InitialCluster::new(
-            self.included().map(|(host, _)| (host.spec.name.as_str(), host.spec.peer_url.as_str())),
-        )?;
         let mut plan = Plan::default();
+        let bootstrap = self.bootstrap(goal.backup, goal.summary, &mut plan)?;
+        plan.notes.extend(
+            self.cluster.describe_dependents(&Vec::from_iter(members.iter().map(|it| it.name.as_str()))),
+        );
+        plan.findings.extend(self.cluster.expired_certificates().iter().map(|certificate| {
+            let message = format!("{certificate}, so the members may not reach each other, or be reached");
+            Finding::warning(Guard::Health, message, "renew it")
+        }));
         for (((_, report), member), findings) in
             self.included().zip(&members).zip(self.check_hosts(&members, goal.summary))
         {
             plan.findings.extend(findings);
+            plan.notes.extend(
+                report.links.iter().map(|link| format!("On {}, {}.", member.name, link.after_a_restore())),
+            );
             let change =
                 report.release.as_ref().filter(|own| own.version.minor != member.release.version.minor);
             plan.notes.extend(change.map(|own| {
@@ -222,30 +238,25 @@ impl<'c, 'a> Preflight<'c, 'a> {
             plan.notes.extend(notes);
             plan.findings.extend(findings);
         }
-        if goal.summary.is_some_and(|summary| summary.auth_enabled)
-            && !self.cluster.site.connector.has_credentials()
-        {
-            let message = "the data has auth enabled, and without a login the result cannot be verified";
-            plan.findings.push(Finding::blocker(
-                Guard::Login,
-                message,
-                "set `user` and `password-file`, or `cert` and `key`, under [client]",
-            ));
-        }
+        plan.findings.extend(login::check(
+            goal.auth,
+            &self.cluster.site.connector,
+            goal.summary,
+            goal.database,
+        )?);
         let raft_indexes = self.disks().filter_map(|disk| Some(disk.log.as_ref().ok()?.last_index));
         let state = RebuildState {
             origin: goal.origin,
             target: goal.target,
             members,
-            // With a token never used before, no old member can talk to the new cluster.
-            bootstrap: initial_cluster
-                .bootstrap(&format!("etcdctl-plus-{:032x}", crate::runtime::current().random()), 0),
+            bootstrap,
             replaces: self.old_cluster_id(),
             bump: goal.bump,
             highest_revision: self.highest_revision().unwrap_or(0),
             highest_raft_index: raft_indexes.max().unwrap_or(0),
             had_quorum: self.view.health.has_quorum(),
             wants_safety_backup: false,
+            disables_auth: goal.auth == Auth::Disable,
             caveats: Vec::new(),
             safety_backup: None,
             has_stopped: false,
@@ -298,9 +309,14 @@ impl<'c, 'a> Preflight<'c, 'a> {
         let running = parallel::map(&unlisted, |member| {
             member.peer_urls.iter().any(|url| self.cluster.site.connector.accepts_connections(url))
         });
-        let could_serve = self.without.len() + running.into_iter().filter(|&running| running).count();
-        let voters =
-            if old.is_empty() { specs.len() } else { old.iter().filter(|member| !member.is_learner).count() };
+        let is_voter = |name: &&String| specs.iter().any(|spec| spec.name == **name && !spec.is_standby());
+        let could_serve = self.without.iter().filter(is_voter).count()
+            + running.into_iter().filter(|&running| running).count();
+        let voters = if old.is_empty() {
+            self.cluster.site.file.count_voters()
+        } else {
+            old.iter().filter(|member| !member.is_learner).count()
+        };
         let names: Vec<String> = self
             .without
             .iter()

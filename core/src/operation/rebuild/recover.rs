@@ -1,5 +1,6 @@
 //! `recover`: rebuilds a lost quorum from the newest state that is left.
 
+use super::Auth;
 use super::Rebuild;
 use super::evidence::{Analysis, Criteria, ExaminedDisks};
 use super::preflight::{Goal, Preflight, flag, without_flags};
@@ -19,16 +20,17 @@ pub struct Recovery {
     pub without: Vec<String>,
 }
 
-pub(crate) fn recover<'a>(env: Env<'a>, request: &Recovery) -> Result<Prepared<'a>> {
+pub(crate) fn recover<'a>(env: Env<'a>, request: &Recovery, auth: Auth) -> Result<Prepared<'a>> {
     let site = env.site;
     let Recovery { from, etcd_binary, etcd_version, without } = request;
     from.as_deref().map(|name| site.file.member(name)).transpose()?;
     let command = format!(
-        "recover{}{}{}{}",
+        "recover{}{}{}{}{}",
         flag("from", from),
         flag("etcd-binary", etcd_binary),
         flag("etcd-version", etcd_version),
-        without_flags(without)
+        without_flags(without),
+        auth.flag()
     );
     let cluster = JournaledCluster::lock(env)?;
     if let Some(operation) = cluster.unfinished(&command)? {
@@ -52,6 +54,7 @@ pub(crate) fn recover<'a>(env: Env<'a>, request: &Recovery) -> Result<Prepared<'
             "correct [client] in the cluster file, or run `etcdctl-plus cluster stop`",
         )
     }));
+    findings.extend(etcd_binary.as_deref().and_then(|binary| check_binary(&preflight, binary)));
     let examined = ExaminedDisks::gather(&cluster, &preflight.reports);
     let largest =
         preflight.reports.iter().flatten().filter_map(|report| report.disk.as_ref()?.database.as_ref().ok());
@@ -105,6 +108,9 @@ pub(crate) fn recover<'a>(env: Env<'a>, request: &Recovery) -> Result<Prepared<'
         known: &Releases::new(),
         bump: DEFAULT_BUMP,
         summary: Some(summary),
+        database: Some(&verdict.db_file.database),
+        backup: backup.and_then(Source::manifest),
+        auth,
     })?;
     rebuild.state.replaces = cluster_id.or(cluster.journal.cluster_id);
     rebuild.note_old_logs(preflight.included().map(|(_, report)| report));
@@ -126,6 +132,14 @@ pub(crate) fn recover<'a>(env: Env<'a>, request: &Recovery) -> Result<Prepared<'
         Plan { summary, findings, ..plan },
         Rebuild { planned: Some(verdict.db_file), ..rebuild },
     ))
+}
+
+/// The logs can grow until the stop, so the binary may be needed even if the plan does without it. One host is enough.
+fn check_binary(preflight: &Preflight<'_, '_>, binary: &str) -> Option<Finding> {
+    let survivors = preflight.included().filter(|(_, report)| report.disk.is_some());
+    let first_success = survivors.map(|(host, _)| host.check_binary(binary)).reduce(Result::or)?;
+    let remedy = "put etcd there and correct --etcd-binary, or leave that flag out";
+    first_success.err().map(|error| Finding::blocker(Guard::Release, error, remedy))
 }
 
 fn latest_in_store(cluster: &Cluster<'_>, findings: &mut Vec<Finding>) -> Option<Source> {

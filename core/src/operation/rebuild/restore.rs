@@ -1,5 +1,6 @@
 //! `restore --cluster`.
 
+use super::Auth;
 use super::Rebuild;
 use super::preflight::{Goal, Preflight, flag, without_flags};
 use crate::cluster::{Cluster, Env};
@@ -20,41 +21,26 @@ pub struct ClusterRestore {
 }
 
 /// `resolve` is not called for a restore that is being finished, which may no longer need its source.
+/// `from` is another cluster's store that holds the source. It is only read.
 pub(crate) fn restore_cluster<'a>(
     env: Env<'a>,
     request: &ClusterRestore,
-    resolve: impl FnOnce() -> Result<Source>,
-) -> Result<Prepared<'a>> {
-    prepare(env, request, None, resolve)
-}
-
-/// As `restore_cluster`, for a source in another cluster's store. That is only read.
-pub(crate) fn clone_cluster<'a>(
-    env: Env<'a>,
-    request: &ClusterRestore,
-    from: &Repository,
-    resolve: impl FnOnce() -> Result<Source>,
-) -> Result<Prepared<'a>> {
-    prepare(env, request, Some(from), resolve)
-}
-
-fn prepare<'a>(
-    env: Env<'a>,
-    request: &ClusterRestore,
     from: Option<&Repository>,
+    auth: Auth,
     resolve: impl FnOnce() -> Result<Source>,
 ) -> Result<Prepared<'a>> {
     let ClusterRestore { reference, etcd_version, bump, without } = request;
     let command = format!(
-        "restore {reference}{}{}{}",
+        "restore {reference}{}{}{}{}",
         flag("etcd-version", etcd_version),
         flag("bump-revision", bump),
-        without_flags(without)
+        without_flags(without),
+        auth.flag()
     );
     let cluster = JournaledCluster::lock(env)?;
     match cluster.unfinished(&command)? {
         Some(operation) => super::resume(cluster, operation, from),
-        None => plan_restore(cluster, command, request, &resolve()?, from, &Releases::new()),
+        None => plan_restore(cluster, command, request, &resolve()?, from, auth, &Releases::new()),
     }
 }
 
@@ -64,6 +50,7 @@ pub(crate) fn plan_restore<'a>(
     request: &ClusterRestore,
     source: &Source,
     from: Option<&Repository>,
+    auth: Auth,
     known: &Releases,
 ) -> Result<Prepared<'a>> {
     let site = cluster.site;
@@ -80,6 +67,9 @@ pub(crate) fn plan_restore<'a>(
         known,
         bump,
         summary: Some(summary),
+        database: Some(&db_file.database),
+        backup: source.manifest(),
+        auth,
     })?;
     let seen = preflight.highest_seen_revision();
     match from {

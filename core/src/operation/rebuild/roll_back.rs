@@ -51,9 +51,9 @@ impl Rebuild {
 
     pub(crate) fn may_have_served(&self, run: &Run<'_>) -> Result<bool> {
         let reports = self.reports(run)?;
-        let running = reports.iter().filter(|report| self.is_installed(report) && report.running).count();
-        Ok(running >= quorum_of(self.state.members.len())
-            || reports.iter().any(|report| self.has_log_entries(report)))
+        let running =
+            self.of_voters(&reports).filter(|report| self.is_installed(report) && report.running).count();
+        Ok(running >= quorum_of(self.voters()) || reports.iter().any(|report| self.has_log_entries(report)))
     }
 
     /// A leader's first act is to add an entry, so a log without any never had one.
@@ -108,7 +108,9 @@ impl Rebuild {
                 restarted.push(&member.name);
             }
         }
-        if self.state.had_quorum && restarted.len() >= quorum_of(self.state.members.len()) {
+        if self.state.had_quorum
+            && restarted.iter().filter(|name| self.is_voter(name)).count() >= quorum_of(self.voters())
+        {
             run.cluster.wait_for("the old cluster to have a quorum again", &restarted, |view| {
                 view.require_quorum().map(drop)
             })?;

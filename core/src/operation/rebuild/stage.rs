@@ -46,6 +46,9 @@ impl Rebuild {
         run.record(self)?;
 
         let (mut db_file, from) = self.obtain(run, &reports)?;
+        if self.state.disables_auth {
+            db_file.database = db_file.database.disable_auth(&db_file.file)?;
+        }
         // A change of version gets a fresh file, with no page that the other minor wrote.
         let source = self.state.purpose().map(|_| db_file.rewrite(run.cluster.site)).transpose()?;
         let summary = &db_file.database.summary;
@@ -129,8 +132,12 @@ impl Rebuild {
                     return Ok((state.db_file, "the leader's final state".to_owned()));
                 }
                 let is_valid = |disk: &&Disk| disk.database.is_ok() && disk.cluster_id() == Some(*cluster_id);
-                let valid = reports.iter().filter_map(|report| report.disk.as_ref()).filter(is_valid).count();
-                if valid < quorum_of(reports.len()) {
+                let valid = self
+                    .of_voters(reports)
+                    .filter_map(|report| report.disk.as_ref())
+                    .filter(is_valid)
+                    .count();
+                if valid < quorum_of(self.voters()) {
                     return Err(Error::failed(
                         "fewer than a majority of the disks can be read, so writes could be lost",
                     )
@@ -185,7 +192,7 @@ impl Rebuild {
         tracing::info!("sending {} to each member", bytesize::ByteSize(len));
         let sent = run.cluster.on_each(names, |host| {
             let member = self.state.bootstrap.members.iter().find(|member| {
-                member.name == host.spec.name && member.peer_urls == [host.spec.peer_url.clone()]
+                member.name == host.spec.name && member.peer_urls.contains(&host.spec.peer_url)
             });
             let member = member.ok_or_else(|| {
                 Error::usage(format!(

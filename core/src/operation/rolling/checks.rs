@@ -59,11 +59,14 @@ fn state(facts: &Facts, method: Method) -> Vec<Finding> {
                 "`etcdctl-plus status` says what it needs",
             );
         }
-        if member.member.is_learner {
+        if member.member.is_learner && !member.is_standby {
             block(
                 Guard::Learners,
                 format!("{} is a learner", member.name),
-                &format!("finish adding it, or run `etcdctl-plus member remove {}`", member.member.id),
+                &format!(
+                    "give it `learner = true` in the cluster file, finish adding it, or run `etcdctl-plus member remove {}`",
+                    member.member.id
+                ),
             );
         }
     }

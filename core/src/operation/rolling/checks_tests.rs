@@ -24,6 +24,7 @@ fn cluster(versions: &[&str]) -> Facts {
         },
         version: Some(version(text)),
         health_error: None,
+        is_standby: false,
         db_size: 0,
         host: None,
     };

@@ -27,7 +27,7 @@ impl RollingUpdate {
         run.record(self)?;
         let target = step.to.minor;
         run.cluster.wait_for(&format!("every member's storage version to be {target}"), &[], |view| {
-            let members = view.health.healthy();
+            let members = view.working();
             let is_enabled = members
                 .iter()
                 .any(|(_, status)| status.downgrade_target.is_some() || status.version.minor <= target);

@@ -22,6 +22,8 @@ pub(crate) struct Facts {
 pub(crate) struct MemberFacts {
     pub name: String,
     pub member: Member,
+    /// A learner that the cluster file means to stay one.
+    pub is_standby: bool,
     /// What it answers with, or else what its host would start.
     pub version: Option<Version>,
     pub health_error: Option<String>,
@@ -58,10 +60,8 @@ impl Facts {
             Error { findings: vec![finding], ..error }
         })?;
         let members = parallel::map(&view.member_list, |member| observe(view, cluster, member));
-        let (reference_member, healthy) = (
-            view.leader().or_else(|error| view.health.reference_member().ok_or(error))?.0,
-            view.health.healthy(),
-        );
+        let (reference_member, healthy) =
+            (view.leader().or_else(|error| view.health.reference_member().ok_or(error))?.0, view.working());
         let databases = || {
             members.iter().filter(|member| member.health_error.is_none()).filter_map(MemberFacts::database)
         };
@@ -118,7 +118,8 @@ fn observe(view: &ClusterView<'_>, cluster: Option<&Cluster<'_>>, member: &Membe
     });
     let mut facts = MemberFacts {
         version: status.map(|status| status.version),
-        health_error: view.health_error(member).filter(|_| !member.is_learner),
+        health_error: view.health_error(member).filter(|_| !member.is_learner || view.is_standby(member)),
+        is_standby: view.is_standby(member),
         db_size: status.map_or(0, |status| status.db_size),
         member: member.clone(),
         name,

@@ -6,7 +6,7 @@ use super::checks;
 use super::cluster_version::recorded_minor;
 use super::update::RollingUpdate;
 use crate::client::{Connection, MemberStatus};
-use crate::cluster::{Cluster, ClusterView, quorum_of};
+use crate::cluster::{Cluster, ClusterView};
 use crate::host::Release;
 use crate::operation::engine::{Direction, Purpose, Run, VersionStep};
 use crate::release::Version;
@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind, Guard, Result, guard, wait};
 const HEALTH_GRACE: Duration = Duration::from_secs(15);
 
 fn healthy<'l>(view: &'l ClusterView<'_>, name: &str) -> Option<(&'l Connection, &'l MemberStatus)> {
-    view.endpoint(name)?.healthy()
+    view.endpoint(name)?.working()
 }
 
 impl RollingUpdate {
@@ -86,7 +86,8 @@ impl RollingUpdate {
                 ))
                 .next("run `etcdctl-plus operation abandon`"));
             }
-            let health_error = view.voters().find_map(|voter| view.health_error(voter)).filter(|_| needs_all);
+            let health_error =
+                view.settled_members().find_map(|member| view.health_error(member)).filter(|_| needs_all);
             health_error.map_or(Ok(view), |health_error| {
                 Err(Error::failed(health_error).next("bring it back: `etcdctl-plus status` says how"))
             })
@@ -171,8 +172,7 @@ impl RollingUpdate {
         }
         let view = self.look(step, run)?;
         let Some((_, status)) = healthy(&view, name) else { return Ok(()) };
-        let (voters, up) = (view.voters().count(), view.healthy().len());
-        if up - 1 < quorum_of(voters) && up < voters {
+        if !status.is_learner && view.would_lose_its_quorum() {
             return Err(Error::failed(format!("stopping {name} would cost the quorum"))
                 .next("bring the unhealthy members back"));
         }
@@ -204,6 +204,8 @@ impl RollingUpdate {
             (Some((_, status)), _) if !release.version.covers(status.version) => {
                 format!("it came up on etcd {}", status.version)
             }
+            // The wait has seen it catch up.
+            (Some((_, status)), _) if status.is_learner => return Ok(()),
             (_, Some(revision)) if revision < floor => {
                 format!("it came up at revision {revision}, below {floor}")
             }
@@ -242,7 +244,9 @@ fn put_back(error: Error, name: &str, before: &Release, tried: &Release, cluster
             }
             _ => cluster.start(name, before).and_then(|()| {
                 cluster.wait_for(&format!("{name} to be healthy"), &[name], |view| {
-                    view.endpoint(name).map_or(Ok(0), |endpoint| endpoint.health.clone())
+                    view.endpoint(name)
+                        .filter(|it| it.working().is_none())
+                        .map_or(Ok(0), |it| it.health.clone())
                 })
             }),
         }

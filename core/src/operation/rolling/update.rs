@@ -182,7 +182,7 @@ impl Procedure for RollingUpdate {
             .map(|name| {
                 let version = view
                     .endpoint(name)
-                    .and_then(|endpoint| endpoint.healthy())
+                    .and_then(|endpoint| endpoint.working())
                     .map(|(_, status)| status.version);
                 version.map_or(format!("{name} is not healthy"), |version| format!("{name} runs {version}"))
             });

@@ -237,8 +237,15 @@ fn restore_checkpoint(cluster: JournaledCluster<'_>, record: Option<UpgradeRecor
     let source = Source::resolve(&id.to_string(), cluster.site.repository.as_ref(), false)?;
     let request =
         ClusterRestore { etcd_version: Some(record.oldest().minor.into()), ..ClusterRestore::default() };
-    let mut prepared =
-        rebuild::plan_restore(cluster, TO_CHECKPOINT.to_owned(), &request, &source, None, &record.from)?;
+    let mut prepared = rebuild::plan_restore(
+        cluster,
+        TO_CHECKPOINT.to_owned(),
+        &request,
+        &source,
+        None,
+        rebuild::Auth::Keep,
+        &record.from,
+    )?;
     prepared.plan.notes.extend(record.checkpoints().iter().skip(1).map(|later| {
         format!("A later minor of the upgrade has the checkpoint {later}; `restore {later}` goes back only that far.")
     }));

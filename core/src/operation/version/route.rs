@@ -119,6 +119,11 @@ impl Route {
             format!("The cluster version is {}; {}.", facts.cluster_minor, running.join(", ")),
             "No acknowledged write is lost.".to_owned(),
         ];
+        if self.method == Method::Rolling {
+            notes.extend(
+                cluster.describe_dependents(&Vec::from_iter(last.releases.keys().map(String::as_str))),
+            );
+        }
         let of_backups = self.check_backups(&cluster, purpose);
         notes.extend(of_backups.notes);
         findings.extend(of_backups.findings);
@@ -138,13 +143,15 @@ impl Route {
             return rebuild::convert(cluster, command, plan, conversion);
         }
         let plan = Plan { findings: cluster.enforce(plan.findings)?, ..plan };
-        // A learner cannot be verified as healthy on the new release, and on the old one it holds the cluster version back.
-        if let Some(learner) = facts.members.iter().find(|member| member.member.is_learner) {
+        // A learner that is half added may never run, and on the old release it holds the cluster version back.
+        if let Some(learner) =
+            facts.members.iter().find(|member| member.member.is_learner && !member.is_standby)
+        {
             return Err(Error::refused(format!(
-                "{} is a learner, which cannot be moved one member at a time",
+                "{} is a learner, and the cluster file does not say that it is to stay one",
                 learner.name
             ))
-            .next("finish adding it, remove it, or use --method dump"));
+            .next("give it `learner = true` there, finish adding it, or remove it"));
         }
         let cluster_id = cluster.view().refuse_without_quorum()?.cluster_id;
         let state = RollingState {

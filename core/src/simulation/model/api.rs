@@ -26,6 +26,10 @@ impl EtcdApi for Simulation {
         }
     }
 
+    fn presented_chain(&self, _: &Connector, _: &str) -> Vec<Vec<u8>> {
+        Vec::new()
+    }
+
     fn accepts_connections(&self, url: &str) -> bool {
         self.read(|model| model.running().into_iter().any(|at| model.machines[at].peer_url == url))
     }
@@ -108,6 +112,10 @@ impl MemberApi for Client {
     fn linearizable_revision(&self) -> CallResult<i64> {
         self.ask_voter(|model| model.require_leader(self.at).map(|_| model.at(self.at).1.data.revision()))
             .map_err(|error| Cause::NoAnswer.with(error))
+    }
+
+    fn is_current_by_its_health_page(&self) -> bool {
+        self.ask(|model| model.require_leader(self.at)).is_ok()
     }
 
     fn accepts_login(&self) -> bool {
@@ -193,29 +201,23 @@ impl MemberApi for Client {
         })
     }
 
-    fn add_learner(&self, peer_url: &str) -> Result<()> {
-        let (id, peer_urls) = (Id(runtime::current().random() as u64), vec![peer_url.to_owned()]);
-        self.propose("add-learner", |model, leader| {
+    fn add_member(&self, peer_urls: &[String], is_learner: bool) -> Result<()> {
+        let (id, peer_urls) = (Id(runtime::current().random() as u64), peer_urls.to_vec());
+        self.propose(if is_learner { "add-learner" } else { "add-voter" }, |model, leader| {
             let data = &model.at(leader).1.data;
             refuse_if(data.voters().any(|id| model.peer_with_id(leader, id).is_none()), "unhealthy cluster")?;
             refuse_if(data.members.iter().any(|it| it.peer_urls == peer_urls), "Peer URLs already exists")?;
-            refuse_if(data.members.iter().any(|it| it.is_learner), "too many learner members in cluster")?;
-            Ok(Change::Member(Member {
-                id,
-                name: String::new(),
-                peer_urls,
-                client_urls: vec![],
-                is_learner: true,
-            }))
+            refuse_if(
+                is_learner && data.members.iter().any(|it| it.is_learner),
+                "too many learner members in cluster",
+            )?;
+            Ok(Change::Member(Member { id, name: String::new(), peer_urls, client_urls: vec![], is_learner }))
         })
     }
 
-    fn set_peer_url(&self, member: Id, peer_url: &str) -> Result<()> {
+    fn set_peer_urls(&self, member: Id, peer_urls: &[String]) -> Result<()> {
         self.propose("update-member", |model, leader| {
-            Ok(Change::Member(Member {
-                peer_urls: vec![peer_url.to_owned()],
-                ..model.listed(leader, member)?
-            }))
+            Ok(Change::Member(Member { peer_urls: peer_urls.to_vec(), ..model.listed(leader, member)? }))
         })
     }
 

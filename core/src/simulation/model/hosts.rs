@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use super::data::bytes_of;
 use super::{Change, Data, Dir, Entry, Machine, Model, Process};
+use crate::client::Certificate;
 use crate::cluster_file::MemberSpec;
 use crate::database::{Bootstrap, Content, Database};
 use crate::datadir::{Aside, Disk, Examination, Log, Span, V2Remains};
@@ -117,6 +118,7 @@ impl MemberFiles for Session {
                 free_bytes: 1 << 40,
                 device: self.at as u64,
                 asides: machine.asides.keys().map(|tag| Aside { path: aside_path(tag), size: 1 }).collect(),
+                links: Vec::new(),
             })
         })
     }
@@ -215,6 +217,14 @@ impl MemberFiles for Session {
         })
     }
 
+    fn defragment(&self) -> Result<()> {
+        self.change("defragment-file", |machine| machine.require_stopped())
+    }
+
+    fn check_binary(&self, _: &str) -> Result<()> {
+        self.ask(|_| Ok(()))
+    }
+
     fn entry_checksums(&self, indexes: &[u64]) -> Result<BTreeMap<u64, u32>> {
         self.ask_dir(|dir| {
             let committed = indexes.iter().filter(|&&index| index <= dir.commit);
@@ -293,7 +303,12 @@ impl Model {
 impl MemberControl for Session {
     fn report(&self) -> Result<ProcessReport> {
         self.ask(|it| {
-            Ok(ProcessReport { running: it.process.is_some(), release: it.release.clone(), quota: None })
+            Ok(ProcessReport {
+                running: it.process.is_some(),
+                release: it.release.clone(),
+                quota: None,
+                peer_urls: Vec::new(),
+            })
         })
     }
 
@@ -307,6 +322,10 @@ impl MemberControl for Session {
 
     fn supervision(&self) -> Result<Supervision> {
         self.ask(|_| Ok(Supervision::default()))
+    }
+
+    fn certificates(&self) -> Result<Vec<Certificate>> {
+        self.ask(|_| Ok(Vec::new()))
     }
 
     fn check_release(&self, _: &Release) -> Result<ReleaseCheck> {

@@ -1,5 +1,6 @@
 //! What is wrong with a cluster, and the least destructive command that helps.
 
+mod expiry;
 mod facts;
 mod rules;
 mod store;
@@ -10,6 +11,8 @@ use serde::Serialize;
 
 use super::unfinished::{HostsStatus, describe_hosts};
 use crate::client::Agreement;
+use crate::client::{Certificate, Connector};
+use crate::cluster;
 use crate::cluster::{Cluster, ClusterStatus, Env};
 use crate::operation::engine::JournaledCluster;
 use crate::{Error, ErrorKind, Result};
@@ -45,6 +48,7 @@ pub enum Check {
     OtherCluster,
     Unreachable,
     Unhealthy,
+    Certificate,
 }
 
 /// The worst is the least.
@@ -67,18 +71,25 @@ pub struct Diagnosis {
     pub problems: Vec<Problem>,
     /// `None` without a cluster file, or a valid journal.
     pub hosts: Option<Result<HostsStatus>>,
+    pub certificates: Vec<Certificate>,
 }
 
 /// With an `env` it also looks at the hosts, takes no lock, and corrects `status` by what they show.
-pub(crate) fn diagnose(status: &mut ClusterStatus, env: Option<Env<'_>>) -> Diagnosis {
+pub(crate) fn diagnose(status: &mut ClusterStatus, connector: &Connector, env: Option<Env<'_>>) -> Diagnosis {
     let mut problems: Vec<Problem> = Vec::new();
-    let look = |env: Env<'_>| {
-        let cluster = JournaledCluster::read(Cluster::reach(env))?;
+    let client_urls: Vec<String> =
+        status.members.iter().filter_map(|member| member.endpoint.clone()).collect();
+    let peer_urls: Vec<String> =
+        status.members.iter().filter_map(|member| member.peer_urls.first().cloned()).collect();
+    let cluster = env.map(Cluster::reach);
+    let certificates = cluster::certificates(connector, cluster.as_ref(), &client_urls, &peer_urls);
+    let look = |cluster: Cluster<'_>| {
+        let cluster = JournaledCluster::read(cluster)?;
         let reports = cluster.reports();
         problems = rules::problems(&facts::Facts::gather(&cluster, &reports, status));
         Ok(cluster.damage().is_none().then(|| describe_hosts(cluster, &reports)))
     };
-    let hosts = env.map(look).and_then(Result::transpose);
+    let hosts = cluster.map(look).and_then(Result::transpose);
     match problems.first().filter(|worst| worst.severity != Urgency::Warning) {
         Some(worst) => {
             let failure = status.failure.take().unwrap_or_else(|| Error::damaged(&worst.message));
@@ -90,7 +101,8 @@ pub(crate) fn diagnose(status: &mut ClusterStatus, env: Option<Env<'_>>) -> Diag
         }
         None => drop(problems.splice(0..0, seen_by_clients(status))),
     }
-    Diagnosis { problems, hosts }
+    expiry::add_problems(&certificates, status, &mut problems);
+    Diagnosis { problems, hosts, certificates }
 }
 
 /// Every command that repairs needs a cluster file, so none is given.
@@ -108,7 +120,9 @@ fn seen_by_clients(status: &ClusterStatus) -> Option<Problem> {
             (Check::Diverged, Urgency::Critical)
         }
         _ if has_disagreement => (Check::SeparateClusters, Urgency::Critical),
-        _ if !status.has_quorum && answers().next().is_none() => (Check::Unreachable, Urgency::Critical),
+        _ if !status.has_quorum && answers().all(|each| each.is_learner && each.leader.is_some()) => {
+            (Check::Unreachable, Urgency::Critical)
+        }
         _ if !status.has_quorum => (Check::NoQuorum, Urgency::Critical),
         Some(alarm) if alarm.is_corruption() => (Check::Corrupt, Urgency::Critical),
         Some(_) => (Check::Nospace, Urgency::Critical),

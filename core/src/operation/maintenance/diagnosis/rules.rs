@@ -236,7 +236,7 @@ fn member_list(facts: &Facts) -> Vec<Problem> {
             Check::MemberList,
             Urgency::Warning,
             message,
-            Some(&format!("member update {}", quote(name))),
+            Some(&format!("member {} {}", if member.is_learner { "replace" } else { "update" }, quote(name))),
         ))
     });
     let unlisted = facts.unlisted.iter().map(|member| {

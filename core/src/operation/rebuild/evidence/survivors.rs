@@ -56,9 +56,13 @@ impl<'a> Survivor<'a> {
         };
         let release = self.report.release.as_ref();
         let own = release.and_then(|release| listed(release.version).or(release.location.as_deref()));
-        own.or_else(|| match self.database() {
+        let known = own.or_else(|| match self.database() {
             Some(database) => listed(database.minor().into()),
             None => spec.releases.values().next().map(String::as_str),
+        });
+        // For a start command, anything but a path may be an image.
+        known.filter(|location| {
+            location.starts_with('/') || !matches!(spec.supervisor, SupervisorSpec::Command { .. })
         })
     }
 

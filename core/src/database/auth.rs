@@ -1,0 +1,37 @@
+//! etcd's authentication, as a database holds it.
+
+use std::fs::File;
+
+use secrecy::{ExposeSecret, SecretString};
+
+use super::records::{Named, User};
+use super::{Database, bucket, summary};
+use crate::Result;
+
+impl Database {
+    /// Why etcd would not give this user the root role. Without a password, a certificate names the user.
+    pub(crate) fn why_not_root(&self, name: &str, password: Option<&SecretString>) -> Result<Option<String>> {
+        let users = summary::entries(&self.bolt, bucket::AUTH_USERS)?;
+        let Some(stored) = users.get(name.as_bytes()) else {
+            return Ok(Some(format!("it has no user {name}")));
+        };
+        let user = User::stored(name.as_bytes(), stored)?;
+        let is_right = |password: &SecretString| {
+            bcrypt::verify(password.expose_secret(), &String::from_utf8_lossy(&user.password_hash))
+                .unwrap_or(false)
+        };
+        Ok(if !user.roles.iter().any(|role| role == b"root") {
+            Some(format!("{name} lacks the root role there"))
+        } else {
+            (!password.is_none_or(is_right)).then(|| format!("{name} has another password there"))
+        })
+    }
+
+    /// The database lies in `file`. Users and roles are not touched.
+    pub(crate) fn disable_auth(&self, file: &File) -> Result<Self> {
+        let mut auth = summary::entries(&self.bolt, bucket::AUTH)?;
+        auth.insert(summary::AUTH_ENABLED.to_vec(), vec![0]);
+        self.replace_buckets(file, &[(bucket::AUTH, auth)])?;
+        Self::of_file(file)
+    }
+}

@@ -1,0 +1,130 @@
+//! `cluster restart`. It needs no journal: a run that follows a killed one first starts the member that is stopped.
+
+use super::start_stop::release_for;
+use crate::cluster::ClusterView;
+use crate::cluster::{Cluster, Condition, Disks, Env, releases};
+use crate::host::Release;
+use crate::operation::engine::{JournaledCluster, Outcome, Prepared};
+use crate::{Error, ErrorKind, Finding, Guard, Plan, Result};
+
+const SEE_STATUS: &str = "`etcdctl-plus status` says what it needs";
+
+/// A member, and the release that it is started on.
+type Turn<'a> = (&'a str, Release);
+
+pub(crate) fn restart(env: Env<'_>) -> Result<Prepared<'_>> {
+    let cluster = JournaledCluster::lock(env)?;
+    if let Some(operation) = &cluster.journal.operation {
+        return Err(operation.in_the_way());
+    }
+    let (view, reports) = (cluster.view(), cluster.reports());
+    let disks = Disks::examine(&cluster, &reports, &view);
+    if let Some(conflict) = &disks.conflict {
+        return Err(Error::refused(&conflict.message).next("run `etcdctl-plus status`"));
+    }
+    let (mut stopped, mut running, mut findings): (Vec<Turn<'_>>, Vec<Turn<'_>>, Vec<Finding>) =
+        Default::default();
+    for ((host, report), disk) in cluster.hosts.iter().zip(&reports).zip(&disks.members) {
+        let listed = view.member(host.spec);
+        let (turns, report) = match (&disk.condition, report) {
+            _ if listed.is_none() && view.health.has_quorum() => continue,
+            (Condition::Stopped, Ok(report)) => (&mut stopped, report),
+            (Condition::Running, Ok(report)) => (&mut running, report),
+            _ => {
+                findings.push(Finding::blocker(Guard::Health, disk.describe(), SEE_STATUS));
+                continue;
+            }
+        };
+        let release = release_for(host.spec, report)?;
+        findings.extend(releases::check(host, &release));
+        turns.push((&host.spec.name, release));
+    }
+    if stopped.is_empty() {
+        view.refuse_without_quorum()?;
+    }
+    env.site.connector.require_current_certificate()?;
+    let undescribed = view.member_list.iter().filter(|member| view.spec_of(member).is_none());
+    findings.extend(undescribed.map(|member| {
+        let message = format!(
+            "the cluster file lacks the member {}, which would not be restarted",
+            view.name_of(member)
+        );
+        Finding::blocker(Guard::Hosts, message, "describe it there")
+    }));
+    if env.site.file.count_voters() < 3 {
+        let message = "with fewer than three voters there is no quorum while one restarts";
+        findings.push(Finding::warning(
+            Guard::Downtime,
+            message,
+            "expect reads and writes to fail meanwhile",
+        ));
+    }
+    running.sort_by_key(|(name, _)| rank(&view, name));
+    let starts = stopped.iter().map(|(name, _)| format!("start {name}, which is stopped"));
+    let restarts =
+        running.iter().map(|(name, _)| format!("restart {name}, and wait until it has caught up and agrees"));
+    let mut notes = vec![
+        "Each member keeps its release. Whichever leads goes last, after it has handed over.".to_owned(),
+    ];
+    notes.extend(cluster.describe_dependents(&names(&running)));
+    let plan = Plan {
+        summary: "Restart the cluster, one member at a time".to_owned(),
+        notes,
+        findings: cluster.enforce(findings)?,
+        steps: starts.chain(restarts).collect(),
+    };
+    Ok(Prepared::plain(plan, true, move || {
+        start_all(&cluster, &stopped).and_then(|()| restart_each(&cluster, &mut running)).map_err(
+            |error| {
+                let kind = if error.kind == ErrorKind::Damaged { error.kind } else { ErrorKind::Failed };
+                let state = format!(
+                    "no write was lost; these have not come back from a restart: {}",
+                    names(&running).join(", ")
+                );
+                let next = error.next.clone().unwrap_or("fix the cause".to_owned());
+                error
+                    .with_kind(kind)
+                    .state(state)
+                    .next(format!("{next}; then run `etcdctl-plus cluster restart` again"))
+            },
+        )?;
+        Ok(Outcome { summary: "Restarted the cluster".to_owned(), changed: true, ..Outcome::default() }
+            .with_state_of(&cluster))
+    }))
+}
+
+fn names<'a>(turns: &[Turn<'a>]) -> Vec<&'a str> {
+    turns.iter().map(|(name, _)| *name).collect()
+}
+
+/// Those that are not healthy go first, since stopping them costs nothing, and the leader goes last.
+fn rank(view: &ClusterView<'_>, name: &str) -> Option<bool> {
+    view.endpoint(name)?.working().map(|(_, status)| status.is_leader())
+}
+
+fn start_all(cluster: &Cluster<'_>, stopped: &[Turn<'_>]) -> Result<()> {
+    stopped.iter().try_for_each(|(name, release)| cluster.start(name, release))?;
+    if stopped.is_empty() { Ok(()) } else { cluster.wait_until_healthy(&names(stopped)).map(drop) }
+}
+
+/// Takes each member out of `waiting` once it is back.
+fn restart_each(cluster: &Cluster<'_>, waiting: &mut Vec<Turn<'_>>) -> Result<()> {
+    loop {
+        let view = cluster.view();
+        waiting.sort_by_key(|(name, _)| rank(&view, name));
+        let Some((name, release)) = waiting.first() else { return Ok(()) };
+        view.require_quorum()?;
+        if let Some((_, status)) = view.endpoint(name).and_then(|endpoint| endpoint.healthy()) {
+            if view.would_lose_its_quorum() {
+                return Err(Error::failed(format!("stopping {name} would cost the quorum"))
+                    .next("bring the unhealthy members back"));
+            }
+            cluster.transfer_leadership(status.member_id, |_| true)?;
+        }
+        tracing::info!("restarting {name}");
+        cluster.host(name)?.stop()?;
+        cluster.start(name, release)?;
+        cluster.wait_until_healthy(&[name])?;
+        waiting.remove(0);
+    }
+}

@@ -1,0 +1,156 @@
+//! The files that travel with a backup: one tar archive beside its data, always encrypted.
+
+mod archive;
+mod kubeadm;
+
+use std::io::{Read, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+pub(crate) use archive::{Content, Item};
+
+use super::codec::{StoredReader, read_failure};
+use super::layout::{DATA, Repository};
+use super::manifest::{BackupId, Manifest, StoredData};
+use crate::age_keys::{Identities, Recipients};
+use crate::error::IoContext;
+use crate::{Error, Result};
+
+/// What `--include` and `--include-kubeadm` name. The files are read anew for each backup.
+pub struct Included {
+    paths: Vec<PathBuf>,
+    /// etcd's static pod manifest.
+    control_plane: Option<PathBuf>,
+    recipients: Recipients,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredFiles {
+    #[serde(flatten)]
+    pub data: StoredData,
+    /// The name of the host that they were read on.
+    pub host: String,
+    pub count: usize,
+}
+
+pub(crate) fn files_key(id: &BackupId) -> String {
+    format!("{DATA}/{id}.files.tar.age")
+}
+
+impl Included {
+    pub fn new(paths: &[PathBuf], control_plane: Option<PathBuf>, recipients: &Recipients) -> Result<Self> {
+        if recipients.is_empty() {
+            return Err(Error::usage("files are only ever stored encrypted, and there is no recipient")
+                .state("no backup was stored")
+                .next("give --recipient with an age public key, as `age-keygen` makes one"));
+        }
+        let absolute = |path: &PathBuf| std::path::absolute(path).cannot("find", path);
+        Ok(Self {
+            paths: paths.iter().map(absolute).collect::<Result<_>>()?,
+            control_plane: control_plane.as_ref().map(absolute).transpose()?,
+            recipients: recipients.clone(),
+        })
+    }
+
+    /// Adds to `left_out` why anything is not in the archive.
+    fn store(
+        &self,
+        repository: &Repository,
+        id: &BackupId,
+        left_out: &mut Vec<String>,
+    ) -> Result<StoredFiles> {
+        let of_kubeadm = self.control_plane.as_deref().map(kubeadm::control_plane).transpose();
+        let of_kubeadm = of_kubeadm.inspect_err(|error| left_out.push(error.message.clone())).ok().flatten();
+        let items = archive::gather(self.paths.iter().chain(of_kubeadm.iter().flatten()), left_out)?;
+        let (plain, mut sealed) = (archive::pack(&items)?, Vec::new());
+        let writer = self.recipients.encryptor()?.0.wrap_output(&mut sealed);
+        writer
+            .and_then(|mut writer| writer.write_all(&plain).and_then(|()| writer.finish()))
+            .cannot("encrypt", "the files")?;
+        let key = files_key(id);
+        let mut upload = repository.store.upload(&key)?;
+        upload.write_all(&sealed).cannot("write", &key)?;
+        upload.commit()?;
+        let (size, sha256) = (sealed.len() as u64, hex::encode(Sha256::digest(&sealed)));
+        Ok(StoredFiles {
+            data: StoredData {
+                key,
+                size,
+                sha256,
+                encrypted: true,
+                recipients: self.recipients.given().to_vec(),
+            },
+            host: crate::runtime::host_name(),
+            count: items.iter().filter(|item| item.content != Content::Directory).count(),
+        })
+    }
+}
+
+impl Manifest {
+    #[doc(hidden)]
+    pub fn require_all_files(&self) -> Result<()> {
+        if self.files_left_out.is_empty() {
+            return Ok(());
+        }
+        Err(Error::failed(format!(
+            "backup {} lacks files that it was to include: {}",
+            self.id,
+            self.files_left_out.join("; ")
+        ))
+        .state("etcd's data is stored, and can be restored")
+        .next("correct --include, or make those files readable, and take another backup"))
+    }
+}
+
+impl Repository {
+    /// Every backup that is taken into the returned store has these files.
+    #[doc(hidden)]
+    pub fn including(self, included: Option<Included>) -> Self {
+        Self { included: included.map(Arc::new), ..self }
+    }
+
+    /// No trouble with the files keeps etcd's data from being stored. The manifest then records it.
+    pub(super) fn attach_files(&self, manifest: &mut Manifest) {
+        let Some(included) = &self.included else { return };
+        match included.store(self, &manifest.id, &mut manifest.files_left_out) {
+            Ok(files) => manifest.files = Some(files),
+            Err(error) => manifest.files_left_out.push(error.message),
+        }
+    }
+
+    /// The backups that have files, the newest first. They are read only as far as they are asked for.
+    pub(crate) fn backups_with_files(&self) -> Result<impl Iterator<Item = Result<Manifest>>> {
+        let sizes = self.data_sizes()?;
+        let entries =
+            self.entries()?.into_iter().rev().filter(move |entry| sizes.contains_key(&files_key(&entry.id)));
+        Ok(entries.map(|entry| self.manifest(&entry)))
+    }
+
+    /// Needs no key.
+    pub(crate) fn check_stored_files(&self, manifest: &Manifest) -> Result<()> {
+        let check = |files: &StoredFiles| StoredReader::open(self.store.as_ref(), &files.data)?.finish();
+        manifest
+            .files
+            .iter()
+            .try_for_each(check)
+            .map_err(|error| error.about(format!("the files of backup {}", manifest.id)))
+    }
+
+    /// Returns only once all of the archive is verified.
+    pub(crate) fn read_files(&self, manifest: &Manifest, identities: &Identities) -> Result<Vec<Item>> {
+        let Some(files) = &manifest.files else { return Ok(Vec::new()) };
+        let read = || {
+            let (mut stored, mut sealed) =
+                (StoredReader::open(self.store.as_ref(), &files.data)?, Vec::new());
+            stored.by_ref().take(2 * archive::MAX_LEN).read_to_end(&mut sealed).map_err(read_failure)?;
+            stored.finish()?;
+            let mut plain: Vec<u8> = Vec::new();
+            identities.decrypt(sealed.as_slice())?.read_to_end(&mut plain).map_err(read_failure)?;
+            archive::unpack(&plain)
+        };
+        read().map_err(|error| error.about(format!("the archive of files in backup {}", manifest.id)))
+    }
+}
