@@ -4,9 +4,9 @@ export PROTOC ?= $(or $(shell command -v protoc),$(ETCDPLUS_TOOLS)/protoc/bin/pr
 export AWS_EC2_METADATA_DISABLED = true
 
 SERVERS = etcd-3.3 etcd-3.4 etcd-3.4-early etcd-3.5 etcd-3.6 etcd-3.7 age azurite curl cwrap jq kubernetes openssh openssl prometheus seaweedfs strace systemd time zstd
-SCRIPTS = .ci/run $(wildcard scripts/*)
+SCRIPTS = .ci/run $(filter-out scripts/vm,$(wildcard scripts/* scripts/vm/*))
 
-.PHONY: bench build debug demo dist fuzz lint servers test test-full
+.PHONY: bench build debug demo dist fuzz lint servers test test-full test-hosts
 
 build: $(PROTOC)
 	cargo build --locked --release --package etcdctl-plus
@@ -25,6 +25,11 @@ bench: $(PROTOC)
 	cargo build --locked --release --workspace --bin etcdctl-plus --bench speed
 	cargo bench --locked --workspace --bench speed -- $(BENCH)
 
+# HOSTS picks debian or kubeadm. CONTRIBUTING.md says what it needs.
+test-hosts: build
+	scripts/fetch-tools etcd-3.5 etcd-3.6 kubernetes
+	scripts/test-hosts $(or $(CARGO_TARGET_DIR),target)/release/etcdctl-plus $(HOSTS)
+
 fuzz: $(PROTOC)
 	scripts/fuzz $(FUZZ)
 
@@ -35,7 +40,7 @@ lint: $(PROTOC)
 	scripts/fetch-tools shellcheck
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
-	$(ETCDPLUS_TOOLS)/shellcheck/bin/shellcheck $(SCRIPTS)
+	$(ETCDPLUS_TOOLS)/shellcheck/bin/shellcheck --external-sources $(SCRIPTS)
 	@# With a second crypto provider in the build, rustls panics when it has to pick one.
 	! cargo tree --locked --workspace --prefix none | grep '^ring '
 

@@ -34,6 +34,8 @@ spec:
                 - backup
                 - create
                 - --kubeadm=/etc/kubernetes/manifests/etcd.yaml
+                # With several control plane nodes, list them all, so that a backup is taken while this node's member is down:
+                # - --endpoints=https://10.0.0.1:2379,https://10.0.0.2:2379,https://10.0.0.3:2379
                 - --keep-hourly=24
                 - --keep-daily=14
                 - --keep-weekly=8

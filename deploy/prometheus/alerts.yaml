@@ -1,5 +1,6 @@
 # For an hourly backup by `backup run --listen`, or by `backup create --metrics-file` beside a node exporter.
-# The CronJob exports no metrics, so these do not fit it. runbooks/failing-backup-job.md answers each alert.
+# The CronJob exports no metrics, so these do not fit it. runbooks/failing-backup-job.md answers each alert,
+# and runbooks/certificates.md the last.
 # Where one Prometheus watches several etcd clusters, add the label that tells them apart to each `max` and `min`.
 groups:
   - name: etcd-backups
@@ -58,3 +59,9 @@ groups:
           severity: critical
         annotations:
           summary: An etcd backup could not be proven to restore.
+      - alert: EtcdCertificateExpiring
+        expr: etcdplus_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+        labels:
+          severity: warning
+        annotations:
+          summary: etcd's {{ $labels.usage }} certificate at {{ $labels.source }} expires within 30 days, or has expired.

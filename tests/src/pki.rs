@@ -17,6 +17,14 @@ pub struct Identity {
     pub key: PathBuf,
 }
 
+impl Identity {
+    /// Puts these files in the place of `old`. etcd reads its own anew for each connection.
+    pub fn replace(&self, old: &Self) {
+        fs::copy(&self.cert, &old.cert).unwrap();
+        fs::copy(&self.key, &old.key).unwrap();
+    }
+}
+
 /// Forms that other tools give to a client's files. The usual one here is X.509 v3 with a PKCS#8 P-256 key.
 #[derive(Clone, Copy, Debug)]
 pub enum CertForm {
@@ -37,7 +45,11 @@ pub struct Pki {
 impl Pki {
     /// A new authority, which nothing trusts yet.
     pub fn generate() -> Self {
-        let mut params = params("test authority", &[]);
+        Self::named("test authority")
+    }
+
+    pub fn named(name: &str) -> Self {
+        let mut params = params(name, &[]);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
         let pki = Self { directory: tempfile::tempdir().unwrap(), authority, issued: AtomicU32::new(0) };
@@ -58,6 +70,14 @@ impl Pki {
     pub fn server_for(&self, name: &str, hosts: &[&str]) -> Identity {
         let mut params = params(name, hosts);
         params.extended_key_usages = vec![ServerAuth, ClientAuth];
+        self.issue(&params)
+    }
+
+    /// As [`Pki::server`], with whatever `change` makes of it.
+    pub fn server_with(&self, change: impl FnOnce(&mut CertificateParams)) -> Identity {
+        let mut params = params("changed", &["127.0.0.1"]);
+        params.extended_key_usages = vec![ServerAuth, ClientAuth];
+        change(&mut params);
         self.issue(&params)
     }
 

@@ -79,5 +79,6 @@ pub(super) fn run(args: &FilesArgs, session: &Session) -> Result<()> {
                 entries.iter().map(row)
             )
         ),
-    })
+    })?;
+    extraction.completeness
 }

@@ -231,5 +231,7 @@ fn facts(restored: &Restored) -> String {
             "Restore the same backup on every other member, with all old members stopped: each must print this cluster ID.\n"
         }
     };
-    format!("{facts}\n\nOnly this directory was written; no running cluster was changed.\n{others}")
+    format!(
+        "{facts}\n\nOnly this directory and its WAL were written; no running cluster was changed.\n{others}"
+    )
 }

@@ -7,7 +7,8 @@ use etcdplus_storage::Error as StoreError;
 use serde::Serialize;
 
 use crate::repository::{
-    BackupId, Chunks, Entry, LATEST, Repository, StoredData, StoredReader, data_keys, refuse_interleaved,
+    BackupId, Chunks, Entry, LATEST, Repository, StoredData, StoredReader, best_files, data_keys,
+    refuse_interleaved,
 };
 use crate::source::Source;
 use crate::{Context, Error, ErrorKind, Finding, Guard, Plan, Result};
@@ -41,7 +42,7 @@ impl<'a> Copying<'a> {
         };
         // The newest files and changes can belong to an earlier backup.
         if references.iter().any(|reference| reference == LATEST) {
-            wanted.extend(from.backups_with_files()?.next().transpose()?.as_ref().map(Entry::of));
+            wanted.extend(best_files(&from.list()?.backups, None).map(Entry::of));
             wanted.extend(Source::latest(from)?.as_ref().and_then(Source::manifest).map(Entry::of));
         }
         if wanted.is_empty() {

@@ -12,13 +12,15 @@ use crate::error::IoContext;
 use crate::files::{self, Draft};
 use crate::host::kubelet::{self, KubeletState};
 use crate::repository::{BackupId, FileContent, Item, LATEST, Manifest, Repository};
-use crate::{Context, Error, Finding, Guard, Plan, Result, runtime};
+use crate::{Context, Error, Finding, Guard, Plan, Result};
 
 /// The files of one backup, verified and decrypted.
 pub struct Extraction {
     pub backup_id: BackupId,
     /// Where they were read.
     pub host: String,
+    /// An error if the backup lacks files that it was to include.
+    pub completeness: Result<()>,
     items: Vec<Item>,
 }
 
@@ -33,20 +35,19 @@ pub struct FileEntry {
 }
 
 impl Extraction {
-    /// `latest` is the newest backup that has files: of this host if any has, since nodes differ in their files.
+    /// `latest` is the newest backup that has all of its files: of this host if any has, since nodes differ in their files.
     pub fn open(context: &Context, repository: &Repository, reference: &str) -> Result<Self> {
         let manifest =
-            if reference == LATEST { newest(repository)? } else { repository.show(reference)?.manifest };
+            if reference == LATEST { latest(repository)? } else { repository.show(reference)?.manifest };
         let Some(stored) = &manifest.files else {
             return Err(Error::failed(format!("backup {} has no files", manifest.id))
                 .next("give `latest`, which here means the newest backup that has any"));
         };
-        manifest
-            .files_left_out
-            .iter()
-            .for_each(|why| tracing::warn!("backup {} lacks files: {why}", manifest.id));
         let items = repository.read_files(&manifest, &context.identities)?;
-        Ok(Self { host: stored.host.clone(), backup_id: manifest.id, items })
+        let completeness = manifest.require_all_files().map_err(|error| {
+            error.state("all other files were read").next("take those from another backup, or from elsewhere")
+        });
+        Ok(Self { completeness, host: stored.host.clone(), backup_id: manifest.id, items })
     }
 
     pub fn entries(&self) -> Vec<FileEntry> {
@@ -164,19 +165,8 @@ impl Extraction {
     }
 }
 
-fn newest(repository: &Repository) -> Result<Manifest> {
-    let mut first: Option<Manifest> = None;
-    for manifest in repository.backups_with_files()? {
-        let manifest = manifest.map_err(|error| error.or_next("give the id of another backup"))?;
-        if manifest.files.as_ref().is_some_and(|files| files.host == runtime::host_name()) {
-            first.inspect(|newer| {
-                tracing::warn!("backup {} has newer files, of another host; compare its keys", newer.id)
-            });
-            return Ok(manifest);
-        }
-        first.get_or_insert(manifest);
-    }
-    first.ok_or_else(|| {
+fn latest(repository: &Repository) -> Result<Manifest> {
+    repository.latest_files()?.ok_or_else(|| {
         Error::failed(format!("no backup in {} has files", repository.location()))
             .next("check --store; a backup has files only if it was taken with --include")
     })

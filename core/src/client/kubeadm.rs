@@ -156,3 +156,21 @@ impl Manifest {
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_sequence().into_iter().flatten()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_other_members_are_tried_only_while_this_one_is_down() {
+        let (port, file) = (etcdplus_tests::Port::reserve(), tempfile::NamedTempFile::new().unwrap());
+        let members = "--initial-cluster=a=https://127.0.0.2:2380,b=https://127.0.0.3:2380";
+        let command =
+            format!("[etcd, --name=b, '--listen-client-urls=https://{}', '{members}']", port.address());
+        std::fs::write(&file, format!("spec: {{containers: [{{command: {command}}}]}}")).unwrap();
+        let endpoints = || ConnectOptions::from_kubeadm(file.path()).unwrap().endpoints;
+        assert_eq!(endpoints(), [format!("https://127.0.0.1:{port}"), format!("https://127.0.0.2:{port}")]);
+        let _listener = std::net::TcpListener::bind(port.address()).unwrap();
+        assert_eq!(endpoints().len(), 1);
+    }
+}

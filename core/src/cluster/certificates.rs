@@ -3,6 +3,7 @@
 use super::Cluster;
 use crate::client::{Certificate, Connector};
 use crate::parallel;
+use crate::{Finding, Guard};
 use std::collections::BTreeSet;
 
 impl Cluster<'_> {
@@ -14,6 +15,18 @@ impl Cluster<'_> {
 
     pub(crate) fn expired_certificates(&self) -> Vec<Certificate> {
         Certificate::in_use(self.certificate_files()).into_iter().filter(Certificate::has_expired).collect()
+    }
+
+    /// Open connections outlast an expiry, so a cluster that `is_serving` may not survive its next restart.
+    pub(crate) fn check_certificates(&self, is_serving: bool) -> Vec<Finding> {
+        let finding = |certificate: &Certificate| {
+            let message =
+                format!("{certificate}, so a member that starts may not reach the others, or be reached");
+            let finding =
+                if is_serving && certificate.member.is_some() { Finding::blocker } else { Finding::warning };
+            finding(Guard::Health, message, "renew it")
+        };
+        self.expired_certificates().iter().map(finding).collect()
     }
 }
 

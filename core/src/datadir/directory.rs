@@ -65,7 +65,7 @@ impl DataDir {
 
     /// The WAL directory, if it does not move along with `member/`.
     pub(super) fn separate_wal(&self) -> Option<PathBuf> {
-        self.other_wal_dir().map(Path::to_owned).or_else(|| Some(self.recorded_wal_link()?.target))
+        self.other_wal_dir().map(Path::to_owned).or_else(|| self.recorded_wal_link()?.target)
     }
 
     fn other_wal_dir(&self) -> Option<&Path> {
@@ -99,6 +99,16 @@ impl DataDir {
     pub(crate) fn is_in_use(&self) -> bool {
         File::open(self.database())
             .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// A copy of a data directory can share its WAL directory with the original, by a link or by `--wal-dir`.
+    pub(crate) fn require_an_idle_wal(&self) -> Result<()> {
+        let dir = self.separate_wal().filter(|_| !self.member().is_dir()).unwrap_or_else(|| self.wal());
+        match wal::is_in_use(&dir) {
+            true => Err(Error::refused(format!("an etcd is using the WAL in {}", dir.canonicalize().unwrap_or(dir).display()))
+                .next("stop it; if this is a copy of its data directory, remove the copy's link to that WAL, or give another --wal-dir")),
+            false => Ok(()),
+        }
     }
 
     /// `None` if the directory holds no member.

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use super::{DataDir, snap, wal};
 use crate::database::{Bootstrap, Database};
 use crate::error::IoContext;
-use crate::{Error, Id, Result, files};
+use crate::{Error, ErrorKind, Id, Result, files};
 
 const BLOCKER_TEXT: &[u8] =
     b"etcdctl-plus has not finished with this directory. This file keeps etcd from starting \
@@ -66,6 +66,7 @@ impl DataDir {
         let _ = fs::remove_dir(self.member());
         let absent = fs::symlink_metadata(self.member()).is_err();
         if absent {
+            self.forget_wal_link()?;
             files::write(&self.member(), BLOCKER_TEXT)?;
         }
         Ok(absent)
@@ -86,6 +87,7 @@ impl DataDir {
             return Err(Error::failed(format!("etcd is still running on {}", self.path.display())));
         }
         self.block_if_absent()?;
+        self.require_an_idle_wal().map_err(|error| error.with_kind(ErrorKind::Failed))?;
         if self.member().is_dir() {
             self.prepare_links_for_a_move()?;
         }
@@ -174,7 +176,8 @@ impl DataDir {
         }
         self.owner.map_or(Ok(()), |owner| owner.take(&self.path))?;
         self.block_if_absent()?;
-        exchange(&from.member(), &self.member())
+        exchange(&from.member(), &self.member())?;
+        self.forget_wal_link()
     }
 }
 

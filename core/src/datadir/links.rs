@@ -16,13 +16,13 @@ pub(crate) struct Link {
     path: PathBuf,
     /// As it is written, since it may have to work inside a container too.
     text: PathBuf,
-    pub(super) target: PathBuf,
+    /// `None` if it leads nowhere, as when a disk is not mounted.
+    pub(super) target: Option<PathBuf>,
 }
 
 impl Link {
-    /// `None` also for a link that leads nowhere.
     fn at(path: PathBuf) -> Option<Self> {
-        Some(Self { text: fs::read_link(&path).ok()?, target: path.canonicalize().ok()?, path })
+        Some(Self { text: fs::read_link(&path).ok()?, target: path.canonicalize().ok(), path })
     }
 
     fn is_of_the_wal(&self) -> bool {
@@ -30,9 +30,10 @@ impl Link {
     }
 
     pub(crate) fn after_a_restore(&self) -> String {
-        match self.is_of_the_wal() {
-            true => format!("{self}, and the new WAL goes there too"),
-            false => format!(
+        match (&self.target, self.is_of_the_wal()) {
+            (None, _) => format!("{self}, and is not kept; mount that disk first to keep it"),
+            (Some(_), true) => format!("{self}, and the new WAL goes there too"),
+            (Some(_), false) => format!(
                 "{self}, which only the old data keeps; to keep that disk, make the data directory the link"
             ),
         }
@@ -41,7 +42,10 @@ impl Link {
 
 impl Display for Link {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} is a symbolic link to {}", self.path.display(), self.target.display())
+        match &self.target {
+            Some(target) => write!(f, "{} is a symbolic link to {}", self.path.display(), target.display()),
+            None => write!(f, "{} is a symbolic link that leads nowhere", self.path.display()),
+        }
     }
 }
 
@@ -52,7 +56,7 @@ impl DataDir {
         paths.into_iter().filter_map(Link::at).collect()
     }
 
-    /// The link itself moves aside with `member/`, so this file remembers it.
+    /// The link itself moves aside with `member/`, so this file remembers it until a member is installed.
     fn wal_link_record(&self) -> PathBuf {
         self.work_dir().join("wal-link.json")
     }
@@ -61,32 +65,33 @@ impl DataDir {
         serde_json::from_slice(&fs::read(self.wal_link_record()).ok()?).ok()
     }
 
+    pub(super) fn forget_wal_link(&self) -> Result<()> {
+        files::remove(&self.wal_link_record())
+    }
+
     /// Comes before `member/` moves. A relative link would lead nowhere from the new place.
     pub(super) fn prepare_links_for_a_move(&self) -> Result<()> {
-        let (of_wal, others): (Vec<Link>, Vec<Link>) =
-            self.links().into_iter().partition(Link::is_of_the_wal);
-        match of_wal.first() {
-            Some(link) => {
-                self.create_dirs(&self.work_dir())?;
+        self.forget_wal_link()?;
+        for link in self.links() {
+            let Some(target) = &link.target else { continue };
+            if link.is_of_the_wal() {
                 // Its text counts from the real place of `member/`, which the new one will not have if that is a link.
-                let text = if self.member().is_symlink() { &link.target } else { &link.text };
-                let record = serde_json::to_vec(&Link { text: text.clone(), ..link.clone() })
-                    .map_err(Error::failed)?;
-                files::write(&self.wal_link_record(), &record)?;
+                let text = if self.member().is_symlink() { target } else { &link.text }.clone();
+                self.create_dirs(&self.work_dir())?;
+                files::write(
+                    &self.wal_link_record(),
+                    &serde_json::to_vec(&Link { text, ..link }).map_err(Error::failed)?,
+                )?;
+            } else if link.text.is_relative() {
+                relink(&link.path, target)?;
             }
-            None => files::remove(&self.wal_link_record())?,
         }
-        others
-            .iter()
-            .filter(|link| link.text.is_relative())
-            .try_for_each(|link| relink(&link.path, &link.target))
+        Ok(())
     }
 
     /// Makes `member/wal` of `from`, whose segments have moved out, the link that this directory had.
     pub(super) fn restore_wal_link(&self, from: &Self) -> Result<()> {
-        let Some(link) =
-            self.recorded_wal_link().filter(|link| Some(&link.target) == self.separate_wal().as_ref())
-        else {
+        let Some(link) = self.recorded_wal_link().filter(|link| link.target == self.separate_wal()) else {
             return Ok(());
         };
         files::remove(&from.wal())?;

@@ -27,7 +27,7 @@ pub(crate) use codec::{Chunks, Content, Digests, Encoded, StoredReader};
 pub use drill_history::{DrillHistory, DrillRecord};
 pub(crate) use encryption::not_encrypted;
 pub use included::Included;
-pub(crate) use included::{Content as FileContent, Item};
+pub(crate) use included::{Content as FileContent, Item, best_files};
 pub(crate) use layout::{Entry, data_key, data_keys};
 pub use layout::{Listing, Repository};
 pub(crate) use manifest::StoredData;

@@ -83,9 +83,7 @@ impl Repository {
     fn needed(&self, listing: &Listing) -> Result<Vec<(BackupId, String)>> {
         let pinned = listing.backups.iter().filter(|backup| backup.pinned);
         // The backups that operations take have no files, and must not push out the last that has.
-        let manifests =
-            || listing.backups.iter().rev().map(|backup| &backup.manifest).filter(|it| it.files.is_some());
-        let with_files = manifests().find(|it| it.files_left_out.is_empty()).or(manifests().next());
+        let with_files = super::included::best_files(&listing.backups, None);
         Ok(pinned
             .map(|backup| (backup.manifest.id.clone(), "pinned".to_owned()))
             .chain(with_files.map(|manifest| (manifest.id.clone(), "has the newest files".to_owned())))

@@ -127,6 +127,7 @@ impl MemberRestore {
                 "stop every member first, or give --cluster in place of --data-dir, which does that too; if only this member is broken, run `etcdctl-plus member replace {}`", crate::shell::quote(&self.name)
             )));
         }
+        dir.require_an_idle_wal()?;
         if !self.move_aside && dir.holds_member()? {
             let holder = if dir.member().is_dir() { dir.path.clone() } else { dir.wal() };
             return Err(Error::refused(format!("{} already holds a member's data", holder.display()))

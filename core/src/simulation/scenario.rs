@@ -42,7 +42,7 @@ pub(super) fn run(name: &str) {
     }
 }
 
-/// `members=N etcd=MINOR [hosts=N] [peer-ports=A,B,…]`
+/// `members=N etcd=MINOR [hosts=N] [peer-ports=A,B,…] [learner=NAME]`
 fn cluster(options: &str) -> Operator {
     let option = |name: &str| options.split(' ').find_map(|word| word.strip_prefix(name)?.strip_prefix('='));
     let members: usize = option("members").unwrap().parse().unwrap();
@@ -50,7 +50,11 @@ fn cluster(options: &str) -> Operator {
         Some(ports) => ports.split(',').map(|port| port.parse().unwrap()).collect(),
         None => (2380..).take(option("hosts").map_or(members, |hosts| hosts.parse().unwrap())).collect(),
     };
-    Operator::new(&ports, members, option("etcd").unwrap().parse().unwrap())
+    let mut operator = Operator::new(&ports, members, option("etcd").unwrap().parse().unwrap());
+    let learner =
+        operator.site.file.members.iter_mut().find(|member| Some(&*member.name) == option("learner"));
+    learner.into_iter().for_each(|member| member.is_learner = Some(true));
+    operator
 }
 
 impl Operator {

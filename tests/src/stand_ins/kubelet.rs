@@ -47,13 +47,38 @@ impl Kubelet {
         format!("registry.k8s.io/etcd:{}-0", etcd.version())
     }
 
-    /// Writes a `crictl` into `directory` that knows the images of the supported minors.
-    pub fn install_crictl(directory: &Path) {
+    /// Writes a node's programs into `directory`. `crictl` and `ctr` know the images of the supported minors.
+    /// `systemctl` keeps the state of the kubelet's unit in the file `kubelet-state` there, and acts on nothing.
+    pub fn install_programs(directory: &Path) {
         let images = Etcd::SUPPORTED.map(Self::image).join("|");
         let script = format!(
             "#!/bin/sh\ncase $3 in {images}) exit 0;; esac\necho \"no such image \\\"$3\\\" present\" >&2\nexit 1\n"
         );
         install_script(&directory.join("crictl"), &script);
+
+        let mount = |etcd: Etcd| {
+            format!(
+                "mount:{}) install -D '{}' \"$6/usr/local/bin/etcd\";;\n",
+                Self::image(etcd),
+                etcd.etcd_path().display()
+            )
+        };
+        let mounts = Etcd::SUPPORTED.map(mount).concat();
+        install_script(
+            &directory.join("ctr"),
+            &format!(
+                "#!/bin/sh\ncase $4:$5 in\n{mounts}unmount:--rm) rm -r \"$6/usr\";;\n*) exit 1;;\nesac\n"
+            ),
+        );
+
+        let state = directory.join("kubelet-state");
+        fs::write(&state, "active").unwrap();
+        let script = format!(
+            "#!/bin/sh\nstate='{}'\ncase $1 in\nshow) printf 'LoadState=loaded\\nActiveState=%s\\n' \"$(cat \"$state\")\";;\n\
+             enable) echo active >\"$state\";;\ndisable) echo inactive >\"$state\";;\n*) exit 1;;\nesac\n",
+            state.display()
+        );
+        install_script(&directory.join("systemctl"), &script);
     }
 
     /// `scratch` gets the logs, and whatever a pod writes outside its volumes.

@@ -51,6 +51,10 @@ impl Service {
         self.directives.get(key).map_or(&[], Vec::as_slice)
     }
 
+    pub(super) fn requires(&self, unit: &str) -> bool {
+        self.all("Unit.Requires").iter().flat_map(|names| names.split_whitespace()).any(|name| name == unit)
+    }
+
     pub(super) fn conditions_hold(&self) -> bool {
         self.all("Unit.ConditionPathExists").iter().all(|path| match path.strip_prefix('!') {
             Some(path) => !Path::new(path).exists(),

@@ -130,10 +130,30 @@ impl Manager {
         self.units.iter_mut().for_each(|(name, unit)| unit.tick(&self.root.join("journal").join(name)));
     }
 
+    fn required_by(&self, name: &str) -> Vec<String> {
+        self.units
+            .iter()
+            .filter(|(_, unit)| unit.service.requires(name))
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+
+    /// A stop spreads to the units that require the stopped one. A start does not.
+    fn stop_at_once(&mut self, names: &[String]) {
+        for name in names {
+            self.stop_at_once(&self.required_by(name));
+            self.units.get_mut(name).unwrap().state = State::Inactive;
+        }
+    }
+
     fn serve(&mut self, words: &[&str], caller: TcpStream) {
         if words == ["daemon-reload"] {
             self.reload();
             return answer(&caller, 0, "");
+        }
+        let required_by = self.required_by(words.last().unwrap_or(&""));
+        if words.first() == Some(&"stop") {
+            self.stop_at_once(&required_by);
         }
         let Some((unit, verb)) =
             words.split_last().and_then(|(name, verb)| Some((self.units.get_mut(*name)?, verb)))
@@ -161,11 +181,15 @@ impl Manager {
                 };
                 answer(&caller, 0, &format!("ActiveState={active}\nSubState={sub}\nJob={job}\n"));
             }
+            ["show", properties, "--"] if properties.contains("RequiredBy") => {
+                let active = if matches!(unit.state, State::Running(_)) { "active" } else { "inactive" };
+                answer(&caller, 0, &format!("RequiredBy={}\nActiveState={active}\n", required_by.join(" ")));
+            }
             ["reset-failed"] => {
                 unit.failures = 0;
                 answer(&caller, 0, "");
             }
-            ["start", "--no-block"] => {
+            ["start", "--no-block"] | ["start", "--no-block", "--"] => {
                 if matches!(unit.state, State::Inactive) {
                     unit.state = State::Queued(Instant::now() + JOB_DELAY);
                 }

@@ -20,7 +20,7 @@ impl Nodes {
     /// Each manifest lists only its own member, as that of a first node does. They are parked, and nothing runs.
     pub(crate) fn prepare(setup: Setup, etcd: Etcd) -> Self {
         let layout = setup.tls().layout();
-        Kubelet::install_crictl(&layout.dir().join("bin"));
+        Kubelet::install_programs(&layout.dir().join("bin"));
         let images = Etcd::SUPPORTED.map(|etcd| (etcd.version().to_owned(), Kubelet::image(etcd).into()));
         let site = Site::of(&layout).edit(|file| file["releases"] = toml::Table::from_iter(images).into());
         let metrics_ports = layout.members.iter().map(|_| Port::reserve()).collect();
@@ -32,7 +32,10 @@ impl Nodes {
             }
             nodes.write_certificates(index);
             fs::write(nodes.parked(index), nodes.pod(index, etcd)).unwrap();
-            nodes.kubelets.push(Kubelet::start(&root.join("manifests"), &root.with_file_name("kubelet")));
+            nodes.kubelets.push(Kubelet::start(
+                &root.join("manifests"),
+                &nodes.layout.members[index].host_dir().join("kubelet"),
+            ));
             nodes.site = nodes.site.unset(index, "flags").set(index, "supervisor", "static-pod");
             nodes.site =
                 nodes.site.set(index, "manifest", manifest).set(index, "kubelet-delay", Kubelet::DELAY);
@@ -52,7 +55,7 @@ impl Nodes {
 
     /// Stands for `/etc/kubernetes`.
     pub(crate) fn kubernetes(&self, index: usize) -> PathBuf {
-        self.layout.members[index].host_dir().join("kubernetes")
+        self.layout.members[index].host_dir().join("etc/kubernetes")
     }
 
     pub(crate) fn manifest(&self, index: usize) -> PathBuf {
@@ -63,8 +66,9 @@ impl Nodes {
         self.kubernetes(index).join("etcdctl-plus/etcd.yaml")
     }
 
-    pub(crate) fn crictl(&self) -> PathBuf {
-        self.layout.dir().join("bin/crictl")
+    /// A file beside the nodes' `crictl`, `ctr` and `systemctl`.
+    pub(crate) fn program(&self, name: &str) -> PathBuf {
+        self.layout.dir().join("bin").join(name)
     }
 
     fn write_certificates(&self, index: usize) {
@@ -146,7 +150,7 @@ impl Hosts for Nodes {
     }
 
     fn command(&self, words: &str) -> Command {
-        self.site.command(words).env("PATH", path_with(self.crictl().parent().unwrap()))
+        self.site.command(words).env("PATH", path_with(&self.program("")))
     }
 
     fn power_off(&self) {

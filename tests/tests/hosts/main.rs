@@ -1,9 +1,12 @@
 //! Members on other hosts and under each supervisor, and the cluster file that describes them.
 
+mod certificates;
 mod cluster_file;
 mod command;
 mod discover;
 mod kubeadm;
+mod learners;
+mod shapes;
 mod ssh;
 mod static_pod;
 mod story;

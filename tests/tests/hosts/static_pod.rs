@@ -4,14 +4,15 @@ use etcdplus_tests::stand_ins::Kubelet;
 use etcdplus_tests::{Etcd, Runbook, Setup, wait_until};
 
 use crate::kubeadm::Nodes;
+use crate::path_with;
 use crate::story::{self, Hosts};
-use crate::text;
+use etcdplus_tests::{install_script, product};
 
 #[test]
 fn pods_that_each_list_only_themselves_are_recovered_into_one_cluster_and_replaced() {
     let nodes = Nodes::prepare(Setup::members(3), Etcd::V3_6);
     nodes.create(Etcd::V3_6);
-    story::recover(&nodes, &format!("recover --etcd-binary {}", text(Etcd::V3_6.etcd_path())));
+    story::recover(&nodes, "recover");
     story::replace(&nodes, 1);
 }
 
@@ -93,27 +94,63 @@ fn a_manifest_from_an_earlier_operation_is_never_taken_for_one_that_was_moved_aw
 }
 
 #[test]
+fn recover_takes_etcd_from_the_image_by_a_pod_if_containerd_cannot_mount_it() {
+    let nodes = Nodes::prepare(Setup::members(1).flag("--backend-batch-interval=1h"), Etcd::V3_6);
+    nodes.create(Etcd::V3_6);
+    nodes.layout.client().put("/key", "in the WAL alone");
+    nodes.power_off();
+    fs::rename(nodes.manifest(0), nodes.parked(0)).unwrap();
+    nodes.run("recover --etcd-binary /absent/etcd").exits(3).mentions("/absent/etcd");
+
+    // The kubelet is off, so only ctr can have given the binary.
+    nodes.run("recover --dry-run").ok();
+    install_script(&nodes.program("ctr"), "#!/bin/sh\nexit 1\n");
+    nodes.boot();
+    nodes.run("recover").ok();
+    assert_eq!(nodes.layout.client().value("/key").unwrap(), "in the WAL alone");
+    assert_eq!(fs::read_dir(nodes.kubernetes(0).join("manifests")).unwrap().count(), 1);
+}
+
+#[test]
 fn the_runbook_brings_back_a_control_plane_that_is_lost() {
     let nodes = Nodes::init(Etcd::V3_6);
-    let (layout, kubernetes) = (&nodes.layout, nodes.kubernetes(0));
-    let others = ["pki/encryption.yaml", "manifests/kube-apiserver.yaml"].map(|name| kubernetes.join(name));
-    others.iter().for_each(|path| fs::write(path, "# As it was.\n").unwrap());
+    let (layout, kubernetes, host) = (&nodes.layout, nodes.kubernetes(0), nodes.layout.members[0].host_dir());
+    let kubelet =
+        ["config.yaml", "kubeadm-flags.env", "pki/kubelet.key"].map(|name| format!("var/lib/kubelet/{name}"));
+    let others: Vec<_> = kubelet
+        .iter()
+        .map(String::as_str)
+        .chain(["etc/keys/encryption.yaml"])
+        .map(|it| host.join(it))
+        .collect();
+    others.iter().for_each(|path| install_script(path, "# As it was.\n"));
+    let api_server = serde_json::json!({ "spec": {
+        "containers": [{
+            "command": ["kube-apiserver", "--encryption-provider-config=/keys/encryption.yaml"],
+            "volumeMounts": [{ "name": "keys", "mountPath": "/keys" }],
+        }],
+        "volumes": [{ "name": "keys", "hostPath": { "path": host.join("etc/keys") } }],
+    }});
+    fs::write(kubernetes.join("manifests/kube-apiserver.yaml"), api_server.to_string()).unwrap();
     layout.client().put("/registry/namespaces/shop", "backed up");
-    let mut runbook = Runbook::open("runbooks/kubeadm.md")
-        .program("crictl", nodes.crictl())
-        .program("age", etcdplus_tests::tools::path("age", "age"))
+    let runbook = Runbook::open("runbooks/kubeadm.md")
         .program("age-keygen", etcdplus_tests::tools::path("age", "age-keygen"))
-        .env("KUBERNETES", &kubernetes)
-        .env("STORE", nodes.site.store())
-        .env("ETCD_BINARY", Etcd::V3_6.etcd_path())
+        .env("MANIFEST", nodes.manifest(0))
+        .env("ETCDPLUS_STORE", nodes.site.store())
         .env("ETCDPLUS_YES", "true");
+    let mut runbook =
+        ["crictl", "ctr", "systemctl"].iter().fold(runbook, |it, name| it.program(name, nodes.program(name)));
+
     runbook.run("Write the cluster file").ok();
     let file = runbook.directory().join("cluster.toml");
     let quicker = format!("{}kubelet-delay = \"{}\"\n", fs::read_to_string(&file).unwrap(), Kubelet::DELAY);
-    fs::write(file, quicker).unwrap();
-    runbook.run("Save what no backup holds").ok();
+    fs::write(&file, quicker).unwrap();
+    runbook.run("Back up the data and the files").ok();
 
     layout.client().delete("/registry/namespaces/shop");
+    fs::write(nodes.program("kubelet-state"), "activating").unwrap();
+    runbook.run("Go back to a backup").exits(3).mentions("the kubelet is not running");
+    fs::write(nodes.program("kubelet-state"), "active").unwrap();
     runbook.run("Go back to a backup").ok();
     assert_eq!(layout.client().value("/registry/namespaces/shop").unwrap(), "backed up");
 
@@ -123,17 +160,19 @@ fn the_runbook_brings_back_a_control_plane_that_is_lost() {
 
     nodes.power_off();
     layout.members[0].wipe();
-    fs::remove_dir_all(&kubernetes).unwrap();
-    nodes.boot();
-    runbook.run("Put the files back").ok();
-    assert_eq!(
-        fs::read_dir(kubernetes.join("manifests")).unwrap().count(),
-        0,
-        "something could start too early"
-    );
-    runbook.run("Restore etcd").ok();
-    runbook.run("Start the rest").ok();
+    ["etc", "var"].iter().for_each(|name| fs::remove_dir_all(host.join(name)).unwrap());
+    fs::remove_file(&file).unwrap();
+    let early = product().words("backup files latest --to / --dry-run").flag("--store", nodes.site.store());
+    let early = early
+        .flag("--identity", runbook.directory().join("backup.key"))
+        .env("PATH", path_with(&nodes.program("")));
+    early.run().exits(3).mentions("systemctl disable --now kubelet");
+    runbook.run("The whole control plane is lost").ok();
+    assert!(file.exists());
     runbook.finish();
+    nodes.boot();
+
+    layout.wait_healthy();
     assert_eq!(layout.client().value("/registry/namespaces/shop").unwrap(), "on the disk alone");
     assert!(layout.client().revision() > last);
     others.iter().for_each(|path| assert_eq!(fs::read_to_string(path).unwrap(), "# As it was.\n"));

@@ -222,3 +222,36 @@ fn a_start_removes_what_a_killed_stop_left_on_a_member_that_still_runs() {
     units.reboot();
     units.assert_all_run(Etcd::V3_6);
 }
+
+#[test]
+fn units_that_stop_with_etcd_are_named_and_started_again_even_after_a_reboot() {
+    let units = lone(Style::Debian);
+    for (name, required) in [("app", "etcd-m0"), ("front", "app"), ("idle", "etcd-m0")] {
+        let condition = if name == "idle" { "ConditionPathExists=/absent" } else { "" };
+        let unit = format!(
+            "[Unit]\nRequires={required}.service\n{condition}\n[Service]\nExecStart=/bin/sleep 1000\n"
+        );
+        units.systemd.install(&format!("{name}.service"), &unit);
+    }
+    units.boot();
+    units.assert_all_run(Etcd::V3_6);
+    let front = || units.systemd.pid("front.service");
+    let wait_for_both =
+        || wait_until("both run", || front().is_some() && units.systemd.pid("app.service").is_some());
+    units.run("backup create").ok();
+    let before = front();
+    units
+        .run("restore latest")
+        .ok()
+        .mentions("app.service, front.service will stop with etcd")
+        .never_mentions("idle");
+    wait_for_both();
+    assert_ne!(front(), before);
+
+    units.run("cluster stop").ok();
+    assert_eq!(front(), None);
+    units.reboot();
+    units.run("cluster start").ok();
+    wait_for_both();
+    assert!(!units.drop_ins(0).join("etcdctl-plus.dependents").exists());
+}

@@ -137,7 +137,8 @@ fn prometheus_alerts_on_a_failing_job_and_not_on_a_healthy_one() {
     for name in
         rules.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| word.starts_with("etcdplus_"))
     {
-        assert!(metrics.contains(&format!("\n{name} ")), "the job has no {name}");
+        let samples = [format!("\n{name} "), format!("# TYPE {name} gauge\n")];
+        assert!(samples.iter().any(|sample| metrics.contains(sample)), "the job has no {name}");
     }
     drop(job);
     wait_for_alerts(&["EtcdBackupMetricsAbsent"]);

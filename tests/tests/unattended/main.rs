@@ -4,6 +4,7 @@ mod copying;
 mod deploy;
 mod drills;
 mod encryption;
+mod included;
 mod job;
 mod latest;
 mod one_shot;

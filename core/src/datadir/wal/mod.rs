@@ -7,6 +7,9 @@ mod log;
 mod tests;
 mod write;
 
+use rustix::fs::{FlockOperation, fcntl_lock};
+use rustix::io::Errno;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 pub(super) use excerpt::{entry_checksums, read_excerpt, write_excerpt};
@@ -31,6 +34,19 @@ pub(super) fn segments(dir: &Path) -> Result<Vec<PathBuf>> {
         .into_iter()
         .filter(|path| path.extension().is_some_and(|ending| ending == "wal"))
         .collect())
+}
+
+/// etcd holds a lock on the segments that it still needs.
+pub(super) fn is_in_use(dir: &Path) -> bool {
+    let is_locked = |path: &PathBuf| {
+        File::open(path).is_ok_and(|file| {
+            matches!(
+                fcntl_lock(&file, FlockOperation::NonBlockingLockShared),
+                Err(Errno::AGAIN | Errno::ACCESS)
+            )
+        })
+    };
+    segments(dir).unwrap_or_default().iter().any(is_locked)
 }
 
 /// Whether the log is a bootstrap segment and nothing more. It then holds no data.

@@ -89,6 +89,13 @@ impl Supervisor for Process {
 
     fn settings(&self) -> Result<Settings> {
         let member = &self.member;
+        if !self.directory.is_dir() {
+            return Err(Error::usage(format!(
+                "its working-dir {} is no directory",
+                self.directory.display()
+            ))
+            .next("correct the cluster file"));
+        }
         if let Some(path) = &self.config_file {
             return self.settings_in(path);
         }

@@ -43,6 +43,7 @@ pub(crate) fn restart(env: Env<'_>) -> Result<Prepared<'_>> {
         view.refuse_without_quorum()?;
     }
     env.site.connector.require_current_certificate()?;
+    findings.extend(cluster.check_certificates(true));
     let undescribed = view.member_list.iter().filter(|member| view.spec_of(member).is_none());
     findings.extend(undescribed.map(|member| {
         let message = format!(
@@ -74,20 +75,15 @@ pub(crate) fn restart(env: Env<'_>) -> Result<Prepared<'_>> {
         steps: starts.chain(restarts).collect(),
     };
     Ok(Prepared::plain(plan, true, move || {
-        start_all(&cluster, &stopped).and_then(|()| restart_each(&cluster, &mut running)).map_err(
-            |error| {
-                let kind = if error.kind == ErrorKind::Damaged { error.kind } else { ErrorKind::Failed };
-                let state = format!(
-                    "no write was lost; these have not come back from a restart: {}",
-                    names(&running).join(", ")
-                );
-                let next = error.next.clone().unwrap_or("fix the cause".to_owned());
-                error
-                    .with_kind(kind)
-                    .state(state)
-                    .next(format!("{next}; then run `etcdctl-plus cluster restart` again"))
-            },
-        )?;
+        start_all(&cluster, &stopped).and_then(|()| restart_each(&cluster, running)).map_err(|error| {
+            let kind = if error.kind == ErrorKind::Damaged { error.kind } else { ErrorKind::Failed };
+            let state = "no write was lost, and no further member was stopped";
+            let next = error.next.clone().unwrap_or("fix the cause".to_owned());
+            error
+                .with_kind(kind)
+                .state(state)
+                .next(format!("{next}; then run `etcdctl-plus cluster restart` again"))
+        })?;
         Ok(Outcome { summary: "Restarted the cluster".to_owned(), changed: true, ..Outcome::default() }
             .with_state_of(&cluster))
     }))
@@ -107,8 +103,7 @@ fn start_all(cluster: &Cluster<'_>, stopped: &[Turn<'_>]) -> Result<()> {
     if stopped.is_empty() { Ok(()) } else { cluster.wait_until_healthy(&names(stopped)).map(drop) }
 }
 
-/// Takes each member out of `waiting` once it is back.
-fn restart_each(cluster: &Cluster<'_>, waiting: &mut Vec<Turn<'_>>) -> Result<()> {
+fn restart_each(cluster: &Cluster<'_>, mut waiting: Vec<Turn<'_>>) -> Result<()> {
     loop {
         let view = cluster.view();
         waiting.sort_by_key(|(name, _)| rank(&view, name));

@@ -199,7 +199,7 @@ pub(super) fn plan_joining<'a>(
     let peer_urls = spec.peer_urls_to_list(&report.peer_urls, leaving);
     let (release, mut findings) = check_host(&cluster, view, name, leaving, &report)?;
     let (outvoted, doubt) = compare_members(view, leaving);
-    findings.extend(doubt);
+    findings.extend(doubt.into_iter().chain(cluster.check_certificates(true)));
     let ends_downgrade = view.health.healthy().iter().any(|(_, status)| status.downgrade_target.is_some());
     let mut notes = vec![
         format!("It will run etcd {}, and fetch its data from the others.", release.version),

@@ -54,7 +54,8 @@ pub(super) fn check(
         Finding::blocker(
             Guard::Login,
             format!("users and passwords come back with the data, and the result could not be verified: {}", objections.join("; ")),
-            "give a login that had the root role then, as with --user and --password-file; or add --disable-auth",
+            "stop the cluster with `etcdctl-plus cluster stop`, and give a login that had the root role then, as with --user \
+             and --password-file; or give --disable-auth to restore or recover",
         )
     }))
 }

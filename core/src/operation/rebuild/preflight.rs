@@ -210,10 +210,7 @@ impl<'c, 'a> Preflight<'c, 'a> {
         plan.notes.extend(
             self.cluster.describe_dependents(&Vec::from_iter(members.iter().map(|it| it.name.as_str()))),
         );
-        plan.findings.extend(self.cluster.expired_certificates().iter().map(|certificate| {
-            let message = format!("{certificate}, so the members may not reach each other, or be reached");
-            Finding::warning(Guard::Health, message, "renew it")
-        }));
+        plan.findings.extend(self.cluster.check_certificates(self.view.health.has_quorum()));
         for (((_, report), member), findings) in
             self.included().zip(&members).zip(self.check_hosts(&members, goal.summary))
         {

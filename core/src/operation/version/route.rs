@@ -48,6 +48,7 @@ impl Route {
             self.method,
         );
         findings.extend(self.release_findings(cluster));
+        findings.extend(cluster.check_certificates(true));
         findings
     }
 

@@ -13,11 +13,11 @@ use sha2::{Digest, Sha256};
 pub(crate) use archive::{Content, Item};
 
 use super::codec::{StoredReader, read_failure};
-use super::layout::{DATA, Repository};
-use super::manifest::{BackupId, Manifest, StoredData};
+use super::layout::{DATA, Listing, Repository};
+use super::manifest::{Backup, BackupId, Manifest, StoredData};
 use crate::age_keys::{Identities, Recipients};
 use crate::error::IoContext;
-use crate::{Error, Result};
+use crate::{Error, Result, runtime};
 
 /// What `--include` and `--include-kubeadm` name. The files are read anew for each backup.
 pub struct Included {
@@ -83,10 +83,20 @@ impl Included {
                 encrypted: true,
                 recipients: self.recipients.given().to_vec(),
             },
-            host: crate::runtime::host_name(),
+            host: runtime::host_name(),
             count: items.iter().filter(|item| item.content != Content::Directory).count(),
         })
     }
+}
+
+/// The newest backup that has all of its files, of `host` if there is one. Else the newest that has any.
+pub(crate) fn best_files<'b>(backups: &'b [Backup], host: Option<&str>) -> Option<&'b Manifest> {
+    let with_files =
+        backups.iter().filter_map(|backup| Some((&backup.manifest, backup.manifest.files.as_ref()?)));
+    let best = with_files.max_by_key(|(manifest, files)| {
+        (manifest.files_left_out.is_empty(), Some(files.host.as_str()) == host)
+    });
+    best.map(|(manifest, _)| manifest)
 }
 
 impl Manifest {
@@ -121,12 +131,22 @@ impl Repository {
         }
     }
 
-    /// The backups that have files, the newest first. They are read only as far as they are asked for.
-    pub(crate) fn backups_with_files(&self) -> Result<impl Iterator<Item = Result<Manifest>>> {
-        let sizes = self.data_sizes()?;
-        let entries =
-            self.entries()?.into_iter().rev().filter(move |entry| sizes.contains_key(&files_key(&entry.id)));
-        Ok(entries.map(|entry| self.manifest(&entry)))
+    /// The backup whose files `latest` means.
+    pub(crate) fn latest_files(&self) -> Result<Option<Manifest>> {
+        let Listing { backups, unreadable } = self.list()?;
+        unreadable.iter().for_each(|(_, error)| tracing::warn!("{error}"));
+        let host = runtime::host_name();
+        let (best, newest) = (
+            best_files(&backups, Some(&host)),
+            backups.iter().rfind(|backup| backup.manifest.files.is_some()),
+        );
+        if let Some(newer) = newest.filter(|newest| Some(&newest.manifest) != best) {
+            tracing::warn!(
+                "backup {} has newer files, but lacks some or is of another host",
+                newer.manifest.id
+            );
+        }
+        Ok(best.cloned())
     }
 
     /// Needs no key.
@@ -141,6 +161,10 @@ impl Repository {
 
     /// Returns only once all of the archive is verified.
     pub(crate) fn read_files(&self, manifest: &Manifest, identities: &Identities) -> Result<Vec<Item>> {
+        manifest
+            .files_left_out
+            .iter()
+            .for_each(|why| tracing::warn!("backup {} lacks files: {why}", manifest.id));
         let Some(files) = &manifest.files else { return Ok(Vec::new()) };
         let read = || {
             let (mut stored, mut sealed) =
