@@ -119,7 +119,7 @@ fn apply_log(
         Replay { slot: 0, database_len: None, excerpt_len, raft_index: end, binary, timeout: TIMEOUT };
     let scratch =
         tempfile::tempdir_in(&context.temp_dir).cannot("create a directory in", &context.temp_dir)?;
-    host::replay(dir, &scratch.path().join("member"), &replay, &mut excerpt, || {
+    host::replay(dir, &scratch.path().join("member"), &replay, &mut excerpt, |_| {
         Err(Error::failed("no binary is known on its host"))
     })
 }

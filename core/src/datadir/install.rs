@@ -170,11 +170,11 @@ impl DataDir {
         }
         if let Some(wal_dir) = self.separate_wal().as_deref().filter(|_| !from.wal().is_symlink()) {
             self.create_dirs(wal_dir)?;
-            self.owner.map_or(Ok(()), |owner| owner.take(wal_dir))?;
+            self.owner.map_or(Ok(()), |owner| owner.take_directory(wal_dir))?;
             wal::segments(&from.wal())?.iter().try_for_each(|segment| move_into(segment, wal_dir))?;
             self.restore_wal_link(from)?;
         }
-        self.owner.map_or(Ok(()), |owner| owner.take(&self.path))?;
+        self.owner.map_or(Ok(()), |owner| owner.take_directory(&self.path))?;
         self.block_if_absent()?;
         exchange(&from.member(), &self.member())?;
         self.forget_wal_link()

@@ -26,6 +26,12 @@ impl Owner {
         lchown(path, Some(self.uid), Some(self.gid)).cannot("set the owner of", path)
     }
 
+    /// For a directory that may be a link. One that this user has already keeps its group.
+    pub(super) fn take_directory(self, dir: &Path) -> Result<()> {
+        let real = dir.canonicalize().cannot("find", dir)?;
+        if Self::of(&real)?.uid == self.uid { Ok(()) } else { self.take(&real) }
+    }
+
     pub(super) fn take_tree(self, path: &Path) -> Result<()> {
         self.take(path)?;
         files::list(path)?.iter().try_for_each(|child| self.take_tree(child))

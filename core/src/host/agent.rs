@@ -102,8 +102,8 @@ impl Agent {
             Request::RemoveAside(path) => Reply::of(self.dir.remove_aside(&path)?),
             Request::Disk(request) => {
                 let (own, supervisor) = (&mut self.own_binary, &self.supervisor);
-                self.replays.handle(&self.dir, request, payload, || {
-                    let binary = own.take().map_or_else(|| supervisor.own_binary(), Ok)?;
+                self.replays.handle(&self.dir, request, payload, |limit| {
+                    let binary = own.take().map_or_else(|| supervisor.own_binary(limit), Ok)?;
                     Ok(own.insert(binary).path())
                 })
             }

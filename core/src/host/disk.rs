@@ -59,7 +59,7 @@ impl Replays {
         dir: &DataDir,
         request: DiskRequest,
         payload: &mut dyn Read,
-        own_binary: impl FnOnce() -> Result<String>,
+        own_binary: impl FnOnce(Duration) -> Result<String>,
     ) -> Result<Reply> {
         match request {
             DiskRequest::Examine => Reply::of(dir.examine()?),
@@ -98,7 +98,7 @@ pub(crate) fn replay(
     scratch: &Path,
     request: &Replay,
     payload: &mut dyn Read,
-    own_binary: impl FnOnce() -> Result<String>,
+    own_binary: impl FnOnce(Duration) -> Result<String>,
 ) -> Result<File> {
     if request.database_len.is_none() && request.excerpt_len == 0 {
         return dir.open_database();
@@ -129,9 +129,9 @@ fn run_etcd(
     sandbox: &mut Sandbox,
     replica: &Replica,
     request: &Replay,
-    own_binary: impl FnOnce() -> Result<String>,
+    own_binary: impl FnOnce(Duration) -> Result<String>,
 ) -> Result<()> {
-    let binary = request.binary.clone().map_or_else(own_binary, Ok).map_err(|error| {
+    let binary = request.binary.clone().map_or_else(|| own_binary(request.timeout), Ok).map_err(|error| {
         Error::refused(format!("its log must be applied by a real etcd, and {error}"))
             .next("put the release that it ran on that host, and give its path with --etcd-binary")
     })?;

@@ -173,6 +173,12 @@ fn a_data_directory_that_is_gone_is_made_for_the_user_of_the_unit() {
     for path in [member.data_dir.clone(), member.data_dir.join("member/wal"), member.db_path()] {
         assert_eq!(fs::metadata(&path).unwrap().uid(), user, "{}", path.display());
     }
+
+    let group = if me.is_root() { 54322 } else { fs::metadata(&member.data_dir).unwrap().gid() };
+    std::os::unix::fs::chown(&member.data_dir, None, Some(group)).unwrap();
+    units.run("backup create").ok();
+    units.run("restore latest").ok();
+    assert_eq!(fs::metadata(&member.data_dir).unwrap().gid(), group);
 }
 
 #[test]

@@ -46,7 +46,8 @@ fn by_mounting(image: &str, path: &str) -> Result<OpenBinary> {
     copy
 }
 
-/// That etcd is empty, and listens only on sockets in its own volume.
+/// That etcd is empty, and listens only on sockets in its own volume. A kubelet without its API server can take
+/// minutes to start it.
 fn by_a_pod(image: &str, program: &str, manifests: &Path, limit: Duration) -> Result<OpenBinary> {
     let name = format!("{POD}-{:08x}", runtime::current().random() as u32);
     let (client, peer) = ("unix://127.0.0.1:2379", "unix://127.0.0.1:2380");
