@@ -207,10 +207,9 @@ impl World {
     }
 
     fn mark(&mut self, when: &str) {
-        if self.kill_points.is_some() {
-            let point = self.now(&format!("{when}:{}", self.effects.last().unwrap()));
-            self.kill_points.as_mut().unwrap().push(point);
-        }
+        let point =
+            self.kill_points.is_some().then(|| self.now(&format!("{when}:{}", self.effects.last().unwrap())));
+        self.kill_points.iter_mut().zip(point).for_each(|(points, point)| points.push(point));
     }
 
     fn check(&mut self) {
