@@ -205,6 +205,16 @@ fn a_journal_that_no_host_can_read_is_not_taken_for_none() {
 }
 
 #[test]
+fn the_only_copy_of_the_journal_counts_as_damaged_if_it_cannot_be_read() {
+    let layout = Setup::members(2).layout();
+    std::fs::create_dir_all(layout.members[0].data_dir.join("etcdctl-plus/journal.json")).unwrap();
+    let site = Site::of(&layout);
+    site.run("operation status").exits(3).mentions("journal.json on m0");
+    site.run("operation abandon").ok();
+    site.run("operation status").ok();
+}
+
+#[test]
 fn a_damaged_journal_stops_every_operation_until_it_is_given_up() {
     let (cluster, site) = seeded(Setup::members(1), Etcd::V3_6);
     let (_, state) = back_up_and_move_on(&cluster, &site);

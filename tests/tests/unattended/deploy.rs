@@ -102,7 +102,7 @@ fn systemd_accepts_the_units_and_the_services_command_line_backs_up() {
 
 #[test]
 fn prometheus_alerts_on_a_failing_job_and_not_on_a_healthy_one() {
-    let (mut site, port) = (Site::new(), Port::reserve());
+    let (mut site, port) = (Site::on(Setup::members(1).tls(), Backend::Directory), Port::reserve());
     site.cluster.kill_all();
     let flags = format!("--continuous --drill-schedule @yearly --boot {}", ETCD.etcd_path().display());
     let job = site.job("@yearly", &flags);
@@ -137,7 +137,7 @@ fn prometheus_alerts_on_a_failing_job_and_not_on_a_healthy_one() {
     for name in
         rules.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| word.starts_with("etcdplus_"))
     {
-        let samples = [format!("\n{name} "), format!("# TYPE {name} gauge\n")];
+        let samples = [format!("\n{name} "), format!("\n{name}{{")];
         assert!(samples.iter().any(|sample| metrics.contains(sample)), "the job has no {name}");
     }
     drop(job);

@@ -54,6 +54,10 @@ impl<'a> JournaledCluster<'a> {
                 Ok(Some(text)) => Journal::parse(member, &text)?,
                 Err(error) => {
                     tracing::warn!("{error}");
+                    // A host that answers nothing else either is out of reach.
+                    if cluster.host(&member.name)?.report().is_err() {
+                        continue;
+                    }
                     None
                 }
             };

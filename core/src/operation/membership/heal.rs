@@ -20,7 +20,7 @@ pub(crate) fn heal(env: Env<'_>, after: Duration, cooldown: Duration) -> Result<
         };
         refuse_if_healed_lately(&cluster, &name, cooldown)?;
         tracing::info!("{name} is not healthy; watching it for {}", humantime::format_duration(after));
-        if wait::until_true("it to recover", after, || Ok(cluster.view().healthy_member(id).is_some()))
+        if wait::until_true("it to recover", after, || Ok(cluster.view().working_member(id).is_some()))
             .is_ok()
         {
             return Ok(Prepared::nothing_to_do(cluster, format!("{name} has recovered by itself")));
