@@ -33,7 +33,7 @@ pub(crate) fn run(args: &DumpArgs, session: &Session) -> Result<()> {
         LIVE if args.source.point().is_some() => {
             return Err(Error::usage("--to-revision and --to-time need a REF").next("add `latest`"));
         }
-        LIVE => dump(DumpOf::ClusterView(&session.connector_for_data()?))?,
+        LIVE => dump(DumpOf::Live(&session.connector_for_data()?))?,
         _ => dump(DumpOf::Source(&session.source_at(&args.source)?))?,
     };
     session.output.result(&dumped, |dumped| {

@@ -17,7 +17,7 @@ use crate::{Context, Result};
 
 pub enum DumpOf<'a> {
     Source(&'a Source),
-    ClusterView(&'a Connector),
+    Live(&'a Connector),
 }
 
 #[derive(Debug, Serialize)]
@@ -34,7 +34,7 @@ pub fn dump(context: &Context, origin: &DumpOf<'_>, path: &Path, overwrite: bool
     let draft = Destination::open(context, path, overwrite)?;
     let database: Database = match origin {
         DumpOf::Source(source) => verify_into(context, source, &context.scratch_file()?)?.0.database,
-        DumpOf::ClusterView(connector) => {
+        DumpOf::Live(connector) => {
             let health = ClusterHealth::take(connector, connector.endpoints());
             pick::first_that_serves(&pick::candidates(context, &health)?, |member| {
                 let file = context.scratch_file()?;
