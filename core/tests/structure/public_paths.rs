@@ -78,3 +78,7 @@ fn a_program_that_builds_a_site_as_a_literal_plans_an_operation_with_it() {
     let Error { kind, message, state: _, next: _, findings: _ } = replace_member(&site, "m9").err().unwrap();
     assert_eq!((kind, message.contains("m9")), (ErrorKind::Usage, true));
 }
+
+fn _every_origin_of_a_dump(origin: DumpOf<'_>) {
+    let (DumpOf::Source(_) | DumpOf::Live(_)) = origin;
+}
