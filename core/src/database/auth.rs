@@ -27,11 +27,16 @@ impl Database {
         })
     }
 
-    /// The database lies in `file`. Users and roles are not touched.
-    pub(crate) fn disable_auth(&self, file: &File) -> Result<Self> {
+    /// The entries of the bucket `auth`, but with auth off.
+    pub(super) fn auth_turned_off(&self) -> Result<summary::Entries> {
         let mut auth = summary::entries(&self.bolt, bucket::AUTH)?;
         auth.insert(summary::AUTH_ENABLED.to_vec(), vec![0]);
-        self.replace_buckets(file, &[(bucket::AUTH, auth)])?;
+        Ok(auth)
+    }
+
+    /// The database lies in `file`. Users and roles are not touched.
+    pub(crate) fn disable_auth(&self, file: &File) -> Result<Self> {
+        self.replace_buckets(file, &[(bucket::AUTH, self.auth_turned_off()?)])?;
         Self::of_file(file)
     }
 }

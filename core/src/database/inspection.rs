@@ -5,7 +5,7 @@ use std::fs::File;
 use prost::Message;
 
 use super::records::{self, Lease};
-use super::{Database, bucket, summary};
+use super::{Database, bucket};
 use crate::Result;
 use crate::bolt::Writer;
 
@@ -14,8 +14,7 @@ const A_YEAR: i64 = 365 * 24 * 3600;
 /// Turns auth off, so that no password is needed, and lengthens every lease, so that none expires and changes
 /// the answers. Keys, users and roles are not touched.
 pub(crate) fn open_to_inspection(file: &File, database: &Database) -> Result<()> {
-    let mut auth = summary::entries(&database.bolt, bucket::AUTH)?;
-    auth.insert(summary::AUTH_ENABLED.to_vec(), vec![0]);
+    let auth = database.auth_turned_off()?;
     let mut writer = Writer::append(file, &database.bolt);
     writer.write_entries(bucket::AUTH, &auth)?;
     writer.write_bucket(bucket::LEASE, |tree| {

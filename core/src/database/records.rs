@@ -278,6 +278,11 @@ impl Member {
         })
     }
 
+    /// A learner that never published its name was on its way to a vote.
+    pub(crate) fn is_started_learner(&self) -> bool {
+        self.is_learner && !self.name.is_empty()
+    }
+
     /// For a plan, if the member is to have only the peer URLs in `kept`.
     pub(crate) fn describe_dropped_urls(&self, name: &str, kept: &[String]) -> Option<String> {
         let dropped: Vec<&str> =

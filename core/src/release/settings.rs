@@ -136,6 +136,12 @@ impl Settings {
         self.0.iter().rfind(|setting| setting.name == name).map(Setting::value)
     }
 
+    /// As it is given, or etcd's default. It may be relative.
+    pub(crate) fn data_dir(&self) -> String {
+        let default = || format!("{}.etcd", self.get("name").unwrap_or("default"));
+        self.get("data-dir").filter(|dir| !dir.is_empty()).map_or_else(default, str::to_owned)
+    }
+
     /// The URLs of a setting. There are none if it has a placeholder, such as systemd's %H, that only its start fills in.
     pub(crate) fn urls(&self, name: &str) -> Vec<String> {
         let literal = self.get(name).filter(|value| !value.contains(['%', '$'])).unwrap_or_default();

@@ -36,10 +36,10 @@ impl Process {
     fn settings_in(&self, config_file: &Path) -> Result<Settings> {
         let settings = Settings::of_config(&config_copy::read(config_file)?);
         let absolute = |path: &str| self.host_path(path).display().to_string();
-        let given = |name: &str| settings.get(name).filter(|dir| !dir.is_empty());
-        let default = format!("{}.etcd", settings.get("name").unwrap_or("default"));
-        let (data_dir, wal_dir) =
-            (absolute(given("data-dir").unwrap_or(&default)), given("wal-dir").map(absolute));
+        let (data_dir, wal_dir) = (
+            absolute(&settings.data_dir()),
+            settings.get("wal-dir").filter(|dir| !dir.is_empty()).map(absolute),
+        );
         let source = config_file.display().to_string();
         super::require_same_member(&source, &self.member, &settings, Some(&data_dir), wal_dir.as_deref())?;
         Ok(settings)

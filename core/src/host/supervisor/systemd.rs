@@ -153,8 +153,7 @@ impl Supervisor for Systemd {
     fn settings(&self) -> Result<Settings> {
         let Base { unit, settings, .. } = self.base()?;
         let absolute = |path: &str| unit.absolute(path).display().to_string();
-        let default = format!("{}.etcd", settings.get("name").unwrap_or("default"));
-        let data_dir = absolute(settings.get("data-dir").filter(|dir| !dir.is_empty()).unwrap_or(&default));
+        let data_dir = absolute(&settings.data_dir());
         let wal_dir = settings.get("wal-dir").filter(|dir| !dir.is_empty()).map(absolute);
         super::require_same_member(&self.unit, &self.member, &settings, Some(&data_dir), wal_dir.as_deref())?;
         Ok(settings)

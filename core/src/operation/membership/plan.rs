@@ -247,11 +247,11 @@ pub(super) fn plan_joining<'a>(
     Ok(Prepared::new(cluster, command, plan, change))
 }
 
-/// A learner that has published its name stays one. One that has not was on its way to a vote.
+/// A learner that has started stays one, unless the cluster file says otherwise.
 fn choose_role(view: &ClusterView<'_>, spec: &MemberSpec, leaving: Option<&Member>) -> Result<Role> {
     let staying =
         || view.member_list.iter().filter(|other| Some(other.id) != leaving.map(|member| member.id));
-    if spec.is_learner.unwrap_or(leaving.is_some_and(|old| old.is_learner && !old.name.is_empty())) {
+    if spec.is_learner.unwrap_or(leaving.is_some_and(Member::is_started_learner)) {
         return Ok(Role::Learner);
     }
     match staying().find(|other| other.is_learner).map(|learner| view.name_of(learner)) {

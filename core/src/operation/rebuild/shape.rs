@@ -70,8 +70,7 @@ impl Preflight<'_, '_> {
             let own = host.spec.peer_urls_to_list(&report.peer_urls, before);
             plan.notes.extend(before.and_then(|before| before.describe_dropped_urls(name, &own)));
             urls.extend(own.into_iter().map(|url| (name, url)));
-            // A learner that never published its name was on its way to a vote.
-            let was_learner = before.is_some_and(|member| member.is_learner && !member.name.is_empty());
+            let was_learner = before.is_some_and(Member::is_started_learner);
             if host.spec.is_learner.unwrap_or(was_learner && old.has_true_roles) {
                 learners.push(name);
             } else if was_learner && host.spec.is_learner.is_none() {
