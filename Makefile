@@ -4,7 +4,7 @@ export PROTOC ?= $(or $(shell command -v protoc),$(ETCDPLUS_TOOLS)/protoc/bin/pr
 export AWS_EC2_METADATA_DISABLED = true
 
 SERVERS = etcd-3.3 etcd-3.4 etcd-3.4-early etcd-3.5 etcd-3.6 etcd-3.7 age azurite curl cwrap jq kubernetes openssh openssl prometheus seaweedfs strace systemd time zstd
-SCRIPTS = .ci/run $(filter-out scripts/vm,$(wildcard scripts/* scripts/vm/*))
+SCRIPTS = .ci/run tests/servers/like-bitnami $(filter-out scripts/vm,$(wildcard scripts/* scripts/vm/*))
 
 .PHONY: bench build debug demo dist fuzz lint servers test test-full test-hosts
 
@@ -25,16 +25,18 @@ bench: $(PROTOC)
 	cargo build --locked --release --workspace --bin etcdctl-plus --bench speed
 	cargo bench --locked --workspace --bench speed -- $(BENCH)
 
-# HOSTS picks debian or kubeadm. CONTRIBUTING.md says what it needs.
-test-hosts: build
+# HOSTS picks some of debian, containers, kubeadm and statefulset. CONTRIBUTING.md says what it needs.
+test-hosts: $(PROTOC)
 	scripts/fetch-tools etcd-3.5 etcd-3.6 kubernetes
-	scripts/test-hosts $(or $(CARGO_TARGET_DIR),target)/release/etcdctl-plus $(HOSTS)
+	binary=$$(scripts/build-static x86_64) && scripts/test-hosts "$$binary" $(HOSTS)
 
 fuzz: $(PROTOC)
 	scripts/fuzz $(FUZZ)
 
-dist: build
-	scripts/dist $(or $(CARGO_TARGET_DIR),target)/release/etcdctl-plus dist
+# This machine's own comes first.
+ARCHITECTURES ?= $(shell uname -m) $(filter-out $(shell uname -m),x86_64 aarch64)
+dist: $(PROTOC)
+	binaries=$$(for each in $(ARCHITECTURES); do scripts/build-static $$each || exit; done) && scripts/dist $$binaries dist
 
 lint: $(PROTOC)
 	scripts/fetch-tools shellcheck

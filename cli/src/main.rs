@@ -27,6 +27,11 @@ use etcdplus_core::ErrorKind;
 
 use crate::session::Session;
 
+/// musl's own allocator takes one lock for all threads.
+#[cfg(target_env = "musl")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let cli = commands::parse();
     let session = Session::new(cli.options);

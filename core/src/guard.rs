@@ -58,6 +58,9 @@ guards! {
     Salvage = "salvage",
     Plaintext = "plaintext",
     OtherCluster = "other-cluster",
+    Reconciler = "reconciler",
+    PreStopHook = "pre-stop-hook",
+    EmptyStore = "empty-store",
 }
 
 impl Display for Guard {

@@ -6,9 +6,10 @@ use crate::client::Connector;
 pub use crate::client::{
     Certificate, CertificateUsage, Discovery, DowngradeInfo, HashReply, Health, ReplyHeader, StatusReply,
 };
-pub use crate::cluster::discover_with_recipients;
 use crate::cluster::{ClusterStatus, Env, Site};
+pub use crate::cluster::{Subject, discover_subject};
 use crate::cluster_file::ClusterFile;
+pub use crate::kubernetes::Kubeconfig;
 use crate::operation::engine::Prepared;
 pub use crate::operation::maintenance::{Check, Diagnosis, Problem, Urgency};
 pub use crate::operation::rebuild::Auth;
@@ -17,7 +18,8 @@ use crate::operation::rebuild::{self, ClusterRestore};
 use crate::operation::{maintenance, membership};
 use crate::repository::Repository;
 pub use crate::repository::{DrillHistory, DrillRecord, Included, Setback};
-pub use crate::restore::member_of_static_pod;
+pub use crate::restore::revision::export_with_bump;
+pub use crate::restore::{IfEmpty, Untouched, member_of_static_pod, member_of_variables, restore_if_empty};
 use crate::source::Source;
 pub use crate::source::{require_fresh, verify_all};
 

@@ -27,6 +27,8 @@ pub mod database;
 
 pub mod datadir;
 
+mod kubernetes;
+
 pub mod client;
 
 pub mod cluster_file;

@@ -39,7 +39,7 @@ pub use cluster::Cluster;
 pub use command::{Command, Outcome, install_script, product, product_path};
 pub use dns::DnsServer;
 pub use etcd_client;
-pub use kubernetes::ApiServer;
+pub use kubernetes::{ApiServer, Kubernetes};
 pub use layout::Layout;
 pub use member::Member;
 pub use pki::{CertForm, Identity, Pki};

@@ -13,7 +13,7 @@ pub fn path(name: &str, program: &str) -> PathBuf {
     path
 }
 
-fn cache() -> PathBuf {
+pub fn cache() -> PathBuf {
     let directory = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     directory("ETCDPLUS_TOOLS").unwrap_or_else(|| {
         directory("XDG_CACHE_HOME")

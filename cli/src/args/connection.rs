@@ -10,6 +10,7 @@ use clap::Args;
 use etcdplus_core::client::{ConnectOptions, Connector, Login, kubeadm};
 use etcdplus_core::cluster_file::ClusterFile;
 use etcdplus_core::internal::Discovery;
+use etcdplus_core::internal::Kubeconfig;
 use etcdplus_core::{Error, Result};
 
 use super::variable;
@@ -66,6 +67,14 @@ pub(crate) struct ConnectionArgs {
         env = "ETCDPLUS_KUBEADM", value_name = "MANIFEST")]
     pub(crate) kubeadm: Option<PathBuf>,
 
+    /// For etcd in a StatefulSet, the kubeconfig [default: as kubectl, or the pod's service account]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// The context in that kubeconfig [default: the cluster file's, or the current one]
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+
     #[arg(long, global = true, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     insecure_transport: Option<String>,
     #[arg(long, global = true, hide = true)]
@@ -96,8 +105,13 @@ impl ConnectionArgs {
     pub(crate) fn connector(&self, file: Option<&ClusterFile>) -> Result<Connector> {
         match self.discovery()? {
             Some(discovery) => discovery.connector(self.options(file)?),
-            None => Connector::despite_expiry(self.options(file)?),
+            None if let Some(file) = file => file.connector(self.options(Some(file))?),
+            None => Connector::despite_expiry(self.options(None)?),
         }
+    }
+
+    pub(crate) fn kubeconfig(&self) -> Kubeconfig {
+        Kubeconfig { path: self.kubeconfig.clone(), context: self.context.clone() }
     }
 
     /// As in etcdctl, even the variable beats `--endpoints`. An empty flag turns it off.
@@ -174,6 +188,9 @@ impl ConnectionArgs {
             self.password_file.as_ref().or(from_file),
         ) {
             (Some(password), _) => password,
+            (None, Some(path)) if let Some(file) = file => {
+                return file.login(name.to_owned(), path).map(Some);
+            }
             (None, Some(file)) => return Login::from_password_file(name.to_owned(), file).map(Some),
             (None, None) => from_variable.map_or_else(|| ask_password(name), Ok)?,
         };

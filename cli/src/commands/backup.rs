@@ -52,6 +52,9 @@ pub(crate) enum Command {
         /// Replace FILE if it exists
         #[arg(long)]
         overwrite: bool,
+        /// Raise the revision by this much and mark it compacted, for a restore that does not; 1000000000 is usual
+        #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
+        bump_revision: u64,
     },
     /// List or write out the files that a backup includes, with their modes and owners
     #[command(after_help = "Examples:
@@ -138,12 +141,12 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
         Command::Show(Reference { reference }) => catalog::show(&reference, session),
         Command::Verify(args) => verify::run(&args, session),
         Command::Drills(args) => drills::run(&args, session),
-        Command::Export { source, file, overwrite } => {
+        Command::Export { source, file, overwrite, bump_revision } => {
             let name = session.output.make_way_for(&file);
             session.reject_dry_run()?;
             let source = session.source_at(&source)?;
             session.output.result(
-                &backup::export(&session.context()?, &source, &file, overwrite)?,
+                &internal::export_with_bump(&session.context()?, &source, &file, overwrite, bump_revision)?,
                 |exported| {
                     format!(
                         "Exported {source} to {name} (revision {}, {})",

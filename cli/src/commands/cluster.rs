@@ -1,9 +1,11 @@
 use std::path::PathBuf;
 
+use clap::Args;
 use clap::Subcommand;
 use etcdplus_core::Result;
 use etcdplus_core::backup::{Recipients, Repository};
 use etcdplus_core::internal;
+use etcdplus_core::internal::Subject;
 use etcdplus_core::operation::{self, Discovery};
 use etcdplus_core::release::Version;
 
@@ -12,23 +14,12 @@ use crate::session::Session;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Print a cluster file for a live cluster; with --kubeadm, for its static pods
+    /// Print a cluster file for a live cluster, its static pods, a StatefulSet, or containers
     #[command(after_help = "Examples:
-  etcdctl-plus cluster discover --endpoints 10.0.0.1:2379 --store /var/backups/etcd --out cluster.toml")]
-    Discover {
-        /// Write it to this file, which must not exist
-        #[arg(long, value_name = "FILE")]
-        out: Option<PathBuf>,
-        /// Encrypt its backups to this age public key (repeatable) [default: as the store's newest backup]
-        #[arg(
-            long,
-            env = "ETCDPLUS_RECIPIENT",
-            value_delimiter = ',',
-            value_name = "KEY",
-            hide_env_values = true
-        )]
-        recipient: Vec<String>,
-    },
+  etcdctl-plus cluster discover --endpoints 10.0.0.1:2379 --store /var/backups/etcd --out cluster.toml
+  etcdctl-plus cluster discover --statefulset milvus/etcd --store s3://backups/milvus --out cluster.toml
+  etcdctl-plus cluster discover --container etcd1,etcd2,etcd3 --store /var/backups/etcd --out cluster.toml")]
+    Discover(DiscoverArgs),
     /// Create a new, empty cluster; refused if any member has data
     Create {
         /// A release from [releases], or a minor for the newest one listed
@@ -53,9 +44,42 @@ pub(crate) enum Command {
     Clean,
 }
 
+#[derive(Args)]
+pub(crate) struct DiscoverArgs {
+    /// Write it to this file, which must not exist
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+
+    /// Encrypt its backups to this age public key (repeatable) [default: as the store's newest backup]
+    #[arg(
+        long,
+        env = "ETCDPLUS_RECIPIENT",
+        value_delimiter = ',',
+        value_name = "KEY",
+        hide_env_values = true
+    )]
+    recipient: Vec<String>,
+
+    /// Describe this StatefulSet, from the Kubernetes API alone; no pod need run
+    #[arg(long, value_name = "NAMESPACE/NAME", conflicts_with = "container")]
+    statefulset: Option<String>,
+
+    /// Where its nodes can pull this program's image, which reaches the members' volumes
+    #[arg(long, value_name = "IMAGE", requires = "statefulset")]
+    tool_image: Option<String>,
+
+    /// Describe the members in these containers on this host, running or not
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    container: Vec<String>,
+
+    /// What runs those containers [default: docker]
+    #[arg(long, value_parser = ["docker", "podman"], requires = "container")]
+    engine: Option<String>,
+}
+
 pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
     match command {
-        Command::Discover { out, recipient } => discover(out, recipient, session),
+        Command::Discover(args) => discover(args, session),
         Command::Create { etcd_version } => carry_out(session, |site| operation::create(site, etcd_version)),
         Command::Start => carry_out(session, operation::start),
         Command::Stop => carry_out(session, operation::stop),
@@ -66,8 +90,14 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
     }
 }
 
-fn discover(out: Option<PathBuf>, mut recipients: Vec<String>, session: &Session) -> Result<()> {
+fn discover(args: DiscoverArgs, session: &Session) -> Result<()> {
+    let DiscoverArgs { out, recipient: mut recipients, statefulset, tool_image, container, engine } = args;
     let connection = &session.options.connection;
+    let subject = match statefulset {
+        Some(name) => Subject::StatefulSet { name, kubeconfig: connection.kubeconfig(), tool_image },
+        None if container.is_empty() => Subject::Live,
+        None => Subject::Containers { names: container, is_podman: engine.as_deref() == Some("podman") },
+    };
     let request = Discovery {
         connect: connection.options(None)?,
         kubeadm: connection.kubeadm.clone(),
@@ -86,8 +116,12 @@ fn discover(out: Option<PathBuf>, mut recipients: Vec<String>, session: &Session
         .store
         .as_deref()
         .and_then(|store| Repository::open(store, &settings, session.options.cluster_id).ok());
-    let discovered =
-        internal::discover_with_recipients(&request, &Recipients::parse(&recipients)?, repository.as_ref())?;
+    let discovered = internal::discover_subject(
+        &request,
+        &subject,
+        &Recipients::parse(&recipients)?,
+        repository.as_ref(),
+    )?;
     discovered.guesses.iter().for_each(|guess| tracing::warn!("{guess}"));
     session.output.result(&discovered, |discovered| match &request.out {
         Some(path) => format!("Wrote {}", path.display()),

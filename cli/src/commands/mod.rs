@@ -93,7 +93,13 @@ pub(crate) enum Command {
   etcdctl-plus endpoint health --endpoints 10.0.0.1:2379,10.0.0.2:2379
   etcdctl-plus endpoint status --all-members -w table")]
     Endpoint(endpoint::EndpointArgs),
-    /// The far end of an ssh connection
+    /// What the containers of a tool pod run
+    #[command(name = etcdplus_core::host::TOOL_POD_COMMAND, hide = true)]
+    ToolPod {
+        #[arg(long)]
+        copy_to: Option<PathBuf>,
+    },
+    /// The far end of an ssh connection, or of an exec in a pod
     #[command(hide = true)]
     Agent,
     /// Print a completion script for a shell
@@ -123,6 +129,7 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
         Command::Dump(args) => dump::run(&args, session),
         Command::Operation(command) => operation::run(command, session),
         Command::Agent => etcdplus_core::host::serve(),
+        Command::ToolPod { copy_to } => etcdplus_core::host::serve_as_tool_pod(copy_to.as_deref()),
         Command::Keys(command) => keys::run(command, session),
         Command::Snapshot(command) => snapshot::run(command, session),
         Command::Endpoint(args) => endpoint::run(&args, session),

@@ -1,9 +1,11 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use etcdplus_core::backup::Point;
 use etcdplus_core::backup::Repository;
 use etcdplus_core::datadir::{DataDir, Owner};
 use etcdplus_core::internal;
+use etcdplus_core::internal::{IfEmpty, Untouched};
 use etcdplus_core::operation::{self, ClusterRestore, MemberRestore, Restored, Style};
 use etcdplus_core::release::Version;
 use etcdplus_core::{Error, Result};
@@ -41,13 +43,17 @@ pub(crate) struct RestoreArgs {
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = kubeadm::MANIFEST, value_name = "MANIFEST",
           conflicts_with_all = ["data_dir", "wal_dir", "name", "initial_advertise_peer_urls"])]
     static_pod: Option<PathBuf>,
+    /// For an init container: restore the member that etcd's own ETCD_* variables describe, unless it has data
+    #[arg(long, conflicts_with_all = ["static_pod", "move_aside", "without", "disable_auth"])]
+    if_empty: bool,
+
     /// Implied by a bump; accepted as in etcdutl
     #[arg(long, hide = true)]
     mark_compacted: bool,
 }
 
 /// etcdutl's flags for the member to write, and ours.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct MemberArgs {
     /// The data directory to write [default: NAME.etcd]
     #[arg(long, value_name = "DIR")]
@@ -125,6 +131,9 @@ impl RestoreArgs {
 }
 
 pub(crate) fn run(args: RestoreArgs, session: &Session) -> Result<()> {
+    if args.if_empty {
+        return restore_if_empty(args, session);
+    }
     if session.options.cluster.is_some() && args.member.data_dir.is_none() && args.static_pod.is_none() {
         return restore_cluster(args, session);
     }
@@ -150,6 +159,54 @@ pub(crate) fn run(args: RestoreArgs, session: &Session) -> Result<()> {
             format!("{}Start the kubelet, and it runs the member.", facts(restored))
         }),
         false => session.output.result(&restored, text),
+    }
+}
+
+fn restore_if_empty(args: RestoreArgs, session: &Session) -> Result<()> {
+    let name = Some(args.member.name.clone()).filter(|name| name != DEFAULT_NAME);
+    let data_dir = args.member.data_dir.as_ref().filter(|dir| !dir.is_empty()).map(PathBuf::from);
+    let member = internal::member_of_variables(
+        args.member.clone().request(Style::Guarded, args.bump_revision, session),
+        name,
+        data_dir,
+    )?;
+    let (path, is_dry_run) = (member.data_dir.path.clone(), member.dry_run);
+    let request = IfEmpty {
+        member,
+        reference: args.as_typed(),
+        is_fixed: &|source| match (args.source.point(), source.manifest()) {
+            (Some(point), _) => matches!(point, Point::Revision(_)),
+            (None, manifest) => {
+                manifest.is_none_or(|manifest| manifest.id.to_string() == args.source.reference)
+            }
+        },
+        store: &|| match args.other_store(session)? {
+            Some(other) => Ok(Some((other, false))),
+            None => Ok(session.optional_repository()?.map(|own| (own, true))),
+        },
+        resolve: &|repository| session.source_in(repository, &args.source),
+    };
+    match internal::restore_if_empty(|| session.context(), request)? {
+        Ok(restored) if is_dry_run => session.output.plan(&restored.plan),
+        Ok(restored) => {
+            let mut document = serde_json::json!(restored);
+            document["restored"] = true.into();
+            session
+                .output
+                .result(&document, |_| facts(&restored).split("\n\n").next().unwrap_or_default().to_owned())
+        }
+        Err(reason) => {
+            session.output.result(&serde_json::json!({ "restored": false, "reason": reason }), |_| {
+                let why = match reason {
+                    Untouched::HasData => "it holds a member's data",
+                    Untouched::Joins => {
+                        "a running cluster waits for this member, so etcd fetches its data from there"
+                    }
+                    Untouched::EmptyStore => "the store holds no backup",
+                };
+                format!("Nothing was restored into {}: {why}", path.display())
+            })
+        }
     }
 }
 

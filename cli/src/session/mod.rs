@@ -86,7 +86,13 @@ impl Session {
     }
 
     pub(crate) fn cluster_file(&self) -> Result<Option<&ClusterFile>> {
-        let read = || self.options.cluster.as_deref().map(ClusterFile::read).transpose();
+        let read = || {
+            self.options
+                .cluster
+                .as_deref()
+                .map(|path| ClusterFile::read_with(path, &self.options.connection.kubeconfig()))
+                .transpose()
+        };
         self.cluster_file.get_or_init(read).as_ref().map(Option::as_ref).map_err(Clone::clone)
     }
 

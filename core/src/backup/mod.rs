@@ -20,7 +20,7 @@ pub use dump::{DumpOf, Dumped, dump};
 pub use files::{Extraction, FileEntry};
 pub(crate) use follow::{Follower, Lag};
 pub use of_disk::create_from_disk;
-pub(crate) use transfer::download;
 pub use transfer::{Exported, Imported, Saved, export, import, save_snapshot};
+pub(crate) use transfer::{download, export_raised};
 
 pub use crate::compat::backup::*;

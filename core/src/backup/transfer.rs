@@ -13,7 +13,7 @@ use super::destination::{Destination, is_standard_stream};
 use super::pace::paced;
 use super::pick;
 use crate::client::{ClusterHealth, Connector, Snapshot};
-use crate::database::Database;
+use crate::database::{self, Database};
 use crate::error::IoContext;
 use crate::repository::{Backup, BackupId, Entry, Manifest, Repository, codec, data_key, not_encrypted};
 use crate::source::{Source, Unpacked, verify_into};
@@ -29,17 +29,35 @@ pub struct Exported {
 /// Writes the very file that `etcdctl snapshot save` would have. It appears only once it is verified.
 /// `-` is standard output.
 pub fn export(context: &Context, source: &Source, path: &Path, overwrite: bool) -> Result<Exported> {
+    export_raised(context, source, path, overwrite, Ok)
+}
+
+/// As `export`. `raise` is given the source's revision. A higher one that it returns is marked compacted in the file.
+pub(crate) fn export_raised(
+    context: &Context,
+    source: &Source,
+    path: &Path,
+    overwrite: bool,
+    raise: impl FnOnce(i64) -> Result<i64>,
+) -> Result<Exported> {
     let draft = Destination::open(context, path, overwrite)?;
-    let (unpacked, verification) = verify_into(context, source, draft.file())?;
+    let (mut unpacked, verification) = verify_into(context, source, draft.file())?;
     let minor = unpacked.database.summary.minor();
     if unpacked.is_replayed && minor.is_unknown() {
         minor.traits().map_err(|error| {
             error.next("export the full backup alone, by its id, or install a newer etcdctl-plus")
         })?;
     }
+    let revision = raise(verification.revision)?;
+    if revision > verification.revision {
+        minor.is_unknown().then(|| minor.traits()).transpose()?;
+        let database = database::raise_revision(draft.file(), &unpacked.database, revision)?;
+        database.check()?;
+        unpacked = Unpacked { database, is_replayed: true, ..unpacked };
+    }
     let size = append_trailer(draft.file(), &unpacked).cannot("write", path)?;
     draft.publish()?;
-    Ok(Exported { path: path.to_owned(), revision: verification.revision, size })
+    Ok(Exported { path: path.to_owned(), revision, size })
 }
 
 /// Returns the file's new length.

@@ -4,10 +4,13 @@ use std::fmt::{self, Display};
 use std::path::Path;
 
 use chrono::{DateTime, TimeDelta, Utc};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
 use super::{Connector, tls};
+use crate::kubernetes::Route;
 use crate::{parallel, runtime};
 
 /// How long before its end a certificate is reported.
@@ -66,7 +69,11 @@ impl Certificate {
 
     /// A file that cannot be read has none.
     pub(crate) fn of_file(usage: CertificateUsage, path: &Path, name: &str) -> Vec<Self> {
-        Self::of_chain(usage, name, &tls::read_certificates(path).unwrap_or_default())
+        Self::of_chain(usage, name, &tls::read_certificates(None, path).unwrap_or_default())
+    }
+
+    pub(crate) fn of_pem(usage: CertificateUsage, pem: &str, name: &str) -> Vec<Self> {
+        Self::of_chain(usage, name, &Vec::from_iter(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten()))
     }
 
     pub(crate) fn has_expired(&self) -> bool {
@@ -133,7 +140,8 @@ impl Connector {
         let files =
             [(CertificateUsage::Client, &self.options.cert), (CertificateUsage::Ca, &self.options.cacert)];
         let read = |(usage, path): (CertificateUsage, &Path)| {
-            Certificate::of_file(usage, path, &path.display().to_string())
+            let pem = Route::read(self.route.as_deref(), path).unwrap_or_default();
+            Certificate::of_pem(usage, &pem, &path.display().to_string())
         };
         files.into_iter().filter_map(|(usage, path)| Some((usage, path.as_deref()?))).flat_map(read).collect()
     }

@@ -104,6 +104,12 @@ pub(super) fn cannot_connect(error: &io::Error) -> CallError {
     Cause::NoAnswer.with(Error::failed(format!("cannot connect: {}", root_cause(error))))
 }
 
+/// Why a port-forward was not opened, if that has nothing to do with the member's state.
+pub(super) fn refusal_by_kubernetes(error: &io::Error) -> Option<CallError> {
+    let refusal = root_cause(error).downcast_ref::<Error>().filter(|refusal| refusal.next.is_some())?;
+    Some(Cause::WrongSettings.with(refusal.clone()))
+}
+
 /// The outer layers only say "transport error".
 fn root_cause<'a>(mut error: &'a (dyn StdError + 'static)) -> &'a (dyn StdError + 'static) {
     loop {

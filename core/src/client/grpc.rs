@@ -50,6 +50,7 @@ impl Connector {
         let dial = async {
             match transport.channel(redials).await {
                 Ok(channel) => self.client_over(channel).await.map_err(wrong),
+                Err(error) if let Some(refusal) = diagnosis::refusal_by_kubernetes(&error) => Err(refusal),
                 Err(error) if transport.endpoint.uses_tls => {
                     Err(diagnosis::explain_connection(&transport, diagnosis::cannot_connect(&error)).await)
                 }

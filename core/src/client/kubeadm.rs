@@ -7,7 +7,7 @@ use yaml_serde::Value;
 use super::ConnectOptions;
 use super::EtcdApi;
 use super::calls::Grpc;
-use crate::release::{Settings, Version, scalar_text};
+use crate::release::{Settings, scalar_text};
 use crate::{Error, Result, files};
 use url::Url;
 
@@ -100,11 +100,6 @@ impl Manifest {
 
     pub(crate) fn image(&self) -> Option<&str> {
         self.container()["image"].as_str()
-    }
-
-    /// The version in an image's tag, as in `registry.k8s.io/etcd:3.5.24-0@sha256:...`.
-    pub(crate) fn version_of(image: &str) -> Option<Version> {
-        image.split('@').next()?.rsplit_once(':')?.1.parse().ok()
     }
 
     pub(crate) fn connect_options(&self) -> Result<ConnectOptions> {

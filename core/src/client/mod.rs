@@ -13,6 +13,7 @@ mod health;
 pub mod kubeadm;
 mod options;
 mod pages;
+mod peer;
 mod put;
 mod range;
 mod replies;
@@ -33,6 +34,7 @@ pub(crate) use failure::{CallError, CallResult, Cause};
 pub(crate) use grpc::GrpcClient;
 pub(crate) use health::{ClusterHealth, EndpointHealth};
 pub use options::{ConnectOptions, Connector, Login};
+pub(crate) use peer::Peer;
 pub(crate) use put::GuardedPut;
 #[doc(hidden)]
 pub use replies::{DowngradeInfo, HashReply, Health, ReplyHeader, StatusReply};

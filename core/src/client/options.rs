@@ -9,7 +9,8 @@ use secrecy::SecretString;
 use super::calls::Grpc;
 use super::endpoint::Endpoint;
 use super::{EtcdApi, kubeadm, tls};
-use crate::{Error, Result, files};
+use crate::kubernetes::Route;
+use crate::{Error, Result};
 
 const DEFAULT_ENDPOINT: &str = "127.0.0.1:2379";
 const DEFAULT_DIAL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -41,7 +42,11 @@ pub enum Login {
 impl Login {
     /// The password is the file's first line.
     pub fn from_password_file(user: String, path: &Path) -> Result<Self> {
-        match files::read_text(path)?.lines().next().filter(|line| !line.is_empty()) {
+        Self::from_password_in(None, user, path)
+    }
+
+    pub(crate) fn from_password_in(route: Option<&Route>, user: String, path: &Path) -> Result<Self> {
+        match Route::read(route, path)?.lines().next().filter(|line| !line.is_empty()) {
             Some(password) => {
                 if password.trim() != password {
                     tracing::warn!(
@@ -92,6 +97,7 @@ pub struct Connector {
     /// What every server's certificate must name, in place of its endpoint's host.
     pub(super) server_name: Option<Arc<str>>,
     pub(super) api: Arc<dyn EtcdApi>,
+    pub(super) route: Option<Arc<Route>>,
 }
 
 impl Connector {
@@ -102,7 +108,13 @@ impl Connector {
 
     /// For a command that has work to do without etcd's API. With an expired client certificate, each call fails.
     #[doc(hidden)]
-    pub fn despite_expiry(mut options: ConnectOptions) -> Result<Self> {
+    pub fn despite_expiry(options: ConnectOptions) -> Result<Self> {
+        Self::through(None, options)
+    }
+
+    /// As `despite_expiry`, for members that may be pods, and certificates that may be in Secrets.
+    pub(crate) fn through(route: Option<&Route>, mut options: ConnectOptions) -> Result<Self> {
+        route.map_or(Ok(()), Route::prepare)?;
         options.endpoints = options
             .endpoints
             .iter()
@@ -113,10 +125,11 @@ impl Connector {
             options.endpoints.push(DEFAULT_ENDPOINT.to_owned());
         }
         let connector = Self {
-            tls: Arc::new(tls::Tls::load(&options)?),
+            tls: Arc::new(tls::Tls::load(&options, route)?),
             options: Arc::new(options),
             server_name: None,
             api: Arc::new(Grpc),
+            route: route.cloned().map(Arc::new),
         };
         connector.endpoints().iter().try_for_each(|text| connector.parse(text).map(drop))?;
         Ok(connector)

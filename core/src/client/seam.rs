@@ -7,8 +7,10 @@ use std::sync::Arc;
 use chrono::TimeDelta;
 use serde::Serialize;
 
+use super::transport::Transport;
 use super::{CallResult, Connector};
 use crate::database::{Alarm, KvHash, Member};
+use crate::parallel;
 use crate::release::{Minor, Version};
 use crate::{Id, Result};
 
@@ -111,7 +113,11 @@ impl Connector {
     }
 
     pub(crate) fn accepts_connections(&self, url: &str) -> bool {
-        self.api.accepts_connections(url)
+        let in_its_pod = || {
+            let transport = Transport { connector: self.clone(), endpoint: self.parse(url).ok()? };
+            parallel::runtime().ok()?.block_on(transport.listens_in_its_pod())
+        };
+        self.route.as_ref().and_then(|_| in_its_pod()).unwrap_or_else(|| self.api.accepts_connections(url))
     }
 
     #[cfg(test)]

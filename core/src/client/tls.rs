@@ -13,7 +13,8 @@ use x509_parser::time::ASN1Time;
 
 use super::ConnectOptions;
 use super::trust::Verifier;
-use crate::{Error, Result, files};
+use crate::kubernetes::Route;
+use crate::{Error, Result};
 
 pub(super) struct Tls {
     provider: Arc<CryptoProvider>,
@@ -28,14 +29,14 @@ pub(super) struct Tls {
 }
 
 impl Tls {
-    pub(super) fn load(options: &ConnectOptions) -> Result<Self> {
+    pub(super) fn load(options: &ConnectOptions, route: Option<&Route>) -> Result<Self> {
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let identity = match (&options.cert, &options.key) {
-            (Some(cert), Some(key)) => Some(Arc::new(load_identity(cert, key, &provider)?)),
+            (Some(cert), Some(key)) => Some(Arc::new(load_identity(route, cert, key, &provider)?)),
             (None, None) => None,
             _ => return Err(Error::usage("--cert and --key go together").next("give both, or neither")),
         };
-        let authorities = options.cacert.as_deref().map(read_certificates).transpose()?;
+        let authorities = options.cacert.as_deref().map(|path| read_certificates(route, path)).transpose()?;
         let authorities = authorities.map_or_else(OnceLock::new, OnceLock::from);
         let leaf = identity
             .as_ref()
@@ -86,9 +87,9 @@ fn unusable(path: &Path, why: impl std::fmt::Display) -> Error {
     Error::usage(format!("{} {why}", path.display()))
 }
 
-pub(super) fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+pub(super) fn read_certificates(route: Option<&Route>, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let certificates: Vec<CertificateDer<'static>> =
-        CertificateDer::pem_slice_iter(files::read_text(path)?.as_bytes())
+        CertificateDer::pem_slice_iter(Route::read(route, path)?.as_bytes())
             .collect::<Result<_, _>>()
             .map_err(|error| unusable(path, format_args!("is not valid PEM: {error}")))?;
     if certificates.is_empty() {
@@ -98,11 +99,16 @@ pub(super) fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'stati
 }
 
 /// rustls's own loader refuses X.509 v1, which `openssl x509 -req` long made by default and etcd accepts.
-fn load_identity(cert_path: &Path, key_path: &Path, provider: &CryptoProvider) -> Result<CertifiedKey> {
-    let chain = read_certificates(cert_path)?;
+fn load_identity(
+    route: Option<&Route>,
+    cert_path: &Path,
+    key_path: &Path,
+    provider: &CryptoProvider,
+) -> Result<CertifiedKey> {
+    let chain = read_certificates(route, cert_path)?;
     let (_, leaf) = X509Certificate::from_der(&chain[0])
         .map_err(|error| unusable(cert_path, format_args!("holds a malformed certificate: {error}")))?;
-    let pem = files::read_text(key_path)?;
+    let pem = Route::read(route, key_path)?;
     if pem.contains("ENCRYPTED") {
         return Err(unusable(key_path, "is protected by a passphrase").next("decrypt it with `openssl pkey`"));
     }

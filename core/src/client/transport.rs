@@ -9,6 +9,7 @@ use hyper::body::Bytes;
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncReadExt, DuplexStream};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
@@ -53,10 +54,13 @@ impl Transport {
     }
 
     async fn dial_with(&self, tls: Option<rustls::ClientConfig>) -> io::Result<Box<dyn Socket>> {
+        // The API server's own delays must not count as dialling.
+        let forwarded = self.forward().await.transpose()?;
         let dialling = async {
-            let socket: Box<dyn Socket> = match &self.endpoint.address {
-                Address::Unix(path) => Box::new(UnixStream::connect(path).await?),
-                Address::Tcp { port } => {
+            let socket: Box<dyn Socket> = match (forwarded, &self.endpoint.address) {
+                (Some(stream), _) => Box::new(stream),
+                (None, Address::Unix(path)) => Box::new(UnixStream::connect(path).await?),
+                (None, Address::Tcp { port }) => {
                     let socket = TcpStream::connect((self.endpoint.host.as_str(), *port)).await?;
                     socket.set_nodelay(true)?;
                     Box::new(socket)
@@ -68,6 +72,28 @@ impl Transport {
             Ok(Box::new(TlsConnector::from(Arc::new(tls)).connect(name, socket).await?) as Box<dyn Socket>)
         };
         within(self.connector.dial_timeout(), "connection", dialling).await
+    }
+
+    /// `None` unless the endpoint is a pod that is reached by a port-forward.
+    async fn forward(&self) -> Option<io::Result<DuplexStream>> {
+        let Address::Tcp { port } = self.endpoint.address else { return None };
+        Some(
+            self.connector
+                .route
+                .as_ref()?
+                .forward(&self.endpoint.host, port)
+                .await?
+                .map_err(io::Error::other),
+        )
+    }
+
+    /// Whether anything listens, if the endpoint is such a pod. Only the end of the stream tells that nothing does.
+    pub(super) async fn listens_in_its_pod(&self) -> Option<bool> {
+        let Ok(mut stream) = self.forward().await? else { return Some(false) };
+        Some(!matches!(
+            timeout(self.connector.dial_timeout(), stream.read(&mut [0])).await,
+            Ok(Ok(0) | Err(_))
+        ))
     }
 
     pub(super) async fn channel(&self, redials: bool) -> io::Result<Channel> {
@@ -125,7 +151,6 @@ impl Transport {
     /// What the server says to a TLS handshake and the first read after it. Under TLS 1.3, only
     /// that read shows that our certificate was rejected.
     pub(super) async fn tls_verdict(&self) -> io::Result<()> {
-        use tokio::io::AsyncReadExt;
         let over_tls =
             Self { endpoint: Endpoint { uses_tls: true, ..self.endpoint.clone() }, ..self.clone() };
         let mut socket = over_tls.dial(b"h2").await?;

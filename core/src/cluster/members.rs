@@ -8,6 +8,7 @@ use crate::age_keys::Recipients;
 use crate::backup::{self, CreateOptions};
 use crate::client::Connector;
 use crate::cluster_file::{ClusterFile, MemberSpec};
+use crate::host::statefulset::{self, Replica};
 use crate::host::{Agents, Host, Hosts, Launch, Release, Report};
 use crate::repository::{Backup, Repository};
 use crate::{Context, Error, Finding, Guard, Id, Result, guard, parallel, wait};
@@ -42,6 +43,8 @@ impl<'a> Env<'a> {
 pub(crate) struct Cluster<'a> {
     pub site: &'a Site,
     pub hosts: Vec<Host<'a>>,
+    /// The members, if they are the pods of a StatefulSet.
+    replicas: Vec<Replica>,
     /// The cluster that the last rebuild made. It is the one meant if the members are split between several.
     pub rebuilt_id: Option<Id>,
     /// What the first run of an unfinished operation was allowed.
@@ -51,8 +54,15 @@ pub(crate) struct Cluster<'a> {
 }
 
 impl<'a> Cluster<'a> {
-    /// As `reach`, and holds those hosts until it is dropped.
+    /// As `reach`, and holds those hosts until it is dropped. Refuses a setup whose members cannot safely be stopped.
     pub(crate) fn lock(env: Env<'a>) -> Result<Self> {
+        let replicas = env.hosts.replicas(&env.site.file.members, env.site.patience);
+        env.site.context.enforce_and_warn(statefulset::check(&replicas)?)?;
+        Self::lock_in_any_setup(env)
+    }
+
+    /// For a command that stops no member, or only goes back.
+    pub(crate) fn lock_in_any_setup(env: Env<'a>) -> Result<Self> {
         let mut cluster = Self::reach(env);
         // One after the other, so that of two contenders exactly one wins.
         cluster.hosts.iter_mut().try_for_each(Host::lock)?;
@@ -61,10 +71,12 @@ impl<'a> Cluster<'a> {
 
     /// Reaches every host that can be reached.
     pub(crate) fn reach(Env { site, hosts }: Env<'a>) -> Self {
+        let replicas = hosts.replicas(&site.file.members, site.patience);
         let hosts = parallel::map(&site.file.members, |spec| Host::connect(hosts, spec, site.patience));
         Self {
             site,
             hosts,
+            replicas,
             rebuilt_id: None,
             allowed_earlier: Vec::new(),
             allowed: site.context.allowed.clone(),
@@ -134,6 +146,27 @@ impl<'a> Cluster<'a> {
             (!units.is_empty()).then_some(note)
         };
         parallel::map(names, describe).into_iter().flatten().collect()
+    }
+
+    /// Refuses if the members could not be started again once all are stopped.
+    pub(crate) fn refuse_unless_all_can_restart(&self) -> Result<()> {
+        let supervision = self
+            .hosts
+            .iter()
+            .filter(|host| host.spec.pod().is_some())
+            .find_map(|host| host.supervision().ok());
+        supervision.and_then(|it| it.cannot_start_all).map_or(Ok(()), Err)
+    }
+
+    /// Whether a stop or a start has changed the members' StatefulSet, and `hand_back` has yet to undo that.
+    pub(crate) fn is_taken_over(&self) -> Result<bool> {
+        statefulset::is_taken_over(&self.replicas)
+    }
+
+    /// Comes last in every command that stops or starts a member, but `cluster stop`.
+    pub(crate) fn hand_back(&self) -> Result<()> {
+        statefulset::hand_back(&self.replicas)
+            .map_err(|error| error.about("the StatefulSet was not handed back"))
     }
 
     /// Followers first: a leader that stops among live followers spends seconds handing over.

@@ -13,7 +13,7 @@ mod view;
 pub(crate) use certificates::{certificates, certificates_seen_by_clients};
 pub(crate) use committed::Committed;
 pub(crate) use condition::{Condition, Conflict, Disks, MemberDisk};
-pub use discover::{Discovered, Discovery, discover, discover_with_recipients};
+pub use discover::{Discovered, Discovery, Subject, discover, discover_subject};
 pub use members::Site;
 pub(crate) use members::{Cluster, Env};
 pub use status::{ClusterStatus, MemberReport, status};

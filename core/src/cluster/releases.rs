@@ -74,6 +74,14 @@ pub(crate) fn check(host: &Host<'_>, release: &Release) -> Vec<Finding> {
             format!("make sure that etcd {version} is there"),
         )
     }));
+    findings.extend(check.reminder.zip(release.location.as_ref()).map(|(place, image)| {
+        let message = format!("{name}: its image is changed only where it runs");
+        Finding::warning(
+            Guard::Release,
+            message,
+            format!("afterwards, name {image} in {place}, or that brings the old one back"),
+        )
+    }));
     if !check.lost_settings.is_empty() {
         let message =
             format!("{name}: etcd {version} has no equivalent of {}", check.lost_settings.join(", "));

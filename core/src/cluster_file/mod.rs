@@ -1,21 +1,28 @@
 //! The cluster file: where each member lives, what supervises it, and which releases it can run.
 
 mod identity;
+mod member;
 mod parse;
 mod peer_urls;
 mod schema;
+mod statefulset;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use identity::describe_none_of;
-pub(crate) use schema::{ClientTable, Document, MemberTable, SupervisorKind};
+pub(crate) use schema::{
+    ClientTable, Document, Engine, MemberTable, RouteKind, StatefulSetTable, SupervisorKind,
+};
+pub(crate) use statefulset::{DEFAULT_TOOL_IMAGE, StatefulSetSpec};
 
 use crate::client::ConnectOptions;
 use crate::datadir::DataDir;
+use crate::kubernetes::Route;
 use crate::release::Version;
 use crate::{Error, Result};
 
@@ -29,6 +36,8 @@ pub struct ClusterFile {
     pub user: Option<String>,
     pub password_file: Option<PathBuf>,
     pub(crate) members: Vec<MemberSpec>,
+    /// If the members are the pods of a StatefulSet.
+    pub(crate) route: Option<Route>,
 }
 
 /// One member, with every path made absolute. This is all that its host is told.
@@ -45,7 +54,7 @@ pub(crate) struct MemberSpec {
     pub(crate) wal_dir: Option<PathBuf>,
     pub(crate) supervisor: SupervisorSpec,
     pub(crate) ssh: Option<SshSpec>,
-    /// A binary on its host, or an image for a static pod.
+    /// A binary on its host, or an image.
     pub(crate) releases: BTreeMap<Version, String>,
 }
 
@@ -71,6 +80,22 @@ pub(crate) enum SupervisorSpec {
         stop: String,
         status: Option<String>,
         directory: PathBuf,
+    },
+    Container {
+        engine: Engine,
+        name: String,
+    },
+    /// The caller controls it through Kubernetes, so no agent is told this.
+    #[serde(skip)]
+    StatefulSet {
+        statefulset: Arc<StatefulSetSpec>,
+        pod: String,
+    },
+    /// What the agent in that member's tool pod is told instead. `etcd` is the program in the member's image.
+    ToolPod {
+        etcd: String,
+        is_bitnami: bool,
+        keeps_state_beside: bool,
     },
 }
 
@@ -130,7 +155,23 @@ impl MemberSpec {
     pub(crate) fn shares_host_with(&self, other: &Self) -> bool {
         let [ours, theirs] =
             [self, other].map(|member| member.ssh.as_ref().map(|ssh| (&ssh.destination, &ssh.options)));
-        ours == theirs
+        ours == theirs && self.pod() == other.pod()
+    }
+
+    pub(crate) fn pod(&self) -> Option<&str> {
+        if let SupervisorSpec::StatefulSet { pod, .. } = &self.supervisor { Some(pod) } else { None }
+    }
+
+    /// Whether its releases are images, and not programs on its host.
+    pub(crate) fn runs_an_image(&self) -> bool {
+        use SupervisorSpec::{Container, StatefulSet, StaticPod};
+        matches!(self.supervisor, StaticPod { .. } | Container { .. } | StatefulSet { .. })
+    }
+
+    /// As `[releases]` lists it, or else as it is tagged.
+    pub(crate) fn version_of_image(&self, image: &str) -> Option<Version> {
+        let listed = self.releases.iter().find(|(_, location)| *location == image);
+        listed.map(|(version, _)| *version).or_else(|| Version::of_image(image))
     }
 
     pub(crate) fn dir(&self) -> DataDir {

@@ -15,6 +15,7 @@ pub(crate) struct Document {
     pub(crate) store: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) recipients: Vec<String>,
+    pub(crate) statefulset: Option<Spanned<StatefulSetTable>>,
     pub(crate) client: Option<ClientTable>,
     #[serde(default)]
     pub(crate) releases: Releases,
@@ -39,6 +40,35 @@ pub(crate) enum SupervisorKind {
     Systemd,
     StaticPod,
     Command,
+    Statefulset,
+    Container,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct StatefulSetTable {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    pub(crate) container: Option<String>,
+    pub(crate) tool_image: Option<String>,
+    pub(crate) kubeconfig: Option<String>,
+    pub(crate) context: Option<String>,
+    pub(crate) route: Option<RouteKind>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum RouteKind {
+    PortForward,
+    Direct,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Engine {
+    #[default]
+    Docker,
+    Podman,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -67,6 +97,9 @@ pub(crate) struct MemberTable {
     pub(crate) stop_command: Option<String>,
     pub(crate) status_command: Option<String>,
 
+    pub(crate) pod: Option<String>,
+    pub(crate) container: Option<String>,
+    pub(crate) engine: Option<Engine>,
     pub(crate) ssh: Option<String>,
     pub(crate) ssh_options: Option<Vec<String>>,
     pub(crate) sudo: Option<bool>,

@@ -30,7 +30,7 @@ pub(crate) use records::{KeyValue, Revision};
 pub(crate) use replay::{Change, DEFAULT_LEASE_TTL, replay};
 pub(crate) use replica::Identity;
 pub(crate) use rescue::{DamagedDb, Losses};
-pub(crate) use retarget::{Bootstrap, retarget};
+pub(crate) use retarget::{Bootstrap, raise_revision, retarget};
 use serde::Serialize;
 pub(crate) use summary::Summary;
 

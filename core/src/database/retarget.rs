@@ -9,6 +9,10 @@ use super::{Database, Member, Revision, bucket};
 use crate::release::Traits;
 use crate::{Id, Result};
 
+/// Older releases ignore the scheduled mark when they work out the revision, so both are set. Superseded records stay
+/// behind the mark until etcd's next compaction.
+const COMPACTION_MARKS: [&[u8]; 2] = [summary::SCHEDULED_COMPACTION, summary::FINISHED_COMPACTION];
+
 /// The raft state that every member of a new cluster starts from.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Bootstrap {
@@ -88,11 +92,18 @@ fn meta(database: &Database, bootstrap: &Bootstrap, target: &Traits, revision: i
         set(key, target.stores_raft_state || key == summary::CONSISTENT_INDEX, value);
     }
     set(summary::STORAGE_VERSION, target.stores_storage_version, target.minor.stored_form().into_bytes());
-    // Older releases ignore the scheduled mark when they work out the revision, so both are set.
-    // Superseded records stay behind the mark until etcd's next compaction.
     let compacted =
         if revision > database.summary.revision { revision } else { database.summary.compact_revision };
-    set(summary::SCHEDULED_COMPACTION, compacted > 0, Revision::mark(compacted).encode());
-    set(summary::FINISHED_COMPACTION, compacted > 0, Revision::mark(compacted).encode());
+    for key in COMPACTION_MARKS {
+        set(key, compacted > 0, Revision::mark(compacted).encode());
+    }
     Ok(meta)
+}
+
+/// Makes `revision` the current one of `database`, which lies in `file`, and changes nothing else.
+pub(crate) fn raise_revision(file: &File, database: &Database, revision: i64) -> Result<Database> {
+    let mut meta = summary::entries(&database.bolt, bucket::META)?;
+    meta.extend(COMPACTION_MARKS.map(|key| (key.to_vec(), Revision::mark(revision).encode())));
+    database.replace_buckets(file, &[(bucket::META, meta)])?;
+    Database::of_file(file)
 }

@@ -55,7 +55,22 @@ impl DataDir {
     }
 
     pub(crate) fn work_dir(&self) -> PathBuf {
-        self.path.join(WORK_DIR)
+        self.work_dir_beside().unwrap_or_else(|| self.path.join(WORK_DIR))
+    }
+
+    fn work_dir_beside(&self) -> Option<PathBuf> {
+        Some(self.path.with_added_extension(WORK_DIR))
+            .filter(|beside| *beside != self.path && beside.is_dir())
+    }
+
+    /// Moves the work directory and the lock out of the data directory for good, where a script may delete that.
+    pub(crate) fn keep_state_beside(&self) -> Result<()> {
+        let (present, beside) = (self.work_dir(), self.path.with_added_extension(WORK_DIR));
+        if present != beside && present.is_dir() {
+            files::rename(&present, &beside)
+        } else {
+            self.create_dirs(&beside)
+        }
     }
 
     /// A data directory inside the work directory.
@@ -149,7 +164,8 @@ impl DataDir {
     pub(crate) fn lock(&self) -> Result<DirLock> {
         let created = !self.path.exists();
         self.create_dirs(&self.path)?;
-        let file = File::open(&self.path).cannot("open", &self.path)?;
+        let locked = self.work_dir_beside().unwrap_or_else(|| self.path.clone());
+        let file = File::open(&locked).cannot("open", &locked)?;
         match file.try_lock() {
             Ok(()) => Ok(DirLock { _file: file, dir: self.clone(), created }),
             Err(TryLockError::WouldBlock) => {
@@ -174,7 +190,7 @@ pub(crate) struct DirLock {
 impl Drop for DirLock {
     /// Leaves no empty directory that was made only for this run.
     fn drop(&mut self) {
-        let _ = fs::remove_dir(self.dir.work_dir());
+        let _ = fs::remove_dir(self.dir.path.join(WORK_DIR));
         if self.created {
             let _ = fs::remove_dir(&self.dir.path);
         }

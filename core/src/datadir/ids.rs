@@ -64,6 +64,11 @@ impl InitialCluster {
         )))
     }
 
+    /// Each member's name, and its peer URLs.
+    pub(crate) fn members(&self) -> impl Iterator<Item = (&String, &Vec<String>)> {
+        self.0.iter()
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.0.len()
     }

@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::bitnami;
 use super::disk::Replays;
 use super::open_binary::OpenBinary;
 use super::program;
@@ -13,9 +14,11 @@ use super::supervisor::{self, Supervisor};
 use super::{DiskReport, Launch, ProcessReport, Release, ReleaseCheck, Supervision};
 use crate::client::{Certificate, CertificateUsage};
 use crate::cluster_file::MemberSpec;
+use crate::cluster_file::SupervisorSpec;
 use crate::database::Bootstrap;
 use crate::datadir::{DataDir, DirLock, Disk};
 use crate::error::IoContext;
+use crate::release::Settings;
 use crate::{Error, ErrorKind, Id, Result, files, release, wait};
 
 const JOURNAL: &str = "journal.json";
@@ -45,20 +48,24 @@ pub(super) struct Agent {
     own_binary: Option<OpenBinary>,
 }
 
+pub(super) fn certificate_files(settings: &Settings) -> impl Iterator<Item = (CertificateUsage, &str)> {
+    CERTIFICATE_FLAGS.iter().filter_map(|(flag, usage)| Some((*usage, settings.get(flag)?)))
+}
+
 pub(crate) fn journal_path(member: &MemberSpec) -> PathBuf {
     member.dir().work_dir().join(JOURNAL)
 }
 
 impl Agent {
-    pub(super) fn new(member: MemberSpec) -> Self {
-        Self {
+    pub(super) fn new(member: MemberSpec) -> Result<Self> {
+        Ok(Self {
             dir: member.dir(),
-            supervisor: supervisor::of(&member),
+            supervisor: supervisor::of(&member)?,
             member,
             lock: None,
             replays: Replays::default(),
             own_binary: None,
-        }
+        })
     }
 
     pub(super) fn handle(&mut self, request: Request, payload: &mut dyn Read) -> Result<Reply> {
@@ -80,7 +87,10 @@ impl Agent {
                 hold: self.supervisor.hold(),
                 fatal_line: if self.supervisor.is_running()? { None } else { self.supervisor.fatal_line() },
                 dependents: self.supervisor.dependents(),
+                cannot_start_all: None,
+                cannot_join: self.supervisor.cannot_join(),
             }),
+            Request::PrepareEntrypoint => Reply::of(self.prepare_entrypoint()?),
             Request::Stop => Reply::of(self.stop()?),
             Request::UndoStop => Reply::of(self.undo_stop()?),
             Request::Start(launch) => Reply::of(self.start(&launch)?),
@@ -115,12 +125,21 @@ impl Agent {
         if rustix::process::geteuid().is_root() {
             self.dir.owner = self.supervisor.owner();
         }
+        if self.supervisor.keeps_state_beside() {
+            self.dir.keep_state_beside()?;
+        }
         let take = || match self.dir.lock() {
             Err(error) if error.kind == ErrorKind::Refused => Ok(Err(error)),
             other => other.map(Ok),
         };
         if self.lock.is_none() {
-            let timeout = if self.member.ssh.is_some() { REMOTE_LOCK_TIMEOUT } else { Duration::ZERO };
+            let timeout = if self.member.ssh.is_some()
+                || matches!(self.member.supervisor, SupervisorSpec::ToolPod { .. })
+            {
+                REMOTE_LOCK_TIMEOUT
+            } else {
+                Duration::ZERO
+            };
             self.lock = Some(wait::until("the lock", timeout, take).or_else(|_| self.dir.lock())?);
         }
         Ok(())
@@ -162,22 +181,15 @@ impl Agent {
     fn report_process(&self) -> Result<ProcessReport> {
         let settings = self.supervisor.settings()?;
         let running = self.supervisor.is_running()?;
-        let quota = settings.get("quota-backend-bytes").and_then(|text| text.parse().ok());
-        Ok(ProcessReport {
-            running,
-            release: self.release(running)?,
-            quota: quota.filter(|&quota| quota > 0),
-            peer_urls: settings.urls("initial-advertise-peer-urls"),
-        })
+        Ok(ProcessReport::new(running, self.release(running)?, &settings))
     }
 
     fn certificates(&self) -> Result<Vec<Certificate>> {
         let settings = self.supervisor.settings()?;
-        let files = CERTIFICATE_FLAGS.iter().filter_map(|(flag, usage)| Some((*usage, settings.get(flag)?)));
         let read = |(usage, path): (CertificateUsage, &str)| {
             Certificate::of_file(usage, &self.supervisor.host_path(path), path)
         };
-        Ok(files.flat_map(read).collect())
+        Ok(certificate_files(&settings).flat_map(read).collect())
     }
 
     fn report_disk(&self, is_running: bool) -> Result<DiskReport> {
@@ -239,7 +251,12 @@ impl Agent {
         self.own_binary = None;
         self.remember(RELEASE, &launch.release)?;
         files::remove(&self.path(ASSIGNED_RELEASE))?;
+        self.prepare_entrypoint()?;
         self.supervisor.start(launch)
+    }
+
+    fn prepare_entrypoint(&self) -> Result<bool> {
+        if self.supervisor.is_bitnami() { bitnami::update_notes(&self.dir) } else { Ok(true) }
     }
 
     fn stage(&self, bootstrap: &Bootstrap, member_id: Id, payload: &mut dyn Read, len: u64) -> Result<()> {

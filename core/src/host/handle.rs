@@ -188,6 +188,6 @@ impl<'a> Host<'a> {
 fn require_stopped(parts: &Parts) -> Result<&Parts> {
     match parts.control.is_running()? {
         true => Err(Error::failed("it is running again, though it was stopped")),
-        false => Ok(parts),
+        false => parts.control.require_held().map(|()| parts),
     }
 }

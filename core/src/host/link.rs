@@ -1,4 +1,4 @@
-//! Sends each call to the member's agent, in this process or over ssh.
+//! Sends each call to the member's agent, in this process or at the far end of a session.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -12,10 +12,11 @@ use serde_json::Value;
 use super::agent::Agent;
 use super::disk::DiskRequest;
 use super::protocol::{self, Request};
+use super::session::{Carrier, Session};
 use super::worker::Worker;
 use super::{
-    DiskReport, Hosts, JournalStore, Launch, MemberControl, MemberFiles, Parts, Payload, ProcessReport,
-    Release, ReleaseCheck, Replay, Supervision, ssh, supervisor,
+    DiskReport, JournalStore, Launch, MemberControl, MemberFiles, Payload, ProcessReport, Release,
+    ReleaseCheck, Replay, Supervision, supervisor,
 };
 use crate::client::Certificate;
 use crate::cluster_file::MemberSpec;
@@ -30,40 +31,14 @@ const QUICK_LIMIT: Duration = Duration::from_secs(60);
 /// The slowest disk that is expected to check and sync what it was sent.
 const SLOWEST_BYTES_PER_SECOND: u64 = 5_000_000;
 
-/// Hosts on which this program runs an agent.
-pub(crate) struct Agents;
-
-impl Hosts for Agents {
-    fn connect(&self, member: &MemberSpec, timeout: Duration) -> Result<Parts> {
-        let (transport, ssh) = match &member.ssh {
-            None => (Transport::Here(Box::new(Agent::new(member.clone()))), None),
-            Some(ssh) => {
-                ssh::Session::spawn(ssh).map(|(session, process)| (Transport::Ssh(session), Some(process)))?
-            }
-        };
-        let link = Arc::new(Link {
-            worker: Mutex::new(Worker::start(transport)),
-            ssh,
-            timeout: timeout.max(SHORTEST_LIMIT),
-            supervisor_wait: supervisor::of(member).longest_wait(),
-        });
-        let member = member.clone();
-        link.run("Handshake", link.timeout.min(QUICK_LIMIT), None, move |transport, _| match transport {
-            Transport::Here(_) => Ok(()),
-            Transport::Ssh(session) => session.shake_hands(&member),
-        })?;
-        Ok(Parts { files: link.clone(), control: link.clone(), journal: link })
-    }
-}
-
 enum Transport {
     Here(Box<Agent>),
-    Ssh(ssh::Session),
+    Remote(Session),
 }
 
-struct Link {
+pub(super) struct Link {
     worker: Mutex<Worker<Transport>>,
-    ssh: Option<ssh::Process>,
+    carrier: Option<Arc<dyn Carrier>>,
     timeout: Duration,
     supervisor_wait: Duration,
 }
@@ -79,12 +54,33 @@ impl Transport {
                 }
                 Ok(reply.value)
             }
-            Self::Ssh(session) => session.exchange(&request, &mut outgoing, payload.as_ref()),
+            Self::Remote(session) => session.exchange(&request, &mut outgoing, payload.as_ref()),
         }
     }
 }
 
 impl Link {
+    /// Without a session, the agent runs in this process.
+    pub(super) fn open(member: &MemberSpec, session: Option<Session>, timeout: Duration) -> Result<Self> {
+        let carrier = session.as_ref().map(|session| session.carrier.clone());
+        let transport = match session {
+            Some(session) => Transport::Remote(session),
+            None => Transport::Here(Box::new(Agent::new(member.clone())?)),
+        };
+        let link = Self {
+            worker: Mutex::new(Worker::start(transport)),
+            carrier,
+            timeout: timeout.max(SHORTEST_LIMIT),
+            supervisor_wait: supervisor::of(member)?.longest_wait(),
+        };
+        let member = member.clone();
+        link.run("Handshake", link.timeout.min(QUICK_LIMIT), None, move |transport, _| match transport {
+            Transport::Here(_) => Ok(()),
+            Transport::Remote(session) => session.shake_hands(&member),
+        })?;
+        Ok(link)
+    }
+
     /// How long the host may stay silent. docs/limits.md lists the same.
     fn limit(&self, request: &Request) -> Duration {
         let beyond_timeout = match request {
@@ -118,13 +114,13 @@ impl Link {
         let mut worker = self.worker.lock().unwrap_or_else(PoisonError::into_inner);
         let result = worker.run(request, limit, meter, work);
         // Without its connection the agent ends and frees the lock, unless the kernel or a signal holds it.
-        if let Some(ssh) = self.ssh.as_ref().filter(|_| worker.has_given_up()) {
-            ssh.kill();
+        if let Some(carrier) = self.carrier.as_ref().filter(|_| worker.has_given_up()) {
+            carrier.end_within(Duration::ZERO);
         }
         result
     }
 
-    fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+    pub(super) fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
         self.exchange(request, None)
     }
 

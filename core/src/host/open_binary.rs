@@ -30,6 +30,10 @@ impl OpenBinary {
         File::open(EtcdProcess::on(dir)?.binary()).ok().map(Self)
     }
 
+    pub(super) fn at(path: &Path) -> Result<Self> {
+        File::open(path).cannot("open", path).map(Self)
+    }
+
     pub(super) fn path(&self) -> String {
         format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd())
     }

@@ -73,8 +73,12 @@ pub(super) fn output(command: &mut Command, what: &str, limit: Duration) -> Resu
 pub(super) fn etcd_version(binary: impl AsRef<OsStr>) -> Result<Version> {
     let what = format!("`{} --version`", binary.as_ref().display());
     let text = output(Command::new(&binary).arg("--version"), &what, QUICK)?;
-    let version = text.lines().find_map(|line| line.strip_prefix("etcd Version:")?.parse().ok());
-    version.ok_or_else(|| Error::failed(format!("{what} does not answer as etcd does")))
+    version_in(&text).ok_or_else(|| Error::failed(format!("{what} does not answer as etcd does")))
+}
+
+/// In what `etcd --version` has printed.
+pub(super) fn version_in(output: &str) -> Option<Version> {
+    output.lines().find_map(|line| line.strip_prefix("etcd Version:")?.parse().ok())
 }
 
 pub(super) fn last_lines(path: &Path, count: usize) -> String {

@@ -21,7 +21,7 @@ use crate::{Error, Id, Result};
 
 /// The agent's first line. Both ends must give the same one, since the messages are not a stored format.
 /// Raise the protocol number with every change to a request or a reply: two builds can have the same version.
-pub(super) const HANDSHAKE: &str = concat!("etcdctl-plus agent ", env!("CARGO_PKG_VERSION"), " protocol 3");
+pub(super) const HANDSHAKE: &str = concat!("etcdctl-plus agent ", env!("CARGO_PKG_VERSION"), " protocol 4");
 const COPY_BUFFER_LEN: usize = 1 << 20;
 
 /// One for each method of the traits in `seam`, which say what it does and answers.
@@ -42,15 +42,33 @@ pub(super) enum Request {
     Stop,
     UndoStop,
     Assign(Release),
+    /// Answers whether there is nothing left to do for Bitnami's script.
+    PrepareEntrypoint,
 
-    ReportDisk { is_running: bool },
+    ReportDisk {
+        is_running: bool,
+    },
     FindV2Remains,
-    Stage { bootstrap: Bootstrap, member_id: Id, len: u64 },
+    Stage {
+        bootstrap: Bootstrap,
+        member_id: Id,
+        len: u64,
+    },
     ReadStaged,
-    Install { tag: String },
-    SetAside { tag: String },
-    KeepRebuilt { tag: String, rebuilt: Id },
-    PutBack { tag: String, rebuilt: Id },
+    Install {
+        tag: String,
+    },
+    SetAside {
+        tag: String,
+    },
+    KeepRebuilt {
+        tag: String,
+        rebuilt: Id,
+    },
+    PutBack {
+        tag: String,
+        rebuilt: Id,
+    },
     Unblock,
     RemoveAside(PathBuf),
     Defragment,
@@ -146,7 +164,7 @@ pub(super) fn read_line<T: DeserializeOwned>(from: &mut dyn BufRead) -> io::Resu
     }
 }
 
-/// The far end of an ssh connection: serves one member on standard input and output.
+/// The far end of a session: serves one member on standard input and output.
 pub fn serve() -> Result<()> {
     match serve_requests() {
         Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
@@ -160,7 +178,7 @@ fn serve_requests() -> io::Result<()> {
     let (mut input, mut output) = (BufReader::new(input_that_ends_the_process()?), io::stdout().lock());
     // The blank line parts it from whatever a login script printed.
     writeln!(output, "\n{HANDSHAKE}")?;
-    let mut agent = Agent::new(read_line::<MemberSpec>(&mut input)?);
+    let mut agent = Agent::new(read_line::<MemberSpec>(&mut input)?).map_err(io::Error::other)?;
     loop {
         let request: Request = read_line(&mut input)?;
         let mut payload = input.by_ref().take(request.payload_len());

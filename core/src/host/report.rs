@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::FatalLine;
 use crate::Error;
 use crate::datadir::{Aside, Disk, Link};
+use crate::release::Settings;
 use crate::release::Version;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +65,14 @@ pub(crate) struct Report {
     pub(crate) links: Vec<Link>,
 }
 
+impl ProcessReport {
+    pub(super) fn new(running: bool, release: Option<Release>, settings: &Settings) -> Self {
+        let quota = settings.get("quota-backend-bytes").and_then(|text| text.parse().ok());
+        let peer_urls = settings.urls("initial-advertise-peer-urls");
+        Self { running, release, quota: quota.filter(|&quota| quota > 0), peer_urls }
+    }
+}
+
 impl Report {
     pub(super) fn of(process: ProcessReport, disk: DiskReport) -> Self {
         let ProcessReport { running, release, quota, peer_urls } = process;
@@ -81,6 +90,10 @@ pub(crate) struct Supervision {
     pub(crate) fatal_line: Option<FatalLine>,
     /// The services that stop whenever the member does.
     pub(crate) dependents: Vec<String>,
+    /// Why the members could not be started again once all are stopped.
+    pub(crate) cannot_start_all: Option<Error>,
+    /// Why it cannot be started as a new member.
+    pub(crate) cannot_join: Option<Error>,
 }
 
 /// That there is one at all means that the release is present and is that version, unless `unverified`.
@@ -94,4 +107,6 @@ pub(crate) struct ReleaseCheck {
     pub(crate) lost_settings: Vec<String>,
     /// The user's start command has to make the changes.
     pub(crate) is_manual: bool,
+    /// Where the user must name the new release too, or it is undone.
+    pub(crate) reminder: Option<String>,
 }

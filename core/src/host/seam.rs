@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::statefulset::Replica;
 use super::{DiskReport, Launch, ProcessReport, Release, ReleaseCheck, Replay, Supervision};
 use crate::client::Certificate;
 use crate::cluster_file::MemberSpec;
@@ -21,6 +22,9 @@ use crate::{Id, Meter, Result};
 pub(crate) trait Hosts: Sync {
     /// Every later call has a deadline that follows from `timeout`. After one is missed, all calls fail.
     fn connect(&self, member: &MemberSpec, timeout: Duration) -> Result<Parts>;
+
+    /// The members that are pods of one StatefulSet, which is checked and handed back as a whole.
+    fn replicas(&self, members: &[MemberSpec], timeout: Duration) -> Vec<Replica>;
 }
 
 pub(crate) struct Parts {
@@ -110,6 +114,11 @@ pub(crate) trait MemberControl: Send + Sync {
 
     /// A stop that fails is undone, or the error says what remains of it.
     fn stop(&self) -> Result<()>;
+
+    /// Fails if a member that does not run could start by itself at any moment.
+    fn require_held(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Undoes what a stop that failed or was killed has left on a member that still runs.
     fn undo_stop(&self) -> Result<()>;

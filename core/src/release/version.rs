@@ -27,6 +27,11 @@ impl Minor {
 }
 
 impl Version {
+    /// The version in an image's tag, as in `registry.k8s.io/etcd:3.5.24-0@sha256:...`.
+    pub(crate) fn of_image(image: &str) -> Option<Self> {
+        image.split('@').next()?.rsplit_once(':')?.1.parse().ok()
+    }
+
     /// Whether `other` is this release, or any of this line if no patch is given.
     pub(crate) fn covers(self, other: Self) -> bool {
         self.minor == other.minor && self.patch.is_none_or(|patch| Some(patch) == other.patch)

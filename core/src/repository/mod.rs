@@ -16,6 +16,7 @@ mod manifest;
 mod newest_good;
 mod proof;
 mod prune;
+mod restore_point;
 mod retention;
 mod setback;
 
@@ -34,6 +35,7 @@ pub(crate) use manifest::StoredData;
 pub use manifest::{Backup, BackupId, Label, Manifest};
 pub use proof::Proof;
 pub use prune::{PrunePlan, Pruned};
+pub(crate) use restore_point::{RestorePoint, RestorePoints};
 pub use retention::{Policy, Verdict};
 pub use setback::Setback;
 pub(crate) use setback::reference_to;

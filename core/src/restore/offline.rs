@@ -64,6 +64,17 @@ pub fn restore_member(
     repository: Option<&Repository>,
     request: &MemberRestore,
 ) -> Result<Restored> {
+    restore_member_if(context, source, repository, request, |_| Ok(()))
+}
+
+/// As `restore_member`. `last_check` is asked when all is staged, and nothing is in place yet.
+pub(super) fn restore_member_if(
+    context: &Context,
+    source: &Source,
+    repository: Option<&Repository>,
+    request: &MemberRestore,
+    last_check: impl FnOnce(&Restored) -> Result<()>,
+) -> Result<Restored> {
     let dir = &request.data_dir;
     let cluster = request.cluster()?;
     dir.require_plausible_paths()?;
@@ -98,6 +109,14 @@ pub fn restore_member(
         Ok((target, restored))
     });
     let restored = staged.map_err(|error| error.state(format!("{} is as it was", dir.path.display())))?;
+    if let Err(error) = last_check(&restored) {
+        // A move aside that a killed run has begun still needs its blocker.
+        let is_untouched = dir.unfinished_aside()?.is_none();
+        return dir
+            .discard_staged()
+            .and_then(|()| if is_untouched { dir.unblock() } else { Ok(()) })
+            .and(Err(error));
+    }
     let tag = dir.unfinished_aside()?.unwrap_or_else(|| BackupId::at(runtime::now()).to_string());
     let moved_aside = dir.install(&tag).map_err(|error| {
         error
@@ -108,7 +127,7 @@ pub fn restore_member(
 }
 
 impl MemberRestore {
-    fn cluster(&self) -> Result<InitialCluster> {
+    pub(super) fn cluster(&self) -> Result<InitialCluster> {
         let cluster = match &self.initial_cluster {
             Some(text) => InitialCluster::parse(text)?,
             None if self.peer_urls.is_empty() => {

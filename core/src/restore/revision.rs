@@ -1,6 +1,11 @@
 //! The revision and the raft index that a rebuilt cluster starts from.
 
+use std::path::Path;
+
+use crate::Context;
+use crate::backup::{self, Exported};
 use crate::database::Summary;
+use crate::source::Source;
 use crate::{Error, Finding, Guard, Result};
 
 /// More revisions than a cluster makes in a week at 1,500 writes a second.
@@ -14,6 +19,32 @@ pub(crate) fn bumped(revision: i64, bump: u64) -> Result<i64> {
             "revision {revision} cannot be raised by {bump}: the limit is revision {MAX_REVISION}"
         ))
         .next("give a smaller --bump-revision")
+    })
+}
+
+/// As `backup::export`, for a platform whose own restore never raises the revision.
+pub fn export_with_bump(
+    context: &Context,
+    source: &Source,
+    path: &Path,
+    overwrite: bool,
+    bump: u64,
+) -> Result<Exported> {
+    backup::export_raised(context, source, path, overwrite, |from| {
+        let revision = bumped(from, bump)?;
+        if let Source::Stored { repository, .. } = source
+            && bump > 0
+        {
+            let seen = repository.highest_revision()?;
+            context.enforce_and_warn(seen.and_then(|seen| {
+                check_rewind(
+                    from,
+                    revision,
+                    &HighWater { revision: seen, shown_by: format!("the store {}", repository.location()) },
+                )
+            }))?;
+        }
+        Ok(revision)
     })
 }
 

@@ -5,15 +5,18 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::model::kubernetes;
 use super::model::{Data, Dir, Machine, Model, Process};
 use super::world::Simulation;
 use crate::age_keys::Recipients;
 use crate::backup::{self, CreateOptions};
 use crate::client::{ConnectOptions, Connector};
 use crate::cluster::{Env, Site};
+use crate::cluster_file::StatefulSetSpec;
 use crate::cluster_file::{ClusterFile, MemberSpec, SupervisorSpec};
 use crate::datadir::InitialCluster;
 use crate::host::Release;
+use crate::kubernetes::{ApiServer, Kubeconfig};
 use crate::operation::engine::{Outcome, Prepared};
 use crate::operation::maintenance::{self, HostsStatus, Urgency};
 use crate::operation::membership;
@@ -94,6 +97,29 @@ impl Operator {
         let repository = Some(Repository::of_store(Arc::new(simulation.clone())));
         let site = Site { repository, ..site_of(file, connector, Duration::from_secs(10)) };
         Self { simulation, site, history: RefCell::default(), verified: RefCell::default() }
+    }
+
+    /// Makes the members, which must all run, the pods of a StatefulSet.
+    pub(super) fn move_into_a_statefulset(&mut self, policy: &str) {
+        let statefulset = Arc::new(StatefulSetSpec {
+            server: Arc::new(ApiServer::new(Kubeconfig::default(), String::new())),
+            name: kubernetes::NAME.to_owned(),
+            container: "etcd".to_owned(),
+            tool_image: String::new(),
+            is_direct: true,
+        });
+        let members = &mut self.site.file.members;
+        for (at, member) in members.iter_mut().enumerate() {
+            member.supervisor = SupervisorSpec::StatefulSet {
+                statefulset: statefulset.clone(),
+                pod: format!("{}-{at}", kubernetes::NAME),
+            };
+            member.data_dir = "/data".into();
+            member.releases = releases().map(|(version, _)| (version, format!("etcd:{version}"))).collect();
+        }
+        let model = &mut self.simulation.world().state.model;
+        let image = format!("etcd:{}", model.at(0).1.version);
+        model.kubernetes = Some(kubernetes::Kubernetes::new(members.len(), policy, &image));
     }
 
     pub(super) fn env(&self) -> Env<'_> {
@@ -246,6 +272,7 @@ impl Operator {
             parts.push(format!("{} members", data.members.len()));
             parts.extend(data.alarms.iter().map(|alarm| alarm.alarm.clone()));
         }
+        parts.extend(model.kubernetes.as_ref().map(|it| it.describe()));
         let asides: usize = model.machines.iter().map(|machine| machine.asides.len()).sum();
         parts.extend((details && asides > 0).then(|| format!("{asides} aside")));
         parts.join(" | ")
@@ -274,6 +301,7 @@ fn cluster_file(machines: &[Machine]) -> ClusterFile {
         connect: ConnectOptions { endpoints, ..ConnectOptions::default() },
         user: None,
         password_file: None,
+        route: None,
         members: machines.iter().map(spec).collect(),
     }
 }

@@ -54,6 +54,7 @@ impl Ledger {
             return Err("a member's data is deleted".to_owned());
         }
         self.directories = present;
+        model.kubernetes.as_ref().and_then(|it| it.breach.clone()).map_or(Ok(()), Err)?;
         if clusters_with_a_quorum(model).len() > 1 {
             return Err("two clusters have a quorum".to_owned());
         }

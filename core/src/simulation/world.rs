@@ -181,6 +181,7 @@ impl World {
 
     pub(super) fn tick(&mut self) {
         let Self { state, rng, has_faults, .. } = self;
+        state.model.reconcile();
         state.model.tick(|| !*has_faults || rng.random_bool(0.6));
         self.check();
     }

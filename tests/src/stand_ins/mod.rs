@@ -18,10 +18,10 @@ pub use systemd::Systemd;
 use crate::{Signal, procfs};
 
 /// State that a thread of its own keeps moving, until it is dropped.
-struct Ticking<T>(Arc<Mutex<T>>);
+pub(crate) struct Ticking<T>(Arc<Mutex<T>>);
 
 impl<T: Send + 'static> Ticking<T> {
-    fn start(state: T, tick: fn(&mut T)) -> Self {
+    pub(crate) fn start(state: T, tick: fn(&mut T)) -> Self {
         let state = Arc::new(Mutex::new(state));
         let weak = Arc::downgrade(&state);
         thread::spawn(move || {
@@ -32,27 +32,27 @@ impl<T: Send + 'static> Ticking<T> {
         Self(state)
     }
 
-    fn lock(&self) -> MutexGuard<'_, T> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 /// A supervised process. Dropping it kills it.
-struct Task(Child);
+pub(crate) struct Task(Child);
 
 impl Task {
     /// `None` if the program cannot be run.
-    fn spawn(command: &mut Command, log: &Path) -> Option<Self> {
+    pub(crate) fn spawn(command: &mut Command, log: &Path) -> Option<Self> {
         let log = || File::options().create(true).append(true).open(log).ok();
         command.stdin(Stdio::null()).stdout(log()?).stderr(log()?).spawn().ok().map(Self)
     }
 
     /// Once it has ended, whether that was a success.
-    fn ending(&mut self) -> Option<bool> {
+    pub(crate) fn ending(&mut self) -> Option<bool> {
         self.0.try_wait().unwrap().map(|status| status.success())
     }
 
-    fn signal(&mut self, signal: Signal) {
+    pub(crate) fn signal(&mut self, signal: Signal) {
         if self.ending().is_none() {
             procfs::signal(self.0.id(), signal);
         }
@@ -66,7 +66,7 @@ impl Drop for Task {
 }
 
 /// In a failing test, prints the end of each log in `directory`.
-fn show_logs(directory: &Path) {
+pub(crate) fn show_logs(directory: &Path) {
     for log in fs::read_dir(directory).into_iter().flatten().flatten().filter(|_| thread::panicking()) {
         let text = fs::read_to_string(log.path()).unwrap_or_default();
         eprintln!("--- last output in {}", log.path().display());

@@ -4,6 +4,7 @@ mod certificates;
 mod cluster_file;
 mod command;
 mod discover;
+mod in_a_statefulset;
 mod kubeadm;
 mod learners;
 mod shapes;

@@ -2,6 +2,7 @@
 
 mod command;
 mod config_copy;
+pub(super) mod container;
 mod dependents;
 mod exec_start;
 mod image;
@@ -9,10 +10,12 @@ mod pod_edit;
 mod process;
 mod static_pod;
 mod systemd;
+pub(super) mod tool_pod;
 mod unit;
 mod yaml_edit;
 
 use super::open_binary::OpenBinary;
+use crate::release::Version;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
@@ -57,6 +60,21 @@ pub(super) trait Supervisor: Send {
     /// The services that stop whenever it does. `start` starts them again.
     fn dependents(&self) -> Vec<String> {
         Vec::new()
+    }
+
+    /// Whether Bitnami's script starts etcd.
+    fn is_bitnami(&self) -> bool {
+        false
+    }
+
+    /// Whether something may delete the data directory, and there is room for this tool's files beside it.
+    fn keeps_state_beside(&self) -> bool {
+        false
+    }
+
+    /// Why it cannot be started as a new member.
+    fn cannot_join(&self) -> Option<Error> {
+        None
     }
 
     /// Who etcd runs as, if the supervisor says so.
@@ -109,9 +127,9 @@ pub(super) trait Supervisor: Send {
     }
 }
 
-pub(super) fn of(member: &MemberSpec) -> Box<dyn Supervisor> {
+pub(super) fn of(member: &MemberSpec) -> Result<Box<dyn Supervisor>> {
     let (member, dir) = (member.clone(), member.dir());
-    match member.supervisor.clone() {
+    Ok(match member.supervisor.clone() {
         SupervisorSpec::Process { flags, config_file, directory } => {
             Box::new(process::Process { member, dir, flags, config_file, directory })
         }
@@ -124,11 +142,53 @@ pub(super) fn of(member: &MemberSpec) -> Box<dyn Supervisor> {
         SupervisorSpec::Command { start, stop, status, directory } => {
             Box::new(command::Commands { member, dir, start, stop, status, directory })
         }
-    }
+        SupervisorSpec::Container { engine, name } => {
+            Box::new(container::Container { member, dir, engine, name })
+        }
+        SupervisorSpec::ToolPod { etcd, is_bitnami, keeps_state_beside } => Box::new(tool_pod::ToolPod {
+            dir,
+            etcd,
+            is_bitnami,
+            keeps_state_beside,
+            _presence: tool_pod::announce(),
+        }),
+        SupervisorSpec::StatefulSet { .. } => return Err(tool_pod::not_the_agents_job()),
+    })
 }
 
 impl Release {
-    fn require_location(&self) -> Result<&str> {
+    pub(super) fn require_a_fitting_tag(&self) -> Result<()> {
+        let image = self.require_location()?;
+        match Version::of_image(image)
+            .filter(|&tagged| !self.version.covers(tagged) && !tagged.covers(self.version))
+        {
+            Some(tagged) => Err(Error::failed(format!(
+                "the image {image} is tagged as etcd {tagged}, not {}",
+                self.version
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// Judges a run of `etcd FLAGS --version` from its image.
+    pub(super) fn require_fitting_trial(&self, succeeded: bool, output: &str) -> Result<()> {
+        let image = self.require_location()?;
+        match program::version_in(output) {
+            Some(version) if self.version.covers(version) => Ok(()),
+            Some(version) => {
+                Err(Error::failed(format!("the image {image} holds etcd {version}, not {}", self.version)))
+            }
+            None if succeeded => {
+                Err(Error::failed(format!("the image {image} does not answer as etcd does")))
+            }
+            None => Err(Error::failed(format!(
+                "the etcd in {image} does not start with its flags: {}",
+                output.lines().next().unwrap_or_default()
+            ))),
+        }
+    }
+
+    pub(super) fn require_location(&self) -> Result<&str> {
         self.location
             .as_deref()
             .ok_or_else(|| Error::usage(format!("[releases] does not say where etcd {} is", self.version)))
@@ -141,7 +201,12 @@ impl Launch {
     /// etcd ignores the bootstrap settings once it has a WAL, so they are set only where they are needed, or
     /// with `always_existing`. That keeps a member whose disk is lost from starting empty. It is then told of no
     /// peers either: it would rejoin under its old ID, and vote as if it had never acknowledged a write.
-    fn settings_from(&self, settings: &Settings, new_origin: Origin, always_existing: bool) -> Settings {
+    pub(super) fn settings_from(
+        &self,
+        settings: &Settings,
+        new_origin: Origin,
+        always_existing: bool,
+    ) -> Settings {
         let mut settings = release::translate(settings, self.release.version).settings;
         if settings.get("force-new-cluster").is_some_and(|value| value != "false") {
             settings.remove("force-new-cluster");
@@ -205,7 +270,7 @@ fn require_same(source: &str, what: &str, theirs: Option<&str>, ours: Option<&st
 }
 
 /// Checks the settings of a supervisor that has its own against the cluster file. Paths are the host's.
-fn require_same_member(
+pub(super) fn require_same_member(
     source: &str,
     member: &MemberSpec,
     settings: &Settings,
@@ -234,6 +299,13 @@ fn require_same_member(
             Some(&ours.join(",")),
         ),
     }
+}
+
+/// A new member must be told the member list, which only flags and variables can be made to carry.
+pub(super) fn cannot_join_through(what: &str) -> Error {
+    Error::refused(format!("etcd is started with {what}, so it cannot be told to join as a new member")).next(
+        "rebuild the cluster with `etcdctl-plus cluster stop` and `etcdctl-plus recover`, or give etcd its settings as flags or variables",
+    )
 }
 
 /// Waits until the member has opened its database. Until it has been seen, `may_yet_start` says whether to go on.

@@ -1,13 +1,10 @@
 //! Changes a static pod manifest's image, flags, variables and probes, and nothing else.
 
-use yaml_serde::{Mapping, Value};
-
-use crate::Result;
 use crate::client::kubeadm::Manifest;
 use crate::host::Release;
-use crate::release::{self, Origin, Settings};
-
-const PROBES: [&str; 3] = ["livenessProbe", "readinessProbe", "startupProbe"];
+use crate::kubernetes::container;
+use crate::release::Settings;
+use crate::{Error, Result};
 
 /// `text` is what `manifest` was read from.
 pub(super) fn edit(
@@ -16,55 +13,26 @@ pub(super) fn edit(
     settings: &Settings,
     release: &Release,
 ) -> Result<String> {
+    let mut edited = serde_json::to_value(manifest.container()).map_err(Error::usage)?;
+    container::edit(
+        &mut edited,
+        release.require_location()?,
+        release.version,
+        &manifest.settings(),
+        settings,
+    );
     let mut pod = manifest.pod.clone();
-    let container = &mut pod["spec"]["containers"][manifest.container_index];
-    container["image"] = release.require_location()?.into();
-    let before = manifest.settings();
-    if before.flags() != settings.flags() {
-        set_flags(container, manifest.program(), settings);
-    }
-    if !before.from(Origin::Variable).eq(settings.from(Origin::Variable)) {
-        set_variables(container, &before, settings);
-    }
-    for probe in PROBES {
-        if let Some(path) = container[probe]["httpGet"]["path"]
-            .as_str()
-            .and_then(|path| release::translate_probe(path, release.version))
-        {
-            container[probe]["httpGet"]["path"] = path.into();
-        }
-    }
+    pod["spec"]["containers"][manifest.container_index] =
+        yaml_serde::to_value(edited).map_err(Error::failed)?;
     super::yaml_edit::edit(text, &manifest.pod, &pod)
-}
-
-/// The flags go where the old ones were: in `args` if there are any, else after the program in `command`.
-fn set_flags(container: &mut Value, program: Option<String>, settings: &Settings) {
-    let flags = settings.flags().into_iter().map(Value::from);
-    let program = program.map(Value::from).into_iter();
-    let has = |key: &str| container[key].as_sequence().is_some_and(|words| !words.is_empty());
-    match (has("command"), has("args")) {
-        (true, true) => (container["command"], container["args"]) = (program.collect(), flags.collect()),
-        (true, false) => container["command"] = program.chain(flags).collect(),
-        (false, _) => container["args"] = program.chain(flags).collect(),
-    }
-}
-
-fn set_variables(container: &mut Value, before: &Settings, after: &Settings) {
-    let was_ours = |entry: &Value| {
-        before.from(Origin::Variable).any(|setting| entry["name"] == setting.variable_name().as_str())
-    };
-    let others =
-        container["env"].as_sequence().into_iter().flatten().filter(|entry| !was_ours(entry)).cloned();
-    let entry = |name: String, value: &str| {
-        Value::Mapping(Mapping::from_iter([("name".into(), name.into()), ("value".into(), value.into())]))
-    };
-    let ours = after.from(Origin::Variable).map(|setting| entry(setting.variable_name(), setting.value()));
-    container["env"] = others.chain(ours).collect::<Vec<Value>>().into();
 }
 
 #[cfg(test)]
 mod tests {
+    use yaml_serde::Value;
+
     use super::*;
+    use crate::release::{self, Origin};
 
     const POD: &str = r#"# Managed by hand.
 spec:

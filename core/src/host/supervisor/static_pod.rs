@@ -111,10 +111,9 @@ impl Supervisor for StaticPod {
     fn release(&self) -> Result<Option<Release>> {
         let manifest = self.read()?;
         let Some(image) = manifest.image() else { return Ok(None) };
-        let listed =
-            self.member.releases.iter().find(|(_, location)| *location == image).map(|(version, _)| *version);
-        Ok(listed
-            .or_else(|| Manifest::version_of(image))
+        Ok(self
+            .member
+            .version_of_image(image)
             .map(|version| Release { version, location: Some(image.to_owned()) }))
     }
 
@@ -125,12 +124,7 @@ impl Supervisor for StaticPod {
     /// A pull would happen while the member is down, and the registry may well depend on this cluster.
     fn check_release(&self, release: &Release, _: &Settings) -> Result<ReleaseCheck> {
         let image = release.require_location()?;
-        if let Some(tagged) = Manifest::version_of(image).filter(|&tagged| !release.version.covers(tagged)) {
-            return Err(Error::failed(format!(
-                "the image {image} is tagged as etcd {tagged}, not {}",
-                release.version
-            )));
-        }
+        release.require_a_fitting_tag()?;
         let unverified =
             match program::run(Command::new("crictl").args(["inspecti", "--quiet", image]), program::QUICK) {
                 Ok((status, _)) if status.success() => None,

@@ -38,6 +38,11 @@ impl<'a> JournaledCluster<'a> {
         Self::read(Cluster::lock(env)?)?.require_a_valid_journal()
     }
 
+    /// As `lock`, for a command that stops no member.
+    pub(crate) fn lock_in_any_setup(env: Env<'a>) -> Result<Self> {
+        Self::read(Cluster::lock_in_any_setup(env)?)?.require_a_valid_journal()
+    }
+
     /// Accepts a journal whose copies are all damaged: see `damage`. Fails if no host can say whether it has one.
     pub(crate) fn read(cluster: Cluster<'a>) -> Result<Self> {
         let read = |host: &Host<'a>| host.is_reachable().then(|| (host.spec, host.read_journal()));

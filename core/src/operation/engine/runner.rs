@@ -141,6 +141,7 @@ impl<'a> Run<'a> {
     }
 
     pub(crate) fn close(&mut self) -> Result<()> {
+        self.cluster.hand_back()?;
         self.cluster.journal.operation = self.cluster.journal.suspended.take();
         self.cluster.save_journal()
     }

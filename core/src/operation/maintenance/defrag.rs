@@ -45,8 +45,11 @@ impl Display for Step {
 }
 
 pub(crate) fn defrag(env: Env<'_>, compact: bool) -> Result<Prepared<'_>> {
+    // Only a learner is stopped for this.
+    let has_learner = env.site.file.members.iter().any(|member| member.is_standby());
+    let lock = if has_learner { JournaledCluster::lock } else { JournaledCluster::lock_in_any_setup };
     let (cluster, command) =
-        (JournaledCluster::lock(env)?, format!("cluster defrag{}", if compact { " --compact" } else { "" }));
+        (lock(env)?, format!("cluster defrag{}", if compact { " --compact" } else { "" }));
     if let Some(operation) = cluster.unfinished(&command)? {
         let Intent::Defrag(state) = operation.intent.clone() else { return Err(operation.in_the_way()) };
         return Ok(Prepared::resume(cluster, operation, Defrag { state }));

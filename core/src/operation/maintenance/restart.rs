@@ -75,15 +75,18 @@ pub(crate) fn restart(env: Env<'_>) -> Result<Prepared<'_>> {
         steps: starts.chain(restarts).collect(),
     };
     Ok(Prepared::plain(plan, true, move || {
-        start_all(&cluster, &stopped).and_then(|()| restart_each(&cluster, running)).map_err(|error| {
-            let kind = if error.kind == ErrorKind::Damaged { error.kind } else { ErrorKind::Failed };
-            let state = "no write was lost, and no further member was stopped";
-            let next = error.next.clone().unwrap_or("fix the cause".to_owned());
-            error
-                .with_kind(kind)
-                .state(state)
-                .next(format!("{next}; then run `etcdctl-plus cluster restart` again"))
-        })?;
+        start_all(&cluster, &stopped)
+            .and_then(|()| restart_each(&cluster, running))
+            .and_then(|()| cluster.hand_back())
+            .map_err(|error| {
+                let kind = if error.kind == ErrorKind::Damaged { error.kind } else { ErrorKind::Failed };
+                let state = "no write was lost, and no further member was stopped";
+                let next = error.next.clone().unwrap_or("fix the cause".to_owned());
+                error
+                    .with_kind(kind)
+                    .state(state)
+                    .next(format!("{next}; then run `etcdctl-plus cluster restart` again"))
+            })?;
         Ok(Outcome { summary: "Restarted the cluster".to_owned(), changed: true, ..Outcome::default() }
             .with_state_of(&cluster))
     }))

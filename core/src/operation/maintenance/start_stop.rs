@@ -105,6 +105,12 @@ pub(crate) fn start(env: Env<'_>) -> Result<Prepared<'_>> {
                 .state("the members that could be started were left running")
                 .or_next("see `etcdctl-plus status`")
         })?;
+        // An unfinished operation hands back when it ends.
+        if cluster.journal.operation.is_none() {
+            cluster
+                .hand_back()
+                .map_err(|error| error.state("the members run").or_next("run the command again"))?;
+        }
         if !missing.is_empty() {
             return Err(Error::failed(missing.join("; "))
                 .state("the other members run, and have a quorum")
@@ -134,6 +140,7 @@ pub(super) fn release_for(spec: &MemberSpec, report: &Report) -> Result<Release>
 pub(crate) fn stop(env: Env<'_>) -> Result<Prepared<'_>> {
     // No unfinished operation may stand in the way of a stop, so the journal is not read.
     let cluster = Cluster::lock(env)?;
+    cluster.refuse_unless_all_can_restart()?;
     let reports = cluster.reports();
     let names: Vec<&str> = env
         .site

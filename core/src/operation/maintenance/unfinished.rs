@@ -124,12 +124,15 @@ impl Abandonment {
 
 /// Clears the way for a recovery even if hosts are missing, or going back fails.
 pub(crate) fn abandon(env: Env<'_>) -> Result<Prepared<'_>> {
-    let cluster = JournaledCluster::read(Cluster::lock(env)?)?;
+    let cluster = JournaledCluster::read(Cluster::lock_in_any_setup(env)?)?;
     if let Some(damage) = cluster.damage() {
         return Ok(abandon_unknown(cluster, &damage));
     }
     let Some(operation) = cluster.journal.operation.clone() else {
-        return Ok(Prepared::nothing_to_do(cluster, "No operation is unfinished".to_owned()));
+        return Ok(match cluster.is_taken_over()? {
+            true => hand_back(cluster),
+            false => Prepared::nothing_to_do(cluster, "No operation is unfinished".to_owned()),
+        });
     };
     let mut run = Run::new(cluster, operation.clone());
     let abandonment = Abandonment::of(&run);
@@ -162,6 +165,21 @@ pub(crate) fn abandon(env: Env<'_>) -> Result<Prepared<'_>> {
     }))
 }
 
+/// After a command that keeps no journal, such as `cluster stop`.
+fn hand_back(cluster: JournaledCluster<'_>) -> Prepared<'_> {
+    let plan = Plan {
+        summary: "Hand the StatefulSet back to its controller".to_owned(),
+        notes: vec!["No member is stopped or started. The pod of a stopped one waits until it is deleted, or until `cluster start`.".to_owned()],
+        steps: vec!["restore its template and its update strategy".to_owned()],
+        findings: Vec::new(),
+    };
+    Prepared::plain(plan, true, move || {
+        cluster.hand_back()?;
+        Ok(Outcome { summary: "Handed the StatefulSet back".to_owned(), changed: true, ..Outcome::default() }
+            .with_state_of(&cluster))
+    })
+}
+
 fn abandon_unknown<'a>(mut cluster: JournaledCluster<'a>, damage: &str) -> Prepared<'a> {
     let plan = Plan {
         summary: "Give up the damaged journal".to_owned(),
@@ -177,6 +195,7 @@ fn abandon_unknown<'a>(mut cluster: JournaledCluster<'a>, damage: &str) -> Prepa
         findings: Vec::new(),
     };
     Prepared::plain(plan, true, move || {
+        cluster.hand_back()?;
         cluster.replace_damaged_journal()?;
         let warning =
             "an operation may have been unfinished; `etcdctl-plus status` says what the cluster needs";

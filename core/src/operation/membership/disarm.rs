@@ -6,7 +6,7 @@ use crate::operation::engine::{JournaledCluster, Outcome, Prepared};
 use crate::{Error, Finding, Guard, Plan, Result, client};
 
 pub(crate) fn disarm(env: Env<'_>) -> Result<Prepared<'_>> {
-    let cluster = JournaledCluster::lock(env)?;
+    let cluster = JournaledCluster::lock_in_any_setup(env)?;
     let view = cluster.view();
     view.refuse_without_quorum()?;
     let alarms: Vec<Alarm> = view.leader()?.0.alarms()?.into_iter().filter(Alarm::is_corruption).collect();

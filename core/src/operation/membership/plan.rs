@@ -196,6 +196,7 @@ pub(super) fn plan_joining<'a>(
     let spec = cluster.site.file.member(name)?;
     let role = choose_role(view, spec, leaving)?;
     let report = cluster.host(name)?.report().map_err(|error| unreachable(error, leaving.map(|_| name)))?;
+    cluster.host(name)?.supervision()?.cannot_join.map_or(Ok(()), |error| Err(error.about(name)))?;
     let peer_urls = spec.peer_urls_to_list(&report.peer_urls, leaving);
     let (release, mut findings) = check_host(&cluster, view, name, leaving, &report)?;
     let (outvoted, doubt) = compare_members(view, leaving);

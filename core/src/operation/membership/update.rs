@@ -9,7 +9,7 @@ use crate::{Error, Plan, Result};
 pub(crate) fn update_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>> {
     let site = env.site;
     let spec = site.file.member(name)?;
-    let cluster = JournaledCluster::lock(env)?;
+    let cluster = JournaledCluster::lock_in_any_setup(env)?;
     let view = cluster.view();
     let cluster_id = view.refuse_without_quorum()?.cluster_id;
     let member = view.member(spec).cloned().ok_or_else(|| {

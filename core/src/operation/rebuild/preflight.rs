@@ -51,6 +51,7 @@ impl<'c, 'a> Preflight<'c, 'a> {
     pub(super) fn run(cluster: &'c Cluster<'a>, without: Option<&'c [String]>) -> Result<Self> {
         let (may_leave_out, without) = (without.is_some(), without.unwrap_or_default());
         without.iter().try_for_each(|name| cluster.site.file.member(name).map(drop))?;
+        cluster.refuse_unless_all_can_restart()?;
         let preflight = Self {
             cluster,
             view: cluster.view(),

@@ -142,6 +142,8 @@ impl Procedure for RollingUpdate {
             Action::Pause => {
                 self.state.version_steps[planned.position].has_paused = true;
                 run.record(self)?;
+                // The pause may last for days, in which a pod that is evicted must come back.
+                run.cluster.hand_back()?;
                 let paused = Error::failed(format!(
                     "paused before the last member moves to etcd {}, as asked",
                     step.to

@@ -15,20 +15,31 @@ use crate::cluster_file::MemberSpec;
 use crate::database::{Bootstrap, Content, Database};
 use crate::datadir::{Aside, Disk, Examination, Log, Span, V2Remains};
 use crate::fuzz_target::file_of;
+use crate::host::statefulset::{Control, Replica, ToolPod};
 use crate::host::{
     DiskReport, Hosts, JournalStore, Launch, MemberControl, MemberFiles, Parts, Payload, ProcessReport,
     Release, ReleaseCheck, Replay, Supervision,
 };
+use crate::kubernetes::Template;
+use crate::release::Version;
 use crate::simulation::world::Simulation;
 use crate::{Error, Id, Result};
 
 impl Hosts for Simulation {
-    fn connect(&self, member: &MemberSpec, _: Duration) -> Result<Parts> {
+    fn connect(&self, member: &MemberSpec, timeout: Duration) -> Result<Parts> {
         let at = self.read(|model| model.machines.iter().position(|it| it.name == member.name)).unwrap();
         self.read_host(at, |_| Ok(()))?;
         let (holds_lock, replays) = Default::default();
         let host = Arc::new(Session { simulation: self.clone(), at, holds_lock, replays });
-        Ok(Parts { files: host.clone(), control: host.clone(), journal: host })
+        let control: Arc<dyn MemberControl> = match self.replica(member, timeout) {
+            Some(replica) => Arc::new(Control { replica, tool_pod: host.clone() }),
+            None => host.clone(),
+        };
+        Ok(Parts { files: host.clone(), control, journal: host })
+    }
+
+    fn replicas(&self, members: &[MemberSpec], timeout: Duration) -> Vec<Replica> {
+        members.iter().filter_map(|member| self.replica(member, timeout)).collect()
     }
 }
 
@@ -287,7 +298,7 @@ impl Model {
         Ok(Dir { member_id: member.id, data: data.clone(), ..dir.clone() })
     }
 
-    fn start(&mut self, at: usize, launch: &Launch) -> Result<()> {
+    pub(super) fn start(&mut self, at: usize, launch: &Launch) -> Result<()> {
         let version = launch.release.version;
         self.machines[at].release = Some(launch.release.clone());
         let dir = self.machines[at].dir.clone().map_or_else(|| self.join(at, launch), Ok)?;
@@ -360,6 +371,28 @@ impl MemberControl for Session {
             }
             Ok(())
         })
+    }
+}
+
+impl ToolPod for Session {
+    fn node(&self) -> Option<&str> {
+        Some("node")
+    }
+
+    fn is_database_in_use(&self) -> Result<bool> {
+        self.is_running()
+    }
+
+    fn prepare_entrypoint(&self) -> Result<bool> {
+        self.ask(|_| Ok(true))
+    }
+
+    fn version_in(&self, image: &str) -> Option<Version> {
+        Version::of_image(image)
+    }
+
+    fn try_release(&self, _: &Template, _: &Release, _: &[String]) -> Result<Option<String>> {
+        self.ask(|_| Ok(None))
     }
 }
 

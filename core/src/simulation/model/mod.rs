@@ -3,6 +3,7 @@
 mod api;
 mod data;
 mod hosts;
+pub(super) mod kubernetes;
 mod raft;
 mod store;
 
@@ -19,6 +20,8 @@ use crate::release::Version;
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Model {
     pub(super) machines: Vec<Machine>,
+    /// If the members are pods.
+    pub(super) kubernetes: Option<kubernetes::Kubernetes>,
     pub(super) store: BTreeMap<String, Arc<[u8]>>,
 }
 

@@ -48,7 +48,7 @@ impl<'a> Survivor<'a> {
     /// The etcd that wrote this disk, if it is a program on the host.
     pub(super) fn binary(&self) -> Option<&'a str> {
         let spec = self.host.spec;
-        if matches!(spec.supervisor, SupervisorSpec::StaticPod { .. }) {
+        if spec.runs_an_image() {
             return None;
         }
         let listed = |wanted: Version| {

@@ -1,55 +1,22 @@
-//! `cluster discover`: writes a cluster file from what a live cluster and this host show.
+//! Describes a cluster from what its members and this host show.
 
 use std::net::{IpAddr, UdpSocket};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use serde::Serialize;
-use toml::Spanned;
-
-use crate::age_keys::Recipients;
+use super::{Discovery, Found, absolute};
+use crate::Result;
 use crate::client::kubeadm::Manifest;
-use crate::client::{ClusterHealth, ConnectOptions, Connector, Login};
-use crate::cluster_file::{ClientTable, ClusterFile, Document, MemberTable, SupervisorKind};
+use crate::client::{ClusterHealth, Connector};
+use crate::cluster_file::{ClusterFile, MemberTable, SupervisorKind};
 use crate::database::Member;
 use crate::datadir::listen_urls;
-use crate::error::IoContext;
-use crate::files::Draft;
 use crate::host::processes::EtcdProcess;
 use crate::release::{Origin, Version};
-use crate::repository::Repository;
-use crate::{Error, Result};
 
 const USUAL_DATA_DIR: &str = "/var/lib/etcd";
 
-pub struct Discovery {
-    pub connect: ConnectOptions,
-    pub kubeadm: Option<PathBuf>,
-    pub password_file: Option<PathBuf>,
-    pub store: Option<String>,
-    /// Where to write the file. It is never replaced.
-    pub out: Option<PathBuf>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Discovered {
-    pub cluster_file: String,
-    /// What could not be seen from here, and must be checked.
-    pub guesses: Vec<String>,
-}
-
-pub fn discover(request: &Discovery) -> Result<Discovered> {
-    discover_with_recipients(request, &Recipients::default(), None)
-}
-
-/// If no recipients are given, the file gets those of the newest backup in `repository`.
-pub fn discover_with_recipients(
-    request: &Discovery,
-    given: &Recipients,
-    repository: Option<&Repository>,
-) -> Result<Discovered> {
-    if let Some(out) = request.out.as_ref().filter(|out| out.exists()) {
-        return Err(Error::refused(format!("{} already exists", out.display())).next("choose another name"));
-    }
+/// From what the members list, and the processes or the manifest on this host.
+pub(super) fn find(request: &Discovery) -> Result<Found> {
     let connector = Connector::new(request.connect.clone())?;
     let health = ClusterHealth::take(&connector, connector.endpoints());
     health.require_one_cluster()?;
@@ -62,39 +29,14 @@ pub fn discover_with_recipients(
         releases: Vec::new(),
         guesses: Vec::new(),
     };
-    let mut tables: Vec<MemberTable> = members.iter().filter_map(|member| finder.member(member)).collect();
-    finder.separate_client_urls(&mut tables);
+    let mut members: Vec<MemberTable> = members.iter().filter_map(|member| finder.member(member)).collect();
+    finder.separate_client_urls(&mut members);
     if finder.releases.is_empty() {
         finder
             .guesses
             .push("[releases] is empty: add each etcd version with the path of its binary".to_owned());
     }
-    let release = |(version, location): (Version, String)| {
-        (version.to_string(), Spanned::new(0..0, toml::Value::String(location)))
-    };
-    let document = Document {
-        version: Spanned::new(0..0, 1),
-        store: request
-            .store
-            .as_ref()
-            .map(|store| if store.contains("://") { store.clone() } else { absolute(Path::new(store)) }),
-        recipients: finder.recipients(given, repository),
-        client: Some(finder.client()).filter(|client| *client != ClientTable::default()),
-        releases: finder.releases.into_iter().map(release).collect(),
-        members: tables.into_iter().map(|table| Spanned::new(0..0, table)).collect(),
-    };
-    let remarks: String = finder
-        .guesses
-        .iter()
-        .map(|guess| format!("# Check: {}\n", guess.replace(char::is_control, " ")))
-        .collect();
-    let cluster_file = remarks + &toml::to_string_pretty(&document).map_err(Error::failed)?;
-    if let Some(out) = &request.out {
-        let draft = Draft::beside(out)?;
-        std::io::Write::write_all(&mut draft.file(), cluster_file.as_bytes()).cannot("write", out)?;
-        draft.publish(false)?;
-    }
-    Ok(Discovered { cluster_file, guesses: finder.guesses })
+    Ok(Found { members, releases: finder.releases, guesses: finder.guesses, ..Found::default() })
 }
 
 struct Finder<'a> {
@@ -186,9 +128,8 @@ impl Finder<'_> {
     /// kubeadm lays every control plane node out alike.
     fn as_static_pod(&mut self, table: MemberTable) -> MemberTable {
         let Some(manifest) = &self.manifest else { return table };
-        self.releases.extend(
-            manifest.image().and_then(|image| Some((Manifest::version_of(image)?, image.to_owned()))),
-        );
+        self.releases
+            .extend(manifest.image().and_then(|image| Some((Version::of_image(image)?, image.to_owned()))));
         MemberTable {
             data_dir: manifest.data_dir().map_or(table.data_dir.clone(), |dir| dir.display().to_string()),
             wal_dir: manifest
@@ -199,44 +140,6 @@ impl Finder<'_> {
             supervisor: SupervisorKind::StaticPod,
             manifest: self.request.kubeadm.as_deref().map(absolute),
             ..table
-        }
-    }
-
-    fn recipients(&mut self, given: &Recipients, repository: Option<&Repository>) -> Vec<String> {
-        let (recipients, guess) = match repository.filter(|_| given.is_empty()).map(Repository::encryption) {
-            None | Some(Ok(None)) => return given.given().to_vec(),
-            Some(Ok(Some(found))) => match Recipients::parse(&found.recipients) {
-                Ok(recipients) if !recipients.is_empty() => {
-                    (found.recipients, format!("`recipients` are those of backup {}", found.backup))
-                }
-                _ => (Vec::new(), "the store is encrypted: add its public keys as `recipients`".to_owned()),
-            },
-            Some(Err(error)) => (
-                Vec::new(),
-                format!("add `recipients` if the store is encrypted, which is not known: {error}"),
-            ),
-        };
-        self.guesses.push(guess);
-        recipients
-    }
-
-    fn client(&mut self) -> ClientTable {
-        let connect = &self.request.connect;
-        let user =
-            if let Some(Login::Password { user, .. }) = &connect.login { Some(user.clone()) } else { None };
-        if user.is_some() && self.request.password_file.is_none() {
-            self.guesses.push(
-                "the password is not written here: set password-file under [client], or ETCDCTL_PASSWORD"
-                    .to_owned(),
-            );
-        }
-        let path = |path: &Option<PathBuf>| path.as_deref().map(absolute);
-        ClientTable {
-            cacert: path(&connect.cacert),
-            cert: path(&connect.cert),
-            key: path(&connect.key),
-            user,
-            password_file: path(&self.request.password_file),
         }
     }
 }
@@ -253,7 +156,7 @@ fn as_process(table: MemberTable, process: &EtcdProcess, guesses: &mut Vec<Strin
     }
     if !process.uses(Path::new(&table.data_dir)) {
         guesses.push(format!(
-            "{} runs in a container, so its paths are not this host's; use --kubeadm, or the supervisor `command`",
+            "{} runs in a container, so its paths are not this host's; use --container or --kubeadm, or the supervisor `command`",
             table.name
         ));
     }
@@ -312,8 +215,4 @@ fn may_hold_a_relative_path(flag: &str) -> bool {
 /// Only an address of this host can be bound. Nothing is sent.
 fn is_this_host(host: &str) -> bool {
     host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()) || UdpSocket::bind((host, 0)).is_ok()
-}
-
-fn absolute(path: &Path) -> String {
-    std::path::absolute(path).unwrap_or_else(|_| path.to_owned()).display().to_string()
 }

@@ -23,6 +23,11 @@ impl ApiServer {
     /// It cannot log in by password: where auth is enabled, give it a certificate for root.
     #[track_caller]
     pub fn start(etcd: &Access) -> Self {
+        Self::start_with(etcd, &[])
+    }
+
+    #[track_caller]
+    pub fn start_with(etcd: &Access, flags: &[&str]) -> Self {
         let (port, pki, directory) = (Port::reserve(), Pki::generate(), tempfile::tempdir().unwrap());
         let file = |name, content: String| {
             let path = directory.path().join(name);
@@ -41,7 +46,8 @@ impl ApiServer {
             .flag("--token-auth-file", file("tokens.csv", format!("{TOKEN},admin,1,system:masters\n")))
             .flag("--service-account-key-file", file("accounts.pub", accounts.public_key_pem()))
             .flag("--service-account-signing-key-file", file("accounts.key", accounts.serialize_pem()))
-            .flag("--etcd-servers", etcd.endpoints.join(","));
+            .flag("--etcd-servers", etcd.endpoints.join(","))
+            .args(flags);
         if let Some(ca) = &etcd.ca {
             command = command.flag("--etcd-cafile", ca);
         }
@@ -75,15 +81,21 @@ impl ApiServer {
 
     /// A file for `KUBECONFIG`, which makes a plain `kubectl` that administrator.
     pub fn kubeconfig(&self) -> PathBuf {
+        self.kubeconfig_with("admin", TOKEN)
+    }
+
+    pub fn kubeconfig_with(&self, user: &str, token: &str) -> PathBuf {
         let cluster = json!({ "server": format!("https://{}", self.port.address()), "certificate-authority": self.pki.ca() });
         let config = json!({
             "clusters": [{ "name": "test", "cluster": cluster }],
-            "users": [{ "name": "test", "user": { "token": TOKEN } }],
+            "users": [{ "name": "test", "user": { "token": token } }],
             "contexts": [{ "name": "test", "context": { "cluster": "test", "user": "test" } }],
             "current-context": "test",
         });
-        let path = self.directory.path().join("kubeconfig");
-        fs::write(&path, config.to_string()).unwrap();
+        let path = self.directory.path().join(format!("{user}.kubeconfig"));
+        if !path.exists() {
+            fs::write(&path, config.to_string()).unwrap();
+        }
         path
     }
 

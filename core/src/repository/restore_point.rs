@@ -1,0 +1,78 @@
+//! The point that the members of one cluster agree on, when each restores itself. docs/format.md specifies it.
+
+use chrono::{DateTime, Utc};
+use etcdplus_storage::Error as StoreError;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::{BackupId, Repository};
+use crate::{Error, Result};
+
+const FOLDER: &str = "restores";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RestorePoint {
+    /// Counts the restores of this cluster, from 1.
+    pub(crate) number: u64,
+    /// The REF and the point, as they were typed.
+    pub(crate) reference: String,
+    pub(crate) backup_id: BackupId,
+    pub(crate) revision: i64,
+    pub(crate) bump: u64,
+    pub(crate) token: String,
+    pub(crate) chosen_at: DateTime<Utc>,
+}
+
+/// The restore points of the cluster with one `--initial-cluster`.
+pub(crate) struct RestorePoints<'a> {
+    repository: &'a Repository,
+    folder: String,
+}
+
+fn digest(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..8])
+}
+
+impl<'a> RestorePoints<'a> {
+    pub(crate) fn of(repository: &'a Repository, initial_cluster: &str) -> Self {
+        Self { repository, folder: format!("{FOLDER}/{}", digest(initial_cluster)) }
+    }
+
+    fn key(&self, number: u64) -> String {
+        format!("{}/{number:010}.json", self.folder)
+    }
+
+    fn receipt(&self, number: u64, member: &str) -> String {
+        format!("{}/{number:010}.{}", self.folder, digest(member))
+    }
+
+    /// The newest, and whether `member` has restored it before.
+    pub(crate) fn newest(&self, member: &str) -> Result<Option<(RestorePoint, bool)>> {
+        let keys: Vec<String> =
+            self.repository.store.list(&self.folder)?.into_iter().map(|object| object.key).collect();
+        let Some(key) = keys.iter().rfind(|key| key.ends_with(".json")) else { return Ok(None) };
+        let point: RestorePoint =
+            serde_json::from_slice(&self.repository.read_small(key)?).map_err(|error| {
+                Error::damaged(format!("{key} is damaged: {error}"))
+                    .next("delete it, and empty every member that has restored since")
+            })?;
+        let has_restored = keys.contains(&self.receipt(point.number, member));
+        Ok(Some((point, has_restored)))
+    }
+
+    /// Does nothing if another member has proposed one of that number first.
+    pub(crate) fn propose(&self, point: &RestorePoint) -> Result<()> {
+        self.create(&self.key(point.number), &serde_json::to_vec_pretty(point).map_err(Error::failed)?)
+    }
+
+    pub(crate) fn note_restored(&self, point: &RestorePoint, member: &str) -> Result<()> {
+        self.create(&self.receipt(point.number, member), b"")
+    }
+
+    fn create(&self, key: &str, content: &[u8]) -> Result<()> {
+        match self.repository.store.create(key, content) {
+            Err(StoreError::AlreadyExists(_)) => Ok(()),
+            created => Ok(created?),
+        }
+    }
+}

@@ -1,0 +1,322 @@
+//! `restore --if-empty`: each member restores itself before etcd starts, as in an init container.
+//!
+//! The members cannot speak to each other yet. So each looks for a cluster at the peer URLs, and they agree on one
+//! point through the store.
+
+use std::cell::Cell;
+use std::path::PathBuf;
+
+use chrono::TimeDelta;
+use serde::Serialize;
+
+use super::offline::restore_member_if;
+use super::{DEFAULT_BUMP, MemberRestore, Restored};
+use crate::client::{ConnectOptions, Connector, Peer};
+use crate::datadir::{DataDir, InitialCluster};
+use crate::release::Settings;
+use crate::repository::{Repository, RestorePoint, RestorePoints};
+use crate::source::{Source, SourceName};
+use crate::{Context, Error, Finding, Guard, Id, Result, files, parallel, runtime, shell};
+
+/// A point on which no member runs is chosen anew after this long.
+const LIFETIME: TimeDelta = TimeDelta::days(1);
+
+pub struct IfEmpty<'a> {
+    pub member: MemberRestore,
+    /// The REF and the point, as they were typed.
+    pub reference: String,
+    /// Whether that is a file, a revision, or a backup's id, which mean the same whenever they are looked up.
+    pub is_fixed: &'a dyn Fn(&Source) -> bool,
+    /// The store to read from, and whether it may be written. It is opened only for a member with no data.
+    pub store: &'a dyn Fn() -> Result<Option<(Repository, bool)>>,
+    pub resolve: &'a dyn Fn(Option<&Repository>) -> Result<Source>,
+}
+
+/// Why the directory was left alone.
+#[derive(Debug, Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Untouched {
+    HasData,
+    /// A running cluster lists it, and it has never started, so etcd fetches its data.
+    Joins,
+    /// There is no backup, and that is allowed.
+    EmptyStore,
+}
+
+/// A cluster that answers at a peer URL.
+struct Running {
+    url: String,
+    cluster_id: Id,
+    /// `None` if it does not list this member.
+    has_started: Option<bool>,
+    /// Whether this member was added to it, and not there from the start.
+    is_added: bool,
+}
+
+/// With a config file, etcd ignores its variables.
+fn settings_from_variables() -> Result<Settings> {
+    let variables =
+        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let settings = Settings::parse(&[], variables);
+    let Some(path) = settings.get("config-file") else { return Ok(settings) };
+    let config = yaml_serde::from_str(&files::read_text(path.as_ref())?);
+    Ok(Settings::of_config(
+        &config.map_err(|error| Error::usage(format!("{path} is not etcd's config file: {error}")))?,
+    ))
+}
+
+/// `request`, completed from etcd's own variables. `name` and `data_dir` are what flags have given.
+///
+/// Nothing has a default: a member that took itself for the only one would found a cluster of its own. etcd's token
+/// is not taken, since the restored cluster must not get the IDs of the old one.
+pub fn member_of_variables(
+    request: MemberRestore,
+    name: Option<String>,
+    data_dir: Option<PathBuf>,
+) -> Result<MemberRestore> {
+    let settings = settings_from_variables()?;
+    let required = |given: Option<String>, flag: &str| {
+        let variable = format!("ETCD_{}", flag.to_uppercase().replace('-', "_"));
+        match given.or_else(|| settings.get(flag).map(str::to_owned)) {
+            Some(value) if !value.contains("$(") => Ok(value),
+            Some(value) => Err(Error::usage(format!(
+                "{variable} is {value:?}, with a variable that Kubernetes has not expanded"
+            ))
+            .next("list that variable before this one in the container's env")),
+            None => Err(Error::usage(format!("--if-empty needs {variable} or --{flag}"))
+                .next("give this container the same variables as etcd's")),
+        }
+    };
+    let path = data_dir.map_or_else(|| required(None, "data-dir").map(PathBuf::from), Ok)?;
+    let wal_dir = request
+        .data_dir
+        .wal_dir
+        .clone()
+        .or_else(|| settings.get("wal-dir").filter(|dir| !dir.is_empty()).map(PathBuf::from));
+    let data_dir = DataDir { path, wal_dir, ..request.data_dir.clone() };
+    // Whatever else is missing, a member that has data must be able to start.
+    if data_dir.holds_member()? {
+        return Ok(MemberRestore { data_dir, ..request });
+    }
+    Ok(MemberRestore {
+        name: required(name, "name")?,
+        initial_cluster: Some(required(request.initial_cluster.clone(), "initial-cluster")?),
+        peer_urls: if request.peer_urls.is_empty() {
+            settings.urls("initial-advertise-peer-urls")
+        } else {
+            request.peer_urls.clone()
+        },
+        data_dir,
+        ..request
+    })
+}
+
+/// A member that has data starts even if `context` or the store would fail.
+pub fn restore_if_empty(
+    context: impl FnOnce() -> Result<Context>,
+    request: IfEmpty<'_>,
+) -> Result<Result<Restored, Untouched>> {
+    let IfEmpty { mut member, reference, is_fixed, store, resolve } = request;
+    if member.data_dir.holds_member()? {
+        return Ok(Err(Untouched::HasData));
+    }
+    let (cluster, name) = (member.cluster()?, member.name.clone());
+    let running = look_for_a_cluster(&cluster, &name)?;
+    if running.iter().any(|it| it.is_added) {
+        return Ok(Err(Untouched::Joins));
+    }
+    let (context, store) = (&context()?, store()?);
+    let repository = store.as_ref().map(|(repository, _)| repository);
+    let source = match resolve(repository) {
+        Err(_)
+            if let Some(repository) = repository
+                && repository.all_entries().is_ok_and(|all| all.is_empty()) =>
+        {
+            return found_empty(context, repository, &running).map(Err);
+        }
+        source => source?,
+    };
+
+    let is_alone = cluster.len() == 1 || is_fixed(&source);
+    let points = match &store {
+        _ if is_alone => None,
+        Some((repository, true)) => Some((repository, RestorePoints::of(repository, &cluster.to_string()))),
+        _ => return Err(may_move(&reference, &"another cluster's store is never written")),
+    };
+    let (mut source, mut point) = (source, None);
+    if let Some((repository, points)) = points.as_ref().filter(|_| !member.dry_run) {
+        let Some(agreed) = agree(points, repository, &member, &reference, &source, &running)? else {
+            return Ok(Err(Untouched::Joins));
+        };
+        source = Source::reopen(
+            &SourceName::Stored { id: agreed.backup_id.clone(), revision: agreed.revision },
+            Some(repository),
+        )?;
+        (member.bump, member.token, point) = (Some(agreed.bump), Some(agreed.token.clone()), Some(agreed));
+    }
+
+    let joins = Cell::new(false);
+    // Once the others run, the store holds the revisions of the restored cluster too.
+    let highest_in = repository.filter(|_| point.is_none() && running.is_empty());
+    let restored = restore_member_if(context, &source, highest_in, &member, |restored| {
+        if let Some(((_, points), point)) = points.as_ref().zip(point.as_ref())
+            && points.newest(&name)?.is_none_or(|(newest, _)| newest != *point)
+        {
+            return Err(Error::refused("another member has chosen another point meanwhile")
+                .next("run the command again"));
+        }
+        let other =
+            look_for_a_cluster(&cluster, &name)?.into_iter().find(|it| it.cluster_id != restored.cluster_id);
+        joins.set(other.as_ref().is_some_and(|other| other.is_added));
+        other.map_or(Ok(()), |other| Err(other.in_the_way(&name)))
+    });
+    if joins.get() {
+        return Ok(Err(Untouched::Joins));
+    }
+    let restored = restored?;
+    if let Some(((_, points), point)) = points.as_ref().zip(point.as_ref()) {
+        points.note_restored(point, &name)?;
+    }
+    Ok(Ok(restored))
+}
+
+/// A mistyped store looks the same as that of a first install.
+fn found_empty(context: &Context, repository: &Repository, running: &[Running]) -> Result<Untouched> {
+    if !running.is_empty() {
+        return Ok(Untouched::Joins);
+    }
+    let message = format!("{} holds no backup, so etcd would found an empty cluster", repository.location());
+    context.enforce_and_warn([Finding::blocker(
+        Guard::EmptyStore,
+        message,
+        "check the store, unless this is the first install",
+    )])?;
+    Ok(Untouched::EmptyStore)
+}
+
+/// The point that another member has chosen, or else a new one at `source`. `None` if the cluster that runs was
+/// founded without a restore, and still waits for this member's first start.
+fn agree(
+    points: &RestorePoints<'_>,
+    repository: &Repository,
+    member: &MemberRestore,
+    reference: &str,
+    source: &Source,
+    running: &[Running],
+) -> Result<Option<RestorePoint>> {
+    let cluster = member.cluster()?;
+    let is_running = |point: &RestorePoint| {
+        running.iter().any(|it| it.cluster_id == cluster.bootstrap(&point.token, 0).cluster_id)
+    };
+    let newest = points.newest(&member.name)?;
+    let number = newest.as_ref().map_or(1, |(point, _)| point.number + 1);
+    // A member that restored a point twice would vote as if it had never acknowledged a write.
+    match newest.filter(|(point, has_restored)| !has_restored || is_running(point)).map(|(point, _)| point) {
+        Some(point) if is_running(&point) => return Ok(Some(point)),
+        _ if !running.is_empty() => return Ok(None),
+        Some(point)
+            if point.reference == reference && (runtime::now() - point.chosen_at).abs() < LIFETIME =>
+        {
+            return Ok(Some(point));
+        }
+        _ => {}
+    }
+    let SourceName::Stored { id, revision } = source.name() else {
+        return Err(may_move(reference, &"it is a file"));
+    };
+    let behind = repository.highest_revision()?.map_or(0, |highest| highest.max(revision).abs_diff(revision));
+    let point = RestorePoint {
+        number,
+        reference: reference.to_owned(),
+        backup_id: id,
+        revision,
+        bump: member.bump.unwrap_or(behind.saturating_add(DEFAULT_BUMP)),
+        token: member
+            .token
+            .clone()
+            .unwrap_or_else(|| format!("etcdctl-plus-{:032x}", runtime::current().random())),
+        chosen_at: runtime::now(),
+    };
+    points.propose(&point).map_err(|error| may_move(reference, &error))?;
+    let (agreed, _) = points
+        .newest(&member.name)?
+        .ok_or_else(|| may_move(reference, &"the store does not list what was written"))?;
+    Ok(Some(agreed))
+}
+
+fn may_move(reference: &str, why: &dyn std::fmt::Display) -> Error {
+    Error::refused(format!("{reference} may mean another point on each member, and they cannot agree on one through the store: {why}"))
+        .next("let this command write below restores/ in the store, or name a backup's id or --to-revision")
+}
+
+/// Refuses if a cluster answers that has known this member, or if a peer cannot be told to be down.
+fn look_for_a_cluster(cluster: &InitialCluster, name: &str) -> Result<Vec<Running>> {
+    let settings = settings_from_variables()?;
+    let file = |names: [&str; 2]| {
+        names.iter().find_map(|name| settings.get(name)).filter(|path| !path.is_empty()).map(PathBuf::from)
+    };
+    let urls: Vec<(&String, &String)> =
+        cluster.members().flat_map(|(member, urls)| urls.iter().map(move |url| (member, url))).collect();
+    let own_urls = cluster.peer_urls(name, &[])?;
+    // Only a refusal can follow from what a peer says, so its certificate need not be checked.
+    let connector = Connector::new(ConnectOptions {
+        cert: file(["peer-client-cert-file", "peer-cert-file"]),
+        key: file(["peer-client-key-file", "peer-key-file"]),
+        skip_tls_verify: true,
+        ..ConnectOptions::default()
+    })?;
+    let answers = parallel::map(&urls, |(member, url)| match connector.ask_peer(url) {
+        // Its own address is asked only to see that names resolve.
+        Err(_) | Ok(Peer::Up { .. }) if *member == name => Ok(Peer::Down),
+        answer => answer,
+    });
+    let is_unknown = |own: bool| {
+        urls.iter()
+            .zip(&answers)
+            .any(|((member, _), answer)| (*member == name) == own && matches!(answer, Ok(Peer::Unknown)))
+    };
+    if is_unknown(true) && is_unknown(false) {
+        return Err(Error::refused(
+            "not even this member's own peer URL resolves, so it cannot be told whether the others run",
+        )
+        .next("check the cluster's DNS, and that the headless Service has publishNotReadyAddresses"));
+    }
+    let mut found: Vec<Running> = Vec::new();
+    let mut silent: Option<Error> = None;
+    for ((_, url), answer) in urls.iter().zip(answers) {
+        match answer {
+            Ok(Peer::Up { cluster_id, members }) => {
+                let own = members.iter().find(|it| it.peer_urls.iter().any(|url| own_urls.contains(url)));
+                let has_started = own.map(|own| !own.client_urls.is_empty());
+                found.push(Running {
+                    url: (*url).clone(),
+                    cluster_id,
+                    has_started,
+                    is_added: own.is_some_and(|own| own.name.is_empty()),
+                });
+            }
+            Ok(Peer::Unknown | Peer::Down) => {}
+            Err(error) => silent = Some(error),
+        }
+    }
+    match (found.iter().find(|it| it.has_started != Some(false)), silent) {
+        _ if found.iter().any(|it| it.is_added) => Ok(found),
+        (Some(running), _) => Err(running.in_the_way(name)),
+        (None, Some(error)) if found.is_empty() => Err(Error::refused(format!("it cannot be told whether a member runs at {error}"))
+            .next("run this again once it answers or is gone; with TLS between peers, give this container ETCD_PEER_CERT_FILE and ETCD_PEER_KEY_FILE")),
+        _ => Ok(found),
+    }
+}
+
+impl Running {
+    fn in_the_way(&self, name: &str) -> Error {
+        Error::refused(format!(
+            "cluster {} runs at {}, and a member that is restored beside it could never join it",
+            self.cluster_id, self.url
+        ))
+        .next(format!(
+            "run `etcdctl-plus member replace {}`, or `etcdctl-plus recover` if there is no quorum",
+            shell::quote(name)
+        ))
+    }
+}

@@ -1,0 +1,255 @@
+//! The containers of one pod, as processes: its init containers in turn, and then its first container.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use base64::Engine;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{Api, Kubernetes};
+use crate::stand_ins::Task;
+use crate::{Etcd, Signal, checkout, product_path};
+
+const BACK_OFF: Duration = Duration::from_secs(1);
+
+pub(super) struct Sandbox {
+    pub pod: Value,
+    task: Option<Task>,
+    /// Init containers first.
+    containers: Vec<Container>,
+    /// The one that runs, or is next.
+    current: usize,
+    /// Whether its last run succeeded, and when it ended.
+    ending: Option<(bool, Instant)>,
+    restarts: u32,
+    stays_down: bool,
+    is_signalled: bool,
+    directory: TempDir,
+}
+
+struct Container {
+    spec: Value,
+    variables: BTreeMap<String, String>,
+    root: PathBuf,
+}
+
+pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+pub(super) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// The `PATH` in an image, and what it runs by itself.
+fn pull(image: &str) -> Option<(String, PathBuf)> {
+    if image.starts_with("localhost/etcdctl-plus:") {
+        return Some((product_path().parent()?.display().to_string(), product_path()));
+    }
+    let all = Etcd::SUPPORTED.into_iter().flat_map(|etcd| [(etcd, false), (etcd, true)]);
+    let (etcd, like_bitnami) =
+        all.into_iter().find(|&(etcd, like_bitnami)| Kubernetes::image(etcd, like_bitnami) == image)?;
+    let programs = etcd.etcd_path().parent()?.display().to_string();
+    Some(match like_bitnami {
+        true => (format!("{programs}:/usr/bin:/bin"), checkout("tests/servers/like-bitnami")),
+        false => (programs, etcd.etcd_path()),
+    })
+}
+
+fn expand(text: &str, variables: &BTreeMap<String, String>) -> String {
+    let piece = |piece: &str| {
+        variables
+            .iter()
+            .fold(piece.to_owned(), |piece, (name, value)| piece.replace(&format!("$({name})"), value))
+    };
+    Vec::from_iter(text.split("$$").map(piece)).join("$")
+}
+
+impl Sandbox {
+    pub(super) fn create(api: &Api, pod: &Value, node: &Path) -> Self {
+        let (directory, namespace) =
+            (tempfile::tempdir_in(node).unwrap(), text(&pod["metadata"]["namespace"]));
+        let secret = |name: &Value| {
+            let secret = api
+                .send("GET", &format!("/api/v1/namespaces/{namespace}/secrets/{}", text(name)), &Value::Null)
+                .unwrap();
+            let decode = |value: &Value| {
+                String::from_utf8(base64::engine::general_purpose::STANDARD.decode(text(value)).unwrap())
+                    .unwrap()
+            };
+            BTreeMap::from_iter(
+                secret["data"].as_object().unwrap().iter().map(|(key, value)| (key.clone(), decode(value))),
+            )
+        };
+        let volume = |volume: &Value| {
+            let claim = volume["persistentVolumeClaim"]["claimName"]
+                .as_str()
+                .map(|claim| node.join("claims").join(namespace).join(claim));
+            let path = claim.unwrap_or_else(|| directory.path().join("volumes").join(text(&volume["name"])));
+            fs::create_dir_all(&path).unwrap();
+            for (key, content) in volume.get("secret").map(|it| secret(&it["secretName"])).unwrap_or_default()
+            {
+                fs::write(path.join(key), content).unwrap();
+            }
+            (text(&volume["name"]).to_owned(), path)
+        };
+        let volumes = BTreeMap::from_iter(items(&pod["spec"]["volumes"]).map(volume));
+        let container = |spec: &Value| {
+            let root = directory.path().join("roots").join(text(&spec["name"]));
+            fs::create_dir_all(&root).unwrap();
+            for mount in items(&spec["volumeMounts"]) {
+                let path = root.join(
+                    text(&mount["mountPath"]).trim_start_matches(Kubernetes::ROOT).trim_start_matches('/'),
+                );
+                fs::create_dir_all(path.parent().unwrap()).unwrap();
+                symlink(volumes[text(&mount["name"])].join(text(&mount["subPath"])), path).unwrap();
+            }
+            let mut variables = BTreeMap::new();
+            for entry in items(&spec["env"]) {
+                let (key, field) =
+                    (&entry["valueFrom"]["secretKeyRef"], &entry["valueFrom"]["fieldRef"]["fieldPath"]);
+                let value = match field.as_str() {
+                    Some(path) => {
+                        text(path.split(['[', ']', '\'']).fold(pod, |at, part| match at.get(part) {
+                            Some(found) => found,
+                            None => {
+                                part.split('.').filter(|it| !it.is_empty()).fold(at, |at, name| &at[name])
+                            }
+                        }))
+                        .to_owned()
+                    }
+                    None if key.is_null() => expand(text(&entry["value"]), &variables),
+                    None => secret(&key["name"])[text(&key["key"])].clone(),
+                };
+                variables.insert(text(&entry["name"]).to_owned(), value);
+            }
+            Container { spec: spec.clone(), variables, root }
+        };
+        let containers = items(&pod["spec"]["initContainers"])
+            .chain([&pod["spec"]["containers"][0]])
+            .map(container)
+            .collect();
+        fs::create_dir(directory.path().join("logs")).unwrap();
+        Self {
+            pod: pod.clone(),
+            task: None,
+            containers,
+            current: 0,
+            ending: None,
+            restarts: 0,
+            stays_down: false,
+            is_signalled: false,
+            directory,
+        }
+    }
+
+    pub(super) fn logs(&self) -> PathBuf {
+        self.directory.path().join("logs")
+    }
+
+    pub(super) fn log(&self, container: &str) -> PathBuf {
+        self.logs().join(format!("{}.{container}", text(&self.pod["metadata"]["name"])))
+    }
+
+    /// `None` unless it runs.
+    pub(super) fn exec(&self, words: &[String]) -> Option<Command> {
+        self.task.as_ref().and(self.containers.last()?.command(words))
+    }
+
+    pub(super) fn address(&self) -> Option<String> {
+        self.containers.last()?.variables.get("POD_ADDRESS").cloned()
+    }
+
+    pub(super) fn crash(&mut self) {
+        (self.task, self.ending, self.stays_down) = (None, Some((false, Instant::now())), true);
+    }
+
+    /// Returns the pod's status, or `None` once a terminating pod has ended.
+    pub(super) fn advance(&mut self, is_terminating: bool) -> Option<Value> {
+        let is_main = self.current + 1 == self.containers.len();
+        if let Some(succeeded) = self.task.as_mut().and_then(Task::ending) {
+            (self.task, self.ending) = (None, Some((succeeded, Instant::now())));
+            if succeeded && !is_main {
+                (self.current, self.ending, self.restarts) = (self.current + 1, None, 0);
+            }
+        }
+        let restarts = self.pod["spec"]["restartPolicy"] != "Never" && !self.stays_down;
+        if is_terminating {
+            let task = self.task.as_mut()?;
+            if !std::mem::replace(&mut self.is_signalled, true) {
+                task.signal(Signal::TERM);
+            }
+        } else if self.task.is_none() && self.ending.is_none_or(|(_, at)| restarts && at.elapsed() > BACK_OFF)
+        {
+            let container = &self.containers[self.current];
+            if let Some(mut command) = container.command(&container.words()) {
+                self.restarts += u32::from(self.ending.take().is_some());
+                self.task = Task::spawn(&mut command, &self.log(text(&container.spec["name"])));
+            }
+        }
+        Some(self.status())
+    }
+
+    fn status(&self) -> Value {
+        let of = |(at, container): (usize, &Container)| {
+            let state = match (&self.task, self.ending) {
+                _ if at < self.current => json!({ "terminated": { "exitCode": 0 } }),
+                _ if at > self.current => json!({ "waiting": { "reason": "PodInitializing" } }),
+                (Some(_), _) => json!({ "running": {} }),
+                (None, Some((succeeded, _))) => json!({ "terminated": { "exitCode": u8::from(!succeeded) } }),
+                (None, None) => {
+                    json!({ "waiting": { "reason": "ErrImagePull", "message": "no such image" } })
+                }
+            };
+            let restarts = if at == self.current { self.restarts } else { 0 };
+            json!({ "name": container.spec["name"], "image": container.spec["image"], "imageID": "", "ready": false, "restartCount": restarts, "state": state })
+        };
+        let mut statuses = Vec::from_iter(self.containers.iter().enumerate().map(of));
+        let (main, is_main) = (statuses.pop().unwrap(), self.current + 1 == self.containers.len());
+        let phase = match self.ending.filter(|_| self.pod["spec"]["restartPolicy"] == "Never") {
+            Some((true, _)) => "Succeeded",
+            Some((false, _)) => "Failed",
+            None if is_main && main["state"]["waiting"].is_null() => "Running",
+            None => "Pending",
+        };
+        let ready = json!({ "type": "Ready", "status": if is_main && self.task.is_some() { "True" } else { "False" } });
+        json!({ "phase": phase, "conditions": [ready], "initContainerStatuses": statuses, "containerStatuses": [main] })
+    }
+}
+
+impl Container {
+    fn words(&self) -> Vec<String> {
+        let default = pull(text(&self.spec["image"])).filter(|_| self.spec["command"].is_null());
+        let given = items(&self.spec["command"])
+            .chain(items(&self.spec["args"]))
+            .map(|word| expand(text(word), &self.variables));
+        default.map(|(_, program)| program.display().to_string()).into_iter().chain(given).collect()
+    }
+
+    /// `None` if there is no such image.
+    fn command(&self, words: &[String]) -> Option<Command> {
+        let (path, _) = pull(text(&self.spec["image"]))?;
+        // A volume that is mounted elsewhere than below the root can still be named in a word or a variable.
+        let mounts = Vec::from_iter(items(&self.spec["volumeMounts"]).map(|mount| text(&mount["mountPath"])));
+        let relocate = |word: &String| match !word.starts_with(Kubernetes::ROOT)
+            && mounts.iter().any(|mount| word.starts_with(mount))
+        {
+            true => format!("{}{word}", self.root.display()),
+            false => word.clone(),
+        };
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", r#"exec 9<"$0" && exec "$@""#]).arg(&self.root).args(words.iter().map(relocate));
+        command
+            .current_dir(&self.root)
+            .env_clear()
+            .env("PATH", path)
+            .env("AWS_EC2_METADATA_DISABLED", "true");
+        command.envs(self.variables.iter().map(|(name, value)| (name, relocate(value))));
+        Some(command)
+    }
+}
