@@ -10,6 +10,7 @@ mod dumps;
 mod endpoints;
 mod files;
 mod frozen;
+mod if_empty;
 mod logins;
 mod packages;
 mod pipes;
