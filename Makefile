@@ -3,10 +3,11 @@ export ETCDPLUS_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/etcdctl-plus/too
 export PROTOC ?= $(or $(shell command -v protoc),$(ETCDPLUS_TOOLS)/protoc/bin/protoc)
 export AWS_EC2_METADATA_DISABLED = true
 
-SERVERS = etcd-3.3 etcd-3.4 etcd-3.4-early etcd-3.5 etcd-3.6 etcd-3.7 age azurite curl cwrap jq kubernetes openssh openssl prometheus seaweedfs strace systemd time zstd
-SCRIPTS = .ci/run tests/servers/like-bitnami $(filter-out scripts/vm,$(wildcard scripts/* scripts/vm/*))
+GO = $(ETCDPLUS_TOOLS)/go-toolchain/bin
+SERVERS = etcd-3.3 etcd-3.4 etcd-3.4-early etcd-3.5 etcd-3.6 etcd-3.7 age azurite curl cwrap go-toolchain jq kubernetes kubernetes-samples openssh openssl prometheus seaweedfs strace systemd time zstd
+SCRIPTS = .ci/run tests/servers/like-bitnami $(filter-out scripts/vm scripts/kubernetes-types,$(wildcard scripts/* scripts/vm/*))
 
-.PHONY: bench build debug demo dist fuzz lint servers test test-full test-hosts
+.PHONY: bench build debug demo dist fuzz kubernetes-types lint servers test test-full test-hosts
 
 build: $(PROTOC)
 	cargo build --locked --release --package etcdctl-plus
@@ -38,8 +39,16 @@ ARCHITECTURES ?= $(shell uname -m) $(filter-out $(shell uname -m),x86_64 aarch64
 dist: $(PROTOC)
 	binaries=$$(for each in $(ARCHITECTURES); do scripts/build-static $$each || exit; done) && scripts/dist $$binaries dist
 
+# The first is the release that scripts/fetch-tools takes the samples from. The others add what has been removed since.
+kubernetes-types:
+	scripts/fetch-tools go-toolchain
+	$(GO)/go -C scripts/kubernetes-types run main.go v0.37.2 v0.34.3 v0.31.0 v0.24.17 >descriptors.new
+	mv descriptors.new core/src/objects/descriptors.txt
+
 lint: $(PROTOC)
-	scripts/fetch-tools shellcheck
+	scripts/fetch-tools go-toolchain shellcheck
+	! $(GO)/gofmt -l scripts/kubernetes-types | grep .
+	$(GO)/go -C scripts/kubernetes-types vet main.go
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 	$(ETCDPLUS_TOOLS)/shellcheck/bin/shellcheck --external-sources $(SCRIPTS)

@@ -18,7 +18,7 @@ const NOT_CARRIED: [&str; 9] =
 const NEED_A_CLUSTER_FILE: [&str; 7] =
     ["cluster ", "member ", "operation ", "recover ", "upgrade run ", "upgrade rollback ", "downgrade "];
 /// Of the commands under `backup` and `keys`, only these speak to etcd.
-const CONNECT: [&str; 4] = ["backup create ", "backup run ", "keys restore ", "keys diff "];
+const CONNECT: [&str; 5] = ["backup create ", "backup run ", "keys restore ", "keys diff ", "keys du "];
 /// The fields of JSON documents that hold sentences.
 const PROSE_FIELDS: [&str; 6] = ["message", "next", "remedy", "notes", "warnings", "state"];
 
@@ -59,9 +59,8 @@ pub(crate) fn in_json(document: &str) -> Option<Value> {
             Value::String(text) if is_prose => *text = in_text(text),
             Value::Array(items) => items.iter_mut().for_each(|item| visit(item, is_prose)),
             Value::Object(fields) => {
-                fields
-                    .iter_mut()
-                    .for_each(|(name, field)| visit(field, PROSE_FIELDS.contains(&name.as_str())));
+                // A decoded object is the user's, and stays as it is.
+fields.iter_mut().filter(|(name, _)| *name != "object").for_each(|(name, field)| visit(field, PROSE_FIELDS.contains(&name.as_str())));
             }
             _ => {}
         }

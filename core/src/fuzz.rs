@@ -4,6 +4,7 @@
 //! that the fuzzer gets behind them, and asserts that what was accepted can also be used.
 
 pub use crate::fuzz_target::Target;
+use crate::objects;
 use crate::{database, datadir, repository};
 
 pub static TARGETS: [Target; 6] = [
@@ -15,13 +16,18 @@ pub static TARGETS: [Target; 6] = [
     database::fuzz::DUMP,
 ];
 
+/// Those of `TARGETS`, and the ones that came later.
+pub fn targets() -> impl Iterator<Item = &'static Target> {
+ TARGETS.iter().chain([&objects::fuzz::OBJECT, &objects::fuzz::ENCRYPTION_CONFIG])
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn every_target_accepts_its_seeds_and_refuses_some_of_their_variants() {
-        for target in &TARGETS {
+        for target in targets() {
             let mut refused = 0;
             for seed in (target.seeds)().unwrap() {
                 (target.run)(&seed).unwrap_or_else(|error| panic!("{}: {error}", target.name));

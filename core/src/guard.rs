@@ -61,6 +61,8 @@ guards! {
     Reconciler = "reconciler",
     PreStopHook = "pre-stop-hook",
     EmptyStore = "empty-store",
+    UnreadableValue = "unreadable-value",
+    Objects = "kubernetes-objects",
 }
 
 impl Display for Guard {

@@ -9,7 +9,9 @@ pub use crate::client::{
 use crate::cluster::{ClusterStatus, Env, Site};
 pub use crate::cluster::{Subject, discover_subject};
 use crate::cluster_file::ClusterFile;
+pub use crate::keys::internal::*;
 pub use crate::kubernetes::Kubeconfig;
+pub use crate::objects::{Decoded, EncryptionConfig, KeyStanding, NeededKey, require_none_missing};
 use crate::operation::engine::Prepared;
 pub use crate::operation::maintenance::{Check, Diagnosis, Problem, Urgency};
 pub use crate::operation::rebuild::Auth;
@@ -21,7 +23,7 @@ pub use crate::repository::{DrillHistory, DrillRecord, Included, Setback};
 pub use crate::restore::revision::export_with_bump;
 pub use crate::restore::{IfEmpty, Untouched, member_of_static_pod, member_of_variables, restore_if_empty};
 use crate::source::Source;
-pub use crate::source::{require_fresh, verify_all};
+pub use crate::source::{require_fresh, verify_all, verify_with_encryption_keys};
 
 pub mod shell {
     pub use crate::shell::*;

@@ -29,6 +29,8 @@ pub mod datadir;
 
 mod kubernetes;
 
+mod objects;
+
 pub mod client;
 
 pub mod cluster_file;

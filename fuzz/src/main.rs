@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use etcdplus_core::fuzz::{TARGETS, Target};
+use etcdplus_core::fuzz::{targets, Target};
 
 static TARGET: LazyLock<&Target> = LazyLock::new(|| {
     let name = env::var("FUZZ_TARGET").unwrap_or_default();
-    TARGETS.iter().find(|target| target.name == name).expect("FUZZ_TARGET should name a target")
+    targets().find(|target| target.name == name).expect("FUZZ_TARGET should name a target")
 });
 
 fn write_seeds() {

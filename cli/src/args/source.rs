@@ -1,7 +1,8 @@
 //! A REF, and the point in its history.
 
 use chrono::{DateTime, Utc};
-use clap::Args;
+use clap::{Arg, Args};
+use etcdplus_core::Error;
 use etcdplus_core::backup::Point;
 use etcdplus_core::internal::shell;
 
@@ -26,7 +27,19 @@ fn parse_time(text: &str) -> Result<(String, DateTime<Utc>), String> {
     Point::parse_time(text).map(|time| (text.to_owned(), time))
 }
 
+/// No argument can hold this, so an empty REF from an unset variable is not taken for the live cluster.
+const LIVE: &str = "\0";
+
 impl SourceArgs {
+pub(crate) fn live_by_default(reference: Arg) -> Arg { reference.required(false).default_value(LIVE).hide_default_value(true).help("A backup or a file [default: the live cluster]") }
+
+pub(crate) fn is_live(&self) -> Result<bool, Error> {
+ match self.reference == LIVE {
+  true if self.point().is_some() => Err(Error::usage("--to-revision and --to-time need a REF").next("add `latest`")),
+  is_live => Ok(is_live),
+ }
+}
+
     /// The REF and the point, as a shell takes them.
     pub(crate) fn as_typed(&self) -> String {
         let revision = self.to_revision.map(|revision| format!(" --to-revision {revision}"));

@@ -2,15 +2,13 @@ use std::path::PathBuf;
 
 use clap::Args;
 use etcdplus_core::backup::{self, DumpOf};
-use etcdplus_core::{Error, Result};
+use etcdplus_core::Result;
 
 use crate::args::SourceArgs;
 use crate::session::Session;
 
 #[derive(Args)]
-#[command(mut_arg("reference", |reference| {
-    reference.required(false).default_value(LIVE).hide_default_value(true).help("A backup or a file [default: the live cluster]")
-}))]
+#[command(mut_arg("reference", SourceArgs::live_by_default))]
 pub(crate) struct DumpArgs {
     #[command(flatten)]
     source: SourceArgs,
@@ -22,21 +20,12 @@ pub(crate) struct DumpArgs {
     overwrite: bool,
 }
 
-/// No argument can hold this, so an empty REF from an unset variable is not taken for the live cluster.
-const LIVE: &str = "\0";
-
 pub(crate) fn run(args: &DumpArgs, session: &Session) -> Result<()> {
     let name = session.output.make_way_for(&args.out);
     session.reject_dry_run()?;
     let dump = |origin: DumpOf<'_>| backup::dump(&session.context()?, &origin, &args.out, args.overwrite);
-    let dumped = match args.source.reference.as_str() {
-        LIVE if args.source.point().is_some() => {
-            return Err(Error::usage("--to-revision and --to-time need a REF").next("add `latest`"));
-        }
-        LIVE => dump(DumpOf::Live(&session.connector_for_data()?))?,
-        _ => dump(DumpOf::Source(&session.source_at(&args.source)?))?,
-    };
-    session.output.result(&dumped, |dumped| {
+    let dumped = match args.source.is_live()? { true => dump(DumpOf::Live(&session.connector_for_data()?))?, false => dump(DumpOf::Source(&session.source_at(&args.source)?))? };
+session.output.result(&dumped, |dumped| {
         let counts = &dumped.counts;
         format!(
             "Dumped revision {} to {name}: {} records, {} leases, {} users, {} roles",

@@ -11,6 +11,7 @@ mod endpoint;
 mod etcdctl_style;
 mod files;
 mod job;
+mod key_reports;
 mod keys;
 mod member;
 mod operation;

@@ -1,12 +1,14 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use etcdplus_core::internal::NeededKey;
 use clap::Args;
 use etcdplus_core::backup::{self, BackupId, Etcd, Source, Verification};
 use etcdplus_core::internal;
 use etcdplus_core::{Error, ErrorKind, Result};
 use serde::Serialize;
 
+use super::selection::EncryptionArgs;
 use crate::args::parse_span;
 use crate::session::Session;
 
@@ -31,6 +33,7 @@ pub(crate) struct VerifyArgs {
     /// Also fail if the newest good backup, or the one named, is older than this, such as 2h
     #[arg(long, value_name = "DURATION", value_parser = parse_span)]
     max_age: Option<Duration>,
+#[command(flatten)] encryption: EncryptionArgs,
 }
 
 #[derive(Serialize)]
@@ -40,8 +43,7 @@ enum Outcome {
         ok: bool,
         #[serde(flatten)]
         verification: Verification,
-    },
-    Intact {
+#[serde(skip_serializing_if = "Vec::is_empty")] encryption_keys: Vec<NeededKey>, }, Intact {
         ok: bool,
         id: BackupId,
         revision: i64,
@@ -55,9 +57,7 @@ enum Outcome {
 }
 
 impl Outcome {
-    fn valid(verification: Verification) -> Self {
-        Self::Valid { ok: true, verification }
-    }
+    fn valid((verification, encryption_keys): (Verification, Vec<NeededKey>)) -> Self { Self::Valid { ok: true, verification, encryption_keys } }
 }
 
 pub(crate) fn run(args: &VerifyArgs, session: &Session) -> Result<()> {
@@ -67,20 +67,25 @@ pub(crate) fn run(args: &VerifyArgs, session: &Session) -> Result<()> {
         .as_deref()
         .map(|etcd| session.reject_dry_run().and_then(|()| Etcd::at(etcd)))
         .transpose()?;
-    let check = |source: &Source| match &etcd {
+    let config = args.encryption.read()?;
+if args.checksum_only && config.is_some() {
+  return Err(Error::usage("--checksum-only does not look at the values, so it cannot check --encryption-config").next("leave out one of them"));
+}
+let verify = |source: &Source| internal::verify_with_encryption_keys(&context, source, config.as_ref());
+let check = |source: &Source| match &etcd {
         _ if args.checksum_only => backup::verify_checksum(source).map(|manifest| Outcome::Intact {
             ok: true,
             id: manifest.id.clone(),
             revision: manifest.revision,
             checksum_only: true,
         }),
-        Some(etcd) => session
-            .require_own_store(source)
-            .and_then(|()| backup::drill(&context, source, etcd))
-            .map(Outcome::valid),
-        None => backup::verify(&context, source)
-            .map(Outcome::valid)
-            .map_err(|error| mention_checksum(error, source)),
+        Some(etcd) => {
+ session.require_own_store(source)?;
+ let verification = backup::drill(&context, source, etcd)?;
+ let keys = config.as_ref().map(|_| verify(source)).transpose()?.map(|(_, keys)| keys);
+ Ok(Outcome::valid((verification, keys.unwrap_or_default())))
+}
+None => verify(source).map(Outcome::valid).map_err(|error| mention_checksum(error, source)),
     };
     if let Some(limit) = args.max_age {
         let repository =
@@ -115,14 +120,14 @@ fn mention_checksum(error: Error, source: &Source) -> Error {
 }
 
 fn line(outcome: &Outcome, file: &str) -> String {
-    let verification = match outcome {
+    let (verification, keys) = match outcome {
         Outcome::Invalid { error, .. } => return format!("FAILED  {error}"),
         Outcome::Intact { id, .. } => {
             return format!(
                 "OK      backup {id}: the stored bytes match their checksum; the content was not examined"
             );
         }
-        Outcome::Valid { verification, .. } => verification,
+        Outcome::Valid { verification, encryption_keys, .. } => (verification, encryption_keys),
     };
     let Verification { id, revision, etcd_version, counts, .. } = verification;
     let name = id.as_ref().map_or(file.to_owned(), |id| format!("backup {id}"));
@@ -139,8 +144,8 @@ fn line(outcome: &Outcome, file: &str) -> String {
     let drill = verification.drill.as_ref().map_or(String::new(), |drill| {
         format!("; etcd {} started on it and agrees, with {} keys", drill.etcd_version, drill.keys)
     });
-    format!(
-        "OK      {name}: revision {revision}, etcd {etcd_version}, {} records, {} leases, {} users, {} roles; {hash}{replayed}{drill}{suspect}",
+    let keys = String::from_iter(keys.iter().map(|key| format!("\n        needs Kubernetes' {key}")));
+format!( "OK      {name}: revision {revision}, etcd {etcd_version}, {} records, {} leases, {} users, {} roles; {hash}{replayed}{drill}{suspect}{keys}",
         counts.records, counts.leases, counts.users, counts.roles
     )
 }

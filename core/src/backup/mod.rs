@@ -15,6 +15,7 @@ mod transfer;
 pub use copy::{Copied, Copying};
 pub use create::{CreateOptions, create};
 pub use destination::is_standard_stream;
+pub(crate) use dump::live_database;
 pub use dump::{DumpOf, Dumped, dump};
 #[doc(hidden)]
 pub use files::{Extraction, FileEntry};

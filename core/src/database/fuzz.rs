@@ -46,7 +46,7 @@ fn with_fixed_trailer(input: &[u8]) -> Vec<u8> {
 fn put_to_use(file: &File) -> Result<()> {
     let database = Database::of_file(file)?;
     let summary = &database.summary;
-    let (counts, _) = database.check_and_hash(summary.revision, summary.compact_revision)?;
+    let (counts, _) = database.check_and_hash(summary.revision, summary.compact_revision, |_| {})?;
     must(database.snapshot_status());
     must(database.keyspace_at(summary.revision));
     must(must(database.rewrite(&file_of(&[])?)).require_same_data(&database));

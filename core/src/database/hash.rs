@@ -3,6 +3,7 @@
 use crc32c::crc32c_append;
 use serde::{Deserialize, Serialize};
 
+use super::KeyValue;
 use super::live_keys::LiveKeys;
 use super::records::decode_record;
 use super::{Counts, Database, Revision, bucket};
@@ -41,10 +42,9 @@ impl Database {
     pub(crate) fn check_and_hash(
         &self,
         revision: i64,
-        compact_revision: i64,
-    ) -> Result<(Counts, Option<KvHash>)> {
+        compact_revision: i64, mut visit: impl FnMut(&KeyValue<'_>)) -> Result<(Counts, Option<KvHash>)> {
         let mut live = LiveKeys::default();
-        let counts = self.check_with(|at, record| {
+        let counts = self.check_with(|at, record| { visit(record);
             if compact_revision > 0 && at.main <= revision {
                 live.observe(at, record.key);
             }

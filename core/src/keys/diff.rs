@@ -1,7 +1,11 @@
 //! How the keys differ between two points, or between a point and a live cluster.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
+use crate::database::KeyValue;
+use super::{Filter, Shown};
 use super::view::Keys;
 use super::{Key, KeyInfo, Selection, View};
 use crate::Result;
@@ -26,16 +30,54 @@ pub struct Difference {
     pub to: Option<KeyInfo>,
 }
 
-pub fn diff(from: &View, to: &View, selection: &Selection) -> Result<Vec<Difference>> {
-    Ok(compare(from.list(selection)?, to.list(selection)?))
+/// What a point is compared with.
+pub enum Against<'a> { View(&'a View), Cluster(&'a Connector) }
+
+#[derive(Serialize)]
+pub struct ValueDifference {
+ #[serde(flatten)] pub difference: Difference,
+ /// A unified diff, if one was asked for.
+ #[serde(skip_serializing_if = "Option::is_none")] pub diff: Option<String>,
 }
 
-pub fn diff_with_cluster(
-    from: &View,
-    connector: &Connector,
-    selection: &Selection,
-) -> Result<Vec<Difference>> {
-    Ok(compare(from.list(selection)?, live_keys(&healthy_member(connector)?, selection)?))
+pub fn diff(from: &View, to: &View, selection: &Selection) -> Result<Vec<Difference>> { Ok(compare(from.list(selection)?, to.list(selection)?)) }
+
+pub fn diff_with_cluster(from: &View, connector: &Connector, selection: &Selection) -> Result<Vec<Difference>> {
+ Ok(compare(from.list(selection)?, live_keys(&healthy_member(connector)?, &Filter::literal(selection))?))
+}
+
+/// With `shown`, memory holds both values of each key that differs.
+pub fn diff_matching(from: &View, to: &Against<'_>, filter: &Filter, shown: Option<Shown<'_>>) -> Result<Vec<ValueDifference>> {
+ let before = from.list_matching(filter)?;
+ let (mut after, mut new_values): (Keys, BTreeMap<Key, Vec<u8>>) = Default::default();
+ let mut take = |key: &[u8], record: Option<&KeyValue<'_>>| {
+   new_values.remove(key);
+   let Some(record) = record else { return drop(after.remove(key)) };
+   let info = KeyInfo::of(record);
+   if shown.is_some() && !before.get(key).is_some_and(|old| old.has_content_of(&info)) {
+     new_values.insert(Key(key.to_vec()), record.value.to_vec());
+   }
+   after.insert(Key(key.to_vec()), info);
+ };
+ match to {
+   Against::View(view) => view.for_each(filter, |_, key, record| { take(key, record); Ok(()) })?,
+   Against::Cluster(connector) => scan(&healthy_member(connector)?, filter, |record| take(record.key, Some(record)))?,
+ }
+ let unshown = |difference: Difference| ValueDifference { difference, diff: None };
+ let mut differences = Vec::from_iter(compare(before, after).into_iter().map(unshown));
+ let Some(shown) = shown else { return Ok(differences) };
+ let unified = |key: &Key, old: Option<&[u8]>| Some(shown.unified_diff(key, old, new_values.get(key).map(Vec::as_slice)));
+ from.for_each(filter, |revision, key, record| {
+   if let Ok(at) = differences.binary_search_by(|each| each.difference.key.0.as_slice().cmp(key))
+     && let ValueDifference { difference, diff } = &mut differences[at]
+     && difference.from.is_some_and(|info| info.mod_revision == revision)
+   { *diff = unified(&difference.key, record.map(|record| record.value)); }
+   Ok(())
+ })?;
+ for added in differences.iter_mut().filter(|each| each.difference.from.is_none()) {
+   added.diff = unified(&added.difference.key, None);
+ }
+ Ok(differences)
 }
 
 pub(super) fn healthy_member(connector: &Connector) -> Result<GrpcClient> {
@@ -44,17 +86,19 @@ pub(super) fn healthy_member(connector: &Connector) -> Result<GrpcClient> {
     Ok(connector.dial(&health.healthy().first().ok_or_else(|| health.failure())?.0.endpoint)?)
 }
 
+pub(super) fn live_keys(member: &GrpcClient, filter: &Filter) -> Result<Keys> {
+ let mut keys = Keys::new();
+ scan(member, filter, |record| drop(keys.insert(Key(record.key.to_vec()), KeyInfo::of(record))))?;
+ Ok(keys)
+}
+
 /// As of one revision.
-pub(super) fn live_keys(member: &GrpcClient, selection: &Selection) -> Result<Keys> {
-    let (revision, mut keys) = (member.linearizable_revision()?, Keys::new());
-    for prefix in selection.covering_prefixes() {
-        member.scan(&prefix, revision, |record| {
-            if selection.contains(record.key) {
-                keys.insert(Key(record.key.to_vec()), KeyInfo::of(record));
-            }
-        })?;
-    }
-    Ok(keys)
+fn scan(member: &GrpcClient, filter: &Filter, mut visit: impl FnMut(&KeyValue<'_>)) -> Result<()> {
+ let revision = member.linearizable_revision()?;
+ for prefix in filter.covering_prefixes() {
+   member.scan(&prefix, revision, |record| if filter.contains(record.key) { visit(record); })?;
+ }
+ Ok(())
 }
 
 /// In the order of the keys.

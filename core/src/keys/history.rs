@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
+use crate::repository::Seen;
+use super::Filter;
 use super::{Key, KeyInfo, Selection, View};
 use crate::source::Source;
 use crate::{Context, Error, ErrorKind, Result};
@@ -38,8 +40,11 @@ pub fn history(
     context: &Context,
     view: &View,
     selection: &Selection,
-    since: Option<DateTime<Utc>>,
-) -> Result<History> {
+    since: Option<DateTime<Utc>>, ) -> Result<History> {
+ history_matching(context, view, &Filter::literal(selection), since)
+}
+
+pub fn history_matching(context: &Context, view: &View, filter: &Filter, since: Option<DateTime<Utc>>) -> Result<History> {
     // One revision can put a key and delete it.
     let mut events: BTreeMap<(i64, Key, bool), KeyEvent> = BTreeMap::new();
     let mut add =
@@ -52,7 +57,7 @@ pub fn history(
             }
         };
     if since.is_none() {
-        view.for_each(selection, |revision, key, record| {
+        view.for_each(filter, |revision, key, record| {
             add(revision, key, record.map(KeyInfo::of), None, false);
             Ok(())
         })?;
@@ -66,10 +71,10 @@ pub fn history(
                 &context.identities,
                 view.revision,
                 since,
-                |change, time, late| {
-                    if selection.contains(change.record.key) {
+                |change, Seen { time, is_late, .. }| {
+                    if filter.contains(change.record.key) {
                         let info = (!change.is_delete).then(|| KeyInfo::of(&change.record));
-                        add(change.revision, change.record.key, info, Some(time), late);
+                        add(change.revision, change.record.key, info, Some(time), is_late);
                     }
                 },
             );

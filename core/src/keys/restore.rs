@@ -1,15 +1,21 @@
 //! Puts keys back into a live cluster. It never deletes, and never replaces what it has not shown.
 
+use std::marker::PhantomData;
 use std::collections::{BTreeMap, BTreeSet};
 
+use chrono::{DateTime, Utc};
 use serde::Serialize;
 
+use super::Filter;
+use super::review::Review;
+use super::deleted::Search;
+use super::chosen::Chosen;
 use super::diff::{compare, healthy_member, live_keys};
 use super::{Difference, DifferenceKind, Key, Selection, View};
 use crate::client::{Cause, Connector, GrpcClient, GuardedPut, MemberApi};
 use crate::database::DEFAULT_LEASE_TTL;
-use crate::restore::checks;
-use crate::{Context, Error, ErrorKind, Finding, Guard, Plan, Result};
+use crate::objects::EncryptionConfig;
+use crate::{Context, Error, ErrorKind, Plan, Result};
 
 /// Well within etcd's defaults of 128 operations and 1.5 MiB. Lower limits are found by halving.
 const BATCH_KEYS: usize = 100;
@@ -18,20 +24,24 @@ const KEYS_SHOWN: usize = 40;
 
 /// What is going to be written, as decided from one look at the cluster.
 pub struct Restoration<'a> {
-    pub plan: Plan,
-    view: &'a View,
-    selection: &'a Selection,
-    member: GrpcClient,
-    writes: BTreeMap<Key, Write>,
-    outcome: KeysRestored,
+ pub plan: Plan,
+ chosen: Chosen,
+ member: GrpcClient,
+ /// In their order, each with its mod revision in the cluster, or 0.
+ writes: Vec<(Key, i64)>,
+ outcome: KeysRestored,
+ source: PhantomData<&'a View>,
 }
 
-#[derive(Clone, Copy)]
-struct Write {
-    /// The revision of the record to put back.
-    record: i64,
-    /// The key's mod revision in the cluster, or 0.
-    expected: i64,
+#[derive(Default)]
+pub struct RestoreOptions<'a> {
+ pub overwrite: bool,
+ /// Take each key as it was before its deletion began, and not as of the view's revision.
+ pub before_delete: bool,
+ /// Leave out the deletions before this.
+ pub since: Option<DateTime<Utc>>,
+ /// That of the cluster's kube-apiserver.
+ pub config: Option<&'a EncryptionConfig>,
 }
 
 #[derive(Debug, Clone, Default, Serialize)]
@@ -70,72 +80,52 @@ impl<'a> Restoration<'a> {
         selection: &'a Selection,
         overwrite: bool,
     ) -> Result<Self> {
-        let stored = view.list(selection)?;
-        if stored.is_empty() {
-            return Err(Error::failed(format!("no such key exists at revision {} of {}", view.revision, view.source))
-                .state("nothing was changed")
-                .next("find the revision of the delete with `etcdctl-plus keys history KEY`, and give the one before it as --to-revision"));
-        }
-        let member = healthy_member(connector)?;
-        let stored_count = stored.len();
-        let differences = compare(stored, live_keys(&member, selection)?);
-        let is_written = |difference: &&Difference| overwrite || difference.to.is_none();
-        let write = |difference: &Difference| {
-            let expected = difference.to.map_or(0, |live| live.mod_revision);
-            Some((difference.key.clone(), Write { record: difference.from?.mod_revision, expected }))
-        };
-        let writes: BTreeMap<Key, Write> = differences.iter().filter(is_written).filter_map(write).collect();
-        let differing = differences.iter().filter(|difference| difference.from.is_some()).count();
-        let outcome = KeysRestored {
-            source_revision: view.revision,
-            unchanged: stored_count - differing,
-            kept: differing - writes.len(),
-            ..KeysRestored::default()
-        };
-        let mut restoration = Self { plan: Plan::default(), view, selection, member, writes, outcome };
-        let findings =
-            context.enforce(checks::source(&view.source).into_iter().chain(restoration.terminating()?))?;
-        restoration.plan = Plan { findings, ..restoration.describe(&differences)? };
-        Ok(restoration)
-    }
+        Self::plan_matching(context, view, connector, &Filter::literal(selection), &RestoreOptions { overwrite, ..RestoreOptions::default() })
+}
 
-    pub fn has_nothing_to_write(&self) -> bool {
-        self.writes.is_empty()
-    }
+#[doc(hidden)]
+pub fn plan_matching(context: &Context, view: &'a View, connector: &Connector, filter: &Filter, options: &RestoreOptions<'_>) -> Result<Self> {
+ let RestoreOptions { overwrite, before_delete, since, config } = *options;
+ if since.is_some() && view.source.manifest().is_none() {
+   return Err(Error::usage("a file does not say when a key was deleted").next("leave out --since, or give --store and `latest`"));
+ }
+ let member = healthy_member(connector)?;
+ let live = live_keys(&member, filter)?;
+ let chosen = match before_delete {
+   true => Search { context, filter, config, since, live: &live }.run(view)?,
+   false => {
+     let mut chosen = Chosen::new(context)?;
+     chosen.take(view, filter, view.list_matching(filter)?).map(|()| chosen)?
+   }
+ };
+ if chosen.keys.is_empty() {
+   return Err(nothing_found(view, before_delete).state("nothing was changed"));
+ }
+ filter.require_unambiguous(chosen.keys.keys())?;
+ let differences = compare(chosen.keys.clone(), live);
+ let differing = || differences.iter().filter(|difference| difference.from.is_some());
+ let written = || differing().filter(|difference| overwrite || difference.to.is_none());
+ let review = Review::of(&member, filter, config, &chosen, written().map(|difference| &difference.key))?;
+ let findings = context.enforce(chosen.findings.iter().cloned().chain(review.findings()))?;
+ let mut writes = Vec::from_iter(written().map(|difference| (difference.key.clone(), difference.to.map_or(0, |live| live.mod_revision))));
+ let turn = review.turns();
+ writes.sort_by_cached_key(|(key, _)| (turn(key), chosen.keys[key].mod_revision));
+ drop(turn);
+ let outcome = KeysRestored {
+   source_revision: view.revision,
+   unchanged: chosen.keys.len() - differing().count(),
+   kept: differing().count() - writes.len(),
+   ..KeysRestored::default()
+ };
+ let restoration = Self { plan: Plan::default(), chosen, member, writes, outcome, source: PhantomData };
+ Ok(Self { plan: Plan { findings, ..restoration.describe(view, &differences, options)? }, ..restoration })
+}
 
-    /// Kubernetes empties a namespace that is marked for deletion, however often it is filled.
-    fn terminating(&self) -> Result<Vec<Finding>> {
-        const MARKS: [&[u8]; 2] = [b"\x0a\x0bTerminating", br#""phase":"Terminating""#];
-        let is_marked =
-            |value: &[u8]| MARKS.iter().any(|mark| value.windows(mark.len()).any(|window| window == *mark));
-        let mut findings: Vec<Finding> = Vec::new();
-        for name in &self.selection.namespaces {
-            let key = self.selection.key_of_namespace(name);
-            let mut is_marked_live = false;
-            self.member
-                .scan(&key.0, 0, |record| is_marked_live |= record.key == key.0 && is_marked(record.value))?;
-            let (place, remedy) = if self.view.find(&key)?.is_some_and(|(_, value)| is_marked(&value)) {
-                (
-                    format!("at revision {}", self.view.revision),
-                    format!("go back to before that: see `{}`", key.history_command()),
-                )
-            } else if is_marked_live {
-                ("in the cluster".to_owned(), "wait until it is gone".to_owned())
-            } else {
-                continue;
-            };
-            let message = format!(
-                "the namespace {name} is being deleted {place}, so Kubernetes would delete its objects again"
-            );
-            findings.push(Finding::blocker(Guard::TerminatingNamespace, message, remedy));
-        }
-        Ok(findings)
-    }
+pub fn has_nothing_to_write(&self) -> bool { self.writes.is_empty() }
 
-    fn describe(&self, differences: &[Difference]) -> Result<Plan> {
+fn describe(&self, view: &View, differences: &[Difference], options: &RestoreOptions<'_>) -> Result<Plan> {
         let line =
-            |difference: &Difference| match (difference.change, self.writes.contains_key(&difference.key)) {
-                (DifferenceKind::Added, _) => None,
+            |difference: &Difference| match (difference.change, options.overwrite) { (DifferenceKind::Added, _) => None,
                 (DifferenceKind::Deleted, _) => Some(format!("create     {}", difference.key)),
                 (DifferenceKind::Changed, true) => Some(format!("overwrite  {}", difference.key)),
                 (DifferenceKind::Changed, false) => Some(format!("keep       {}", difference.key)),
@@ -145,14 +135,10 @@ impl<'a> Restoration<'a> {
         let (hidden, newer) =
             (self.writes.len() + kept - notes.len(), differences.len() - self.writes.len() - kept);
         let cluster_id = self.member.status()?.cluster_id;
-        let origin = self
-            .view
-            .source
-            .manifest()
-            .and_then(|manifest| manifest.cluster_id)
-            .filter(|id| *id != cluster_id);
-        let remarks = [
-            (hidden, format!("... and {hidden} more; `etcdctl-plus keys diff REF` lists them all")),
+        let origin = self.chosen.cluster_id.filter(|id| *id != cluster_id);
+let (moment, listing) = match options.before_delete { true => ("they were before their deletion".to_owned(), "changes --deleted --since TIME"), false => (format!("of revision {}", view.revision), "diff REF") };
+let remarks = [
+            (hidden, format!("... and {hidden} more; `etcdctl-plus keys {listing}` lists them all")),
             (kept, format!("Keys that differ, and stay as they are without --overwrite: {kept}")),
             (unchanged, format!("Keys that are the same already: {unchanged}")),
             (newer, format!("Keys that only the cluster has, which stay: {newer}")),
@@ -160,10 +146,10 @@ impl<'a> Restoration<'a> {
         notes.extend(remarks.into_iter().filter(|(count, _)| *count > 0).map(|(_, remark)| remark));
         notes.extend(origin.map(|id| format!("The backup is of another cluster ID, {id}.")));
 
-        let written = differences.iter().filter(|difference| self.writes.contains_key(&difference.key));
-        let leases = written.filter_map(|difference| difference.from?.lease).collect::<BTreeSet<_>>().len();
-        let missing = self.writes.values().filter(|write| write.expected == 0).count();
-        let steps = [
+        notes.extend(self.chosen.notes.iter().cloned());
+let leases = self.writes.iter().filter_map(|(key, _)| self.chosen.keys[key].lease).collect::<BTreeSet<_>>().len();
+let missing = self.writes.iter().filter(|(_, expected)| *expected == 0).count();
+let steps = [
             (leases, "grant the leases that they name again, unless they still exist"),
             (missing, "create the missing keys, each only if it is still missing"),
             (
@@ -171,11 +157,10 @@ impl<'a> Restoration<'a> {
                 "overwrite the keys that differ, each only if it has not changed again",
             ),
         ];
-        let Self { view, member, .. } = self;
+        
         Ok(Plan {
             summary: format!(
-                "Restore keys as of revision {} into cluster {cluster_id} at {}, from {}",
-                view.revision, member.endpoint, view.source
+                "Restore keys as {moment} into cluster {cluster_id} at {}, from {}", self.member.endpoint, view.source
             ),
             notes,
             findings: Vec::new(),
@@ -187,32 +172,21 @@ impl<'a> Restoration<'a> {
         })
     }
 
-    /// Writes in the order in which the keys were last written, so that owners tend to come before what they own.
     pub fn carry_out(self) -> Result<KeysRestored> {
-        let Self { view, selection, member, writes, outcome, .. } = self;
-        let mut writer = Writer { member, ttls: view.database.lease_ttls()?, outcome };
-        let (mut batch, mut len): (Vec<GuardedPut>, usize) = (Vec::new(), 0);
-        let walked = view.for_each(selection, |revision, key, record| {
-            let Some((record, write)) = record.zip(writes.get(key).filter(|write| write.record == revision))
-            else {
-                return Ok(());
-            };
-            let put_len = 2 * key.len() + record.value.len();
-            if batch.len() == BATCH_KEYS || len + put_len > BATCH_LEN {
-                writer.put(&std::mem::take(&mut batch))?;
-                len = 0;
-            }
-            batch.push(GuardedPut {
-                key: key.to_vec(),
-                value: record.value.to_vec(),
-                lease: record.lease,
-                expected: write.expected,
-            });
-            len += put_len;
-            Ok(())
-        });
-        walked.and_then(|()| writer.put(&batch)).map_err(|error| {
-            let done = writer.outcome.created + writer.outcome.overwritten;
+ let Self { chosen, member, writes, outcome, .. } = self;
+ let mut writer = Writer { member, ttls: &chosen.ttls, outcome };
+ let (mut batch, mut len): (Vec<GuardedPut>, usize) = (Vec::new(), 0);
+ let walked = writes.iter().try_for_each(|(key, expected)| {
+   let (info, value) = chosen.record(key)?;
+   let put_len = 2 * key.0.len() + value.len();
+   if batch.len() == BATCH_KEYS || len + put_len > BATCH_LEN { writer.put(&std::mem::take(&mut batch))?; len = 0; }
+   let lease = info.lease.map_or(0, |id| id.0.cast_signed());
+   batch.push(GuardedPut { key: key.0.clone(), value, lease, expected: *expected });
+   len += put_len;
+   Ok(())
+ });
+ walked.and_then(|()| writer.put(&batch)).map_err(|error| {
+let done = writer.outcome.created + writer.outcome.overwritten;
             error
                 .with_kind(ErrorKind::Incomplete)
                 .state(format!("{done} of {} keys are known to be restored", writes.len()))
@@ -222,13 +196,20 @@ impl<'a> Restoration<'a> {
     }
 }
 
-struct Writer {
-    member: GrpcClient,
-    ttls: BTreeMap<i64, i64>,
+fn nothing_found(view: &View, before_delete: bool) -> Error {
+ match before_delete {
+  true => Error::failed(format!("no deletion of such a key is known up to revision {} of {}", view.revision, view.source))
+    .next("see what was deleted with `etcdctl-plus keys changes --deleted --since '1d ago'`"),
+  false => Error::failed(format!("no such key exists at revision {} of {}", view.revision, view.source))
+    .next("add --before-delete, or find a revision with `etcdctl-plus keys history KEY` and give it as --to-revision"),
+ }
+}
+
+struct Writer<'a> { member: GrpcClient, ttls: &'a BTreeMap<i64, i64>,
     outcome: KeysRestored,
 }
 
-impl Writer {
+impl Writer<'_> {
     /// A batch that is too large, or that holds a conflict, is halved until the key that causes it stands alone.
     fn put(&mut self, batch: &[GuardedPut]) -> Result<()> {
         if batch.is_empty() {

@@ -1,5 +1,6 @@
 //! Which keys a command is about.
 
+use crate::objects::ObjectPath;
 use super::Key;
 
 /// A key is selected if any of the lists names it. With all of them empty, every key is.
@@ -19,16 +20,17 @@ impl Selection {
     }
 
     pub(super) fn contains(&self, key: &[u8]) -> bool {
-        self.is_everything()
-            || self.keys.iter().any(|wanted| wanted.0 == key)
-            || self.prefixes.iter().any(|prefix| key.starts_with(&prefix.0))
-            || (!self.namespaces.is_empty()
-                && self
-                    .namespace_of(key)
-                    .is_some_and(|name| self.namespaces.iter().any(|wanted| wanted.as_bytes() == name)))
-    }
+ self.is_everything() || self.names(key) || (!self.namespaces.is_empty() && self.path_of(key).and_then(|path| path.enclosing_namespace()).is_some_and(|name| self.has_namespace(name)))
+}
 
-    /// Prefixes that cover every selected key, and no key twice.
+/// Whether it is one of `keys`, or lies under one of `prefixes`.
+pub(super) fn names(&self, key: &[u8]) -> bool {
+ self.keys.iter().any(|wanted| wanted.0 == key) || self.prefixes.iter().any(|prefix| key.starts_with(&prefix.0))
+}
+
+pub(super) fn has_namespace(&self, name: &str) -> bool { self.namespaces.iter().any(|wanted| wanted == name) }
+
+/// Prefixes that cover every selected key, and no key twice.
     pub(super) fn covering_prefixes(&self) -> Vec<Vec<u8>> {
         let mut prefixes: Vec<Vec<u8>> =
             self.keys.iter().chain(&self.prefixes).map(|key| key.0.clone()).collect();
@@ -44,21 +46,9 @@ impl Selection {
         Key(format!("{}/namespaces/{name}", self.root()).into_bytes())
     }
 
-    fn root(&self) -> &str {
-        self.kubernetes_prefix.trim_end_matches('/')
-    }
+    pub(super) fn root(&self) -> &str { self.kubernetes_prefix.trim_end_matches('/') }
 
-    /// An object lies at `KIND/NAMESPACE/NAME`, or at `KIND/NAME` if it belongs to no namespace. `KIND` has two
-    /// parts for services and endpoints, and where it starts with an API group, which always has a dot.
-    fn namespace_of<'k>(&self, key: &'k [u8]) -> Option<&'k [u8]> {
-        let path = key.strip_prefix(self.root().as_bytes())?.strip_prefix(b"/")?;
-        let parts: Vec<&[u8]> = path.split(|&byte| byte == b'/').collect();
-        let has_long_kind = parts.first().is_some_and(|first| *first == b"services" || first.contains(&b'.'));
-        match (has_long_kind, parts.as_slice()) {
-            (_, [b"namespaces", name]) | (false, [_, name, _]) | (true, [_, _, name, _]) => Some(name),
-            _ => None,
-        }
-    }
+pub(super) fn path_of<'k>(&self, key: &'k [u8]) -> Option<ObjectPath<'k>> { ObjectPath::of(self.root(), key) }
 }
 
 #[cfg(test)]

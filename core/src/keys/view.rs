@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
+use crate::objects::{self, Decoded, EncryptionConfig};
+use super::Filter;
 use super::{Key, Selection};
 use crate::database::{Database, KeyValue};
 use crate::repository::{Point, Repository};
@@ -87,19 +89,17 @@ impl View {
         Ok(Self { revision, ..view })
     }
 
-    fn of(context: &Context, source: Source) -> Result<Self> {
+    pub(super) fn of(context: &Context, source: Source) -> Result<Self> {
         let database = source.unpack(context, &context.scratch_file()?, false)?.database;
         Ok(Self { source, revision: database.summary.revision, database })
     }
 
     /// Visits the puts and deletes up to its revision, oldest first. A delete has no record.
-    pub(super) fn for_each(
-        &self,
-        selection: &Selection,
+    pub(super) fn for_each( &self, filter: &Filter,
         mut visit: impl FnMut(i64, &[u8], Option<&KeyValue<'_>>) -> Result<()>,
     ) -> Result<()> {
         let walked = self.database.for_each_record(|at, record| {
-            match at.main <= self.revision && selection.contains(record.key) {
+            match at.main <= self.revision && filter.contains(record.key) {
                 true => visit(at.main, record.key, (!at.is_tombstone).then_some(record)),
                 false => Ok(()),
             }
@@ -109,9 +109,10 @@ impl View {
         )
     }
 
-    pub fn list(&self, selection: &Selection) -> Result<Keys> {
-        let mut keys = Keys::new();
-        self.for_each(selection, |_, key, record| {
+    pub fn list(&self, selection: &Selection) -> Result<Keys> { self.list_matching(&Filter::literal(selection)) }
+
+#[doc(hidden)]
+pub fn list_matching(&self, filter: &Filter) -> Result<Keys> { let mut keys = Keys::new(); self.for_each(filter, |_, key, record| {
             match record {
                 Some(record) => keys.insert(Key(key.to_vec()), KeyInfo::of(record)),
                 None => keys.remove(key),
@@ -121,19 +122,36 @@ impl View {
         Ok(keys)
     }
 
-    pub(super) fn find(&self, key: &Key) -> Result<Option<(KeyInfo, Vec<u8>)>> {
-        let mut found: Option<(KeyInfo, Vec<u8>)> = None;
-        self.for_each(&Selection { keys: vec![key.clone()], ..Selection::default() }, |_, _, record| {
-            found = record.map(|record| (KeyInfo::of(record), record.value.to_vec()));
-            Ok(())
-        })?;
-        Ok(found)
-    }
-
     pub fn get(&self, key: &Key) -> Result<(KeyInfo, Vec<u8>)> {
-        self.find(key)?.ok_or_else(|| {
-            Error::failed(format!("the key {key} does not exist at revision {}", self.revision))
-                .next(format!("see when it did with `{}`", key.history_command()))
-        })
-    }
+ let only = Filter::literal(&Selection { keys: vec![key.clone()], ..Selection::default() });
+ self.get_one(&only, key).map(|found| (found.info, found.value))
+}
+
+/// `wanted` is the key or the name that `filter` was made of.
+#[doc(hidden)]
+pub fn get_one(&self, filter: &Filter, wanted: &Key) -> Result<Found> {
+ let mut found: BTreeMap<Key, (KeyInfo, Vec<u8>)> = BTreeMap::new();
+ self.for_each(filter, |_, key, record| {
+   match record {
+     Some(record) => found.insert(Key(key.to_vec()), (KeyInfo::of(record), record.value.to_vec())),
+     None => found.remove(key),
+   };
+   Ok(())
+ })?;
+ filter.require_unambiguous(found.keys())?;
+ let key = filter.meanings(wanted, found.keys()).first().map(|&key| key.clone());
+ let (key, (info, value)) = key.and_then(|key| found.remove_entry(&key)).ok_or_else(|| {
+   Error::failed(format!("the key {wanted} does not exist at revision {}", self.revision))
+     .next(format!("see when it did with `{}`", filter.history_command(wanted)))
+ })?;
+ Ok(Found { key, info, value })
+}
+}
+
+pub struct Found { pub key: Key, pub info: KeyInfo, pub value: Vec<u8> }
+
+impl Found {
+ pub fn decode(&self, config: Option<&EncryptionConfig>) -> Result<Decoded> {
+   objects::decode(&self.key.0, &self.value, self.info.mod_revision, config).map_err(|reason| Error::from(reason).about(&self.key))
+ }
 }

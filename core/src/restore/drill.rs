@@ -144,7 +144,7 @@ fn restore(
             |hash: &KvHash| (hash.revision, hash.compact_revision) == (revision, compact_revision);
         let hash_kv = match verification.hash_kv.filter(is_current) {
             Some(hash) => Some(hash),
-            None => database.check_and_hash(revision, compact_revision)?.1,
+            None => database.check_and_hash(revision, compact_revision, |_| {})?.1,
         };
         let bootstrap =
             InitialCluster::new([(MEMBER, sandbox::PEER_URL)])?.bootstrap("drill", raft_index.max(1));

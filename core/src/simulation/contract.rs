@@ -155,7 +155,7 @@ impl Contract<'_> {
         assert_eq!(self.api(1).unwrap().hash_at(revision).unwrap(), hash);
         let file = context.scratch_file().unwrap();
         let snapshot = backup::download(context, &mut api.snapshot().unwrap(), &file, false).unwrap();
-        assert_eq!(snapshot.check_and_hash(revision, 0).unwrap().1, Some(hash));
+        assert_eq!(snapshot.check_and_hash(revision, 0, |_| {}).unwrap().1, Some(hash));
         assert!(api.hash_at(revision + 1).is_err() && api.compact(revision + 1).is_err());
         (0..2).for_each(|_| self.eventually(|| api.compact(revision)));
         assert_eq!(api.hash_at(revision - 1).unwrap_err().cause, Cause::Compacted);

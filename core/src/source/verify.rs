@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::objects::{EncryptionConfig, KeyCensus, NeededKey, require_none_missing};
+use crate::database::KeyValue;
 use super::reference::Source;
 use super::unpack::Unpacked;
 use crate::database::{Counts, KvHash, SnapshotStatus};
@@ -43,11 +45,18 @@ pub struct Drill {
 
 /// A stored backup is verified together with all its changes.
 pub fn verify(context: &Context, source: &Source) -> Result<Verification> {
-    if let Source::Stored { repository, manifest, .. } = source {
-        repository.read_files(manifest, &context.identities)?;
-    }
-    verify_into(context, &with_all_changes(source)?, &context.scratch_file()?)
-        .map(|(_, verification)| verification)
+ verify_with_encryption_keys(context, source, None).map(|(verification, _)| verification)
+}
+
+/// Also says which of Kubernetes' encryption keys it needs. It fails if `config` lacks one of them.
+pub fn verify_with_encryption_keys(context: &Context, source: &Source, config: Option<&EncryptionConfig>) -> Result<(Verification, Vec<NeededKey>)> {
+ if let Source::Stored { repository, manifest, .. } = source { repository.read_files(manifest, &context.identities)?; }
+ let (source, mut census) = (with_all_changes(source)?, KeyCensus::new(config));
+ let unpacked = source.unpack(context, &context.scratch_file()?, false)?;
+ let verification = verify_and_visit(&source, &unpacked, |record| census.observe(record.key, record.value))?;
+ let keys = census.finish();
+ require_none_missing(&keys).map_err(|error| error.about(&source))?;
+ Ok((verification, keys))
 }
 
 /// Fails if a segment or the included files are damaged or missing, even if a restore could do without them.
@@ -82,14 +91,16 @@ pub(crate) fn verify_into(
 }
 
 /// Checks every page and record, and compares the revision, the HashKV and the replayed keys with the recorded ones.
-pub(crate) fn verify_unpacked(source: &Source, unpacked: &Unpacked) -> Result<Verification> {
+pub(crate) fn verify_unpacked(source: &Source, unpacked: &Unpacked) -> Result<Verification> { verify_and_visit(source, unpacked, |_| {}) }
+
+fn verify_and_visit(source: &Source, unpacked: &Unpacked, visit: impl FnMut(&KeyValue<'_>)) -> Result<Verification> {
     let (summary, manifest) = (&unpacked.database.summary, source.manifest());
     let recorded = manifest.and_then(|manifest| manifest.hash_kv);
     let (revision, compact_revision) = recorded
         .map_or((summary.revision, summary.compact_revision), |hash| (hash.revision, hash.compact_revision));
     let (counts, hash_kv) = unpacked
         .database
-        .check_and_hash(revision, compact_revision)
+        .check_and_hash(revision, compact_revision, visit)
         .map_err(|error| source.with_source(error))?;
     let mismatch = match (source.revision(), recorded.zip(hash_kv)) {
         (Some(expected), _) if expected != summary.revision => {

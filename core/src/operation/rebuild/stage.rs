@@ -59,7 +59,7 @@ impl Rebuild {
         };
         let hash = source
             .as_ref()
-            .map(|source| source.check_and_hash(summary.revision, summary.compact_revision))
+            .map(|source| source.check_and_hash(summary.revision, summary.compact_revision, |_| {}))
             .transpose()?;
         let built = Built {
             hash: hash.and_then(|(_, hash)| hash),

@@ -20,5 +20,6 @@ pub(crate) use chain::Chain;
 pub use chain::{ChainSummary, Changes, Moment};
 pub(crate) use name::{Marker, SegmentName};
 pub use point::Point;
+pub(crate) use read::Seen;
 pub(crate) use segment::{Segment, append_change};
 pub use timeline::{Range, Timeline};

@@ -1,0 +1,106 @@
+//! Values as a diff shows them.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use similar::TextDiff;
+
+use super::Key;
+use crate::objects::{self, EncryptionConfig, KeyName, Undecodable, to_yaml};
+
+/// After this, a diff is still right, but may be longer than it need be.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// Of a Secret. Its annotations are not among them, since `kubectl apply` copies the data into one.
+const PUBLIC_FIELDS: [&str; 5] = ["apiVersion", "kind", "metadata", "type", "immutable"];
+
+#[derive(Clone, Copy)]
+pub struct Shown<'a> {
+    pub config: Option<&'a EncryptionConfig>,
+    pub show_secrets: bool,
+}
+
+enum Content {
+    Object(Value),
+    Text(String),
+}
+
+impl Shown<'_> {
+    /// `None` is a side on which the key does not exist.
+    pub(super) fn unified_diff(&self, key: &Key, old: Option<&[u8]>, new: Option<&[u8]>) -> String {
+        let [before, after] = [old, new].map(|value| value.map_or(Content::Text(String::new()), |value| self.content(key, value)));
+        let (before, after) = (self.text(&before, None), self.text(&after, Some(&before)));
+        if before == after && old.is_some() && new.is_some() {
+            return format!("--- {key}\n+++ {key}\n(the difference is not in what can be shown)\n");
+        }
+        let [from, to] = [old, new].map(|value| value.map_or("/dev/null".to_owned(), |_| key.to_string()));
+        let lines = TextDiff::configure().timeout(PATIENCE).diff_lines(&before, &after);
+        format!("--- {from}\n+++ {to}\n{}", lines.unified_diff().missing_newline_hint(false))
+    }
+
+    fn content(&self, key: &Key, value: &[u8]) -> Content {
+        let may_be_secret = !self.show_secrets && key.0.windows(9).any(|part| part == b"/secrets/");
+        match (objects::decode(&key.0, value, 0, self.config), KeyName::of(value), str::from_utf8(value)) {
+            (Ok(decoded), ..) => Content::Object(decoded.object),
+            (_, Some(name), _) => Content::Text(format!("({} bytes, encrypted with {name})\n", value.len())),
+            _ if may_be_secret => Content::Text(format!("({} bytes, hidden)\n", value.len())),
+            (Err(Undecodable::NotAnObject), _, Ok(text)) => Content::Text(text.to_owned()),
+            (_, _, Ok(text)) if text.starts_with('{') => Content::Text(text.to_owned()),
+            _ => Content::Text(format!("({} bytes that are no text)\n", value.len())),
+        }
+    }
+
+    fn text(&self, content: &Content, earlier: Option<&Content>) -> String {
+        let mut object = match content {
+            Content::Text(text) => return text.clone(),
+            Content::Object(object) => object.clone(),
+        };
+        // These change with every write.
+        if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+            metadata.retain(|name, _| name != "resourceVersion" && name != "managedFields");
+        }
+        if !self.show_secrets && object["kind"] == "Secret" {
+            let earlier = match earlier {
+                Some(Content::Object(earlier)) => earlier,
+                _ => &Value::Null,
+            };
+            if let Some(annotations) = object.pointer_mut("/metadata/annotations") {
+                hide(annotations, &earlier["metadata"]["annotations"]);
+            }
+            let fields = object.as_object_mut().into_iter().flatten();
+            fields.filter(|(name, _)| !PUBLIC_FIELDS.contains(&name.as_str())).for_each(|(name, value)| hide(value, &earlier[name]));
+        }
+        to_yaml(&object)
+    }
+}
+
+/// Keeps the names, and whether a value differs from the earlier one.
+fn hide(value: &mut Value, earlier: &Value) {
+    match value {
+        Value::Object(fields) => fields.iter_mut().for_each(|(name, value)| hide(value, &earlier[name])),
+        _ if earlier.is_null() || value == earlier => *value = "hidden".into(),
+        _ => *value = "hidden, and changed".into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_secret_shows_which_of_its_values_changed_but_none_of_them_unless_asked() {
+        let secret = |password: &str| {
+            let metadata = json!({ "annotations": { "kubectl.kubernetes.io/last-applied-configuration": password } });
+            json!({ "apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": { "user": "hunter0", "password": password } }).to_string()
+        };
+        let diff = |show_secrets, old: &str| {
+            let key = Key(b"/registry/secrets/a/b".to_vec());
+            Shown { config: None, show_secrets }.unified_diff(&key, Some(old.as_bytes()), Some(secret("hunter2").as_bytes()))
+        };
+        let hidden = diff(false, &secret("hunter1"));
+        assert!(hidden.contains("\n   user: hidden\n-  password: hidden\n+  password: hidden, and changed\n"), "{hidden}");
+        assert!(!hidden.contains("hunter") && !diff(false, r#"{"cut short": "hunter1"#).contains("hunter"));
+        assert!(diff(true, &secret("hunter1")).contains("+  password: hunter2\n"));
+    }
+}
