@@ -60,7 +60,10 @@ pub(crate) fn in_json(document: &str) -> Option<Value> {
             Value::Array(items) => items.iter_mut().for_each(|item| visit(item, is_prose)),
             Value::Object(fields) => {
                 // A decoded object is the user's, and stays as it is.
-fields.iter_mut().filter(|(name, _)| *name != "object").for_each(|(name, field)| visit(field, PROSE_FIELDS.contains(&name.as_str())));
+                fields
+                    .iter_mut()
+                    .filter(|(name, _)| *name != "object")
+                    .for_each(|(name, field)| visit(field, PROSE_FIELDS.contains(&name.as_str())));
             }
             _ => {}
         }
@@ -107,7 +110,10 @@ impl Invocation {
             Some(rest) => format!("{rest} "),
             None => words.replace(" --cluster FILE ", " "),
         };
-        let needs_file = without_placeholder != words || (starts(&NEED_A_CLUSTER_FILE) && !is_discovery);
+        let has_endpoints =
+            starts(&["cluster defrag "]) && self.flags.iter().any(|flag| flag.name == "--endpoints");
+        let needs_file =
+            without_placeholder != words || (starts(&NEED_A_CLUSTER_FILE) && !is_discovery && !has_endpoints);
 
         let is_given = |name: &str| without_placeholder.split([' ', '=']).any(|word| word == name);
         let carried = self.flags.iter().filter(|flag| {

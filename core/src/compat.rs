@@ -36,7 +36,7 @@ pub(crate) mod operation {
     }
 
     pub fn defrag(site: &Site, compact: bool) -> Result<Prepared<'_>> {
-        maintenance::defrag(Env::real(site), compact)
+        maintenance::defrag(Env::real(site), maintenance::DefragRequest { compact, if_free_above: None })
     }
 
     pub fn start(site: &Site) -> Result<Prepared<'_>> {

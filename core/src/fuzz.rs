@@ -3,6 +3,7 @@
 //! A target may refuse its input, but must not panic, hang or take much memory. It fixes the checksums first, so
 //! that the fuzzer gets behind them, and asserts that what was accepted can also be used.
 
+use crate::backup;
 pub use crate::fuzz_target::Target;
 use crate::objects;
 use crate::{database, datadir, repository};
@@ -18,7 +19,12 @@ pub static TARGETS: [Target; 6] = [
 
 /// Those of `TARGETS`, and the ones that came later.
 pub fn targets() -> impl Iterator<Item = &'static Target> {
- TARGETS.iter().chain([&objects::fuzz::OBJECT, &objects::fuzz::ENCRYPTION_CONFIG])
+    TARGETS.iter().chain([
+        &objects::fuzz::OBJECT,
+        &objects::fuzz::ENCRYPTION_CONFIG,
+        &backup::fuzz::DELTA,
+        &backup::fuzz::WRAPPING,
+    ])
 }
 
 #[cfg(test)]

@@ -1,7 +1,9 @@
 //! What only the `etcdctl-plus` binary needs. Anything here may change in any release.
 
 use crate::Result;
-pub use crate::backup::{Extraction, FileEntry, create_from_disk, is_standard_stream};
+pub use crate::backup::{
+    Extraction, FileEntry, ImportedFrom, StoreImport, StoreImported, create_from_disk, is_standard_stream,
+};
 use crate::client::Connector;
 pub use crate::client::{
     Certificate, CertificateUsage, Discovery, DowngradeInfo, HashReply, Health, ReplyHeader, StatusReply,
@@ -13,7 +15,9 @@ pub use crate::keys::internal::*;
 pub use crate::kubernetes::Kubeconfig;
 pub use crate::objects::{Decoded, EncryptionConfig, KeyStanding, NeededKey, require_none_missing};
 use crate::operation::engine::Prepared;
-pub use crate::operation::maintenance::{Check, Diagnosis, Problem, Urgency};
+pub use crate::operation::maintenance::{
+    Check, DefragRequest, Diagnosis, Problem, Urgency, defrag_endpoints,
+};
 pub use crate::operation::rebuild::Auth;
 use crate::operation::rebuild::Recovery;
 use crate::operation::rebuild::{self, ClusterRestore};
@@ -41,6 +45,10 @@ pub fn restore_cluster<'a>(
 
 pub fn recover<'a>(site: &'a Site, request: &Recovery, auth: Auth) -> Result<Prepared<'a>> {
     rebuild::recover(Env::real(site), request, auth)
+}
+
+pub fn defrag(site: &Site, request: DefragRequest) -> Result<Prepared<'_>> {
+    maintenance::defrag(Env::real(site), request)
 }
 
 pub fn restart(site: &Site) -> Result<Prepared<'_>> {

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::time::SystemTime;
 
 use rustix::fs::{Advice, fadvise};
 use tempfile::NamedTempFile;
@@ -76,6 +77,13 @@ impl Store for Directory {
         .map_err(|error| failure("list", &start, &error))?;
         objects.sort_by(|a, b| a.key.cmp(&b.key));
         Ok(objects)
+    }
+
+    fn modified(&self, key: &str) -> Result<Option<SystemTime>> {
+        let path = self.root.join(key);
+        fs::metadata(&path)
+            .map(|metadata| metadata.modified().ok())
+            .map_err(|error| failure("examine", &path, &error))
     }
 
     fn delete(&self, key: &str) -> Result<()> {

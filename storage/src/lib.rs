@@ -11,6 +11,7 @@ mod s3;
 
 use std::io::{Read, Write};
 use std::time::Duration;
+use std::time::SystemTime;
 
 pub use error::{Error, Result};
 pub use location::open;
@@ -41,6 +42,11 @@ pub trait Store: Send + Sync {
 
     /// Every object below `folder`, at any depth, ordered by key. Never a partial listing.
     fn list(&self, folder: &str) -> Result<Vec<Object>>;
+
+    /// When the object was last written, if the store can tell.
+    fn modified(&self, _key: &str) -> Result<Option<SystemTime>> {
+        Ok(None)
+    }
 
     /// Removes an object. One that is already gone is no error.
     fn delete(&self, key: &str) -> Result<()>;

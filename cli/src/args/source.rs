@@ -31,14 +31,22 @@ fn parse_time(text: &str) -> Result<(String, DateTime<Utc>), String> {
 const LIVE: &str = "\0";
 
 impl SourceArgs {
-pub(crate) fn live_by_default(reference: Arg) -> Arg { reference.required(false).default_value(LIVE).hide_default_value(true).help("A backup or a file [default: the live cluster]") }
+    pub(crate) fn live_by_default(reference: Arg) -> Arg {
+        reference
+            .required(false)
+            .default_value(LIVE)
+            .hide_default_value(true)
+            .help("A backup or a file [default: the live cluster]")
+    }
 
-pub(crate) fn is_live(&self) -> Result<bool, Error> {
- match self.reference == LIVE {
-  true if self.point().is_some() => Err(Error::usage("--to-revision and --to-time need a REF").next("add `latest`")),
-  is_live => Ok(is_live),
- }
-}
+    pub(crate) fn is_live(&self) -> Result<bool, Error> {
+        match self.reference == LIVE {
+            true if self.point().is_some() => {
+                Err(Error::usage("--to-revision and --to-time need a REF").next("add `latest`"))
+            }
+            is_live => Ok(is_live),
+        }
+    }
 
     /// The REF and the point, as a shell takes them.
     pub(crate) fn as_typed(&self) -> String {

@@ -1,10 +1,11 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use etcdplus_core::backup::{self, Backup, CreateOptions, Imported, Label};
+use etcdplus_core::backup::{Backup, CreateOptions, Label};
 use etcdplus_core::internal;
-use etcdplus_core::{Error, Result};
+use etcdplus_core::Result;
 
+use super::import;
 use super::{catalog, copy, drills, files, job, prune, verify};
 use crate::args::SourceArgs;
 use crate::output;
@@ -60,17 +61,11 @@ pub(crate) enum Command {
     #[command(after_help = "Examples:
   etcdctl-plus backup files latest --store /var/backups/etcd --identity key.txt --to restored")]
     Files(files::FilesArgs),
-    /// Verify snapshot files (plain, zstd, gzip, zip or age) and add them to the store
-    Import {
-        /// The snapshots or dumps to add, or - for standard input
-        #[arg(required = true, value_name = "FILE")]
-        files: Vec<PathBuf>,
-        #[command(flatten)]
-        new: NewBackupArgs,
-        /// Accept a file with no checksum, such as a copy of member/snap/db
-        #[arg(long)]
-        skip_hash_check: bool,
-    },
+    /// Verify snapshot files, or all that another tool has stored, and add them to the store
+    #[command(after_help = "Examples:
+  etcdctl-plus backup import snapshot.db --store /var/backups/etcd
+  etcdctl-plus backup import --from s3://gardener/shoot/etcd-main --store s3://backups/prod")]
+    Import(import::ImportArgs),
     /// Protect a backup from being deleted
     Pin(Reference),
     /// Let a pinned backup be deleted again
@@ -157,46 +152,13 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
             )
         }
         Command::Files(args) => files::run(&args, session),
-        Command::Import { files, new, skip_hash_check } => import(&files, new, skip_hash_check, session),
+        Command::Import(args) => import::run(args, session),
         Command::Pin(Reference { reference }) => set_pinned(&reference, true, session),
         Command::Unpin(Reference { reference }) => set_pinned(&reference, false, session),
         Command::Delete(Reference { reference }) => delete(&reference, session),
         Command::Prune(args) => prune::run(&args, session),
         Command::Copy(args) => copy::run(&args, session),
     }
-}
-
-/// A file that fails does not keep the others out.
-fn import(files: &[PathBuf], new: NewBackupArgs, skip_hash_check: bool, session: &Session) -> Result<()> {
-    session.reject_dry_run()?;
-    let (repository, context, options) =
-        (session.repository_to_change()?, session.context()?, new.options(session)?);
-    if files.len() > 1 && options.label.is_some() {
-        return Err(
-            Error::usage("one label cannot stand for several files").next("import them one at a time")
-        );
-    }
-    if files.iter().filter(|file| internal::is_standard_stream(file)).count() > 1 {
-        return Err(Error::usage("standard input can be read only once").next("give - only once"));
-    }
-    let (mut imported, mut errors): (Vec<Imported>, Vec<Error>) = (Vec::new(), Vec::new());
-    for file in files {
-        match backup::import(&context, &repository, file, skip_hash_check, &options) {
-            Ok(backup) => imported.push(backup),
-            Err(error) => errors.push(error.state(format!("{} was not imported", file.display()))),
-        }
-    }
-    if !imported.is_empty() {
-        let line = |one: &Imported| {
-            format!(
-                "{} {}",
-                if one.already_stored { "Already stored as" } else { "Imported" },
-                catalog::headline(&one.backup)
-            )
-        };
-        session.output.result(&imported, |all| all.iter().map(line).collect::<Vec<String>>().join("\n"))?;
-    }
-    super::fail_with_last(errors)
 }
 
 fn set_pinned(reference: &str, pinned: bool, session: &Session) -> Result<()> {

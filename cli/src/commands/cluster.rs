@@ -5,11 +5,13 @@ use clap::Subcommand;
 use etcdplus_core::Result;
 use etcdplus_core::backup::{Recipients, Repository};
 use etcdplus_core::internal;
+use etcdplus_core::internal::DefragRequest;
 use etcdplus_core::internal::Subject;
 use etcdplus_core::operation::{self, Discovery};
 use etcdplus_core::release::Version;
 
 use super::operation::carry_out;
+use super::operation::carry_out_prepared;
 use crate::session::Session;
 
 #[derive(Subcommand)]
@@ -33,10 +35,16 @@ pub(crate) enum Command {
     /// Restart one member at a time, the leader last, and stop at the first that does not come back
     Restart,
     /// Defragment one member at a time, the leader last, and clear NOSPACE if there is room again
+    #[command(after_help = "Examples:
+  etcdctl-plus cluster defrag --cluster cluster.toml --compact
+  etcdctl-plus cluster defrag --endpoints 10.0.0.1:2379 --if-free-above 50 --yes")]
     Defrag {
         /// First drop all history before the current revision
         #[arg(long)]
         compact: bool,
+        /// Only the members with more than this share of their database free
+        #[arg(long, value_name = "PERCENT", value_parser = parse_percent, conflicts_with = "compact")]
+        if_free_above: Option<u8>,
     },
     /// Clear CORRUPT alarms, once every member is seen to hold the same keys
     Disarm,
@@ -84,10 +92,37 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
         Command::Start => carry_out(session, operation::start),
         Command::Stop => carry_out(session, operation::stop),
         Command::Restart => carry_out(session, internal::restart),
-        Command::Defrag { compact } => carry_out(session, |site| operation::defrag(site, compact)),
+        Command::Defrag { compact, if_free_above } => {
+            defrag(DefragRequest { compact, if_free_above }, session)
+        }
         Command::Disarm => carry_out(session, internal::disarm),
         Command::Clean => carry_out(session, operation::clean),
     }
+}
+
+fn parse_percent(text: &str) -> Result<u8, &'static str> {
+    text.trim()
+        .trim_end_matches('%')
+        .parse()
+        .ok()
+        .filter(|percent| *percent < 100)
+        .ok_or("it should be a whole number from 0 to 99")
+}
+
+fn defrag(request: DefragRequest, session: &Session) -> Result<()> {
+    let connection = &session.options.connection;
+    if session.cluster_file()?.is_some()
+        || (connection.options(None)?.endpoints.is_empty()
+            && connection.kubeadm.is_none()
+            && request.if_free_above.is_none())
+    {
+        return carry_out(session, |site| internal::defrag(site, request));
+    }
+    let connector = session.connector()?;
+    carry_out_prepared(
+        session,
+        internal::defrag_endpoints(&session.context()?, &connector, session.options.wait, request)?,
+    )
 }
 
 fn discover(args: DiscoverArgs, session: &Session) -> Result<()> {

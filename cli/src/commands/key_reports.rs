@@ -4,7 +4,9 @@ use chrono::{DateTime, Utc};
 use clap::{Args, ValueEnum};
 use etcdplus_core::Result;
 use etcdplus_core::backup::Point;
-use etcdplus_core::internal::{self, Amounts, ChangeGroup, ChangesQuery, Fate, Grouping, Happenings, KeyChanges, Usage, UsageQuery};
+use etcdplus_core::internal::{
+    self, Amounts, ChangeGroup, ChangesQuery, Fate, Grouping, Happenings, KeyChanges, Usage, UsageQuery,
+};
 
 use super::keys::open;
 use super::selection::{EncryptionArgs, SelectionArgs, Spelling};
@@ -52,15 +54,25 @@ pub(crate) struct UsageArgs {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum By { Prefix, Kind, Namespace }
+enum By {
+    Prefix,
+    Kind,
+    Namespace,
+}
 
 pub(super) fn changes(args: ChangesArgs, session: &Session) -> Result<()> {
     let (filter, spelling) = args.selection.parse()?;
-    let query = ChangesQuery { since: args.since, until: args.until, only_deleted: args.deleted, with_noise: args.all };
+    let query = ChangesQuery {
+        since: args.since,
+        until: args.until,
+        only_deleted: args.deleted,
+        with_noise: args.all,
+    };
     let happenings = internal::changes(&session.context()?, &session.repository()?, &filter, &query)?;
     session.output.result(&happenings, |happenings| changes_text(happenings, spelling))?;
     happenings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    super::fail_with_last(happenings.unreadable).map_err(|error| error.state("what is in those changes is not shown"))
+    super::fail_with_last(happenings.unreadable)
+        .map_err(|error| error.state("what is in those changes is not shown"))
 }
 
 fn changes_text(happenings: &Happenings, spelling: Spelling) -> String {
@@ -84,11 +96,19 @@ fn changes_text(happenings: &Happenings, spelling: Spelling) -> String {
     let rows = happenings.groups.iter().flat_map(|group| group.keys.iter().map(move |key| row(group, key)));
     let listed = match happenings.groups.is_empty() {
         true => "No such change is stored.".to_owned(),
-        false => table::text(&["NAMESPACE", "KIND", "NAME", "CHANGE", "WRITES", "REVISION", "SEEN"], &["WRITES", "REVISION"], rows),
+        false => table::text(
+            &["NAMESPACE", "KIND", "NAME", "CHANGE", "WRITES", "REVISION", "SEEN"],
+            &["WRITES", "REVISION"],
+            rows,
+        ),
     };
-    let folded = output::joined(happenings.folded.iter().map(|(kind, count)| format!("{count} of {kind}")), ", ");
+    let folded =
+        output::joined(happenings.folded.iter().map(|(kind, count)| format!("{count} of {kind}")), ", ");
     let folded = folded.map_or(String::new(), |counts| format!("Changes that only --all lists: {counts}.\n"));
-    format!("{listed}\n\n{folded}The last stored change is from {}.", output::exact_time(happenings.stored_until))
+    format!(
+        "{listed}\n\n{folded}The last stored change is from {}.",
+        output::exact_time(happenings.stored_until)
+    )
 }
 
 pub(super) fn usage(args: UsageArgs, session: &Session) -> Result<()> {
@@ -112,13 +132,30 @@ fn usage_text(usage: &Usage, heading: &str, top: usize, spelling: Spelling) -> S
         let Amounts { keys, bytes, history_records, history_bytes } = amounts;
         vec![name.to_owned(), keys.to_string(), size(bytes), history_records.to_string(), size(history_bytes)]
     };
-    let rows = usage.groups.iter().take(top).map(|group| row(group.name.as_deref().unwrap_or("(others)"), group.amounts));
-    let total = if usage.groups.len() > top { format!("(all {})", usage.groups.len()) } else { "(all)".to_owned() };
-    let groups = table::text(&[heading, "KEYS", "SIZE", "OLD RECORDS", "OLD SIZE"], &["OLD RECORDS"], rows.chain([row(&total, usage.total)]));
-    let rewritten = usage.most_rewritten.iter().map(|each| vec![each.writes.to_string(), spelling.show(&each.key)]);
-    let keys = usage.encryption_keys.iter().map(|key| format!("Needs Kubernetes' {}", escape::one_line(&key.to_string())));
+    let rows = usage
+        .groups
+        .iter()
+        .take(top)
+        .map(|group| row(group.name.as_deref().unwrap_or("(others)"), group.amounts));
+    let total =
+        if usage.groups.len() > top { format!("(all {})", usage.groups.len()) } else { "(all)".to_owned() };
+    let groups = table::text(
+        &[heading, "KEYS", "SIZE", "OLD RECORDS", "OLD SIZE"],
+        &["OLD RECORDS"],
+        rows.chain([row(&total, usage.total)]),
+    );
+    let rewritten =
+        usage.most_rewritten.iter().map(|each| vec![each.writes.to_string(), spelling.show(&each.key)]);
+    let keys = usage
+        .encryption_keys
+        .iter()
+        .map(|key| format!("Needs Kubernetes' {}", escape::one_line(&key.to_string())));
     let parts = [
-        Some(format!("At revision {}, the database takes {}, free pages included.", usage.revision, size(usage.database_size))),
+        Some(format!(
+            "At revision {}, the database takes {}, free pages included.",
+            usage.revision,
+            size(usage.database_size)
+        )),
         Some(groups),
         (rewritten.len() > 0).then(|| table::text(&["WRITES", "REWRITTEN MOST"], &[], rewritten)),
         output::joined(keys, "\n"),

@@ -31,26 +31,41 @@ pub(crate) enum Command {
         long: bool,
     },
     /// Write a key's value byte for byte, or a Kubernetes object as YAML
-#[command(allow_missing_positional = true, mut_arg("reference", latest_by_default), after_help = "Examples:
+    #[command(
+        allow_missing_positional = true,
+        mut_arg("reference", latest_by_default),
+        after_help = "Examples:
   etcdctl-plus keys get /app/config --to-time '10m ago'
-  etcdctl-plus keys get deployment/web --namespace shop --decode")]
-Get { #[command(flatten)] source: SourceArgs, #[command(flatten)] key: KeyArgs,
-/// Show the Kubernetes object as kube-apiserver serves it; a Secret's data too
-#[arg(long)] decode: bool,
-#[command(flatten)] encryption: EncryptionArgs },
-/// Show what was created, changed and deleted in a span of time, by namespace and kind
-#[command(after_help = "Examples:
+  etcdctl-plus keys get deployment/web --namespace shop --decode"
+    )]
+    Get {
+        #[command(flatten)]
+        source: SourceArgs,
+        #[command(flatten)]
+        key: KeyArgs,
+        /// Show the Kubernetes object as kube-apiserver serves it; a Secret's data too
+        #[arg(long)]
+        decode: bool,
+        #[command(flatten)]
+        encryption: EncryptionArgs,
+    },
+    /// Show what was created, changed and deleted in a span of time, by namespace and kind
+    #[command(after_help = "Examples:
   etcdctl-plus keys changes --since '1h ago' --deleted")]
-Changes(key_reports::ChangesArgs),
-/// Show which keys take up the room, in the live cluster, a backup or a file
-#[command(after_help = "Examples:
+    Changes(key_reports::ChangesArgs),
+    /// Show which keys take up the room, in the live cluster, a backup or a file
+    #[command(after_help = "Examples:
   etcdctl-plus keys du --endpoints 10.0.0.1:2379 --by kind
   etcdctl-plus keys du latest --store /var/backups/etcd --prefix /app/ --depth 3")]
-Du(key_reports::UsageArgs),
-/// Show when a key was written and deleted, to find the point to go back to
-#[command(allow_missing_positional = true, mut_arg("reference", latest_by_default))]
-History { #[command(flatten)] source: SourceArgs, #[command(flatten)] key: KeyArgs,
-/// Show every key that starts with KEY
+    Du(key_reports::UsageArgs),
+    /// Show when a key was written and deleted, to find the point to go back to
+    #[command(allow_missing_positional = true, mut_arg("reference", latest_by_default))]
+    History {
+        #[command(flatten)]
+        source: SourceArgs,
+        #[command(flatten)]
+        key: KeyArgs,
+        /// Show every key that starts with KEY
         #[arg(long)]
         prefix: bool,
         /// Read only the changes seen from this time on, which is faster
@@ -63,21 +78,27 @@ History { #[command(flatten)] source: SourceArgs, #[command(flatten)] key: KeyAr
     #[command(after_help = "Examples:
   etcdctl-plus keys restore latest --to-revision 4711 --prefix /app/ --dry-run
   etcdctl-plus keys restore latest --before-delete --namespace shop --exclude events")]
-Restore(RestoreArgs),
+    Restore(RestoreArgs),
 }
 
 #[derive(Args)]
 #[command(mut_arg("reference", |reference| reference.required(false).required_unless_present("before_delete").default_value_if("before_delete", "true", "latest")))]
 pub(crate) struct RestoreArgs {
-#[command(flatten)] source: SourceArgs,
-#[command(flatten)] selection: SelectionArgs,
-/// Also replace keys that exist with another value or lease
-#[arg(long)] overwrite: bool,
-/// Take each deleted key as it was just before its deletion began; REF is then `latest` by default
-#[arg(long)] before_delete: bool,
-/// Only the keys that were deleted from this time on, as in "1h ago"
-#[arg(long, value_name = "TIME", value_parser = Point::parse_time, requires = "before_delete")] since: Option<DateTime<Utc>>,
-#[command(flatten)] encryption: EncryptionArgs,
+    #[command(flatten)]
+    source: SourceArgs,
+    #[command(flatten)]
+    selection: SelectionArgs,
+    /// Also replace keys that exist with another value or lease
+    #[arg(long)]
+    overwrite: bool,
+    /// Take each deleted key as it was just before its deletion began; REF is then `latest` by default
+    #[arg(long)]
+    before_delete: bool,
+    /// Only the keys that were deleted from this time on, as in "1h ago"
+    #[arg(long, value_name = "TIME", value_parser = Point::parse_time, requires = "before_delete")]
+    since: Option<DateTime<Utc>>,
+    #[command(flatten)]
+    encryption: EncryptionArgs,
 }
 
 fn latest_by_default(reference: Arg) -> Arg {
@@ -97,25 +118,35 @@ pub(crate) struct DiffArgs {
     /// As --to-time, for the second point
     #[arg(long, value_name = "TIME", value_parser = Point::parse_time, conflicts_with = "against_revision")]
     against_time: Option<DateTime<Utc>>,
-#[command(flatten)] selection: SelectionArgs,
-/// Show a unified diff of each value, with Kubernetes objects as YAML
-#[arg(long)] values: bool,
-/// Show the data of Secrets in that diff
-#[arg(long, requires = "values")] show_secrets: bool,
-#[command(flatten)] encryption: EncryptionArgs,
+    #[command(flatten)]
+    selection: SelectionArgs,
+    /// Show a unified diff of each value, with Kubernetes objects as YAML
+    #[arg(long)]
+    values: bool,
+    /// Show the data of Secrets in that diff
+    #[arg(long, requires = "values")]
+    show_secrets: bool,
+    #[command(flatten)]
+    encryption: EncryptionArgs,
 }
 
-pub(crate) fn run(command: Command, session: &Session) -> Result<()> { match command {
- Command::List { source, selection, long } => list(&source, selection, long, session),
- Command::Get { source, key, decode, encryption } => get(&source, key, decode.then_some(&encryption), session),
- Command::Changes(args) => key_reports::changes(args, session),
- Command::Du(args) => key_reports::usage(args, session),
- Command::History { source, key, prefix, since } => history(&source, key, prefix, since, session),
- Command::Diff(args) => diff(args, session),
- Command::Restore(args) => restore(args, session),
-} }
+pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
+    match command {
+        Command::List { source, selection, long } => list(&source, selection, long, session),
+        Command::Get { source, key, decode, encryption } => {
+            get(&source, key, decode.then_some(&encryption), session)
+        }
+        Command::Changes(args) => key_reports::changes(args, session),
+        Command::Du(args) => key_reports::usage(args, session),
+        Command::History { source, key, prefix, since } => history(&source, key, prefix, since, session),
+        Command::Diff(args) => diff(args, session),
+        Command::Restore(args) => restore(args, session),
+    }
+}
 
-pub(super) fn open(source: &SourceArgs, session: &Session) -> Result<View> { open_at(&source.reference, source.point(), source.skip_hash_check, session) }
+pub(super) fn open(source: &SourceArgs, session: &Session) -> Result<View> {
+    open_at(&source.reference, source.point(), source.skip_hash_check, session)
+}
 
 fn open_at(reference: &str, point: Option<Point>, skip_hash_check: bool, session: &Session) -> Result<View> {
     View::open(
@@ -134,13 +165,21 @@ struct Listed<'a> {
     #[serde(flatten)]
     info: &'a KeyInfo,
     #[serde(skip_serializing_if = "Option::is_none")]
-    value_base64: Option<String>, }
+    value_base64: Option<String>,
+}
 
 #[derive(Serialize)]
-struct WithObject<'a> { #[serde(flatten)] listed: Listed<'a>, object: &'a serde_json::Value, notes: &'a [String] }
+struct WithObject<'a> {
+    #[serde(flatten)]
+    listed: Listed<'a>,
+    object: &'a serde_json::Value,
+    notes: &'a [String],
+}
 
 fn list(source: &SourceArgs, selection: SelectionArgs, long: bool, session: &Session) -> Result<()> {
-    let (filter, spelling) = selection.parse()?; let view = open(source, session)?; let keys = view.list_matching(&filter.prefer_keys_of(&view)?)?;
+    let (filter, spelling) = selection.parse()?;
+    let view = open(source, session)?;
+    let keys = view.list_matching(&filter.prefer_keys_of(&view)?)?;
     if session.output.format != Format::Json && !long {
         let is_exact = !spelling.is_hex() && !io::stdout().is_terminal();
         let mut lines: Vec<u8> = Vec::new();
@@ -170,22 +209,34 @@ fn list(source: &SourceArgs, selection: SelectionArgs, long: bool, session: &Ses
 }
 
 fn get(source: &SourceArgs, key: KeyArgs, decode: Option<&EncryptionArgs>, session: &Session) -> Result<()> {
- let ((key, filter, _), config) = (key.parse(false)?, decode.map(EncryptionArgs::read).transpose()?);
- let found = open(source, session)?.get_one(&filter, &key)?;
- let listed = Listed { key: &found.key, info: &found.info, value_base64: Some(STANDARD.encode(&found.value)) };
- let Some(decoded) = config.map(|config| found.decode(config.as_ref())).transpose()? else {
-   return match session.output.format { Format::Json => session.output.result(&listed, |_| String::new()), _ => session.output.bytes(&found.value) };
- };
- decoded.notes.iter().for_each(|note| tracing::warn!("{note}"));
- session.output.result(&WithObject { listed, object: &decoded.object, notes: &decoded.notes }, |_| decoded.yaml().trim_end().to_owned())
+    let ((key, filter, _), config) = (key.parse(false)?, decode.map(EncryptionArgs::read).transpose()?);
+    let found = open(source, session)?.get_one(&filter, &key)?;
+    let listed =
+        Listed { key: &found.key, info: &found.info, value_base64: Some(STANDARD.encode(&found.value)) };
+    let Some(decoded) = config.map(|config| found.decode(config.as_ref())).transpose()? else {
+        return match session.output.format {
+            Format::Json => session.output.result(&listed, |_| String::new()),
+            _ => session.output.bytes(&found.value),
+        };
+    };
+    decoded.notes.iter().for_each(|note| tracing::warn!("{note}"));
+    session.output.result(&WithObject { listed, object: &decoded.object, notes: &decoded.notes }, |_| {
+        decoded.yaml().trim_end().to_owned()
+    })
 }
 
-fn history(source: &SourceArgs, key: KeyArgs, is_prefix: bool, since: Option<DateTime<Utc>>, session: &Session) -> Result<()> {
- let (key, filter, spelling) = key.parse(is_prefix)?;
- let view = open(source, session)?;
- let history = internal::history_matching(&session.context()?, &view, &filter, since)?;
- let subject = format!("{} {}", if is_prefix { "a key under" } else { "the key" }, spelling.show(&key));
-let row = |event: &KeyEvent| {
+fn history(
+    source: &SourceArgs,
+    key: KeyArgs,
+    is_prefix: bool,
+    since: Option<DateTime<Utc>>,
+    session: &Session,
+) -> Result<()> {
+    let (key, filter, spelling) = key.parse(is_prefix)?;
+    let view = open(source, session)?;
+    let history = internal::history_matching(&session.context()?, &view, &filter, since)?;
+    let subject = format!("{} {}", if is_prefix { "a key under" } else { "the key" }, spelling.show(&key));
+    let row = |event: &KeyEvent| {
         let time = event
             .time
             .map(|time| format!("{}{}", if event.late { "<" } else { "" }, output::exact_time(time)));
@@ -219,35 +270,53 @@ let row = |event: &KeyEvent| {
 }
 
 fn diff(args: DiffArgs, session: &Session) -> Result<()> {
- let ((filter, spelling), config) = (args.selection.parse()?, args.encryption.read()?);
- let against = args.against_revision.map(Point::Revision).or(args.against_time.map(Point::Time));
- let compare = |to: Against<'_>| {
-   let from = open(&args.source, session)?;
-   let shown = args.values.then_some(Shown { config: config.as_ref(), show_secrets: args.show_secrets });
-   internal::diff_matching(&from, &to, &filter.prefer_keys_of(&from)?, shown)
- };
- let differences = match args.other.as_ref().or(against.map(|_| &args.source.reference)) {
-   Some(other) => compare(Against::View(&open_at(other, against, args.source.skip_hash_check, session)?))?,
-   None => compare(Against::Cluster(&session.connector_for_data()?))?,
- };
- let line = |ValueDifference { difference, diff }: &ValueDifference| {
-   let change = match difference.change { DifferenceKind::Added => "added  ", DifferenceKind::Changed => "changed", DifferenceKind::Deleted => "deleted", };
-   let values = diff.as_ref().map_or(String::new(), |diff| format!("\n{diff}"));
-   format!("{change}  {}{values}", spelling.show(&difference.key))
- };
- session.output.result(&differences, |differences| match differences.is_empty() { true => "No difference".to_owned(), false => differences.iter().map(line).collect::<Vec<String>>().join("\n"), })
+    let ((filter, spelling), config) = (args.selection.parse()?, args.encryption.read()?);
+    let against = args.against_revision.map(Point::Revision).or(args.against_time.map(Point::Time));
+    let compare = |to: Against<'_>| {
+        let from = open(&args.source, session)?;
+        let shown = args.values.then_some(Shown { config: config.as_ref(), show_secrets: args.show_secrets });
+        internal::diff_matching(&from, &to, &filter.prefer_keys_of(&from)?, shown)
+    };
+    let differences = match args.other.as_ref().or(against.map(|_| &args.source.reference)) {
+        Some(other) => {
+            compare(Against::View(&open_at(other, against, args.source.skip_hash_check, session)?))?
+        }
+        None => compare(Against::Cluster(&session.connector_for_data()?))?,
+    };
+    let line = |ValueDifference { difference, diff }: &ValueDifference| {
+        let change = match difference.change {
+            DifferenceKind::Added => "added  ",
+            DifferenceKind::Changed => "changed",
+            DifferenceKind::Deleted => "deleted",
+        };
+        let values = diff.as_ref().map_or(String::new(), |diff| format!("\n{diff}"));
+        format!("{change}  {}{values}", spelling.show(&difference.key))
+    };
+    session.output.result(&differences, |differences| match differences.is_empty() {
+        true => "No difference".to_owned(),
+        false => differences.iter().map(line).collect::<Vec<String>>().join("\n"),
+    })
 }
 
 fn restore(args: RestoreArgs, session: &Session) -> Result<()> {
- let RestoreArgs { source, selection, overwrite, before_delete, since, encryption } = args;
- let ((filter, _), config) = (selection.parse()?, encryption.read()?);
- if filter.is_everything() { return Err(Error::usage("no keys are named").next("give --prefix, --only or --namespace; --prefix '' means all keys")); }
- let connector = session.connector_for_data()?;
- let view = open(&source, session)?;
- session.require_own_store(&view.source)?;
- let options = RestoreOptions { overwrite, before_delete, since, config: config.as_ref() };
- let restoration = Restoration::plan_matching(&session.context()?, &view, &connector, &filter.prefer_keys_of(&view)?, &options)?;
-let needs_no_answer = restoration.has_nothing_to_write() && !session.options.dry_run;
+    let RestoreArgs { source, selection, overwrite, before_delete, since, encryption } = args;
+    let ((filter, _), config) = (selection.parse()?, encryption.read()?);
+    if filter.is_everything() {
+        return Err(Error::usage("no keys are named")
+            .next("give --prefix, --only or --namespace; --prefix '' means all keys"));
+    }
+    let connector = session.connector_for_data()?;
+    let view = open(&source, session)?;
+    session.require_own_store(&view.source)?;
+    let options = RestoreOptions { overwrite, before_delete, since, config: config.as_ref() };
+    let restoration = Restoration::plan_matching(
+        &session.context()?,
+        &view,
+        &connector,
+        &filter.prefer_keys_of(&view)?,
+        &options,
+    )?;
+    let needs_no_answer = restoration.has_nothing_to_write() && !session.options.dry_run;
     if !needs_no_answer && !session.confirm(&restoration.plan)? {
         return Ok(());
     }

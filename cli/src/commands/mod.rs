@@ -10,6 +10,7 @@ mod dump;
 mod endpoint;
 mod etcdctl_style;
 mod files;
+mod import;
 mod job;
 mod key_reports;
 mod keys;

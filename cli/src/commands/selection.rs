@@ -1,11 +1,11 @@
 //! How the `keys` commands are told which keys are meant.
 
-use std::path::PathBuf;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 
-use etcdplus_core::internal::{EncryptionConfig, Filter};
 use clap::Args;
+use etcdplus_core::internal::{EncryptionConfig, Filter};
 use etcdplus_core::keys::{Key, Selection};
 use etcdplus_core::{Error, Result};
 
@@ -23,35 +23,45 @@ pub(crate) struct SelectionArgs {
     #[arg(short, long, value_name = "NAME")]
     namespace: Vec<String>,
     /// Leave out a Kubernetes kind or name, or the keys with this prefix (repeatable)
-#[arg(long, value_name = "KIND|PREFIX")] exclude: Vec<OsString>,
-#[command(flatten)] layout: Layout,
+    #[arg(long, value_name = "KIND|PREFIX")]
+    exclude: Vec<OsString>,
+    #[command(flatten)]
+    layout: Layout,
 }
 
 /// For the commands that take one key.
 #[derive(Args)]
 pub(crate) struct KeyArgs {
-/// The whole key, or a Kubernetes name such as deployment/web
-#[arg(id = "KEY", index = 2)] key: OsString,
-/// The Kubernetes namespace in which the name is looked for [default: any]
-#[arg(short, long, value_name = "NAME")] namespace: Option<String>,
-#[command(flatten)] layout: Layout,
+    /// The whole key, or a Kubernetes name such as deployment/web
+    #[arg(id = "KEY", index = 2)]
+    key: OsString,
+    /// The Kubernetes namespace in which the name is looked for [default: any]
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
+    #[command(flatten)]
+    layout: Layout,
 }
 
 #[derive(Args)]
 struct Layout {
-/// kube-apiserver's --etcd-prefix
-#[arg(long, value_name = "PREFIX", default_value = "/registry")] kubernetes_prefix: String,
-#[command(flatten)] spelling: Spelling,
+    /// kube-apiserver's --etcd-prefix
+    #[arg(long, value_name = "PREFIX", default_value = "/registry")]
+    kubernetes_prefix: String,
+    #[command(flatten)]
+    spelling: Spelling,
 }
 
 #[derive(Args)]
 pub(crate) struct EncryptionArgs {
-/// kube-apiserver's --encryption-provider-config, for values that it has encrypted
-#[arg(long, env = "ETCDPLUS_ENCRYPTION_CONFIG", value_name = "FILE")] encryption_config: Option<PathBuf>,
+    /// kube-apiserver's --encryption-provider-config, for values that it has encrypted
+    #[arg(long, env = "ETCDPLUS_ENCRYPTION_CONFIG", value_name = "FILE")]
+    encryption_config: Option<PathBuf>,
 }
 
 impl EncryptionArgs {
- pub(super) fn read(&self) -> Result<Option<EncryptionConfig>> { self.encryption_config.as_deref().map(EncryptionConfig::read).transpose() }
+    pub(super) fn read(&self) -> Result<Option<EncryptionConfig>> {
+        self.encryption_config.as_deref().map(EncryptionConfig::read).transpose()
+    }
 }
 
 #[derive(Args, Clone, Copy)]
@@ -83,24 +93,35 @@ impl Spelling {
 }
 
 impl SelectionArgs {
- pub(super) fn parse(self) -> Result<(Filter, Spelling)> {
-  let Self { prefix, only, namespace, exclude, layout: Layout { kubernetes_prefix, spelling } } = self;
-  let parse = |texts: Vec<OsString>| texts.into_iter().map(|text| spelling.parse(text)).collect::<Result<Vec<Key>>>();
-  let selection = Selection { keys: parse(only)?, prefixes: parse(prefix)?, namespaces: namespace, kubernetes_prefix };
-  Ok((Filter::new(selection, parse(exclude)?)?, spelling))
- }
+    pub(super) fn parse(self) -> Result<(Filter, Spelling)> {
+        let Self { prefix, only, namespace, exclude, layout: Layout { kubernetes_prefix, spelling } } = self;
+        let parse = |texts: Vec<OsString>| {
+            texts.into_iter().map(|text| spelling.parse(text)).collect::<Result<Vec<Key>>>()
+        };
+        let selection = Selection {
+            keys: parse(only)?,
+            prefixes: parse(prefix)?,
+            namespaces: namespace,
+            kubernetes_prefix,
+        };
+        Ok((Filter::new(selection, parse(exclude)?)?, spelling))
+    }
 }
 
 impl KeyArgs {
- pub(super) fn parse(self, is_prefix: bool) -> Result<(Key, Filter, Spelling)> {
-  let Self { key, namespace, layout: Layout { kubernetes_prefix, spelling } } = self;
-  let key = spelling.parse(key)?;
-  let mut selection = Selection { namespaces: Vec::from_iter(namespace), kubernetes_prefix, ..Selection::default() };
-  if is_prefix { &mut selection.prefixes } else { &mut selection.keys }.push(key.clone());
-  let filter = Filter::new(selection, Vec::new())?;
-  if filter.has_whole_namespace() {
-    return Err(Error::usage(format!("--namespace goes with a name such as deployment/web, and {key} is none")).next("leave out --namespace"));
-  }
-  Ok((key, filter, spelling))
- }
+    pub(super) fn parse(self, is_prefix: bool) -> Result<(Key, Filter, Spelling)> {
+        let Self { key, namespace, layout: Layout { kubernetes_prefix, spelling } } = self;
+        let key = spelling.parse(key)?;
+        let mut selection =
+            Selection { namespaces: Vec::from_iter(namespace), kubernetes_prefix, ..Selection::default() };
+        if is_prefix { &mut selection.prefixes } else { &mut selection.keys }.push(key.clone());
+        let filter = Filter::new(selection, Vec::new())?;
+        if filter.has_whole_namespace() {
+            return Err(Error::usage(format!(
+                "--namespace goes with a name such as deployment/web, and {key} is none"
+            ))
+            .next("leave out --namespace"));
+        }
+        Ok((key, filter, spelling))
+    }
 }

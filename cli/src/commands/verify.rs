@@ -1,10 +1,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use etcdplus_core::internal::NeededKey;
 use clap::Args;
 use etcdplus_core::backup::{self, BackupId, Etcd, Source, Verification};
 use etcdplus_core::internal;
+use etcdplus_core::internal::NeededKey;
 use etcdplus_core::{Error, ErrorKind, Result};
 use serde::Serialize;
 
@@ -33,7 +33,8 @@ pub(crate) struct VerifyArgs {
     /// Also fail if the newest good backup, or the one named, is older than this, such as 2h
     #[arg(long, value_name = "DURATION", value_parser = parse_span)]
     max_age: Option<Duration>,
-#[command(flatten)] encryption: EncryptionArgs,
+    #[command(flatten)]
+    encryption: EncryptionArgs,
 }
 
 #[derive(Serialize)]
@@ -43,7 +44,10 @@ enum Outcome {
         ok: bool,
         #[serde(flatten)]
         verification: Verification,
-#[serde(skip_serializing_if = "Vec::is_empty")] encryption_keys: Vec<NeededKey>, }, Intact {
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        encryption_keys: Vec<NeededKey>,
+    },
+    Intact {
         ok: bool,
         id: BackupId,
         revision: i64,
@@ -57,7 +61,9 @@ enum Outcome {
 }
 
 impl Outcome {
-    fn valid((verification, encryption_keys): (Verification, Vec<NeededKey>)) -> Self { Self::Valid { ok: true, verification, encryption_keys } }
+    fn valid((verification, encryption_keys): (Verification, Vec<NeededKey>)) -> Self {
+        Self::Valid { ok: true, verification, encryption_keys }
+    }
 }
 
 pub(crate) fn run(args: &VerifyArgs, session: &Session) -> Result<()> {
@@ -68,11 +74,14 @@ pub(crate) fn run(args: &VerifyArgs, session: &Session) -> Result<()> {
         .map(|etcd| session.reject_dry_run().and_then(|()| Etcd::at(etcd)))
         .transpose()?;
     let config = args.encryption.read()?;
-if args.checksum_only && config.is_some() {
-  return Err(Error::usage("--checksum-only does not look at the values, so it cannot check --encryption-config").next("leave out one of them"));
-}
-let verify = |source: &Source| internal::verify_with_encryption_keys(&context, source, config.as_ref());
-let check = |source: &Source| match &etcd {
+    if args.checksum_only && config.is_some() {
+        return Err(Error::usage(
+            "--checksum-only does not look at the values, so it cannot check --encryption-config",
+        )
+        .next("leave out one of them"));
+    }
+    let verify = |source: &Source| internal::verify_with_encryption_keys(&context, source, config.as_ref());
+    let check = |source: &Source| match &etcd {
         _ if args.checksum_only => backup::verify_checksum(source).map(|manifest| Outcome::Intact {
             ok: true,
             id: manifest.id.clone(),
@@ -80,12 +89,12 @@ let check = |source: &Source| match &etcd {
             checksum_only: true,
         }),
         Some(etcd) => {
- session.require_own_store(source)?;
- let verification = backup::drill(&context, source, etcd)?;
- let keys = config.as_ref().map(|_| verify(source)).transpose()?.map(|(_, keys)| keys);
- Ok(Outcome::valid((verification, keys.unwrap_or_default())))
-}
-None => verify(source).map(Outcome::valid).map_err(|error| mention_checksum(error, source)),
+            session.require_own_store(source)?;
+            let verification = backup::drill(&context, source, etcd)?;
+            let keys = config.as_ref().map(|_| verify(source)).transpose()?.map(|(_, keys)| keys);
+            Ok(Outcome::valid((verification, keys.unwrap_or_default())))
+        }
+        None => verify(source).map(Outcome::valid).map_err(|error| mention_checksum(error, source)),
     };
     if let Some(limit) = args.max_age {
         let repository =
@@ -145,7 +154,8 @@ fn line(outcome: &Outcome, file: &str) -> String {
         format!("; etcd {} started on it and agrees, with {} keys", drill.etcd_version, drill.keys)
     });
     let keys = String::from_iter(keys.iter().map(|key| format!("\n        needs Kubernetes' {key}")));
-format!( "OK      {name}: revision {revision}, etcd {etcd_version}, {} records, {} leases, {} users, {} roles; {hash}{replayed}{drill}{suspect}{keys}",
+    format!(
+        "OK      {name}: revision {revision}, etcd {etcd_version}, {} records, {} leases, {} users, {} roles; {hash}{replayed}{drill}{suspect}{keys}",
         counts.records, counts.leases, counts.users, counts.roles
     )
 }

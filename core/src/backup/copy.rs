@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
-use etcdplus_storage::Error as StoreError;
 use serde::Serialize;
 
 use crate::repository::{
@@ -192,9 +191,6 @@ impl<'a> Copying<'a> {
 
     /// The very bytes, since a newer version may have written fields that this one does not know.
     fn copy_small(&self, key: &str) -> Result<()> {
-        match self.to.store.create(key, &self.from.read_small(key)?) {
-            Err(StoreError::AlreadyExists(_)) => Ok(()),
-            created => Ok(created?),
-        }
+        self.to.create_once(key, &self.from.read_small(key)?)
     }
 }

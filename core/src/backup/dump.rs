@@ -35,8 +35,8 @@ pub fn dump(context: &Context, origin: &DumpOf<'_>, path: &Path, overwrite: bool
     let database: Database = match origin {
         DumpOf::Source(source) => verify_into(context, source, &context.scratch_file()?)?.0.database,
         DumpOf::Live(connector) => live_database(context, connector)?,
-};
-let mut output = BufWriter::with_capacity(1 << 20, draft.file());
+    };
+    let mut output = BufWriter::with_capacity(1 << 20, draft.file());
     let counts = database.write_dump(&mut output)?;
     output.flush().cannot("write", path)?;
     drop(output);
@@ -51,6 +51,10 @@ let mut output = BufWriter::with_capacity(1 << 20, draft.file());
 
 /// A current member's database, in a scratch file.
 pub(crate) fn live_database(context: &Context, connector: &Connector) -> Result<Database> {
- let health = ClusterHealth::take(connector, connector.endpoints());
- pick::first_that_serves(&pick::candidates(context, &health)?, |member| { let file = context.scratch_file()?; let database = member.read_snapshot(|snapshot| download(context, snapshot, &file, false))?; member.require_current(database.summary.revision).map(|()| database) })
+    let health = ClusterHealth::take(connector, connector.endpoints());
+    pick::first_that_serves(&pick::candidates(context, &health)?, |member| {
+        let file = context.scratch_file()?;
+        let database = member.read_snapshot(|snapshot| download(context, snapshot, &file, false))?;
+        member.require_current(database.summary.revision).map(|()| database)
+    })
 }

@@ -6,6 +6,7 @@ mod destination;
 mod dump;
 mod files;
 mod follow;
+mod import;
 mod of_disk;
 mod pace;
 mod pick;
@@ -20,8 +21,13 @@ pub use dump::{DumpOf, Dumped, dump};
 #[doc(hidden)]
 pub use files::{Extraction, FileEntry};
 pub(crate) use follow::{Follower, Lag};
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) use import::fuzz;
+pub use import::{Imported, import};
+#[doc(hidden)]
+pub use import::{ImportedFrom, StoreImport, StoreImported};
 pub use of_disk::create_from_disk;
-pub use transfer::{Exported, Imported, Saved, export, import, save_snapshot};
+pub use transfer::{Exported, Saved, export, save_snapshot};
 pub(crate) use transfer::{download, export_raised};
 
 pub use crate::compat::backup::*;

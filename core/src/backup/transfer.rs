@@ -1,23 +1,21 @@
-//! Plain snapshot files, in and out.
+//! Writes plain snapshot files.
 
 use std::fs::File;
-use std::io::{IsTerminal, Read, Seek, Write};
+use std::io::{Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use chrono::{DateTime, TimeDelta, Utc};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::create::CreateOptions;
 use super::destination::{Destination, is_standard_stream};
 use super::pace::paced;
 use super::pick;
 use crate::client::{ClusterHealth, Connector, Snapshot};
 use crate::database::{self, Database};
 use crate::error::IoContext;
-use crate::repository::{Backup, BackupId, Entry, Manifest, Repository, codec, data_key, not_encrypted};
+use crate::repository::codec;
 use crate::source::{Source, Unpacked, verify_into};
-use crate::{Context, Error, Result};
+use crate::{Context, Result};
 
 #[derive(Debug, Serialize)]
 pub struct Exported {
@@ -61,7 +59,7 @@ pub(crate) fn export_raised(
 }
 
 /// Returns the file's new length.
-fn append_trailer(mut file: &File, unpacked: &Unpacked) -> std::io::Result<u64> {
+pub(super) fn append_trailer(mut file: &File, unpacked: &Unpacked) -> std::io::Result<u64> {
     let sha256 = if unpacked.is_replayed { checksum_of(file)? } else { unpacked.sha256 };
     file.seek(std::io::SeekFrom::End(0))?;
     file.write_all(&sha256)?;
@@ -77,97 +75,6 @@ pub(super) fn checksum_of(mut file: &File) -> std::io::Result<[u8; codec::DIGEST
             read => sha.update(&chunk[..read]),
         }
     }
-}
-
-#[derive(Debug, Serialize)]
-pub struct Imported {
-    #[serde(flatten)]
-    pub backup: Backup,
-    /// The store had this very snapshot before, so nothing was added.
-    pub already_stored: bool,
-}
-
-/// The file's modification time becomes the backup's. `-` is standard input.
-pub fn import(
-    context: &Context,
-    repository: &Repository,
-    path: &Path,
-    skip_hash_check: bool,
-    options: &CreateOptions,
-) -> Result<Imported> {
-    let path = if is_standard_stream(path) { standard_input()? } else { path };
-    let mut file = context.scratch_file()?;
-    let (unpacked, _) = verify_into(context, &Source::file(path, skip_hash_check)?, &file)?;
-    let size = append_trailer(&file, &unpacked).cannot("write in", &context.temp_dir)?;
-    file.rewind().cannot("read in", &context.temp_dir)?;
-    let summary = unpacked.database.summary;
-
-    let entries = repository.all_entries()?;
-    let metadata = path.metadata().cannot("examine", path)?;
-    // The time of a pipe says nothing about what came through it.
-    let modified = metadata.is_file().then(|| metadata.modified()).transpose().cannot("examine", path)?;
-    let created_at = modified.map_or_else(Utc::now, DateTime::<Utc>::from).min(Utc::now());
-    let id = BackupId::at(place_in_history(&entries, created_at, summary.revision));
-    let pending = repository.announce(&id)?;
-    let key = data_key(&id, !options.recipients.is_empty());
-    let meter = context.progress.start("importing", Some(size));
-    let encoded =
-        codec::encode(&mut file, repository.store.as_ref(), key, &options.recipients, meter.as_ref())?;
-    let mut manifest = Manifest {
-        label: options.label.clone().map(|label| label.0),
-        imported_from: path.file_name().map(|name| name.to_string_lossy().into_owned()),
-        ..Manifest::describing(id, created_at, summary, &encoded)
-    };
-
-    let same_revision: Vec<Entry> =
-        entries.into_iter().filter(|entry| entry.revision == manifest.revision).collect();
-    let is_twin = |other: &Manifest| {
-        (&other.sha256, other.data.encrypted) == (&manifest.sha256, manifest.data.encrypted)
-            && (manifest.label.is_none() || other.label == manifest.label)
-    };
-    let is_valid = |other: &Manifest| {
-        codec::StoredReader::open(repository.store.as_ref(), &other.data)
-            .and_then(codec::StoredReader::finish)
-            .is_ok()
-    };
-    let Some(twin) = repository
-        .manifests(&same_revision)
-        .into_iter()
-        .flatten()
-        .find(|other| is_twin(other) && is_valid(other))
-    else {
-        if !manifest.data.encrypted && repository.encryption().is_ok_and(|found| found.is_some()) {
-            tracing::warn!("{}", not_encrypted("the imported backup"));
-        }
-        manifest.warnings.extend(repository.warning_for_foreign_backup(&manifest));
-        manifest.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        let backup = repository.commit(manifest, options.pin)?;
-        pending.finish();
-        return Ok(Imported { backup, already_stored: false });
-    };
-    pending.finish();
-    if let Err(error) = repository.store.delete(&encoded.stored.key) {
-        tracing::warn!("{error}");
-    }
-    if options.pin {
-        repository.set_pinned(&twin.id, true)?;
-    }
-    Ok(Imported { backup: repository.show(&twin.id.to_string())?, already_stored: true })
-}
-
-fn standard_input() -> Result<&'static Path> {
-    match std::io::stdin().is_terminal() {
-        true => Err(Error::usage("- is standard input, which is a terminal")
-            .next("send a snapshot into the command, or give a file's name")),
-        false => Ok(Path::new(codec::STANDARD_INPUT)),
-    }
-}
-
-/// A copy of an old file looks new. It is still put before every backup that holds a higher revision,
-/// or it would become `latest`.
-fn place_in_history(entries: &[Entry], modified: DateTime<Utc>, revision: i64) -> DateTime<Utc> {
-    let first_higher = entries.iter().find(|entry| entry.revision > revision);
-    first_higher.map_or(modified, |entry| modified.min(entry.id.time - TimeDelta::milliseconds(1)))
 }
 
 #[derive(Debug, Serialize)]

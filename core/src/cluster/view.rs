@@ -245,6 +245,25 @@ impl<'a> ClusterView<'a> {
             .ok_or_else(|| Error::failed("the leader does not answer"))
     }
 
+    /// One try of what [`Cluster::transfer_leadership`] does.
+    pub(crate) fn transfer_leadership(
+        &self,
+        from: Id,
+        preferred: impl Fn(&MemberStatus) -> bool,
+    ) -> Result<()> {
+        let (leader, status) = self.leader()?;
+        let others = self
+            .health
+            .healthy()
+            .into_iter()
+            .map(|(_, status)| status)
+            .filter(|status| status.member_id != from);
+        match others.max_by_key(|status| (preferred(status), status.raft_applied_index)) {
+            Some(successor) if status.member_id == from => leader.move_leader(successor.member_id),
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn leader_name(&self) -> Option<&'a str> {
         let is_leader =
             |endpoint: &EndpointHealth| endpoint.status.as_ref().is_some_and(MemberStatus::is_leader);
@@ -321,18 +340,6 @@ impl<'a> Cluster<'a> {
         from: Id,
         preferred: impl Fn(&MemberStatus) -> bool,
     ) -> Result<()> {
-        self.wait_for("the leadership to move", &[], |view| {
-            let (leader, status) = view.leader()?;
-            let others = view
-                .health
-                .healthy()
-                .into_iter()
-                .map(|(_, status)| status)
-                .filter(|status| status.member_id != from);
-            match others.max_by_key(|status| (preferred(status), status.raft_applied_index)) {
-                Some(successor) if status.member_id == from => leader.move_leader(successor.member_id),
-                _ => Ok(()),
-            }
-        })
+        self.wait_for("the leadership to move", &[], |view| view.transfer_leadership(from, &preferred))
     }
 }

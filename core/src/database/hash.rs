@@ -42,9 +42,12 @@ impl Database {
     pub(crate) fn check_and_hash(
         &self,
         revision: i64,
-        compact_revision: i64, mut visit: impl FnMut(&KeyValue<'_>)) -> Result<(Counts, Option<KvHash>)> {
+        compact_revision: i64,
+        mut visit: impl FnMut(&KeyValue<'_>),
+    ) -> Result<(Counts, Option<KvHash>)> {
         let mut live = LiveKeys::default();
-        let counts = self.check_with(|at, record| { visit(record);
+        let counts = self.check_with(|at, record| {
+            visit(record);
             if compact_revision > 0 && at.main <= revision {
                 live.observe(at, record.key);
             }

@@ -45,6 +45,10 @@ impl Keyspace {
         removed.is_some()
     }
 
+    pub(crate) fn contains(&self, key: &[u8]) -> bool {
+        self.terms.contains_key(&self.slots.hash_one(key))
+    }
+
     pub(crate) fn count(&self) -> u64 {
         self.terms.len() as u64
     }

@@ -87,7 +87,12 @@ impl KeyChanges {
 }
 
 /// Memory holds each key that changed, but no value.
-pub fn changes(context: &Context, repository: &Repository, filter: &Filter, query: &ChangesQuery) -> Result<Happenings> {
+pub fn changes(
+    context: &Context,
+    repository: &Repository,
+    filter: &Filter,
+    query: &ChangesQuery,
+) -> Result<Happenings> {
     let ChangesQuery { since, until, only_deleted, with_noise } = *query;
     if until.is_some_and(|until| until < since) {
         return Err(Error::usage("--until is before --since").next("give the earlier time as --since"));
@@ -96,8 +101,11 @@ pub fn changes(context: &Context, repository: &Repository, filter: &Filter, quer
     let timeline = repository.timeline()?;
     let followed = timeline.chains.iter().filter(|chain| !chain.segments.is_empty());
     let Some(stored_until) = followed.map(|chain| chain.furthest().time).max() else {
-        return Err(Error::refused(format!("{} holds no changes: only `backup run --continuous` stores them", repository.location()))
-            .next("compare the last full backup with the cluster instead: `etcdctl-plus keys diff latest`"));
+        return Err(Error::refused(format!(
+            "{} holds no changes: only `backup run --continuous` stores them",
+            repository.location()
+        ))
+        .next("compare the last full backup with the cluster instead: `etcdctl-plus keys diff latest`"));
     };
     let (mut keys, mut folded): (BTreeMap<Key, KeyChanges>, BTreeMap<String, u64>) = Default::default();
     let (mut unreadable, mut reached, mut has_late): (Vec<Error>, i64, bool) = (timeline.damage(), 0, false);
@@ -106,11 +114,16 @@ pub fn changes(context: &Context, repository: &Repository, filter: &Filter, quer
             reached = 0;
         }
         let later = chain.segments.iter().map(|segment| &segment.name);
-        let beyond = later.filter(|name| name.late_since.is_none() && until.is_some_and(|until| name.seen_at > until));
+        let beyond =
+            later.filter(|name| name.late_since.is_none() && until.is_some_and(|until| name.seen_at > until));
         let last = beyond.map(|name| name.last).min().unwrap_or(i64::MAX);
         let visit = |change: &Change<'_>, Seen { time, is_late, is_repeat }: Seen| {
             let key = change.record.key;
-            if is_repeat || change.revision <= reached || until.is_some_and(|until| time > until) || !filter.contains(key) {
+            if is_repeat
+                || change.revision <= reached
+                || until.is_some_and(|until| time > until)
+                || !filter.contains(key)
+            {
                 return;
             }
             has_late |= is_late;
@@ -120,7 +133,12 @@ pub fn changes(context: &Context, repository: &Repository, filter: &Filter, quer
                 Some(path) => *folded.entry(path.resource()).or_default() += 1,
                 None => {
                     let first = |key: &Key| KeyChanges {
-                        key: key.clone(), name: path.map(|path| path.name.to_owned()), change: Fate::Changed, writes: 0, revision: 0, time,
+                        key: key.clone(),
+                        name: path.map(|path| path.name.to_owned()),
+                        change: Fate::Changed,
+                        writes: 0,
+                        revision: 0,
+                        time,
                     };
                     keys.entry(Key(key.to_vec())).or_insert_with_key(first).add(change, time);
                 }
@@ -143,14 +161,19 @@ pub fn changes(context: &Context, repository: &Repository, filter: &Filter, quer
         groups.entry(place).or_default().push(changes);
     }
     let mut warnings = blind_spots(&timeline.ranges(), query);
-    warnings.extend(has_late.then(|| "some changes were seen late, and may be older than their times say".to_owned()));
-    let groups = groups.into_iter().map(|((namespace, kind), keys)| ChangeGroup { namespace, kind, keys }).collect();
+    warnings.extend(
+        has_late.then(|| "some changes were seen late, and may be older than their times say".to_owned()),
+    );
+    let groups =
+        groups.into_iter().map(|((namespace, kind), keys)| ChangeGroup { namespace, kind, keys }).collect();
     Ok(Happenings { groups, folded, stored_until, warnings, unreadable })
 }
 
 fn blind_spots(ranges: &[Range], query: &ChangesQuery) -> Vec<String> {
     let show = |time: DateTime<Utc>| time.format("%FT%TZ");
-    let touches = |from: DateTime<Utc>, to: DateTime<Utc>| to > query.since && query.until.is_none_or(|until| from < until);
+    let touches = |from: DateTime<Utc>, to: DateTime<Utc>| {
+        to > query.since && query.until.is_none_or(|until| from < until)
+    };
     let mut spots: Vec<String> = Vec::new();
     for (position, range) in ranges.iter().enumerate() {
         match range {
@@ -162,9 +185,17 @@ fn blind_spots(ranges: &[Range], query: &ChangesQuery) -> Vec<String> {
                 if position == 0 && from.time > query.since {
                     spots.push(format!("no changes are stored before {from}"));
                 }
-                spots.extend(untimed.iter().filter(|[from, to]| touches(*from, *to) && !touches(*to, *to)).map(|&[from, to]| {
-                    format!("what happened from {} on was only seen at {}, and is not listed", show(from), show(to))
-                }));
+                spots.extend(
+                    untimed.iter().filter(|[from, to]| touches(*from, *to) && !touches(*to, *to)).map(
+                        |&[from, to]| {
+                            format!(
+                                "what happened from {} on was only seen at {}, and is not listed",
+                                show(from),
+                                show(to)
+                            )
+                        },
+                    ),
+                );
             }
         }
     }

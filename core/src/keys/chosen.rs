@@ -41,7 +41,9 @@ impl Chosen {
         }
         let ttls = view.database.lease_ttls()?;
         view.for_each(filter, |revision, key, record| {
-            if let Some(record) = record.filter(|_| wanted.get(key).is_some_and(|info| info.mod_revision == revision)) {
+            if let Some(record) =
+                record.filter(|_| wanted.get(key).is_some_and(|info| info.mod_revision == revision))
+            {
                 self.spool.write_all_at(record.value, self.spool_len).cannot("write in", &self.temp_dir)?;
                 self.offsets.insert(Key(key.to_vec()), self.spool_len);
                 self.spool_len += record.value.len() as u64;

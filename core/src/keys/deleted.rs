@@ -54,7 +54,8 @@ impl Search<'_> {
             let is_continued = |later: &Chain| chain.end().revision >= later.base.revision;
             match later {
                 None => self.look_into(newest, floor, &mut lives, &mut chosen)?,
-                Some(later) if !is_mark_open && is_continued(later) && !self.holds_a_delete(repository, chain)? => {}
+                Some(later)
+                    if !is_mark_open && is_continued(later) && !self.holds_a_delete(repository, chain)? => {}
                 Some(_) => {
                     tracing::info!("looking into backup {}", chain.base.id);
                     let open = || {
@@ -62,7 +63,9 @@ impl Search<'_> {
                         View::of(self.context, Source::chained(repository, manifest, chain.clone(), end))
                     };
                     let view = open().map_err(|error| match error.kind {
-                        ErrorKind::Damaged => error.next("give a --since that is later than that backup's changes"),
+                        ErrorKind::Damaged => {
+                            error.next("give a --since that is later than that backup's changes")
+                        }
                         _ => error,
                     })?;
                     self.look_into(&view, floor, &mut lives, &mut chosen)?;
@@ -75,12 +78,20 @@ impl Search<'_> {
     }
 
     /// Adds the deletions that ended after the revision `floor`. With none, it only improves on those that are known.
-    fn look_into(&self, view: &View, floor: Option<i64>, lives: &mut BTreeMap<Key, Life>, chosen: &mut Chosen) -> Result<()> {
+    fn look_into(
+        &self,
+        view: &View,
+        floor: Option<i64>,
+        lives: &mut BTreeMap<Key, Life>,
+        chosen: &mut Chosen,
+    ) -> Result<()> {
         let mut wanted = Keys::new();
         for (key, life) in self.last_deletions(view)? {
             let life = match lives.get(&key) {
                 None if floor.is_some_and(|floor| life.ended.is_none_or(|ended| ended > floor)) => life,
-                Some(known) if known.is_marked && known.record.create_revision == life.record.create_revision => {
+                Some(known)
+                    if known.is_marked && known.record.create_revision == life.record.create_revision =>
+                {
                     Life { ended: known.ended, ..life }
                 }
                 _ => continue,
@@ -96,7 +107,9 @@ impl Search<'_> {
         let (mut open, mut over): (BTreeMap<Key, Life>, BTreeMap<Key, Life>) = Default::default();
         view.for_each(self.filter, |revision, key, record| {
             let Some(record) = record else {
-                let end = |(key, life): (Key, Life)| (key, Life { began: life.began.or(Some(revision)), ended: Some(revision), ..life });
+                let end = |(key, life): (Key, Life)| {
+                    (key, Life { began: life.began.or(Some(revision)), ended: Some(revision), ..life })
+                };
                 over.extend(open.remove_entry(key).map(end));
                 return Ok(());
             };
@@ -104,14 +117,20 @@ impl Search<'_> {
             match open.get_mut(key).filter(|_| is_marked) {
                 Some(life) => life.began = life.began.or(Some(revision)),
                 None => {
-                    let life = Life { record: KeyInfo::of(record), is_marked, began: is_marked.then_some(revision), ended: None };
+                    let life = Life {
+                        record: KeyInfo::of(record),
+                        is_marked,
+                        began: is_marked.then_some(revision),
+                        ended: None,
+                    };
                     open.insert(Key(key.to_vec()), life);
                 }
             }
             Ok(())
         })?;
         for (key, life) in open {
-            let goes_on = self.live.get(&key).is_some_and(|live| live.create_revision == life.record.create_revision);
+            let goes_on =
+                self.live.get(&key).is_some_and(|live| live.create_revision == life.record.create_revision);
             if life.began.is_some() || !goes_on {
                 over.insert(key, Life { began: life.began.or(Some(view.revision + 1)), ..life });
             }
@@ -120,7 +139,8 @@ impl Search<'_> {
     }
 
     fn is_marked(&self, record: &KeyValue<'_>) -> bool {
-        objects::decode(record.key, record.value, 0, self.config).is_ok_and(|object| object.is_being_deleted())
+        objects::decode(record.key, record.value, 0, self.config)
+            .is_ok_and(|object| object.is_being_deleted())
     }
 
     /// The last revision of the chain that is known to be from before `--since`.
@@ -129,7 +149,9 @@ impl Search<'_> {
         let first = chain.segments.iter().find(|segment| segment.name.seen_at >= since);
         let Some(last) = first.map(|segment| segment.name.last) else { return Ok(chain.end().revision) };
         let mut floor = last;
-        repository.scan_changes(chain, &self.context.identities, last, Some(since), |change, _| floor = floor.min(change.revision - 1))?;
+        repository.scan_changes(chain, &self.context.identities, last, Some(since), |change, _| {
+            floor = floor.min(change.revision - 1)
+        })?;
         Ok(floor)
     }
 
@@ -150,7 +172,9 @@ impl Search<'_> {
         let (selection, namespaces) = (&self.filter.selection, self.filter.whole_namespaces());
         selection.prefixes.is_empty()
             && selection.keys.iter().all(|key| !self.filter.meanings(key, lives.keys()).is_empty())
-            && namespaces.iter().all(|name| self.since.is_none() && lives.contains_key(&selection.key_of_namespace(name)))
+            && namespaces
+                .iter()
+                .all(|name| self.since.is_none() && lives.contains_key(&selection.key_of_namespace(name)))
     }
 
     /// What was deleted before its namespace was not deleted by that mistake, unless `--since` says so.
@@ -159,15 +183,25 @@ impl Search<'_> {
         let is_earlier = |key: &Key| {
             let namespace = selection.path_of(&key.0).and_then(|path| path.namespace);
             let namespace = namespace.and_then(|name| lives.get(&selection.key_of_namespace(name)));
-            self.since.is_none() && !selection.keys.contains(key) && namespace.is_some_and(|its| lives[key].began < its.began)
+            self.since.is_none()
+                && !selection.keys.contains(key)
+                && namespace.is_some_and(|its| lives[key].began < its.began)
         };
         chosen.keys.retain(|key, _| !is_earlier(key));
         let unseen = chosen.keys.keys().filter(|key| lives[*key].ended.is_none()).count();
         let remarks = [
-            (lives.len() - chosen.keys.len(), "Keys that were deleted before their namespace, and come back only with --since"),
+            (
+                lives.len() - chosen.keys.len(),
+                "Keys that were deleted before their namespace, and come back only with --since",
+            ),
             (unseen, "Keys whose delete is not in the store, so that their last writes may be missing too"),
         ];
-        chosen.notes.extend(remarks.iter().filter(|(count, _)| *count > 0).map(|(count, remark)| format!("{remark}: {count}")));
+        chosen.notes.extend(
+            remarks
+                .iter()
+                .filter(|(count, _)| *count > 0)
+                .map(|(count, remark)| format!("{remark}: {count}")),
+        );
         chosen
     }
 }

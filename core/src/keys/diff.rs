@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::database::KeyValue;
-use super::{Filter, Shown};
 use super::view::Keys;
+use super::{Filter, Shown};
 use super::{Key, KeyInfo, Selection, View};
 use crate::Result;
 use crate::client::{ClusterHealth, Connector, GrpcClient, MemberApi};
+use crate::database::KeyValue;
 
 /// What happened to a key on the way from the first side to the second.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -31,53 +31,81 @@ pub struct Difference {
 }
 
 /// What a point is compared with.
-pub enum Against<'a> { View(&'a View), Cluster(&'a Connector) }
+pub enum Against<'a> {
+    View(&'a View),
+    Cluster(&'a Connector),
+}
 
 #[derive(Serialize)]
 pub struct ValueDifference {
- #[serde(flatten)] pub difference: Difference,
- /// A unified diff, if one was asked for.
- #[serde(skip_serializing_if = "Option::is_none")] pub diff: Option<String>,
+    #[serde(flatten)]
+    pub difference: Difference,
+    /// A unified diff, if one was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
 }
 
-pub fn diff(from: &View, to: &View, selection: &Selection) -> Result<Vec<Difference>> { Ok(compare(from.list(selection)?, to.list(selection)?)) }
+pub fn diff(from: &View, to: &View, selection: &Selection) -> Result<Vec<Difference>> {
+    Ok(compare(from.list(selection)?, to.list(selection)?))
+}
 
-pub fn diff_with_cluster(from: &View, connector: &Connector, selection: &Selection) -> Result<Vec<Difference>> {
- Ok(compare(from.list(selection)?, live_keys(&healthy_member(connector)?, &Filter::literal(selection))?))
+pub fn diff_with_cluster(
+    from: &View,
+    connector: &Connector,
+    selection: &Selection,
+) -> Result<Vec<Difference>> {
+    Ok(compare(from.list(selection)?, live_keys(&healthy_member(connector)?, &Filter::literal(selection))?))
 }
 
 /// With `shown`, memory holds both values of each key that differs.
-pub fn diff_matching(from: &View, to: &Against<'_>, filter: &Filter, shown: Option<Shown<'_>>) -> Result<Vec<ValueDifference>> {
- let before = from.list_matching(filter)?;
- let (mut after, mut new_values): (Keys, BTreeMap<Key, Vec<u8>>) = Default::default();
- let mut take = |key: &[u8], record: Option<&KeyValue<'_>>| {
-   new_values.remove(key);
-   let Some(record) = record else { return drop(after.remove(key)) };
-   let info = KeyInfo::of(record);
-   if shown.is_some() && !before.get(key).is_some_and(|old| old.has_content_of(&info)) {
-     new_values.insert(Key(key.to_vec()), record.value.to_vec());
-   }
-   after.insert(Key(key.to_vec()), info);
- };
- match to {
-   Against::View(view) => view.for_each(filter, |_, key, record| { take(key, record); Ok(()) })?,
-   Against::Cluster(connector) => scan(&healthy_member(connector)?, filter, |record| take(record.key, Some(record)))?,
- }
- let unshown = |difference: Difference| ValueDifference { difference, diff: None };
- let mut differences = Vec::from_iter(compare(before, after).into_iter().map(unshown));
- let Some(shown) = shown else { return Ok(differences) };
- let unified = |key: &Key, old: Option<&[u8]>| Some(shown.unified_diff(key, old, new_values.get(key).map(Vec::as_slice)));
- from.for_each(filter, |revision, key, record| {
-   if let Ok(at) = differences.binary_search_by(|each| each.difference.key.0.as_slice().cmp(key))
-     && let ValueDifference { difference, diff } = &mut differences[at]
-     && difference.from.is_some_and(|info| info.mod_revision == revision)
-   { *diff = unified(&difference.key, record.map(|record| record.value)); }
-   Ok(())
- })?;
- for added in differences.iter_mut().filter(|each| each.difference.from.is_none()) {
-   added.diff = unified(&added.difference.key, None);
- }
- Ok(differences)
+pub fn diff_matching(
+    from: &View,
+    to: &Against<'_>,
+    filter: &Filter,
+    shown: Option<Shown<'_>>,
+) -> Result<Vec<ValueDifference>> {
+    let before = from.list_matching(filter)?;
+    let (mut after, mut new_values): (Keys, BTreeMap<Key, Vec<u8>>) = Default::default();
+    let mut take = |key: &[u8], record: Option<&KeyValue<'_>>| {
+        new_values.remove(key);
+        let Some(record) = record else {
+            after.remove(key);
+            return;
+        };
+        let info = KeyInfo::of(record);
+        if shown.is_some() && !before.get(key).is_some_and(|old| old.has_content_of(&info)) {
+            new_values.insert(Key(key.to_vec()), record.value.to_vec());
+        }
+        after.insert(Key(key.to_vec()), info);
+    };
+    match to {
+        Against::View(view) => view.for_each(filter, |_, key, record| {
+            take(key, record);
+            Ok(())
+        })?,
+        Against::Cluster(connector) => {
+            scan(&healthy_member(connector)?, filter, |record| take(record.key, Some(record)))?
+        }
+    }
+    let unshown = |difference: Difference| ValueDifference { difference, diff: None };
+    let mut differences = Vec::from_iter(compare(before, after).into_iter().map(unshown));
+    let Some(shown) = shown else { return Ok(differences) };
+    let unified = |key: &Key, old: Option<&[u8]>| {
+        Some(shown.unified_diff(key, old, new_values.get(key).map(Vec::as_slice)))
+    };
+    from.for_each(filter, |revision, key, record| {
+        if let Ok(at) = differences.binary_search_by(|each| each.difference.key.0.as_slice().cmp(key))
+            && let ValueDifference { difference, diff } = &mut differences[at]
+            && difference.from.is_some_and(|info| info.mod_revision == revision)
+        {
+            *diff = unified(&difference.key, record.map(|record| record.value));
+        }
+        Ok(())
+    })?;
+    for added in differences.iter_mut().filter(|each| each.difference.from.is_none()) {
+        added.diff = unified(&added.difference.key, None);
+    }
+    Ok(differences)
 }
 
 pub(super) fn healthy_member(connector: &Connector) -> Result<GrpcClient> {
@@ -87,18 +115,22 @@ pub(super) fn healthy_member(connector: &Connector) -> Result<GrpcClient> {
 }
 
 pub(super) fn live_keys(member: &GrpcClient, filter: &Filter) -> Result<Keys> {
- let mut keys = Keys::new();
- scan(member, filter, |record| drop(keys.insert(Key(record.key.to_vec()), KeyInfo::of(record))))?;
- Ok(keys)
+    let mut keys = Keys::new();
+    scan(member, filter, |record| _ = keys.insert(Key(record.key.to_vec()), KeyInfo::of(record)))?;
+    Ok(keys)
 }
 
 /// As of one revision.
 fn scan(member: &GrpcClient, filter: &Filter, mut visit: impl FnMut(&KeyValue<'_>)) -> Result<()> {
- let revision = member.linearizable_revision()?;
- for prefix in filter.covering_prefixes() {
-   member.scan(&prefix, revision, |record| if filter.contains(record.key) { visit(record); })?;
- }
- Ok(())
+    let revision = member.linearizable_revision()?;
+    for prefix in filter.covering_prefixes() {
+        member.scan(&prefix, revision, |record| {
+            if filter.contains(record.key) {
+                visit(record);
+            }
+        })?;
+    }
+    Ok(())
 }
 
 /// In the order of the keys.

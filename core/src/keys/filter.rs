@@ -23,14 +23,16 @@ struct Exclusion {
 impl Filter {
     pub fn new(selection: Selection, excluded: Vec<Key>) -> Result<Self> {
         if excluded.iter().any(|text| text.0.is_empty()) {
-            return Err(Error::usage("--exclude is empty, which would leave out every key").next("give a kind or a prefix"));
+            return Err(Error::usage("--exclude is empty, which would leave out every key")
+                .next("give a kind or a prefix"));
         }
         let exclusion = |prefix: Key| Exclusion {
             kind: str::from_utf8(&prefix.0).ok().and_then(Kind::parse),
             name: Name::parse(&prefix.0),
             prefix,
         };
-        let names = selection.keys.iter().filter_map(|key| Some((key.clone(), Name::parse(&key.0)?))).collect();
+        let names =
+            selection.keys.iter().filter_map(|key| Some((key.clone(), Name::parse(&key.0)?))).collect();
         Ok(Self { selection, names, excluded: excluded.into_iter().map(exclusion).collect() })
     }
 
@@ -59,23 +61,32 @@ impl Filter {
         let path = || self.selection.path_of(key);
         let is_selected = match self.names.is_empty() {
             true => self.selection.contains(key),
-            false => self.selection.names(key) || path().is_some_and(|path| self.names.iter().any(|(_, name)| self.is_named(name, &path))),
+            false => {
+                self.selection.names(key)
+                    || path()
+                        .is_some_and(|path| self.names.iter().any(|(_, name)| self.is_named(name, &path)))
+            }
         };
         let excludes = |Exclusion { prefix, kind, name }: &Exclusion| {
             key.starts_with(&prefix.0)
-                || path().is_some_and(|path| kind.iter().any(|kind| kind.matches(&path)) || name.iter().any(|name| name.matches(&path)))
+                || path().is_some_and(|path| {
+                    kind.iter().any(|kind| kind.matches(&path)) || name.iter().any(|name| name.matches(&path))
+                })
         };
         is_selected && !self.excluded.iter().any(excludes)
     }
 
     fn is_named(&self, name: &Name, path: &ObjectPath<'_>) -> bool {
         let is_anywhere = self.selection.namespaces.is_empty();
-        name.matches(path) && (is_anywhere || path.namespace.is_none_or(|its| self.selection.has_namespace(its)))
+        name.matches(path)
+            && (is_anywhere || path.namespace.is_none_or(|its| self.selection.has_namespace(its)))
     }
 
-    pub fn has_whole_namespace(&self) -> bool { !self.whole_namespaces().is_empty() }
+    pub fn has_whole_namespace(&self) -> bool {
+        !self.whole_namespaces().is_empty()
+    }
 
-/// The namespaces that are selected with all that is in them.
+    /// The namespaces that are selected with all that is in them.
     pub(super) fn whole_namespaces(&self) -> &[String] {
         if self.names.is_empty() { &self.selection.namespaces } else { &[] }
     }
@@ -83,15 +94,20 @@ impl Filter {
     /// Prefixes that cover every selected key, and no key twice.
     pub(super) fn covering_prefixes(&self) -> Vec<Vec<u8>> {
         let mut selection = self.selection.clone();
-        selection.prefixes.extend(self.names.first().map(|_| Key(format!("{}/", self.selection.root()).into_bytes())));
+        selection
+            .prefixes
+            .extend(self.names.first().map(|_| Key(format!("{}/", self.selection.root()).into_bytes())));
         selection.covering_prefixes()
     }
 
     /// Those of `found` that one of the selection's keys stands for.
     pub(super) fn meanings<'k>(&self, wanted: &Key, found: impl Iterator<Item = &'k Key>) -> Vec<&'k Key> {
         let name = self.names.iter().find(|(key, _)| key == wanted).map(|(_, name)| name);
-        let is_named = |key: &Key| name.zip(self.selection.path_of(&key.0)).is_some_and(|(name, path)| self.is_named(name, &path));
-        let (literal, named): (Vec<&Key>, _) = found.filter(|key| *key == wanted || is_named(key)).partition(|key| *key == wanted);
+        let is_named = |key: &Key| {
+            name.zip(self.selection.path_of(&key.0)).is_some_and(|(name, path)| self.is_named(name, &path))
+        };
+        let (literal, named): (Vec<&Key>, _) =
+            found.filter(|key| *key == wanted || is_named(key)).partition(|key| *key == wanted);
         if literal.is_empty() { named } else { literal }
     }
 
@@ -101,8 +117,10 @@ impl Filter {
             let meanings = self.meanings(wanted, found.clone());
             if meanings.len() > self.selection.namespaces.len().max(1) {
                 let (count, first, second) = (meanings.len(), meanings[0], meanings[1]);
-                return Err(Error::usage(format!("{wanted} is ambiguous: it names {count} objects, such as {first} and {second}"))
-                    .next("add --namespace, or give the whole key"));
+                return Err(Error::usage(format!(
+                    "{wanted} is ambiguous: it names {count} objects, such as {first} and {second}"
+                ))
+                .next("add --namespace, or give the whole key"));
             }
         }
         Ok(())
@@ -111,7 +129,8 @@ impl Filter {
     /// The command that shows when a key or name of the selection was written and deleted.
     pub(super) fn history_command(&self, wanted: &Key) -> String {
         let namespaces = self.selection.namespaces.iter().filter(|_| !self.names.is_empty());
-        wanted.history_command() + &String::from_iter(namespaces.map(|name| format!(" --namespace {}", crate::shell::quote(name))))
+        wanted.history_command()
+            + &String::from_iter(namespaces.map(|name| format!(" --namespace {}", crate::shell::quote(name))))
     }
 }
 
@@ -122,7 +141,12 @@ mod tests {
     fn chosen(only: &[&str], namespaces: &[&str], excluded: &[&str]) -> String {
         let keys = |texts: &[&str]| texts.iter().map(|text| Key(text.as_bytes().to_vec())).collect();
         let namespaces = namespaces.iter().map(|name| name.to_string()).collect();
-        let selection = Selection { keys: keys(only), namespaces, kubernetes_prefix: "/r".to_owned(), ..Selection::default() };
+        let selection = Selection {
+            keys: keys(only),
+            namespaces,
+            kubernetes_prefix: "/r".to_owned(),
+            ..Selection::default()
+        };
         let filter = Filter::new(selection, keys(excluded)).unwrap();
         let all = ["/r/pods/a/web", "/r/pods/b/web", "/r/events/a/e", "/r/minions/n", "pod/web"];
         Vec::from_iter(all.into_iter().filter(|key| filter.contains(key.as_bytes()))).join(" ")

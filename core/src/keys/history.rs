@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
-use crate::repository::Seen;
 use super::Filter;
 use super::{Key, KeyInfo, Selection, View};
+use crate::repository::Seen;
 use crate::source::Source;
 use crate::{Context, Error, ErrorKind, Result};
 
@@ -40,11 +40,17 @@ pub fn history(
     context: &Context,
     view: &View,
     selection: &Selection,
-    since: Option<DateTime<Utc>>, ) -> Result<History> {
- history_matching(context, view, &Filter::literal(selection), since)
+    since: Option<DateTime<Utc>>,
+) -> Result<History> {
+    history_matching(context, view, &Filter::literal(selection), since)
 }
 
-pub fn history_matching(context: &Context, view: &View, filter: &Filter, since: Option<DateTime<Utc>>) -> Result<History> {
+pub fn history_matching(
+    context: &Context,
+    view: &View,
+    filter: &Filter,
+    since: Option<DateTime<Utc>>,
+) -> Result<History> {
     // One revision can put a key and delete it.
     let mut events: BTreeMap<(i64, Key, bool), KeyEvent> = BTreeMap::new();
     let mut add =

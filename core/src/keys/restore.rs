@@ -1,16 +1,16 @@
 //! Puts keys back into a live cluster. It never deletes, and never replaces what it has not shown.
 
-use std::marker::PhantomData;
 use std::collections::{BTreeMap, BTreeSet};
+use std::marker::PhantomData;
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
 use super::Filter;
-use super::review::Review;
-use super::deleted::Search;
 use super::chosen::Chosen;
+use super::deleted::Search;
 use super::diff::{compare, healthy_member, live_keys};
+use super::review::Review;
 use super::{Difference, DifferenceKind, Key, Selection, View};
 use crate::client::{Cause, Connector, GrpcClient, GuardedPut, MemberApi};
 use crate::database::DEFAULT_LEASE_TTL;
@@ -24,24 +24,24 @@ const KEYS_SHOWN: usize = 40;
 
 /// What is going to be written, as decided from one look at the cluster.
 pub struct Restoration<'a> {
- pub plan: Plan,
- chosen: Chosen,
- member: GrpcClient,
- /// In their order, each with its mod revision in the cluster, or 0.
- writes: Vec<(Key, i64)>,
- outcome: KeysRestored,
- source: PhantomData<&'a View>,
+    pub plan: Plan,
+    chosen: Chosen,
+    member: GrpcClient,
+    /// In their order, each with its mod revision in the cluster, or 0.
+    writes: Vec<(Key, i64)>,
+    outcome: KeysRestored,
+    source: PhantomData<&'a View>,
 }
 
 #[derive(Default)]
 pub struct RestoreOptions<'a> {
- pub overwrite: bool,
- /// Take each key as it was before its deletion began, and not as of the view's revision.
- pub before_delete: bool,
- /// Leave out the deletions before this.
- pub since: Option<DateTime<Utc>>,
- /// That of the cluster's kube-apiserver.
- pub config: Option<&'a EncryptionConfig>,
+    pub overwrite: bool,
+    /// Take each key as it was before its deletion began, and not as of the view's revision.
+    pub before_delete: bool,
+    /// Leave out the deletions before this.
+    pub since: Option<DateTime<Utc>>,
+    /// That of the cluster's kube-apiserver.
+    pub config: Option<&'a EncryptionConfig>,
 }
 
 #[derive(Debug, Clone, Default, Serialize)]
@@ -80,64 +80,95 @@ impl<'a> Restoration<'a> {
         selection: &'a Selection,
         overwrite: bool,
     ) -> Result<Self> {
-        Self::plan_matching(context, view, connector, &Filter::literal(selection), &RestoreOptions { overwrite, ..RestoreOptions::default() })
-}
+        Self::plan_matching(
+            context,
+            view,
+            connector,
+            &Filter::literal(selection),
+            &RestoreOptions { overwrite, ..RestoreOptions::default() },
+        )
+    }
 
-#[doc(hidden)]
-pub fn plan_matching(context: &Context, view: &'a View, connector: &Connector, filter: &Filter, options: &RestoreOptions<'_>) -> Result<Self> {
- let RestoreOptions { overwrite, before_delete, since, config } = *options;
- if since.is_some() && view.source.manifest().is_none() {
-   return Err(Error::usage("a file does not say when a key was deleted").next("leave out --since, or give --store and `latest`"));
- }
- let member = healthy_member(connector)?;
- let live = live_keys(&member, filter)?;
- let chosen = match before_delete {
-   true => Search { context, filter, config, since, live: &live }.run(view)?,
-   false => {
-     let mut chosen = Chosen::new(context)?;
-     chosen.take(view, filter, view.list_matching(filter)?).map(|()| chosen)?
-   }
- };
- if chosen.keys.is_empty() {
-   return Err(nothing_found(view, before_delete).state("nothing was changed"));
- }
- filter.require_unambiguous(chosen.keys.keys())?;
- let differences = compare(chosen.keys.clone(), live);
- let differing = || differences.iter().filter(|difference| difference.from.is_some());
- let written = || differing().filter(|difference| overwrite || difference.to.is_none());
- let review = Review::of(&member, filter, config, &chosen, written().map(|difference| &difference.key))?;
- let findings = context.enforce(chosen.findings.iter().cloned().chain(review.findings()))?;
- let mut writes = Vec::from_iter(written().map(|difference| (difference.key.clone(), difference.to.map_or(0, |live| live.mod_revision))));
- let turn = review.turns();
- writes.sort_by_cached_key(|(key, _)| (turn(key), chosen.keys[key].mod_revision));
- drop(turn);
- let outcome = KeysRestored {
-   source_revision: view.revision,
-   unchanged: chosen.keys.len() - differing().count(),
-   kept: differing().count() - writes.len(),
-   ..KeysRestored::default()
- };
- let restoration = Self { plan: Plan::default(), chosen, member, writes, outcome, source: PhantomData };
- Ok(Self { plan: Plan { findings, ..restoration.describe(view, &differences, options)? }, ..restoration })
-}
+    #[doc(hidden)]
+    pub fn plan_matching(
+        context: &Context,
+        view: &'a View,
+        connector: &Connector,
+        filter: &Filter,
+        options: &RestoreOptions<'_>,
+    ) -> Result<Self> {
+        let RestoreOptions { overwrite, before_delete, since, config } = *options;
+        if since.is_some() && view.source.manifest().is_none() {
+            return Err(Error::usage("a file does not say when a key was deleted")
+                .next("leave out --since, or give --store and `latest`"));
+        }
+        let member = healthy_member(connector)?;
+        let live = live_keys(&member, filter)?;
+        let chosen = match before_delete {
+            true => Search { context, filter, config, since, live: &live }.run(view)?,
+            false => {
+                let mut chosen = Chosen::new(context)?;
+                chosen.take(view, filter, view.list_matching(filter)?).map(|()| chosen)?
+            }
+        };
+        if chosen.keys.is_empty() {
+            return Err(nothing_found(view, before_delete).state("nothing was changed"));
+        }
+        filter.require_unambiguous(chosen.keys.keys())?;
+        let differences = compare(chosen.keys.clone(), live);
+        let differing = || differences.iter().filter(|difference| difference.from.is_some());
+        let written = || differing().filter(|difference| overwrite || difference.to.is_none());
+        let review =
+            Review::of(&member, filter, config, &chosen, written().map(|difference| &difference.key))?;
+        let findings = context.enforce(chosen.findings.iter().cloned().chain(review.findings()))?;
+        let mut writes =
+            Vec::from_iter(written().map(|difference| {
+                (difference.key.clone(), difference.to.map_or(0, |live| live.mod_revision))
+            }));
+        let turn = review.turns();
+        writes.sort_by_cached_key(|(key, _)| (turn(key), chosen.keys[key].mod_revision));
+        drop(turn);
+        let outcome = KeysRestored {
+            source_revision: view.revision,
+            unchanged: chosen.keys.len() - differing().count(),
+            kept: differing().count() - writes.len(),
+            ..KeysRestored::default()
+        };
+        let restoration =
+            Self { plan: Plan::default(), chosen, member, writes, outcome, source: PhantomData };
+        Ok(Self {
+            plan: Plan { findings, ..restoration.describe(view, &differences, options)? },
+            ..restoration
+        })
+    }
 
-pub fn has_nothing_to_write(&self) -> bool { self.writes.is_empty() }
+    pub fn has_nothing_to_write(&self) -> bool {
+        self.writes.is_empty()
+    }
 
-fn describe(&self, view: &View, differences: &[Difference], options: &RestoreOptions<'_>) -> Result<Plan> {
-        let line =
-            |difference: &Difference| match (difference.change, options.overwrite) { (DifferenceKind::Added, _) => None,
-                (DifferenceKind::Deleted, _) => Some(format!("create     {}", difference.key)),
-                (DifferenceKind::Changed, true) => Some(format!("overwrite  {}", difference.key)),
-                (DifferenceKind::Changed, false) => Some(format!("keep       {}", difference.key)),
-            };
+    fn describe(
+        &self,
+        view: &View,
+        differences: &[Difference],
+        options: &RestoreOptions<'_>,
+    ) -> Result<Plan> {
+        let line = |difference: &Difference| match (difference.change, options.overwrite) {
+            (DifferenceKind::Added, _) => None,
+            (DifferenceKind::Deleted, _) => Some(format!("create     {}", difference.key)),
+            (DifferenceKind::Changed, true) => Some(format!("overwrite  {}", difference.key)),
+            (DifferenceKind::Changed, false) => Some(format!("keep       {}", difference.key)),
+        };
         let mut notes: Vec<String> = differences.iter().filter_map(line).take(KEYS_SHOWN).collect();
         let KeysRestored { kept, unchanged, .. } = self.outcome;
         let (hidden, newer) =
             (self.writes.len() + kept - notes.len(), differences.len() - self.writes.len() - kept);
         let cluster_id = self.member.status()?.cluster_id;
         let origin = self.chosen.cluster_id.filter(|id| *id != cluster_id);
-let (moment, listing) = match options.before_delete { true => ("they were before their deletion".to_owned(), "changes --deleted --since TIME"), false => (format!("of revision {}", view.revision), "diff REF") };
-let remarks = [
+        let (moment, listing) = match options.before_delete {
+            true => ("they were before their deletion".to_owned(), "changes --deleted --since TIME"),
+            false => (format!("of revision {}", view.revision), "diff REF"),
+        };
+        let remarks = [
             (hidden, format!("... and {hidden} more; `etcdctl-plus keys {listing}` lists them all")),
             (kept, format!("Keys that differ, and stay as they are without --overwrite: {kept}")),
             (unchanged, format!("Keys that are the same already: {unchanged}")),
@@ -147,9 +178,14 @@ let remarks = [
         notes.extend(origin.map(|id| format!("The backup is of another cluster ID, {id}.")));
 
         notes.extend(self.chosen.notes.iter().cloned());
-let leases = self.writes.iter().filter_map(|(key, _)| self.chosen.keys[key].lease).collect::<BTreeSet<_>>().len();
-let missing = self.writes.iter().filter(|(_, expected)| *expected == 0).count();
-let steps = [
+        let leases = self
+            .writes
+            .iter()
+            .filter_map(|(key, _)| self.chosen.keys[key].lease)
+            .collect::<BTreeSet<_>>()
+            .len();
+        let missing = self.writes.iter().filter(|(_, expected)| *expected == 0).count();
+        let steps = [
             (leases, "grant the leases that they name again, unless they still exist"),
             (missing, "create the missing keys, each only if it is still missing"),
             (
@@ -157,10 +193,11 @@ let steps = [
                 "overwrite the keys that differ, each only if it has not changed again",
             ),
         ];
-        
+
         Ok(Plan {
             summary: format!(
-                "Restore keys as {moment} into cluster {cluster_id} at {}, from {}", self.member.endpoint, view.source
+                "Restore keys as {moment} into cluster {cluster_id} at {}, from {}",
+                self.member.endpoint, view.source
             ),
             notes,
             findings: Vec::new(),
@@ -173,20 +210,23 @@ let steps = [
     }
 
     pub fn carry_out(self) -> Result<KeysRestored> {
- let Self { chosen, member, writes, outcome, .. } = self;
- let mut writer = Writer { member, ttls: &chosen.ttls, outcome };
- let (mut batch, mut len): (Vec<GuardedPut>, usize) = (Vec::new(), 0);
- let walked = writes.iter().try_for_each(|(key, expected)| {
-   let (info, value) = chosen.record(key)?;
-   let put_len = 2 * key.0.len() + value.len();
-   if batch.len() == BATCH_KEYS || len + put_len > BATCH_LEN { writer.put(&std::mem::take(&mut batch))?; len = 0; }
-   let lease = info.lease.map_or(0, |id| id.0.cast_signed());
-   batch.push(GuardedPut { key: key.0.clone(), value, lease, expected: *expected });
-   len += put_len;
-   Ok(())
- });
- walked.and_then(|()| writer.put(&batch)).map_err(|error| {
-let done = writer.outcome.created + writer.outcome.overwritten;
+        let Self { chosen, member, writes, outcome, .. } = self;
+        let mut writer = Writer { member, ttls: &chosen.ttls, outcome };
+        let (mut batch, mut len): (Vec<GuardedPut>, usize) = (Vec::new(), 0);
+        let walked = writes.iter().try_for_each(|(key, expected)| {
+            let (info, value) = chosen.record(key)?;
+            let put_len = 2 * key.0.len() + value.len();
+            if batch.len() == BATCH_KEYS || len + put_len > BATCH_LEN {
+                writer.put(&std::mem::take(&mut batch))?;
+                len = 0;
+            }
+            let lease = info.lease.map_or(0, |id| id.0.cast_signed());
+            batch.push(GuardedPut { key: key.0.clone(), value, lease, expected: *expected });
+            len += put_len;
+            Ok(())
+        });
+        walked.and_then(|()| writer.put(&batch)).map_err(|error| {
+            let done = writer.outcome.created + writer.outcome.overwritten;
             error
                 .with_kind(ErrorKind::Incomplete)
                 .state(format!("{done} of {} keys are known to be restored", writes.len()))
@@ -197,7 +237,7 @@ let done = writer.outcome.created + writer.outcome.overwritten;
 }
 
 fn nothing_found(view: &View, before_delete: bool) -> Error {
- match before_delete {
+    match before_delete {
   true => Error::failed(format!("no deletion of such a key is known up to revision {} of {}", view.revision, view.source))
     .next("see what was deleted with `etcdctl-plus keys changes --deleted --since '1d ago'`"),
   false => Error::failed(format!("no such key exists at revision {} of {}", view.revision, view.source))
@@ -205,7 +245,9 @@ fn nothing_found(view: &View, before_delete: bool) -> Error {
  }
 }
 
-struct Writer<'a> { member: GrpcClient, ttls: &'a BTreeMap<i64, i64>,
+struct Writer<'a> {
+    member: GrpcClient,
+    ttls: &'a BTreeMap<i64, i64>,
     outcome: KeysRestored,
 }
 

@@ -1,7 +1,7 @@
 //! Which keys a command is about.
 
-use crate::objects::ObjectPath;
 use super::Key;
+use crate::objects::ObjectPath;
 
 /// A key is selected if any of the lists names it. With all of them empty, every key is.
 #[derive(Debug, Clone, Default)]
@@ -20,17 +20,26 @@ impl Selection {
     }
 
     pub(super) fn contains(&self, key: &[u8]) -> bool {
- self.is_everything() || self.names(key) || (!self.namespaces.is_empty() && self.path_of(key).and_then(|path| path.enclosing_namespace()).is_some_and(|name| self.has_namespace(name)))
-}
+        self.is_everything()
+            || self.names(key)
+            || (!self.namespaces.is_empty()
+                && self
+                    .path_of(key)
+                    .and_then(|path| path.enclosing_namespace())
+                    .is_some_and(|name| self.has_namespace(name)))
+    }
 
-/// Whether it is one of `keys`, or lies under one of `prefixes`.
-pub(super) fn names(&self, key: &[u8]) -> bool {
- self.keys.iter().any(|wanted| wanted.0 == key) || self.prefixes.iter().any(|prefix| key.starts_with(&prefix.0))
-}
+    /// Whether it is one of `keys`, or lies under one of `prefixes`.
+    pub(super) fn names(&self, key: &[u8]) -> bool {
+        self.keys.iter().any(|wanted| wanted.0 == key)
+            || self.prefixes.iter().any(|prefix| key.starts_with(&prefix.0))
+    }
 
-pub(super) fn has_namespace(&self, name: &str) -> bool { self.namespaces.iter().any(|wanted| wanted == name) }
+    pub(super) fn has_namespace(&self, name: &str) -> bool {
+        self.namespaces.iter().any(|wanted| wanted == name)
+    }
 
-/// Prefixes that cover every selected key, and no key twice.
+    /// Prefixes that cover every selected key, and no key twice.
     pub(super) fn covering_prefixes(&self) -> Vec<Vec<u8>> {
         let mut prefixes: Vec<Vec<u8>> =
             self.keys.iter().chain(&self.prefixes).map(|key| key.0.clone()).collect();
@@ -46,9 +55,13 @@ pub(super) fn has_namespace(&self, name: &str) -> bool { self.namespaces.iter().
         Key(format!("{}/namespaces/{name}", self.root()).into_bytes())
     }
 
-    pub(super) fn root(&self) -> &str { self.kubernetes_prefix.trim_end_matches('/') }
+    pub(super) fn root(&self) -> &str {
+        self.kubernetes_prefix.trim_end_matches('/')
+    }
 
-pub(super) fn path_of<'k>(&self, key: &'k [u8]) -> Option<ObjectPath<'k>> { ObjectPath::of(self.root(), key) }
+    pub(super) fn path_of<'k>(&self, key: &'k [u8]) -> Option<ObjectPath<'k>> {
+        ObjectPath::of(self.root(), key)
+    }
 }
 
 #[cfg(test)]

@@ -27,7 +27,8 @@ enum Content {
 impl Shown<'_> {
     /// `None` is a side on which the key does not exist.
     pub(super) fn unified_diff(&self, key: &Key, old: Option<&[u8]>, new: Option<&[u8]>) -> String {
-        let [before, after] = [old, new].map(|value| value.map_or(Content::Text(String::new()), |value| self.content(key, value)));
+        let [before, after] = [old, new]
+            .map(|value| value.map_or(Content::Text(String::new()), |value| self.content(key, value)));
         let (before, after) = (self.text(&before, None), self.text(&after, Some(&before)));
         if before == after && old.is_some() && new.is_some() {
             return format!("--- {key}\n+++ {key}\n(the difference is not in what can be shown)\n");
@@ -67,7 +68,9 @@ impl Shown<'_> {
                 hide(annotations, &earlier["metadata"]["annotations"]);
             }
             let fields = object.as_object_mut().into_iter().flatten();
-            fields.filter(|(name, _)| !PUBLIC_FIELDS.contains(&name.as_str())).for_each(|(name, value)| hide(value, &earlier[name]));
+            fields
+                .filter(|(name, _)| !PUBLIC_FIELDS.contains(&name.as_str()))
+                .for_each(|(name, value)| hide(value, &earlier[name]));
         }
         to_yaml(&object)
     }
@@ -91,15 +94,23 @@ mod tests {
     #[test]
     fn a_secret_shows_which_of_its_values_changed_but_none_of_them_unless_asked() {
         let secret = |password: &str| {
-            let metadata = json!({ "annotations": { "kubectl.kubernetes.io/last-applied-configuration": password } });
+            let metadata =
+                json!({ "annotations": { "kubectl.kubernetes.io/last-applied-configuration": password } });
             json!({ "apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": { "user": "hunter0", "password": password } }).to_string()
         };
         let diff = |show_secrets, old: &str| {
             let key = Key(b"/registry/secrets/a/b".to_vec());
-            Shown { config: None, show_secrets }.unified_diff(&key, Some(old.as_bytes()), Some(secret("hunter2").as_bytes()))
+            Shown { config: None, show_secrets }.unified_diff(
+                &key,
+                Some(old.as_bytes()),
+                Some(secret("hunter2").as_bytes()),
+            )
         };
         let hidden = diff(false, &secret("hunter1"));
-        assert!(hidden.contains("\n   user: hidden\n-  password: hidden\n+  password: hidden, and changed\n"), "{hidden}");
+        assert!(
+            hidden.contains("\n   user: hidden\n-  password: hidden\n+  password: hidden, and changed\n"),
+            "{hidden}"
+        );
         assert!(!hidden.contains("hunter") && !diff(false, r#"{"cut short": "hunter1"#).contains("hunter"));
         assert!(diff(true, &secret("hunter1")).contains("+  password: hunter2\n"));
     }

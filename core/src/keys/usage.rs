@@ -118,15 +118,29 @@ impl UsageQuery<'_> {
             rank(&mut top, record.key, *writes);
             Ok(())
         })?;
-        let group = |(name, amounts): (Vec<u8>, Amounts)| GroupUsage { name: (!name.is_empty()).then(|| Key(name).to_string()), amounts };
+        let group = |(name, amounts): (Vec<u8>, Amounts)| GroupUsage {
+            name: (!name.is_empty()).then(|| Key(name).to_string()),
+            amounts,
+        };
         let mut groups = Vec::from_iter(groups.into_iter().map(group));
-        groups.sort_by_cached_key(|group| (u64::MAX - group.amounts.bytes - group.amounts.history_bytes, group.name.clone()));
+        groups.sort_by_cached_key(|group| {
+            (u64::MAX - group.amounts.bytes - group.amounts.history_bytes, group.name.clone())
+        });
         let sum = |amount: fn(&Amounts) -> u64| groups.iter().map(|group| amount(&group.amounts)).sum();
         let total = Amounts {
-            keys: sum(|each| each.keys), bytes: sum(|each| each.bytes),
-            history_records: sum(|each| each.history_records), history_bytes: sum(|each| each.history_bytes),
+            keys: sum(|each| each.keys),
+            bytes: sum(|each| each.bytes),
+            history_records: sum(|each| each.history_records),
+            history_bytes: sum(|each| each.history_bytes),
         };
-        Ok(Usage { revision, database_size: database.summary.size, total, groups, most_rewritten: top, encryption_keys: census.finish() })
+        Ok(Usage {
+            revision,
+            database_size: database.summary.size,
+            total,
+            groups,
+            most_rewritten: top,
+            encryption_keys: census.finish(),
+        })
     }
 
     fn name_group(&self, key: &[u8], name: &mut Vec<u8>) {
@@ -135,7 +149,9 @@ impl UsageQuery<'_> {
         match self.grouping {
             Grouping::Prefix(depth) => name.extend(directory(key, depth)),
             Grouping::Kind => name.extend(path().map(|path| path.resource()).unwrap_or_default().bytes()),
-            Grouping::Namespace => name.extend(path().and_then(|path| path.enclosing_namespace()).unwrap_or_default().bytes()),
+            Grouping::Namespace => {
+                name.extend(path().and_then(|path| path.enclosing_namespace()).unwrap_or_default().bytes())
+            }
         }
     }
 }
@@ -148,7 +164,8 @@ impl Amounts {
     /// Moves a record into the history.
     fn retire(&mut self, size: u32) {
         (self.keys, self.bytes) = (self.keys.saturating_sub(1), self.bytes.saturating_sub(size.into()));
-        (self.history_records, self.history_bytes) = (self.history_records + 1, self.history_bytes + u64::from(size));
+        (self.history_records, self.history_bytes) =
+            (self.history_records + 1, self.history_bytes + u64::from(size));
     }
 }
 
@@ -156,7 +173,10 @@ impl Amounts {
 fn rank(top: &mut Vec<Rewritten>, key: &[u8], writes: u32) {
     if writes > top.get(MOST_REWRITTEN - 1).map_or(1, |last| last.writes) {
         top.retain(|ranked| ranked.key.0 != key);
-        top.insert(top.partition_point(|ranked| ranked.writes >= writes), Rewritten { key: Key(key.to_vec()), writes });
+        top.insert(
+            top.partition_point(|ranked| ranked.writes >= writes),
+            Rewritten { key: Key(key.to_vec()), writes },
+        );
         top.truncate(MOST_REWRITTEN);
     }
 }

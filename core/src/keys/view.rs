@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use crate::objects::{self, Decoded, EncryptionConfig};
 use super::Filter;
 use super::{Key, Selection};
 use crate::database::{Database, KeyValue};
+use crate::objects::{self, Decoded, EncryptionConfig};
 use crate::repository::{Point, Repository};
 use crate::source::Source;
 use crate::{Context, Error, ErrorKind, Id, Result};
@@ -95,7 +95,9 @@ impl View {
     }
 
     /// Visits the puts and deletes up to its revision, oldest first. A delete has no record.
-    pub(super) fn for_each( &self, filter: &Filter,
+    pub(super) fn for_each(
+        &self,
+        filter: &Filter,
         mut visit: impl FnMut(i64, &[u8], Option<&KeyValue<'_>>) -> Result<()>,
     ) -> Result<()> {
         let walked = self.database.for_each_record(|at, record| {
@@ -109,10 +111,14 @@ impl View {
         )
     }
 
-    pub fn list(&self, selection: &Selection) -> Result<Keys> { self.list_matching(&Filter::literal(selection)) }
+    pub fn list(&self, selection: &Selection) -> Result<Keys> {
+        self.list_matching(&Filter::literal(selection))
+    }
 
-#[doc(hidden)]
-pub fn list_matching(&self, filter: &Filter) -> Result<Keys> { let mut keys = Keys::new(); self.for_each(filter, |_, key, record| {
+    #[doc(hidden)]
+    pub fn list_matching(&self, filter: &Filter) -> Result<Keys> {
+        let mut keys = Keys::new();
+        self.for_each(filter, |_, key, record| {
             match record {
                 Some(record) => keys.insert(Key(key.to_vec()), KeyInfo::of(record)),
                 None => keys.remove(key),
@@ -123,35 +129,40 @@ pub fn list_matching(&self, filter: &Filter) -> Result<Keys> { let mut keys = Ke
     }
 
     pub fn get(&self, key: &Key) -> Result<(KeyInfo, Vec<u8>)> {
- let only = Filter::literal(&Selection { keys: vec![key.clone()], ..Selection::default() });
- self.get_one(&only, key).map(|found| (found.info, found.value))
+        let only = Filter::literal(&Selection { keys: vec![key.clone()], ..Selection::default() });
+        self.get_one(&only, key).map(|found| (found.info, found.value))
+    }
+
+    /// `wanted` is the key or the name that `filter` was made of.
+    #[doc(hidden)]
+    pub fn get_one(&self, filter: &Filter, wanted: &Key) -> Result<Found> {
+        let mut found: BTreeMap<Key, (KeyInfo, Vec<u8>)> = BTreeMap::new();
+        self.for_each(filter, |_, key, record| {
+            match record {
+                Some(record) => found.insert(Key(key.to_vec()), (KeyInfo::of(record), record.value.to_vec())),
+                None => found.remove(key),
+            };
+            Ok(())
+        })?;
+        filter.require_unambiguous(found.keys())?;
+        let key = filter.meanings(wanted, found.keys()).first().map(|&key| key.clone());
+        let (key, (info, value)) = key.and_then(|key| found.remove_entry(&key)).ok_or_else(|| {
+            Error::failed(format!("the key {wanted} does not exist at revision {}", self.revision))
+                .next(format!("see when it did with `{}`", filter.history_command(wanted)))
+        })?;
+        Ok(Found { key, info, value })
+    }
 }
 
-/// `wanted` is the key or the name that `filter` was made of.
-#[doc(hidden)]
-pub fn get_one(&self, filter: &Filter, wanted: &Key) -> Result<Found> {
- let mut found: BTreeMap<Key, (KeyInfo, Vec<u8>)> = BTreeMap::new();
- self.for_each(filter, |_, key, record| {
-   match record {
-     Some(record) => found.insert(Key(key.to_vec()), (KeyInfo::of(record), record.value.to_vec())),
-     None => found.remove(key),
-   };
-   Ok(())
- })?;
- filter.require_unambiguous(found.keys())?;
- let key = filter.meanings(wanted, found.keys()).first().map(|&key| key.clone());
- let (key, (info, value)) = key.and_then(|key| found.remove_entry(&key)).ok_or_else(|| {
-   Error::failed(format!("the key {wanted} does not exist at revision {}", self.revision))
-     .next(format!("see when it did with `{}`", filter.history_command(wanted)))
- })?;
- Ok(Found { key, info, value })
+pub struct Found {
+    pub key: Key,
+    pub info: KeyInfo,
+    pub value: Vec<u8>,
 }
-}
-
-pub struct Found { pub key: Key, pub info: KeyInfo, pub value: Vec<u8> }
 
 impl Found {
- pub fn decode(&self, config: Option<&EncryptionConfig>) -> Result<Decoded> {
-   objects::decode(&self.key.0, &self.value, self.info.mod_revision, config).map_err(|reason| Error::from(reason).about(&self.key))
- }
+    pub fn decode(&self, config: Option<&EncryptionConfig>) -> Result<Decoded> {
+        objects::decode(&self.key.0, &self.value, self.info.mod_revision, config)
+            .map_err(|reason| Error::from(reason).about(&self.key))
+    }
 }

@@ -13,12 +13,13 @@ pub(super) const MAGIC: &[u8] = &[0xD9, 0xD9, 0xF7];
 const EXPECT_BASE64: u64 = 22;
 
 pub(super) fn decode(bytes: &[u8]) -> Result<Value, String> {
-    let item = ciborium::de::from_reader_with_recursion_limit(bytes, MAX_DEPTH).map_err(|error| match error {
-        ciborium::de::Error::RecursionLimitExceeded => {
-            format!("it is nested deeper than the limit of {MAX_DEPTH} levels")
-        }
-        _ => "its CBOR is cut short or malformed".to_owned(),
-    });
+    let item =
+        ciborium::de::from_reader_with_recursion_limit(bytes, MAX_DEPTH).map_err(|error| match error {
+            ciborium::de::Error::RecursionLimitExceeded => {
+                format!("it is nested deeper than the limit of {MAX_DEPTH} levels")
+            }
+            _ => "its CBOR is cut short or malformed".to_owned(),
+        });
     to_json(item?)
 }
 

@@ -98,20 +98,25 @@ impl From<Undecodable> for Error {
     fn from(reason: Undecodable) -> Self {
         let earlier = "give the EncryptionConfiguration that kube-apiserver had at that time";
         match reason {
-            Undecodable::NotAnObject => Self::failed("it is not a Kubernetes object").next("leave out --decode"),
-            Undecodable::Malformed(why) => {
-                Self::failed(format!("it cannot be decoded: {why}")).next("leave out --decode to get its bytes")
+            Undecodable::NotAnObject => {
+                Self::failed("it is not a Kubernetes object").next("leave out --decode")
             }
+            Undecodable::Malformed(why) => Self::failed(format!("it cannot be decoded: {why}"))
+                .next("leave out --decode to get its bytes"),
             Undecodable::Encrypted(name) => Self::usage(format!("it is encrypted with {name}"))
                 .next("give kube-apiserver's --encryption-provider-config file as --encryption-config"),
-            Undecodable::Kms(name) => Self::failed(format!("it is encrypted with {name}, which only that KMS can open"))
-                .next("restore it into a cluster that uses this KMS, and read it with kubectl"),
+            Undecodable::Kms(name) => {
+                Self::failed(format!("it is encrypted with {name}, which only that KMS can open"))
+                    .next("restore it into a cluster that uses this KMS, and read it with kubectl")
+            }
             Undecodable::KeyMissing(name) => {
-                Self::failed(format!("it is encrypted with {name}, which --encryption-config lacks")).next(earlier)
+                Self::failed(format!("it is encrypted with {name}, which --encryption-config lacks"))
+                    .next(earlier)
             }
-            Undecodable::WrongKey(name) => {
-                Self::failed(format!("it is encrypted with another {name} than the one in --encryption-config")).next(earlier)
-            }
+            Undecodable::WrongKey(name) => Self::failed(format!(
+                "it is encrypted with another {name} than the one in --encryption-config"
+            ))
+            .next(earlier),
         }
     }
 }

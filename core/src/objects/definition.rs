@@ -32,7 +32,10 @@ pub(super) fn convert_to_v1(object: &mut Map<String, Value>) {
         && let Some(client) = conversion.shift_remove("webhookClientConfig")
     {
         let versions = conversion.shift_remove("conversionReviewVersions");
-        conversion.insert("webhook".to_owned(), json!({ "clientConfig": client, "conversionReviewVersions": versions }));
+        conversion.insert(
+            "webhook".to_owned(),
+            json!({ "clientConfig": client, "conversionReviewVersions": versions }),
+        );
     }
 }
 

@@ -32,7 +32,8 @@ impl KeyName {
     /// `None` if the value is not encrypted.
     pub(crate) fn of(value: &[u8]) -> Option<Self> {
         let head = value[..value.len().min(MAX_HEAD_LEN)].strip_prefix(PREFIX)?;
-        let mut parts = head.splitn(4, |&byte| byte == b':').map(|part| String::from_utf8_lossy(part).into_owned());
+        let mut parts =
+            head.splitn(4, |&byte| byte == b':').map(|part| String::from_utf8_lossy(part).into_owned());
         let (provider, name) = (parts.next()?, parts.nth(1)?);
         parts.next().map(|_| Self { provider, name })
     }
@@ -79,12 +80,19 @@ impl EncryptionConfig {
         let mut keys: Vec<ConfiguredKey> = Vec::new();
         for entry in list(&document, "resources")? {
             let resources = Vec::from_iter(list(entry, "resources")?.iter().map(scalar));
-            for (provider, settings) in list(entry, "providers")?.iter().filter_map(Value::as_object).flatten() {
+            for (provider, settings) in
+                list(entry, "providers")?.iter().filter_map(Value::as_object).flatten()
+            {
                 let listed = match provider.as_str() {
                     _ if settings.is_null() && provider != IDENTITY => continue,
                     IDENTITY | KMS => std::slice::from_ref(settings),
                     "aescbc" | "aesgcm" | "secretbox" => list(settings, "keys")?,
-                    _ => return Err("it has a provider other than aescbc, aesgcm, secretbox, kms and identity".to_owned()),
+                    _ => {
+                        return Err(
+                            "it has a provider other than aescbc, aesgcm, secretbox, kms and identity"
+                                .to_owned(),
+                        );
+                    }
                 };
                 for key in listed {
                     keys.push(ConfiguredKey::parse(provider, key, &resources)?);
@@ -164,9 +172,12 @@ fn open_cbc(secret: &[u8], sealed: &[u8]) -> Option<Vec<u8>> {
         24 => &cipher::AES_192,
         _ => &cipher::AES_256,
     };
-    let key = cipher::PaddedBlockDecryptingKey::cbc_pkcs7(cipher::UnboundCipherKey::new(aes, secret).ok()?).ok()?;
+    let key =
+        cipher::PaddedBlockDecryptingKey::cbc_pkcs7(cipher::UnboundCipherKey::new(aes, secret).ok()?).ok()?;
     let (iv, blocks) = sealed.split_first_chunk::<16>().filter(|(_, blocks)| !blocks.is_empty())?;
-    key.decrypt(&mut blocks.to_vec(), cipher::DecryptionContext::Iv128(iv.into())).ok().map(|plain| plain.to_vec())
+    key.decrypt(&mut blocks.to_vec(), cipher::DecryptionContext::Iv128(iv.into()))
+        .ok()
+        .map(|plain| plain.to_vec())
 }
 
 fn open_gcm(secret: &[u8], sealed: &[u8], etcd_key: &[u8]) -> Option<Vec<u8>> {
@@ -177,14 +188,17 @@ fn open_gcm(secret: &[u8], sealed: &[u8], etcd_key: &[u8]) -> Option<Vec<u8>> {
     };
     let key = aead::LessSafeKey::new(aead::UnboundKey::new(aes, secret).ok()?);
     let (nonce, rest) = sealed.split_first_chunk::<12>()?;
-    key.open_in_place(nonce.into(), aead::Aad::from(etcd_key), &mut rest.to_vec()).ok().map(|plain| plain.to_vec())
+    key.open_in_place(nonce.into(), aead::Aad::from(etcd_key), &mut rest.to_vec())
+        .ok()
+        .map(|plain| plain.to_vec())
 }
 
 /// NaCl's: the first 32 bytes of the key stream are the key of the tag.
 fn open_secretbox(secret: &[u8], sealed: &[u8]) -> Option<Vec<u8>> {
     let (nonce, rest) = sealed.split_first_chunk::<24>()?;
     let (tag, text) = rest.split_first_chunk::<16>()?;
-    let (mut stream, mut tag_key) = (XSalsa20::new_from_slices(secret, nonce).ok()?, poly1305::Key::default());
+    let (mut stream, mut tag_key) =
+        (XSalsa20::new_from_slices(secret, nonce).ok()?, poly1305::Key::default());
     stream.apply_keystream(&mut tag_key);
     constant_time::verify_slices_are_equal(&Poly1305::new(&tag_key).compute_unpadded(text), tag).ok()?;
     let mut plain = text.to_vec();

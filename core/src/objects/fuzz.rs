@@ -5,7 +5,8 @@ use crate::fuzz_target::Target;
 use crate::{Error, Result};
 
 pub(crate) const OBJECT: Target = Target { name: "object", run: object, seeds: objects };
-pub(crate) const ENCRYPTION_CONFIG: Target = Target { name: "encryption-config", run: config, seeds: configs };
+pub(crate) const ENCRYPTION_CONFIG: Target =
+    Target { name: "encryption-config", run: config, seeds: configs };
 
 const CONFIG: &str = "resources:
 - resources: [secrets]

@@ -110,7 +110,9 @@ impl Display for NeededKey {
         f.write_str(match self.standing {
             None => "",
             Some(KeyStanding::Present) => " (the configuration has it)",
-            Some(KeyStanding::Unchecked) => " (the configuration names it, but only the KMS can tell whether it works)",
+            Some(KeyStanding::Unchecked) => {
+                " (the configuration names it, but only the KMS can tell whether it works)"
+            }
             Some(KeyStanding::Missing) => " (the configuration lacks it)",
             Some(KeyStanding::Wrong) => " (the configuration has another secret under that name)",
         })

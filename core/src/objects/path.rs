@@ -11,12 +11,31 @@ const FOLDERS: [(&str, &str); 5] = [
     ("ingresses", "ingress"),
 ];
 const SHORT_NAMES: [(&str, &str); 25] = [
-    ("cj", "cronjobs"), ("cm", "configmaps"), ("crd", "customresourcedefinitions"), ("crds", "customresourcedefinitions"),
-    ("csr", "certificatesigningrequests"), ("deploy", "deployments"), ("ds", "daemonsets"), ("ep", "endpoints"),
-    ("ev", "events"), ("hpa", "horizontalpodautoscalers"), ("ing", "ingresses"), ("limits", "limitranges"),
-    ("netpol", "networkpolicies"), ("no", "nodes"), ("ns", "namespaces"), ("pdb", "poddisruptionbudgets"),
-    ("po", "pods"), ("pv", "persistentvolumes"), ("pvc", "persistentvolumeclaims"), ("quota", "resourcequotas"),
-    ("rs", "replicasets"), ("sa", "serviceaccounts"), ("sc", "storageclasses"), ("sts", "statefulsets"), ("svc", "services"),
+    ("cj", "cronjobs"),
+    ("cm", "configmaps"),
+    ("crd", "customresourcedefinitions"),
+    ("crds", "customresourcedefinitions"),
+    ("csr", "certificatesigningrequests"),
+    ("deploy", "deployments"),
+    ("ds", "daemonsets"),
+    ("ep", "endpoints"),
+    ("ev", "events"),
+    ("hpa", "horizontalpodautoscalers"),
+    ("ing", "ingresses"),
+    ("limits", "limitranges"),
+    ("netpol", "networkpolicies"),
+    ("no", "nodes"),
+    ("ns", "namespaces"),
+    ("pdb", "poddisruptionbudgets"),
+    ("po", "pods"),
+    ("pv", "persistentvolumes"),
+    ("pvc", "persistentvolumeclaims"),
+    ("quota", "resourcequotas"),
+    ("rs", "replicasets"),
+    ("sa", "serviceaccounts"),
+    ("sc", "storageclasses"),
+    ("sts", "statefulsets"),
+    ("svc", "services"),
 ];
 
 /// The key of an object, taken apart.
@@ -35,13 +54,16 @@ impl<'k> ObjectPath<'k> {
     pub(crate) fn of(root: &str, key: &'k [u8]) -> Option<Self> {
         let path = str::from_utf8(key.strip_prefix(root.as_bytes())?.strip_prefix(b"/")?).ok()?;
         let (first, rest) = path.split_once('/')?;
-        let moved = FOLDERS.iter().find_map(|(plural, folder)| Some((*plural, path.strip_prefix(folder)?.strip_prefix('/')?)));
+        let moved = FOLDERS
+            .iter()
+            .find_map(|(plural, folder)| Some((*plural, path.strip_prefix(folder)?.strip_prefix('/')?)));
         let (group, (plural, rest)) = match moved {
             Some(found) => (None, found),
             None if first.contains('.') => (Some(first), rest.split_once('/')?),
             None => (None, (first, rest)),
         };
-        let (namespace, name) = rest.split_once('/').map_or((None, rest), |(namespace, name)| (Some(namespace), name));
+        let (namespace, name) =
+            rest.split_once('/').map_or((None, rest), |(namespace, name)| (Some(namespace), name));
         (!name.contains('/')).then_some(Self { group, plural, namespace, name })
     }
 
@@ -65,12 +87,18 @@ impl<'k> ObjectPath<'k> {
 
     /// What the keys of all objects of its resource start with.
     pub(crate) fn folder(&self, root: &str) -> String {
-        self.group.map_or_else(|| built_in_folder(root, self.plural), |group| format!("{root}/{group}/{}/", self.plural))
+        self.group.map_or_else(
+            || built_in_folder(root, self.plural),
+            |group| format!("{root}/{group}/{}/", self.plural),
+        )
     }
 }
 
 fn built_in_folder(root: &str, plural: &str) -> String {
-    format!("{root}/{}/", FOLDERS.iter().find(|(moved, _)| *moved == plural).map_or(plural, |(_, folder)| folder))
+    format!(
+        "{root}/{}/",
+        FOLDERS.iter().find(|(moved, _)| *moved == plural).map_or(plural, |(_, folder)| folder)
+    )
 }
 
 /// What the keys of a kind's objects start with. Only its definition knows the plural of a custom one.
@@ -105,7 +133,8 @@ impl Kind {
         let is_valid = text.starts_with(|c: char| c.is_ascii_alphabetic())
             && text.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-'));
         let text = is_valid.then(|| text.to_lowercase())?;
-        let (word, group) = text.split_once('.').map_or((text.as_str(), None), |(word, group)| (word, Some(group)));
+        let (word, group) =
+            text.split_once('.').map_or((text.as_str(), None), |(word, group)| (word, Some(group)));
         let word = SHORT_NAMES.iter().find(|(short, _)| *short == word).map_or(word, |(_, plural)| plural);
         let plurals = [word.to_owned(), plural_of(word)];
         let is_built_in = group.is_none_or(|group| !group.contains('.') || group.ends_with(".k8s.io"))
@@ -133,7 +162,8 @@ pub(crate) struct Name {
 impl Name {
     pub(crate) fn parse(text: &[u8]) -> Option<Self> {
         let (kind, name) = str::from_utf8(text).ok()?.split_once('/')?;
-        Some(Self { kind: Kind::parse(kind)?, name: name.to_owned() }).filter(|_| !name.is_empty() && !name.contains('/'))
+        Some(Self { kind: Kind::parse(kind)?, name: name.to_owned() })
+            .filter(|_| !name.is_empty() && !name.contains('/'))
     }
 
     pub(crate) fn matches(&self, path: &ObjectPath<'_>) -> bool {

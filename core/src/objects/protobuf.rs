@@ -108,9 +108,12 @@ pub(super) fn decode(envelope: &[u8]) -> Result<(Value, Vec<String>)> {
     };
     let notes = match known {
         Some(_) => decoder.notes,
-        None => vec![format!("the kind {kind} of {api_version} is not known, so its fields have only numbers")],
+        None => {
+            vec![format!("the kind {kind} of {api_version} is not known, so its fields have only numbers")]
+        }
     };
-    let head = [("apiVersion", api_version), ("kind", kind)].map(|(name, text)| (name.to_owned(), text.into()));
+    let head =
+        [("apiVersion", api_version), ("kind", kind)].map(|(name, text)| (name.to_owned(), text.into()));
     Ok((Value::Object(head.into_iter().chain(fields).collect()), notes))
 }
 
@@ -141,7 +144,8 @@ impl Decoder {
         for run in message.0.chunk_by(|a, b| a.0 == b.0).filter(is_unknown) {
             let (name, value) = unknown_field(run, self.path.len());
             let place = self.path.iter().filter(|name| !name.is_empty()).map(|name| format!("{name}."));
-            let note = format!("{}{name} is a field that this version does not know", String::from_iter(place));
+            let note =
+                format!("{}{name} is a field that this version does not know", String::from_iter(place));
             if self.notes.len() < MAX_NOTES && !self.notes.contains(&note) {
                 self.notes.push(note);
             }
@@ -226,7 +230,9 @@ fn time(message: &Message<'_>, format: &str) -> Result<Value> {
 fn embedded(bytes: &[u8]) -> Value {
     match bytes {
         [] => Value::Null,
-        _ if bytes.starts_with(cbor::MAGIC) => cbor::decode(bytes).unwrap_or_else(|_| STANDARD.encode(bytes).into()),
+        _ if bytes.starts_with(cbor::MAGIC) => {
+            cbor::decode(bytes).unwrap_or_else(|_| STANDARD.encode(bytes).into())
+        }
         _ => serde_json::from_slice(bytes).unwrap_or_else(|_| STANDARD.encode(bytes).into()),
     }
 }
@@ -235,13 +241,17 @@ fn embedded(bytes: &[u8]) -> Value {
 fn unknown_field(run: &[(u32, Wire<'_>)], depth: usize) -> (String, Value) {
     let guess = |&(_, wire): &(u32, Wire<'_>)| match wire {
         Wire::Number(number) => number.cast_signed().into(),
-        Wire::Bytes(bytes) => match str::from_utf8(bytes).ok().filter(|text| !text.contains(char::is_control)) {
-            Some(text) => text.into(),
-            None => match Message::parse(bytes).ok().filter(|_| depth < MAX_DEPTH) {
-                Some(inner) => inner.0.chunk_by(|a, b| a.0 == b.0).map(|run| unknown_field(run, depth + 1)).collect(),
-                None => Value::from(STANDARD.encode(bytes)),
-            },
-        },
+        Wire::Bytes(bytes) => {
+            match str::from_utf8(bytes).ok().filter(|text| !text.contains(char::is_control)) {
+                Some(text) => text.into(),
+                None => match Message::parse(bytes).ok().filter(|_| depth < MAX_DEPTH) {
+                    Some(inner) => {
+                        inner.0.chunk_by(|a, b| a.0 == b.0).map(|run| unknown_field(run, depth + 1)).collect()
+                    }
+                    None => Value::from(STANDARD.encode(bytes)),
+                },
+            }
+        }
     };
     let value = match run {
         [only] => guess(only),

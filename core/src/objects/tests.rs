@@ -28,9 +28,16 @@ fn every_typed_sample_of_kubernetes_decodes_to_its_json_and_reads_back_from_yaml
         if path.extension().unwrap() != "pb" {
             continue;
         }
-        let expected: Value = serde_json::from_slice(&fs::read(path.with_extension("json")).unwrap()).unwrap();
+        let expected: Value =
+            serde_json::from_slice(&fs::read(path.with_extension("json")).unwrap()).unwrap();
         // The options of requests are among the samples, and are never stored.
-        if expected["metadata"]["name"].is_null() && descriptors::of_kind(expected["apiVersion"].as_str().unwrap(), expected["kind"].as_str().unwrap()).is_none() {
+        if expected["metadata"]["name"].is_null()
+            && descriptors::of_kind(
+                expected["apiVersion"].as_str().unwrap(),
+                expected["kind"].as_str().unwrap(),
+            )
+            .is_none()
+        {
             continue;
         }
         let (object, notes) = protobuf::decode(&fs::read(&path).unwrap()[4..]).unwrap();
@@ -48,7 +55,10 @@ fn every_typed_sample_of_kubernetes_decodes_to_its_json_and_reads_back_from_yaml
 fn an_unknown_field_or_kind_is_shown_by_number_and_noted() {
     let metadata = field(1, &[field(1, b"web"), field(99, b"new")].concat());
     let known = plain(&stored("v1", "ConfigMap", &metadata)).unwrap();
-    assert_eq!(known.object["metadata"], json!({ "name": "web", "unknownField99": "new", "resourceVersion": "7" }));
+    assert_eq!(
+        known.object["metadata"],
+        json!({ "name": "web", "unknownField99": "new", "resourceVersion": "7" })
+    );
     assert_eq!(known.notes, ["metadata.unknownField99 is a field that this version does not know"]);
 
     let body = [metadata, field(2, &[field(1, b"a"), field(1, b"b"), vec![0x10, 5]].concat())].concat();
@@ -65,7 +75,8 @@ fn what_is_no_object_or_is_cut_short_or_too_deep_is_told_apart() {
     }
     let whole = stored("v1", "ConfigMap", &field(1, &field(1, b"web")));
     let deep_cbor = [&[0xD9, 0xD9, 0xF7][..], &[0x81; 100_000]].concat();
-    for value in [&whole[..whole.len() - 1], br#"{"kind":"#, &deep_cbor, "{\"a\":".repeat(100_000).as_bytes()] {
+    for value in [&whole[..whole.len() - 1], br#"{"kind":"#, &deep_cbor, "{\"a\":".repeat(100_000).as_bytes()]
+    {
         assert!(matches!(plain(value), Err(Undecodable::Malformed(_))));
     }
     let deep = (0..2000).fold(vec![8, 1], |inner, _| field(2, &inner));
@@ -74,8 +85,24 @@ fn what_is_no_object_or_is_cut_short_or_too_deep_is_told_apart() {
 
 #[test]
 fn yaml_quotes_what_kubectl_would_take_for_no_text_and_keeps_every_character() {
-    assert_eq!(to_yaml(&json!({ "on": "Yes", "a": ["1_000", "1:20", "web:1"] })), "\"on\": \"Yes\"\na:\n- \"1_000\"\n- \"1:20\"\n- web:1\n");
-    for text in ["", "a\n", "a\n\n b\n", "a\n\n", " a\nb", "a\r\nb", "\u{1b}[2J\u{85}\u{2028}", "a: b", "a #b", "\n", "a\n\tb", "é😀"] {
+    assert_eq!(
+        to_yaml(&json!({ "on": "Yes", "a": ["1_000", "1:20", "web:1"] })),
+        "\"on\": \"Yes\"\na:\n- \"1_000\"\n- \"1:20\"\n- web:1\n"
+    );
+    for text in [
+        "",
+        "a\n",
+        "a\n\n b\n",
+        "a\n\n",
+        " a\nb",
+        "a\r\nb",
+        "\u{1b}[2J\u{85}\u{2028}",
+        "a: b",
+        "a #b",
+        "\n",
+        "a\n\tb",
+        "é😀",
+    ] {
         let object = json!({ "a": text, "b": [text, [text], { text: {} }] });
         assert_eq!(yaml_serde::from_str::<Value>(&to_yaml(&object)).unwrap(), object);
     }
@@ -122,11 +149,21 @@ fn config(resources: &str, providers: &str) -> Result<EncryptionConfig, String> 
 #[test]
 fn a_configuration_applies_its_keys_only_to_its_resources_and_is_never_quoted() {
     let providers = format!("{{aescbc: {{keys: [{{name: 2026, secret: {SECRET}}}]}}}}");
-    let (config_of_secrets, name) = (config("secrets, '*.apps'", &providers).unwrap(), KeyName::of(b"k8s:enc:aescbc:v1:2026:x"));
-    let applies = |plural, group| [name.as_ref(), None].map(|name| config_of_secrets.applies(name, plural, group));
-    assert_eq!([applies("secrets", ""), applies("deployments", "apps"), applies("pods", "")], [[true, false], [true, false], [false, true]]);
+    let (config_of_secrets, name) =
+        (config("secrets, '*.apps'", &providers).unwrap(), KeyName::of(b"k8s:enc:aescbc:v1:2026:x"));
+    let applies =
+        |plural, group| [name.as_ref(), None].map(|name| config_of_secrets.applies(name, plural, group));
+    assert_eq!(
+        [applies("secrets", ""), applies("deployments", "apps"), applies("pods", "")],
+        [[true, false], [true, false], [false, true]]
+    );
 
-    for providers in ["{aescbc: {keys: hunter2}}", "{hunter2: {}}", "{secretbox: {keys: [{name: a, secret: hunter2}]}}", "hunter2: ["] {
+    for providers in [
+        "{aescbc: {keys: hunter2}}",
+        "{hunter2: {}}",
+        "{secretbox: {keys: [{name: a, secret: hunter2}]}}",
+        "hunter2: [",
+    ] {
         assert!(!config("secrets", providers).err().unwrap().contains("hunter2"));
     }
 }

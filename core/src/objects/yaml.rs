@@ -22,14 +22,18 @@ fn lines(value: &Value) -> Vec<String> {
     let field = |(name, value): (&String, &Value)| {
         let head = format!("{}:", scalar(name));
         match value {
-            Value::Object(fields) if !fields.is_empty() => [head].into_iter().chain(lines(value).into_iter().map(indent)).collect(),
+            Value::Object(fields) if !fields.is_empty() => {
+                [head].into_iter().chain(lines(value).into_iter().map(indent)).collect()
+            }
             Value::Array(items) if !items.is_empty() => [vec![head], lines(value)].concat(),
             _ => led_by(&(head + " "), value),
         }
     };
     match value {
         Value::Object(fields) if !fields.is_empty() => fields.iter().flat_map(field).collect(),
-        Value::Array(items) if !items.is_empty() => items.iter().flat_map(|item| led_by("- ", item)).collect(),
+        Value::Array(items) if !items.is_empty() => {
+            items.iter().flat_map(|item| led_by("- ", item)).collect()
+        }
         Value::String(text) => block(text).unwrap_or_else(|| vec![scalar(text)]),
         _ => vec![value.to_string()],
     }
@@ -46,7 +50,8 @@ fn block(text: &str) -> Option<Vec<String>> {
         && !body.starts_with(char::is_whitespace)
         && !body.ends_with(char::is_whitespace)
         && !body.contains(|c: char| needs_escape(c) && !matches!(c, '\n' | '\t'));
-    (is_simple && text.contains('\n')).then(|| [head].into_iter().chain(body.split('\n')).map(str::to_owned).collect())
+    (is_simple && text.contains('\n'))
+        .then(|| [head].into_iter().chain(body.split('\n')).map(str::to_owned).collect())
 }
 
 fn scalar(text: &str) -> String {

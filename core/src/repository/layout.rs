@@ -44,7 +44,7 @@ impl Entry {
         format!("{MANIFESTS}/{}_{cluster}_{}.json", self.id, self.revision)
     }
 
-    pub(super) fn parse(key: &str) -> Option<Self> {
+    pub(crate) fn parse(key: &str) -> Option<Self> {
         let mut parts = key.strip_prefix(MANIFESTS)?.strip_prefix('/')?.strip_suffix(".json")?.split('_');
         let id = BackupId::try_from(parts.next()?.to_owned()).ok()?;
         Some(Self { id, cluster_id: parts.next()?.parse().ok(), revision: parts.next()?.parse().ok()? })

@@ -3,6 +3,7 @@
 use std::io::{self, Read, Write};
 use std::sync::Arc;
 use std::time::Duration;
+use std::time::SystemTime;
 
 use etcdplus_storage::{Object, Result, Store, Upload};
 
@@ -41,6 +42,10 @@ impl Store for LoggedStore {
 
     fn list(&self, folder: &str) -> Result<Vec<Object>> {
         logged(SUBJECT, format_args!("list {folder}"), || self.0.list(folder))
+    }
+
+    fn modified(&self, key: &str) -> Result<Option<SystemTime>> {
+        logged(SUBJECT, format_args!("examine {key}"), || self.0.modified(key))
     }
 
     fn delete(&self, key: &str) -> Result<()> {

@@ -21,7 +21,7 @@ mod retention;
 mod setback;
 
 pub(crate) use catalog::{LATEST, refuse_interleaved};
-pub(crate) use changes::{Chain, Marker, Seen, Segment, SegmentName, append_change};
+pub(crate) use changes::{Chain, Marker, SEGMENT_LEN, Seen, Segment, SegmentName, append_change};
 pub use changes::{ChainSummary, Changes, Moment, Point, Range, Timeline};
 pub(crate) use clock::{TOLERANCE, is_in_order, is_plausible};
 pub(crate) use codec::{Chunks, Content, Digests, Encoded, StoredReader};

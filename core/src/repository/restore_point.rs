@@ -1,7 +1,6 @@
 //! The point that the members of one cluster agree on, when each restores itself. docs/format.md specifies it.
 
 use chrono::{DateTime, Utc};
-use etcdplus_storage::Error as StoreError;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -62,17 +61,11 @@ impl<'a> RestorePoints<'a> {
 
     /// Does nothing if another member has proposed one of that number first.
     pub(crate) fn propose(&self, point: &RestorePoint) -> Result<()> {
-        self.create(&self.key(point.number), &serde_json::to_vec_pretty(point).map_err(Error::failed)?)
+        self.repository
+            .create_once(&self.key(point.number), &serde_json::to_vec_pretty(point).map_err(Error::failed)?)
     }
 
     pub(crate) fn note_restored(&self, point: &RestorePoint, member: &str) -> Result<()> {
-        self.create(&self.receipt(point.number, member), b"")
-    }
-
-    fn create(&self, key: &str, content: &[u8]) -> Result<()> {
-        match self.repository.store.create(key, content) {
-            Err(StoreError::AlreadyExists(_)) => Ok(()),
-            created => Ok(created?),
-        }
+        self.repository.create_once(&self.receipt(point.number, member), b"")
     }
 }

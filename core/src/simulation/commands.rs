@@ -177,7 +177,9 @@ impl Operator {
             ["cluster", "stop"] => maintenance::stop(env),
             ["cluster", "restart"] => maintenance::restart(env),
             ["cluster", "clean"] => maintenance::clean(env),
-            ["cluster", "defrag", "--compact"] => maintenance::defrag(env, true),
+            ["cluster", "defrag", "--compact"] => {
+                maintenance::defrag(env, maintenance::DefragRequest { compact: true, if_free_above: None })
+            }
             ["cluster", "disarm"] => membership::disarm(env),
             ["restore", reference] => {
                 let request = ClusterRestore { reference: reference.to_owned(), ..ClusterRestore::default() };

@@ -59,17 +59,9 @@ impl Source {
     }
 
     pub(super) fn copy(&self, context: &Context, into: &File, keep: bool) -> Result<Digests> {
-        let meter = context.progress.start("reading", self.manifest().map(|manifest| manifest.size));
-        let copy = |input: &mut dyn Read| {
-            let (content, plain) = codec::unwrap_layers(input, &context.identities)?;
-            let mut plain = context.stop.interrupting(plain);
-            match content {
-                Content::Database => codec::copy_snapshot(&mut plain, into, keep, meter.as_ref()),
-                Content::Dump => codec::load_dump(&mut plain, into),
-            }
-        };
+        let copy = |input: &mut dyn Read| self.copy_from(context, input, into, keep);
         match self {
-            Self::File { path, .. } => codec::read_file(path, copy),
+            Self::File { path, .. } => codec::read_file(&codec::open_file(path)?, copy),
             Self::Stored { repository, manifest, .. } => {
                 let mut stored = StoredReader::open(repository.store.as_ref(), &manifest.data)?;
                 match copy(&mut stored) {
@@ -79,6 +71,24 @@ impl Source {
                 }
             }
         }
+    }
+
+    fn copy_from(&self, context: &Context, input: &mut dyn Read, into: &File, keep: bool) -> Result<Digests> {
+        let meter = context.progress.start("reading", self.manifest().map(|manifest| manifest.size));
+        let (content, plain) = codec::unwrap_layers(input, &context.identities)?;
+        let mut plain = context.stop.interrupting(plain);
+        match content {
+            Content::Database => codec::copy_snapshot(&mut plain, into, keep, meter.as_ref()),
+            Content::Dump => codec::load_dump(&mut plain, into),
+        }
+    }
+
+    /// As `unpack`, for a file that is open already, so that its path is only a name.
+    pub(crate) fn unpack_open(&self, context: &Context, file: &File, into: &File) -> Result<Unpacked> {
+        let digests = codec::read_file(file, |input| self.copy_from(context, input, into, false));
+        let unpacked = digests
+            .and_then(|digests| self.check_digests(&digests).and_then(|()| Unpacked::open(into, &digests)));
+        unpacked.map_err(|error| self.with_source(error))
     }
 
     fn check_digests(&self, digests: &Digests) -> Result<()> {

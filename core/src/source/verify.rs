@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::objects::{EncryptionConfig, KeyCensus, NeededKey, require_none_missing};
-use crate::database::KeyValue;
 use super::reference::Source;
 use super::unpack::Unpacked;
+use crate::database::KeyValue;
 use crate::database::{Counts, KvHash, SnapshotStatus};
+use crate::objects::{EncryptionConfig, KeyCensus, NeededKey, require_none_missing};
 use crate::release::Version;
 use crate::repository::{BackupId, Entry, LATEST, Listing, Manifest, Repository};
 use crate::{Context, Error, Result};
@@ -45,18 +45,25 @@ pub struct Drill {
 
 /// A stored backup is verified together with all its changes.
 pub fn verify(context: &Context, source: &Source) -> Result<Verification> {
- verify_with_encryption_keys(context, source, None).map(|(verification, _)| verification)
+    verify_with_encryption_keys(context, source, None).map(|(verification, _)| verification)
 }
 
 /// Also says which of Kubernetes' encryption keys it needs. It fails if `config` lacks one of them.
-pub fn verify_with_encryption_keys(context: &Context, source: &Source, config: Option<&EncryptionConfig>) -> Result<(Verification, Vec<NeededKey>)> {
- if let Source::Stored { repository, manifest, .. } = source { repository.read_files(manifest, &context.identities)?; }
- let (source, mut census) = (with_all_changes(source)?, KeyCensus::new(config));
- let unpacked = source.unpack(context, &context.scratch_file()?, false)?;
- let verification = verify_and_visit(&source, &unpacked, |record| census.observe(record.key, record.value))?;
- let keys = census.finish();
- require_none_missing(&keys).map_err(|error| error.about(&source))?;
- Ok((verification, keys))
+pub fn verify_with_encryption_keys(
+    context: &Context,
+    source: &Source,
+    config: Option<&EncryptionConfig>,
+) -> Result<(Verification, Vec<NeededKey>)> {
+    if let Source::Stored { repository, manifest, .. } = source {
+        repository.read_files(manifest, &context.identities)?;
+    }
+    let (source, mut census) = (with_all_changes(source)?, KeyCensus::new(config));
+    let unpacked = source.unpack(context, &context.scratch_file()?, false)?;
+    let verification =
+        verify_and_visit(&source, &unpacked, |record| census.observe(record.key, record.value))?;
+    let keys = census.finish();
+    require_none_missing(&keys).map_err(|error| error.about(&source))?;
+    Ok((verification, keys))
 }
 
 /// Fails if a segment or the included files are damaged or missing, even if a restore could do without them.
@@ -91,9 +98,15 @@ pub(crate) fn verify_into(
 }
 
 /// Checks every page and record, and compares the revision, the HashKV and the replayed keys with the recorded ones.
-pub(crate) fn verify_unpacked(source: &Source, unpacked: &Unpacked) -> Result<Verification> { verify_and_visit(source, unpacked, |_| {}) }
+pub(crate) fn verify_unpacked(source: &Source, unpacked: &Unpacked) -> Result<Verification> {
+    verify_and_visit(source, unpacked, |_| {})
+}
 
-fn verify_and_visit(source: &Source, unpacked: &Unpacked, visit: impl FnMut(&KeyValue<'_>)) -> Result<Verification> {
+fn verify_and_visit(
+    source: &Source,
+    unpacked: &Unpacked,
+    visit: impl FnMut(&KeyValue<'_>),
+) -> Result<Verification> {
     let (summary, manifest) = (&unpacked.database.summary, source.manifest());
     let recorded = manifest.and_then(|manifest| manifest.hash_kv);
     let (revision, compact_revision) = recorded

@@ -20,8 +20,10 @@ fn sources(dir: &Path, module: &[String]) -> Vec<Source> {
         if path.is_dir() {
             return sources(&path, &module);
         }
-        if path.extension().is_none_or(|extension| extension != "rs") { return Vec::new(); }
-let text = fs::read_to_string(&path).unwrap();
+        if path.extension().is_none_or(|extension| extension != "rs") {
+            return Vec::new();
+        }
+        let text = fs::read_to_string(&path).unwrap();
         let lines = text.split("#[cfg(test)]\nmod tests {").next().unwrap().lines();
         let code = Vec::from_iter(lines.filter(|line| !line.trim_start().starts_with("//"))).join("\n");
         if name.ends_with("tests") { Vec::new() } else { vec![Source { path, module, code }] }

@@ -14,6 +14,7 @@ use object_store::path::Path;
 use object_store::{
     Certificate, ClientOptions, GetOptions, GetRange, ObjectStore, ObjectStoreExt, PutMode, RetryConfig,
 };
+use std::time::SystemTime;
 
 use self::azure_delete::BlobDeleter;
 use crate::remote::{Body, Failure, Page, Reply, Role, Service, describe, read_authorities};
@@ -67,6 +68,10 @@ impl<S: ObjectStore + MultipartStore + PaginatedListStore> Service for Cloud<S> 
 
     async fn size(&self, name: &str) -> Reply<u64> {
         Ok(self.store.head(&path(name)?).await?.size)
+    }
+
+    async fn modified(&self, name: &str) -> Reply<Option<SystemTime>> {
+        Ok(Some(self.store.head(&path(name)?).await?.last_modified.into()))
     }
 
     async fn list_page(&self, prefix: &str, token: Option<String>) -> Reply<Page<Object>> {

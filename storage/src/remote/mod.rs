@@ -13,6 +13,7 @@ use std::collections::HashSet;
 use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use tokio::runtime::Handle;
@@ -136,6 +137,11 @@ impl<S: Service> Store for Remote<S> {
         objects.sort_by(|a, b| a.key.cmp(&b.key));
         objects.dedup_by(|a, b| a.key == b.key);
         Ok(objects)
+    }
+
+    fn modified(&self, key: &str) -> Result<Option<SystemTime>> {
+        let (bucket, name) = (&self.bucket, self.bucket.address.name_of(key));
+        bucket.wait("examine", &name, bucket.retry_policy.retry(&name, || bucket.service.modified(&name)))
     }
 
     fn delete(&self, key: &str) -> Result<()> {

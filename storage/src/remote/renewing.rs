@@ -81,6 +81,10 @@ impl<S: Service> Service for Renewing<S> {
         self.heed(self.service().size(name).await)
     }
 
+    async fn modified(&self, name: &str) -> Reply<Option<SystemTime>> {
+        self.heed(self.service().modified(name).await)
+    }
+
     async fn list_page(&self, prefix: &str, token: Option<String>) -> Reply<Page<Object>> {
         self.heed(self.service().list_page(prefix, token).await)
     }

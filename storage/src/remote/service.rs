@@ -49,6 +49,8 @@ pub(crate) trait Service: Send + Sync + 'static {
 
     fn size(&self, name: &str) -> impl Future<Output = Reply<u64>> + Send;
 
+    fn modified(&self, name: &str) -> impl Future<Output = Reply<Option<SystemTime>>> + Send;
+
     fn list_page(
         &self,
         prefix: &str,

@@ -172,6 +172,11 @@ impl Service for S3 {
         )
     }
 
+    async fn modified(&self, name: &str) -> Reply<Option<SystemTime>> {
+        let head = self.client().await?.head_object().bucket(&self.bucket).key(name).send().await?;
+        Ok(head.last_modified.and_then(|time| time.try_into().ok()))
+    }
+
     async fn list_page(&self, prefix: &str, token: Option<String>) -> Reply<Page<Object>> {
         let request = self.client().await?.list_objects_v2().bucket(&self.bucket).prefix(prefix);
         let reply = request.set_continuation_token(token).send().await?;

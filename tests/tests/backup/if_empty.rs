@@ -16,8 +16,14 @@ fn init(layout: &Layout, index: usize, reference: &str) -> Command {
     let member = &layout.members[index];
     let command = tool(layout, &format!("restore {reference} --if-empty -w json"));
     let command = command.env("ETCD_NAME", &member.name).env("ETCD_DATA_DIR", &member.data_dir);
-    let peer = member.identity.iter().flat_map(|it| [("ETCD_PEER_CERT_FILE", &it.cert), ("ETCD_PEER_KEY_FILE", &it.key)]);
-    command.env("ETCD_INITIAL_CLUSTER", layout.initial_cluster()).env("ETCD_INITIAL_CLUSTER_TOKEN", "etcd-cluster").envs(peer)
+    let peer = member
+        .identity
+        .iter()
+        .flat_map(|it| [("ETCD_PEER_CERT_FILE", &it.cert), ("ETCD_PEER_KEY_FILE", &it.key)]);
+    command
+        .env("ETCD_INITIAL_CLUSTER", layout.initial_cluster())
+        .env("ETCD_INITIAL_CLUSTER_TOKEN", "etcd-cluster")
+        .envs(peer)
 }
 
 fn back_up(cluster: &Cluster, value: &str) -> String {
@@ -46,7 +52,10 @@ fn members_restore_one_point_whenever_they_start_and_never_beside_a_cluster_that
     back_up(&cluster, "second");
     let late = init(&cluster, 2, "latest").run().ok().json();
     for member in restored.iter().chain([&late]) {
-        assert_eq!((&member["backup_id"], &member["cluster_id"]), (&first.as_str().into(), &late["cluster_id"]));
+        assert_eq!(
+            (&member["backup_id"], &member["cluster_id"]),
+            (&first.as_str().into(), &late["cluster_id"])
+        );
     }
     cluster.start(2, ETCD);
     assert_eq!(cluster.client_of(2).value("/key").unwrap(), "second");
@@ -54,7 +63,10 @@ fn members_restore_one_point_whenever_they_start_and_never_beside_a_cluster_that
     // The next loss is another restore, though the last was chosen a moment ago.
     cluster.destroy_all();
     let again = [2, 0, 1].map(|index| init(&cluster, index, "latest").run().ok().json());
-    assert!(again.iter().all(|member| member["cluster_id"] == again[0]["cluster_id"] && member["cluster_id"] != late["cluster_id"]));
+    assert!(
+        again.iter().all(|member| member["cluster_id"] == again[0]["cluster_id"]
+            && member["cluster_id"] != late["cluster_id"])
+    );
     cluster.start_all(ETCD);
     assert_eq!(cluster.client().value("/key").unwrap(), "second");
 }
@@ -64,11 +76,19 @@ fn what_cannot_be_told_is_refused_and_leaves_the_directory_alone() {
     let layout = Setup::members(3).layout();
     init(&layout, 0, "latest").run().exits(3).mentions("--allow empty-store");
     assert_eq!(init(&layout, 0, "latest --allow empty-store").run().ok().json()["reason"], "empty_store");
-    init(&layout, 0, "latest").env("ETCD_INITIAL_CLUSTER", "").run().exits(2).mentions("ETCD_INITIAL_CLUSTER");
+    init(&layout, 0, "latest")
+        .env("ETCD_INITIAL_CLUSTER", "")
+        .run()
+        .exits(2)
+        .mentions("ETCD_INITIAL_CLUSTER");
     init(&layout, 0, "latest").env("ETCD_NAME", "$(POD)").run().exits(2).mentions("not expanded");
 
     let other = etcdplus_tests::checkout("tests/fixtures/format-1/store");
-    init(&layout, 0, "latest").flag("--from-store", other).run().exits(3).mentions("another point on each member");
+    init(&layout, 0, "latest")
+        .flag("--from-store", other)
+        .run()
+        .exits(3)
+        .mentions("another point on each member");
     let _silent = TcpListener::bind(layout.members[1].peer_url.trim_start_matches("http://")).unwrap();
     init(&layout, 0, "latest").run().exits(3).mentions("cannot be told whether a member runs");
     assert!(!layout.members[0].data_dir.exists());
@@ -80,14 +100,24 @@ fn an_export_with_a_bump_is_restored_at_that_revision_by_etcds_own_tool() {
         let mut cluster = Setup::members(1).start(etcd);
         back_up(&cluster, "value");
         let (revision, file) = (cluster.client().revision(), cluster.dir().join("raised.db"));
-        let exported = tool(&cluster, "backup export latest --bump-revision 1000 -w json").arg(&file).run().ok().json();
+        let exported =
+            tool(&cluster, "backup export latest --bump-revision 1000 -w json").arg(&file).run().ok().json();
         assert_eq!(exported["revision"], revision + 1000);
         cluster.destroy_all();
         etcd.etcdutl().words("snapshot restore").arg(&file).args(cluster.restore_flags(0)).run().ok();
         cluster.start_all(etcd);
         let client = cluster.client();
-        assert_eq!((client.value("/key").unwrap(), client.put("/next", "")), ("value".to_owned(), revision + 1001));
+        assert_eq!(
+            (client.value("/key").unwrap(), client.put("/next", "")),
+            ("value".to_owned(), revision + 1001)
+        );
         let earlier = etcdplus_tests::etcd_client::GetOptions::new().with_revision(revision);
-        assert!(client.try_call(async |mut etcd| etcd.get("/key", Some(earlier)).await).unwrap_err().to_string().contains("compacted"));
+        assert!(
+            client
+                .try_call(async |mut etcd| etcd.get("/key", Some(earlier)).await)
+                .unwrap_err()
+                .to_string()
+                .contains("compacted")
+        );
     }
 }

@@ -82,19 +82,38 @@ fn kubernetes_accepts_the_manifests_and_their_command_lines_back_up_a_tls_etcd()
 
     assert_the_kustomize_base_works(&site, &server);
     for file in ["rbac.yaml", "job.yaml"] {
-        server.kubectl().words("apply --validate=strict --warnings-as-errors -f").arg(checkout("deploy/statefulset").join(file)).run().ok();
+        server
+            .kubectl()
+            .words("apply --validate=strict --warnings-as-errors -f")
+            .arg(checkout("deploy/statefulset").join(file))
+            .run()
+            .ok();
     }
 }
 
 /// No CRD of the Prometheus operator is installed, so its two objects are only compared with what they refer to.
 fn assert_the_kustomize_base_works(site: &Site, server: &ApiServer) {
-    let built = server.kubectl().arg("kustomize").arg(checkout("deploy/kustomize")).run().ok().stdout.replace("etcd-backup", "other");
-    let objects = Vec::from_iter(built.split("\n---\n").map(|object| yaml_serde::from_str::<Value>(object).unwrap()));
+    let built = server
+        .kubectl()
+        .arg("kustomize")
+        .arg(checkout("deploy/kustomize"))
+        .run()
+        .ok()
+        .stdout
+        .replace("etcd-backup", "other");
+    let objects =
+        Vec::from_iter(built.split("\n---\n").map(|object| yaml_serde::from_str::<Value>(object).unwrap()));
     let of_kind = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap();
     for kind in ["ConfigMap", "Service", "Deployment"] {
-        server.kubectl().words("apply --validate=strict --warnings-as-errors -f -").stdin(of_kind(kind).to_string()).run().ok();
+        server
+            .kubectl()
+            .words("apply --validate=strict --warnings-as-errors -f -")
+            .stdin(of_kind(kind).to_string())
+            .run()
+            .ok();
     }
-    let alerts: Value = yaml_serde::from_str(&text_of("prometheus/alerts.yaml").replace("etcd-backup", "other")).unwrap();
+    let alerts: Value =
+        yaml_serde::from_str(&text_of("prometheus/alerts.yaml").replace("etcd-backup", "other")).unwrap();
     assert_eq!(of_kind("PrometheusRule")["spec"], alerts);
     let (monitor, service) = (&of_kind("ServiceMonitor")["spec"], of_kind("Service"));
     assert_eq!(monitor["selector"]["matchLabels"], service["metadata"]["labels"]);
@@ -102,7 +121,8 @@ fn assert_the_kustomize_base_works(site: &Site, server: &ApiServer) {
 
     let args = of_kind("Deployment")["spec"]["template"]["spec"]["containers"][0]["args"].as_array().unwrap();
     let args = args.iter().map(|arg| arg.as_str().unwrap()).filter(|arg| !arg.starts_with("--listen="));
-    Job::start(product().args(args).envs(site.cluster.access().variables()).envs(site.store.variables())).wait_until_healthy();
+    Job::start(product().args(args).envs(site.cluster.access().variables()).envs(site.store.variables()))
+        .wait_until_healthy();
 }
 
 #[test]

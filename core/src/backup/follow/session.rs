@@ -14,11 +14,10 @@ use super::start::Start;
 use super::stream::{Batch, Stream, TICK};
 use super::watched::Watched;
 use super::{FIRST_RETRY, Follower, LAST_RETRY, unstored};
+use crate::repository::SEGMENT_LEN;
 use crate::repository::{Segment, SegmentName, is_plausible};
 use crate::{Error, ErrorKind, Result, parallel, wait};
 
-/// A segment is closed once it holds this much, uncompressed.
-const SEGMENT_LEN: usize = 4 << 20;
 const QUEUE_LEN: usize = 4;
 /// How often an idle job looks for a newer full backup.
 const IDLE_CHECK: Duration = Duration::from_secs(30);

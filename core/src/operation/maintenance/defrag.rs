@@ -8,6 +8,7 @@ use super::start_stop::release_for;
 use crate::client::{Connection, MemberStatus};
 use crate::cluster::{Cluster, ClusterView, Env};
 use crate::database::Alarm;
+use crate::database::Member;
 use crate::operation::engine::{
     DefragState, Intent, Journal, JournaledCluster, Outcome, Prepared, Procedure, Run,
 };
@@ -22,7 +23,7 @@ struct Defrag {
     state: DefragState,
 }
 
-enum Step {
+pub(super) enum Step {
     Compact(i64),
     Defragment(Id, String),
     DefragmentLearner(String),
@@ -44,43 +45,82 @@ impl Display for Step {
     }
 }
 
-pub(crate) fn defrag(env: Env<'_>, compact: bool) -> Result<Prepared<'_>> {
+/// What is to be done, and to which members.
+#[derive(Clone, Copy, Default)]
+pub struct DefragRequest {
+    pub compact: bool,
+    /// Only members with more than this share of their file free, in percent.
+    pub if_free_above: Option<u8>,
+}
+
+impl DefragRequest {
+    pub(super) fn wants(self, status: &MemberStatus) -> bool {
+        self.if_free_above.is_none_or(|limit| free_percent(status) > f64::from(limit))
+    }
+
+    pub(super) fn nothing_to_do(self) -> String {
+        format!("No member has more than {}% of its database free", self.if_free_above.unwrap_or(0))
+    }
+
+    /// The members to defragment, the leader last. What stands in the way goes into `plan`.
+    pub(super) fn survey<'v>(
+        self,
+        view: &'v ClusterView<'_>,
+        plan: &mut Plan,
+    ) -> Vec<(&'v Member, &'v MemberStatus)> {
+        let remedy =
+            "fix it first, as `etcdctl-plus status` says: a member serves nothing while it is defragmented";
+        let unhealthy = view.voters().filter_map(|voter| view.health_error(voter));
+        plan.findings
+            .extend(unhealthy.map(|health_error| Finding::blocker(Guard::Health, health_error, remedy)));
+        let mut wanted: Vec<(&Member, &MemberStatus)> = Vec::new();
+        for member in &view.member_list {
+            let name = view.name_of(member);
+            let Some((_, status)) = view.working_member(member.id) else {
+                plan.notes.push(format!("{name} is not healthy, and is left out."));
+                continue;
+            };
+            let (size, in_use) = (ByteSize(status.db_size), ByteSize(status.db_size_in_use));
+            let verdict = if self.wants(status) {
+                String::new()
+            } else {
+                format!(" With {:.0}% free, it is left out.", free_percent(status))
+            };
+            plan.notes.push(format!("{name}: {size}, of which {in_use} are in use.{verdict}"));
+            wanted.extend(self.wants(status).then_some((member, status)));
+        }
+        wanted.sort_by_key(|(_, status)| status.is_leader());
+        wanted
+    }
+}
+
+fn free_percent(status: &MemberStatus) -> f64 {
+    100.0 * status.db_size.saturating_sub(status.db_size_in_use) as f64 / status.db_size.max(1) as f64
+}
+
+pub(crate) fn defrag(env: Env<'_>, request: DefragRequest) -> Result<Prepared<'_>> {
     // Only a learner is stopped for this.
     let has_learner = env.site.file.members.iter().any(|member| member.is_standby());
     let lock = if has_learner { JournaledCluster::lock } else { JournaledCluster::lock_in_any_setup };
+    let limit = request.if_free_above.map_or(String::new(), |limit| format!(" --if-free-above {limit}"));
     let (cluster, command) =
-        (lock(env)?, format!("cluster defrag{}", if compact { " --compact" } else { "" }));
+        (lock(env)?, format!("cluster defrag{}{limit}", if request.compact { " --compact" } else { "" }));
     if let Some(operation) = cluster.unfinished(&command)? {
         let Intent::Defrag(state) = operation.intent.clone() else { return Err(operation.in_the_way()) };
         return Ok(Prepared::resume(cluster, operation, Defrag { state }));
     }
     let view = cluster.view();
     let revision = view.refuse_without_quorum()?.revision;
-    let unhealthy = view.voters().filter_map(|voter| view.health_error(voter));
-    let mut findings: Vec<Finding> = unhealthy
-        .map(|health_error| {
-            Finding::blocker(
-                Guard::Health,
-                health_error,
-                "fix it first, as `etcdctl-plus status` says: a member serves nothing while it is defragmented",
-            )
-        })
-        .collect();
-    let mut notes: Vec<String> = Vec::new();
-    let (mut members, mut learners): (Vec<(bool, Id, String)>, Vec<String>) = (Vec::new(), Vec::new());
-    for member in &view.member_list {
-        let Some((_, status)) = view.working_member(member.id) else {
-            notes.push(format!("{} is not healthy, and is left out.", view.name_of(member)));
-            continue;
-        };
+    let mut plan = Plan { summary: "Defragment the cluster".to_owned(), ..Plan::default() };
+    let mut state = DefragState {
+        compact_at: request.compact.then_some(revision),
+        members: Vec::new(),
+        learners: Vec::new(),
+    };
+    for (member, status) in request.survey(&view, &mut plan) {
         let name = view.name_of(member);
-        notes.push(format!(
-            "{name}: {}, of which {} are in use.",
-            ByteSize(status.db_size),
-            ByteSize(status.db_size_in_use)
-        ));
         let report = cluster.host(&name).and_then(|host| host.report()).ok();
-        findings.extend(report.as_ref().and_then(|report| {
+        plan.findings.extend(report.as_ref().and_then(|report| {
             checks::disk_space(
                 &format!("the data-dir of {name}"),
                 report.free_bytes,
@@ -89,26 +129,19 @@ pub(crate) fn defrag(env: Env<'_>, compact: bool) -> Result<Prepared<'_>> {
             )
         }));
         match (member.is_learner, report) {
-            (false, _) => members.push((status.is_leader(), member.id, name)),
-            (true, Some(_)) => learners.push(name),
+            (false, _) => state.members.push((member.id, name)),
+            (true, Some(_)) => state.learners.push(name),
             (true, None) => {
-                notes.push(format!("The host of the learner {name} is out of reach, so it is left out."))
+                plan.notes.push(format!("The host of the learner {name} is out of reach, so it is left out."))
             }
         }
     }
-    notes.extend(cluster.describe_dependents(&Vec::from_iter(learners.iter().map(String::as_str))));
-    members.sort_by_key(|(leads, ..)| *leads);
-    let state = DefragState {
-        compact_at: compact.then_some(revision),
-        members: members.into_iter().map(|(_, id, name)| (id, name)).collect(),
-        learners,
-    };
-    let plan = Plan {
-        summary: "Defragment the cluster".to_owned(),
-        notes,
-        findings: env.site.context.enforce(findings)?,
-        steps: Vec::new(),
-    };
+    plan.findings = env.site.context.enforce(plan.findings)?;
+    if state.members.is_empty() && state.learners.is_empty() {
+        return Ok(Prepared::nothing_to_do(cluster, request.nothing_to_do()));
+    }
+    plan.notes
+        .extend(cluster.describe_dependents(&Vec::from_iter(state.learners.iter().map(String::as_str))));
     Ok(Prepared::new(cluster, command, plan, Defrag { state }))
 }
 
@@ -140,7 +173,7 @@ impl Procedure for Defrag {
                 member.defragment()
             }
             Step::DefragmentLearner(name) => defragment_learner(&run.cluster, name),
-            Step::ClearAlarms => clear_alarms(&run.cluster, &view),
+            Step::ClearAlarms => clear_alarms(Some(&run.cluster), &view),
         }
     }
 
@@ -183,7 +216,7 @@ fn defragment_learner(cluster: &Cluster<'_>, name: &str) -> Result<()> {
     defragmented.and_then(|()| cluster.wait_until_healthy(&[name]).map(drop))
 }
 
-fn clear_alarms(cluster: &Cluster<'_>, view: &ClusterView<'_>) -> Result<()> {
+pub(super) fn clear_alarms(cluster: Option<&Cluster<'_>>, view: &ClusterView<'_>) -> Result<()> {
     let leader = view.leader()?.0;
     let alarms: Vec<Alarm> = leader.alarms()?.into_iter().filter(|alarm| !alarm.is_corruption()).collect();
     for listed in view.member_list.iter().filter(|_| !alarms.is_empty()) {
@@ -202,10 +235,10 @@ pub(super) fn has_room(size: u64, quota: u64) -> bool {
     size <= quota / 100 * (100 - HEADROOM_PERCENT)
 }
 
-pub(super) fn quota_of(cluster: &Cluster<'_>, name: &str, member: &Connection, status: &MemberStatus) -> u64 {
+fn quota_of(cluster: Option<&Cluster<'_>>, name: &str, member: &Connection, status: &MemberStatus) -> u64 {
     let by_metric = || {
         member.metric("etcd_server_quota_backend_bytes").map(|bytes| bytes as u64).filter(|&bytes| bytes > 0)
     };
-    let by_settings = || cluster.host(name).and_then(|host| host.report()).ok()?.quota;
+    let by_settings = || cluster?.host(name).and_then(|host| host.report()).ok()?.quota;
     status.db_size_quota.or_else(by_metric).or_else(by_settings).unwrap_or(DEFAULT_QUOTA)
 }

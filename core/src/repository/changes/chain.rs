@@ -147,7 +147,7 @@ impl Changes {
 }
 
 impl Repository {
-    pub(super) fn markers(&self) -> Result<Vec<Marker>> {
+    pub(crate) fn markers(&self) -> Result<Vec<Marker>> {
         Ok(self.store.list(MARKERS)?.iter().filter_map(|object| Marker::parse(&object.key)).collect())
     }
 

@@ -21,5 +21,5 @@ pub use chain::{ChainSummary, Changes, Moment};
 pub(crate) use name::{Marker, SegmentName};
 pub use point::Point;
 pub(crate) use read::Seen;
-pub(crate) use segment::{Segment, append_change};
+pub(crate) use segment::{SEGMENT_LEN, Segment, append_change};
 pub use timeline::{Range, Timeline};

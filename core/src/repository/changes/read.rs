@@ -19,11 +19,11 @@ const READ_AHEAD: u64 = 16 << 20;
 /// How a job saw a change.
 #[derive(Clone, Copy)]
 pub(crate) struct Seen {
- pub(crate) time: DateTime<Utc>,
- /// The change may be much older than `time`.
- pub(crate) is_late: bool,
- /// An earlier segment of the chain holds it too.
- pub(crate) is_repeat: bool,
+    pub(crate) time: DateTime<Utc>,
+    /// The change may be much older than `time`.
+    pub(crate) is_late: bool,
+    /// An earlier segment of the chain holds it too.
+    pub(crate) is_repeat: bool,
 }
 
 impl Repository {
@@ -50,22 +50,36 @@ impl Repository {
     }
 
     /// Visits the changes up to `last` that were seen from `since` on. It skips holes, and visits overlaps twice.
-pub(crate) fn scan_changes(&self, chain: &Chain, identities: &Identities, last: i64, since: Option<DateTime<Utc>>, mut visit: impl FnMut(&Change<'_>, Seen)) -> Result<()> {
- let (mut chain, mut reached): (Chain, i64) = (chain.clone(), 0);
- chain.segments.retain(|Listed { name, .. }| name.first <= last && Some(name.seen_at) >= since);
- self.fetch(&chain, |Listed { name, .. }, segment| {
-   let read = segment?.for_each(identities, |change, time| {
-     if change.revision <= last && Some(time) >= since {
-       visit(change, Seen { time, is_late: name.late_since.is_some(), is_repeat: change.revision <= reached });
-     }
-     Ok(())
-   });
-   reached = reached.max(name.last);
-   read.map_err(|error| error.about(name.key(&chain.base.id)))
- })
-}
+    pub(crate) fn scan_changes(
+        &self,
+        chain: &Chain,
+        identities: &Identities,
+        last: i64,
+        since: Option<DateTime<Utc>>,
+        mut visit: impl FnMut(&Change<'_>, Seen),
+    ) -> Result<()> {
+        let (mut chain, mut reached): (Chain, i64) = (chain.clone(), 0);
+        chain.segments.retain(|Listed { name, .. }| name.first <= last && Some(name.seen_at) >= since);
+        self.fetch(&chain, |Listed { name, .. }, segment| {
+            let read = segment?.for_each(identities, |change, time| {
+                if change.revision <= last && Some(time) >= since {
+                    visit(
+                        change,
+                        Seen {
+                            time,
+                            is_late: name.late_since.is_some(),
+                            is_repeat: change.revision <= reached,
+                        },
+                    );
+                }
+                Ok(())
+            });
+            reached = reached.max(name.last);
+            read.map_err(|error| error.about(name.key(&chain.base.id)))
+        })
+    }
 
-/// Verifies the checksum of every segment, and that none is missing. That needs no key.
+    /// Verifies the checksum of every segment, and that none is missing. That needs no key.
     pub(crate) fn check_segments(&self, chain: &Chain) -> Result<()> {
         self.fetch(chain, |_, segment| segment.map(drop))
             .map_err(|error| error.about(format!("backup {}", chain.base.id)))?;

@@ -17,7 +17,8 @@ use crate::{Error, Result};
 
 const FORMAT: u32 = 1;
 const LEVEL: i32 = 3;
-/// A segment is closed at a few MiB, but never inside a revision.
+/// A segment is closed once it holds this much, uncompressed, but never inside a revision.
+pub(crate) const SEGMENT_LEN: usize = 4 << 20;
 pub(super) const MAX_STORED_LEN: u64 = 1 << 30;
 const MAX_HEADER_LEN: usize = 64 << 10;
 /// etcd accepts requests of 1.5 MiB by default.

@@ -1,10 +1,7 @@
-//! Takes the wrapping off a file, judging by its content alone, and copies the snapshot inside.
+//! Reads stored bytes, and copies the snapshot or the dump in them.
 
 use std::fs::File;
-use std::io::{self, BufReader, Cursor, Read, Seek, Write};
-use std::os::fd::AsFd;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::io::{self, BufReader, Read, Seek, Write};
 use std::sync::Arc;
 use std::sync::mpsc::sync_channel;
 use std::thread;
@@ -16,29 +13,25 @@ use sha2::{Digest, Sha256};
 
 use super::chunk::{CHUNK_LEN, Chunk, Chunks};
 use super::digest::{Digester, Digests};
-use super::{MAX_WINDOW_LOG, read_failure};
+use super::read_failure;
 use crate::age_keys::Identities;
 use crate::database::dump;
 use crate::error::IoContext;
 use crate::repository::manifest::StoredData;
 use crate::{Error, Meter, Result, bolt, parallel};
 
-pub(crate) const STANDARD_INPUT: &str = "/dev/stdin";
-const MAX_LAYERS: usize = 4;
 /// etcd recommends 8 GiB at most.
 const MAX_SNAPSHOT_LEN: u64 = 1 << 40;
 /// bbolt grows its file 16 MiB ahead of its last page.
 const MAX_SURPLUS_LEN: u64 = 1 << 30;
-/// Enough to tell every format that is told apart here.
-const SNIFF_LEN: u64 = 512;
 const QUEUE_LEN: usize = 4;
 /// How many chunks are written between the syncs that run alongside.
 const CHUNKS_PER_SYNC: u64 = 32;
 
 /// Marks the errors of a file or a store, so that they do not pass for damage.
-struct Bottom<R> {
-    input: R,
-    name: String,
+pub(super) struct Bottom<R> {
+    pub input: R,
+    pub name: String,
 }
 
 impl<R: Read> Read for Bottom<R> {
@@ -92,95 +85,6 @@ impl Read for StoredReader<'_> {
         self.sha.update(&buffer[..read]);
         self.size += read as u64;
         Ok(read)
-    }
-}
-
-/// Hands `consume` the file's bytes, or those of the one file inside it if it is a zip archive.
-pub(crate) fn read_file<T>(path: &Path, consume: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<T> {
-    // A socket, or another user's pipe, cannot be opened again by name.
-    let file = match path == Path::new(STANDARD_INPUT) {
-        true => io::stdin().as_fd().try_clone_to_owned().map(File::from),
-        false => File::open(path),
-    };
-    let file = file.cannot("open", path)?;
-    let mut magic = [0; 4];
-    // A pipe fails here, and is not an archive.
-    if file.read_exact_at(&mut magic, 0).is_err() || !matches!(&magic, b"PK\x03\x04" | b"PK\x05\x06") {
-        return consume(&mut Bottom { input: file, name: "it".to_owned() });
-    }
-    let broken = |error: zip::result::ZipError| {
-        Error::damaged(format!("it is a zip archive that is cut short or damaged: {error}"))
-    };
-    let mut archive = zip::ZipArchive::new(BufReader::new(file)).map_err(broken)?;
-    let mut files: Vec<usize> = Vec::new();
-    for index in 0..archive.len() {
-        let entry = archive.by_index_raw(index).map_err(broken)?;
-        if entry.is_file() && !entry.name_raw().starts_with(b"__MACOSX/") {
-            files.push(index);
-        }
-    }
-    match files.as_slice() {
-        &[index] => consume(&mut archive.by_index(index).map_err(broken)?),
-        _ => {
-            Err(Error::damaged(format!("it is a zip archive of {} files, not of one snapshot", files.len()))
-                .next("unpack it, and give the snapshot file"))
-        }
-    }
-}
-
-#[derive(PartialEq)]
-pub(crate) enum Content {
-    Database,
-    Dump,
-}
-
-/// Returns a reader of the database or the dump inside any layers of age, zstd and gzip.
-pub(crate) fn unwrap_layers<'a>(
-    input: &'a mut dyn Read,
-    identities: &Identities,
-) -> Result<(Content, Box<dyn Read + 'a>)> {
-    let mut layer: Box<dyn Read + 'a> = Box::new(input);
-    for _ in 0..=MAX_LAYERS {
-        let mut head: Vec<u8> = Vec::new();
-        layer.by_ref().take(SNIFF_LEN).read_to_end(&mut head).map_err(read_failure)?;
-        let whole = Cursor::new(head.clone()).chain(layer);
-        layer = match head.as_slice() {
-            // The second is a skippable frame, with which pzstd starts.
-            [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => {
-                Box::new(zstd_decoder(whole).map_err(read_failure)?)
-            }
-            [0x1F, 0x8B, ..] => Box::new(flate2::read::MultiGzDecoder::new(whole)),
-            head if head.starts_with(b"age-encryption.org/") => Box::new(identities.decrypt(whole)?),
-            // It comes last, since zstd can leave bbolt's magic number as it is, and just where it was.
-            head if bolt::looks_like_bolt(head) => return Ok((Content::Database, Box::new(whole))),
-            head if dump::looks_like_dump(head) => return Ok((Content::Dump, Box::new(whole))),
-            head => return Err(not_a_snapshot(head)),
-        };
-    }
-    Err(Error::damaged(format!("it is wrapped in more than the limit of {MAX_LAYERS} layers")))
-}
-
-fn zstd_decoder<'a>(input: impl Read + 'a) -> io::Result<impl Read + 'a> {
-    let mut decoder = zstd::Decoder::with_buffer(BufReader::with_capacity(CHUNK_LEN, input))?;
-    decoder.window_log_max(MAX_WINDOW_LOG).map(|()| decoder)
-}
-
-fn not_a_snapshot(head: &[u8]) -> Error {
-    let unpack = |kind: &str| {
-        Error::damaged(format!("it is {kind}, not an etcd snapshot"))
-            .next("unpack it, and give the snapshot file")
-    };
-    match head {
-        [] => Error::damaged("it is empty"),
-        [b'P', b'K', 3, 4, ..] => unpack("a zip archive in a stream"),
-        [0xFD, b'7', b'z', b'X', b'Z', ..] => unpack("an xz file"),
-        [b'B', b'Z', b'h', ..] => unpack("a bzip2 file"),
-        _ if head.get(257..262) == Some(b"ustar") => unpack("a tar archive"),
-        _ if head.starts_with(b"-----BEGIN AGE") => unpack("an armored age file"),
-        _ => Error::damaged(format!(
-            "it is not an etcd snapshot: it starts with \"{}\"",
-            head[..head.len().min(20)].escape_ascii()
-        )),
     }
 }
 

@@ -5,23 +5,25 @@ mod decode;
 mod digest;
 mod encode;
 mod read_back;
+mod wrapping;
 
 use std::io;
 
 use crate::Error;
 pub(crate) use chunk::Chunks;
-pub(crate) use decode::{
-    Content, STANDARD_INPUT, StoredReader, copy_snapshot, load_dump, read_file, unwrap_layers,
-};
+pub(crate) use decode::{StoredReader, copy_snapshot, load_dump};
 pub(crate) use digest::{DIGEST_LEN, Digests};
 pub(crate) use encode::{Encoded, encode};
+pub(crate) use wrapping::{
+    Compression, Content, STANDARD_INPUT, is_of_another_kind, open_file, read_file, unwrap_layers,
+};
 
 /// As a power of two. It is zstd's own default.
 const MAX_WINDOW_LOG: u32 = 27;
 pub(super) const MAX_CHANGES_WINDOW_LOG: u32 = 23;
 
 /// The readers at the bottom put our own error inside theirs. Any other comes from a decoder, and means damage.
-pub(super) fn read_failure(error: io::Error) -> Error {
+pub(crate) fn read_failure(error: io::Error) -> Error {
     error.downcast::<Error>().unwrap_or_else(|error| match error.kind() {
         io::ErrorKind::UnexpectedEof => Error::damaged(format!("it is cut short ({error})")),
         _ if error.to_string().contains("too much memory") => Error::damaged(format!(

@@ -198,7 +198,11 @@ impl Simulation {
 
     fn change_kubernetes<T>(&self, name: &str, work: impl FnOnce(&mut Model) -> T) -> Result<T> {
         let mut outcome = None;
-        self.change_cluster(name, |model| Ok(outcome = Some(work(model)))).map(|()| outcome.unwrap())
+        self.change_cluster(name, |model| {
+            outcome = Some(work(model));
+            Ok(())
+        })
+        .map(|()| outcome.unwrap())
     }
 }
 

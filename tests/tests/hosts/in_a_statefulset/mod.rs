@@ -5,9 +5,9 @@ mod setups;
 
 use std::fs;
 
-use etcdplus_tests::{Runbook, Site};
 use charts::{Chart, Release};
 use etcdplus_tests::{Etcd, Writers, auth};
+use etcdplus_tests::{Runbook, Site};
 use serde_json::Value;
 
 impl Release {
@@ -152,14 +152,15 @@ fn a_statefulset_from_etcds_docs_is_kept_up() {
 fn the_runbook_works_as_written() {
     let release = Release::install(Chart::Bitnami, Etcd::V3_5);
     let before = release.objects();
-    let mut runbook = Runbook::open("runbooks/statefulset.md").envs(Site::VARIABLES).env("ETCDPLUS_YES", "true").envs([
-        ("KUBECONFIG", release.kubeconfig.display().to_string()),
-        ("STATEFULSET", format!("{}/etcd", release.namespace)),
-        ("STORE", release.store().display().to_string()),
-        ("TOOL_IMAGE", "localhost/etcdctl-plus:test".to_owned()),
-        ("NEW_VERSION", Etcd::V3_6.version().to_owned()),
-        ("NEW_IMAGE", release.image(Etcd::V3_6)),
-    ]);
+    let mut runbook =
+        Runbook::open("runbooks/statefulset.md").envs(Site::VARIABLES).env("ETCDPLUS_YES", "true").envs([
+            ("KUBECONFIG", release.kubeconfig.display().to_string()),
+            ("STATEFULSET", format!("{}/etcd", release.namespace)),
+            ("STORE", release.store().display().to_string()),
+            ("TOOL_IMAGE", "localhost/etcdctl-plus:test".to_owned()),
+            ("NEW_VERSION", Etcd::V3_6.version().to_owned()),
+            ("NEW_IMAGE", release.image(Etcd::V3_6)),
+        ]);
     for heading in ["Write the cluster file", "Back up", "One member is lost", "Go back to a backup"] {
         runbook.run(heading).ok();
     }

@@ -1,0 +1,134 @@
+//! One snapshot becomes one backup.
+
+use std::fs::File;
+use std::io::{IsTerminal, Seek};
+use std::path::Path;
+
+use chrono::{DateTime, TimeDelta, Utc};
+use serde::Serialize;
+
+use crate::backup::transfer::append_trailer;
+use crate::backup::{CreateOptions, is_standard_stream};
+use crate::error::IoContext;
+use crate::release::Version;
+use crate::repository::{Backup, BackupId, Entry, Manifest, Repository, codec, data_key, not_encrypted};
+use crate::source::{Source, Unpacked, verify_into};
+use crate::{Context, Error, Result};
+
+#[derive(Debug, Serialize)]
+pub struct Imported {
+    #[serde(flatten)]
+    pub backup: Backup,
+    /// The store had this very snapshot before, so nothing was added.
+    pub already_stored: bool,
+}
+
+/// What is known of a snapshot besides its content.
+pub(super) struct Origin {
+    pub name: Option<String>,
+    pub time: DateTime<Utc>,
+    /// Whether the tool that took it wrote the time down. A file's own time may be that of a copy.
+    pub is_time_certain: bool,
+    pub etcd_version: Option<Version>,
+}
+
+/// The file's modification time becomes the backup's. `-` is standard input.
+pub fn import(
+    context: &Context,
+    repository: &Repository,
+    path: &Path,
+    skip_hash_check: bool,
+    options: &CreateOptions,
+) -> Result<Imported> {
+    let path = if is_standard_stream(path) { standard_input()? } else { path };
+    let file = context.scratch_file()?;
+    let (unpacked, _) = verify_into(context, &Source::file(path, skip_hash_check)?, &file)?;
+    let metadata = path.metadata().cannot("examine", path)?;
+    // The time of a pipe says nothing about what came through it.
+    let modified = metadata.is_file().then(|| metadata.modified()).transpose().cannot("examine", path)?;
+    let origin = Origin {
+        name: path.file_name().map(|name| name.to_string_lossy().into_owned()),
+        time: modified.map_or_else(Utc::now, DateTime::<Utc>::from),
+        is_time_certain: false,
+        etcd_version: None,
+    };
+    store_verified(context, repository, &file, &unpacked, origin, options)
+}
+
+/// `unpacked` lies in `file`.
+pub(super) fn store_verified(
+    context: &Context,
+    repository: &Repository,
+    mut file: &File,
+    unpacked: &Unpacked,
+    origin: Origin,
+    options: &CreateOptions,
+) -> Result<Imported> {
+    let size = append_trailer(file, unpacked).cannot("write in", &context.temp_dir)?;
+    file.rewind().cannot("read in", &context.temp_dir)?;
+    let (summary, entries) = (unpacked.database.summary.clone(), repository.all_entries()?);
+    let id = BackupId::at(place_in_history(&entries, &origin, summary.revision));
+    let pending = repository.announce(&id)?;
+    let key = data_key(&id, !options.recipients.is_empty());
+    let meter = context.progress.start("importing", Some(size));
+    let encoded =
+        codec::encode(&mut file, repository.store.as_ref(), key, &options.recipients, meter.as_ref())?;
+    let described = Manifest::describing(id, origin.time.min(Utc::now()), summary, &encoded);
+    let mut manifest = Manifest {
+        label: options.label.clone().map(|label| label.0),
+        imported_from: origin.name,
+        etcd_version: origin
+            .etcd_version
+            .filter(|version| version.minor == described.etcd_version.minor)
+            .unwrap_or(described.etcd_version),
+        ..described
+    };
+    let same_revision: Vec<Entry> =
+        entries.into_iter().filter(|entry| entry.revision == manifest.revision).collect();
+    let is_twin = |other: &Manifest| {
+        (&other.sha256, other.data.encrypted) == (&manifest.sha256, manifest.data.encrypted)
+            && (manifest.label.is_none() || other.label == manifest.label)
+    };
+    let is_valid = |other: &Manifest| repository.check_stored(other).is_ok();
+    let Some(twin) = repository
+        .manifests(&same_revision)
+        .into_iter()
+        .flatten()
+        .find(|other| is_twin(other) && is_valid(other))
+    else {
+        if !manifest.data.encrypted && repository.encryption().is_ok_and(|found| found.is_some()) {
+            tracing::warn!("{}", not_encrypted("the imported backup"));
+        }
+        manifest.warnings.extend(repository.warning_for_foreign_backup(&manifest));
+        manifest.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let backup = repository.commit(manifest, options.pin)?;
+        pending.finish();
+        return Ok(Imported { backup, already_stored: false });
+    };
+    pending.finish();
+    if let Err(error) = repository.store.delete(&encoded.stored.key) {
+        tracing::warn!("{error}");
+    }
+    if options.pin {
+        repository.set_pinned(&twin.id, true)?;
+    }
+    Ok(Imported { backup: repository.show(&twin.id.to_string())?, already_stored: true })
+}
+
+fn standard_input() -> Result<&'static Path> {
+    match std::io::stdin().is_terminal() {
+        true => Err(Error::usage("- is standard input, which is a terminal")
+            .next("send a snapshot into the command, or give a file's name")),
+        false => Ok(Path::new(codec::STANDARD_INPUT)),
+    }
+}
+
+/// A copy of an old file looks new. It is still put before every backup that holds a higher revision, or it would
+/// become `latest`. Among imports with certain times, a lower revision may be that of a restored cluster.
+fn place_in_history(entries: &[Entry], origin: &Origin, revision: i64) -> DateTime<Utc> {
+    let time = origin.time.min(Utc::now());
+    let first_higher = entries
+        .iter()
+        .find(|entry| entry.revision > revision && (entry.cluster_id.is_some() || !origin.is_time_certain));
+    first_higher.map_or(time, |entry| time.min(entry.id.time - TimeDelta::milliseconds(1)))
+}

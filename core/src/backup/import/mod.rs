@@ -1,0 +1,12 @@
+//! Adds what other tools have written to a store: single snapshot files, and whole stores.
+
+mod chain;
+mod delta;
+mod file;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
+mod layout;
+mod store;
+
+pub use file::{Imported, import};
+pub use store::{ImportedFrom, StoreImport, StoreImported};
