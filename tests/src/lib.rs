@@ -11,6 +11,7 @@ mod client;
 mod cluster;
 mod command;
 mod dns;
+pub mod gardener;
 mod http;
 mod kubernetes;
 mod layout;

@@ -1,9 +1,9 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
+use etcdplus_core::Result;
 use etcdplus_core::backup::{Backup, CreateOptions, Label};
 use etcdplus_core::internal;
-use etcdplus_core::Result;
 
 use super::import;
 use super::{catalog, copy, drills, files, job, prune, verify};

@@ -5,9 +5,11 @@ mod clocks;
 mod faults;
 mod following;
 mod format;
+mod importing;
 mod keys;
 mod kubernetes;
 mod points;
+mod undoing;
 mod upkeep;
 mod workloads;
 

@@ -118,6 +118,7 @@ fn database_full() {
         .envs(cluster.access().variables())
         .env("PREFIX", "/filler/");
     runbook.run("Look").mentions("NOSPACE");
+    runbook.run("See what").ok().mentions("/filler/");
     runbook.run("Back up").ok();
     runbook.run("Compact").exits(1).mentions("the NOSPACE alarm stays");
     runbook.run("Delete").ok();

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use etcdplus_tests::{Etcd, Layout, Setup, Site, State};
+use etcdplus_tests::{Etcd, Layout, Setup, Site, State, product, wait_until};
 
 use crate::scene::{assert_cluster_is, back_up_and_move_on, full, minors, moved_aside, pids, seeded};
 
@@ -27,6 +27,39 @@ fn defrag_clears_nospace_only_once_there_is_room() {
         assert_cluster_is(&cluster, &[0, 1, 2], &state);
         client.put("/writable", "again");
     }
+}
+
+#[test]
+fn defrag_with_only_an_endpoint_takes_the_members_with_enough_free_room() {
+    let (cluster, site) = full(Etcd::V3_6);
+    let client = cluster.client();
+    let by_endpoint = |words: &str| {
+        product()
+            .words("cluster defrag --yes -w json")
+            .words(words)
+            .args(cluster.access_to(0).flags())
+            .envs(Site::VARIABLES)
+    };
+    let revision = client.delete_prefix("/filler/");
+    assert_eq!(site.json("cluster defrag --if-free-above 90")["changed"], false);
+    assert_eq!(by_endpoint("--if-free-above 90%").run().ok().json()["changed"], false);
+    client.compact(revision);
+    wait_until("every member has freed its pages", || {
+        (0..3).all(|member| {
+            let status = cluster.client_of(member).status();
+            // A member learns of free pages when it commits, which a hash makes it do.
+            cluster.client_of(member).hash_kv(0);
+            status.raft_used_db_size() < status.db_size() / 4
+        })
+    });
+    cluster.client_of(1).defragment();
+    assert_eq!(site.steps("cluster defrag --if-free-above 70").len(), 3);
+    by_endpoint("--if-free-above 70").run().ok().mentions("Defragmented 2 members");
+    assert!((0..3).all(|member| cluster.client_of(member).status().db_size() < 2_000_000));
+    assert_eq!(client.alarms(), []);
+    cluster.members[2].stop();
+    cluster.leader();
+    by_endpoint("").run().exits(3).mentions("m2 is not healthy");
 }
 
 #[test]
