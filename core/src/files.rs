@@ -4,12 +4,15 @@ use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::thread;
 
 use tempfile::NamedTempFile;
 
 use crate::error::IoContext;
 use crate::{Error, Result};
 
+const SYNC_LEN: usize = 32 << 20;
 const DRAFT_PREFIX: &str = ".etcdctl-plus-";
 
 pub(crate) fn parent_of(path: &Path) -> &Path {
@@ -125,6 +128,37 @@ pub(crate) fn remove_drafts(dir: &Path) -> Result<()> {
         path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes()))
     };
     list(dir)?.iter().filter(is_draft).try_for_each(|path| remove(path))
+}
+
+/// Lets `write` fill the file while another thread keeps the disk busy, so that the final sync has little left to do.
+pub(crate) fn write_and_sync_along(
+    file: &File,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    struct Counting<'a> {
+        file: &'a File,
+        unsynced: usize,
+        to_syncer: SyncSender<()>,
+    }
+    impl Write for Counting<'_> {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.unsynced += bytes.len();
+            if self.unsynced >= SYNC_LEN && self.to_syncer.try_send(()).is_ok() {
+                self.unsynced = 0;
+            }
+            self.file.write(bytes)
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    let (to_syncer, to_sync) = sync_channel::<()>(1);
+    thread::scope(|scope| {
+        let syncer = scope.spawn(|| to_sync.into_iter().try_for_each(|()| file.sync_data()));
+        let written = write(&mut Counting { file, unsynced: 0, to_syncer });
+        written.and(crate::parallel::join(syncer))
+    })
 }
 
 /// A file that gets its name only when it is whole. Until then it is a dot file beside its target.

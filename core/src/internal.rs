@@ -23,7 +23,7 @@ use crate::operation::rebuild::Recovery;
 use crate::operation::rebuild::{self, ClusterRestore};
 use crate::operation::{maintenance, membership};
 use crate::repository::Repository;
-pub use crate::repository::{DrillHistory, DrillRecord, Included, Setback};
+pub use crate::repository::{CompressionLevel, DrillHistory, DrillRecord, Included, Setback};
 pub use crate::restore::revision::export_with_bump;
 pub use crate::restore::{IfEmpty, Untouched, member_of_static_pod, member_of_variables, restore_if_empty};
 use crate::source::Source;

@@ -1,6 +1,7 @@
 //! Threads for the work, and one runtime for the network I/O beneath it.
 
 use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::sync::OnceLock;
 use std::thread::{self, ScopedJoinHandle};
 
@@ -40,4 +41,55 @@ pub(crate) fn map<T: Send, R: Send>(
 
 pub(crate) fn join<R>(thread: ScopedJoinHandle<'_, R>) -> R {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// How many requests to a store are under way at once.
+const WINDOW: usize = 128;
+/// How many bytes they may bring, unless one alone brings more.
+const WINDOW_LEN: u64 = 16 << 20;
+
+/// Runs `work` on the items ahead of `consume`, which gets the results in order. It ends at the first error of `consume`.
+pub(crate) fn ahead<'a, T: Sync, R: Send>(
+    items: &'a [T],
+    len: impl Fn(&T) -> u64,
+    work: impl Fn(&T) -> R + Sync,
+    mut consume: impl FnMut(&'a T, R) -> Result<()>,
+) -> Result<()> {
+    if items.len() < 2 || crate::runtime::current().order_of(1).is_some() {
+        return items.iter().try_for_each(|item| consume(item, work(item)));
+    }
+    thread::scope(|scope| {
+        let (mut waiting, work) = (items.iter().peekable(), &work);
+        let (mut running, mut load): (VecDeque<(&T, ScopedJoinHandle<'_, R>)>, u64) = Default::default();
+        loop {
+            while let Some(item) = waiting.next_if(|item| {
+                running.is_empty() || (running.len() < WINDOW && load.saturating_add(len(item)) <= WINDOW_LEN)
+            }) {
+                let thread = thread::Builder::new().spawn_scoped(scope, move || work(item));
+                // A container may allow only a few threads.
+                let Ok(thread) = thread else {
+                    running.drain(..).try_for_each(|(item, thread)| consume(item, join(thread)))?;
+                    load = consume(item, work(item)).map(|()| 0)?;
+                    continue;
+                };
+                load += len(item);
+                running.push_back((item, thread));
+            }
+            let Some((item, thread)) = running.pop_front() else { return Ok(()) };
+            load -= len(item);
+            consume(item, join(thread))?;
+        }
+    })
+}
+
+/// Runs both at once.
+pub(crate) fn both<A: Send, B>(first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B) -> (A, B) {
+    if crate::runtime::current().order_of(1).is_some() {
+        return (first(), second());
+    }
+    thread::scope(|scope| {
+        let first = scope.spawn(first);
+        let second = second();
+        (join(first), second)
+    })
 }

@@ -46,7 +46,7 @@ pub fn full(store: &Path, client: &Client) -> PathBuf {
 }
 
 pub fn delta(store: &Path, client: &Client, first: i64, last: i64) -> PathBuf {
-    let events = client.call("watch", async |mut etcd| {
+    let events = client.call("watch", async |etcd| {
         let options = WatchOptions::new().with_all_keys().with_start_revision(first);
         let mut stream =
             etcd.watch_client().max_decoding_message_size(usize::MAX).watch("", Some(options)).await?;

@@ -22,6 +22,7 @@ mod process;
 mod procfs;
 mod proxy;
 mod runbook;
+pub mod segments;
 mod setup;
 mod site;
 mod sshd;

@@ -74,9 +74,15 @@ fn late_history(client: &Client) -> i64 {
 }
 
 /// Adds `megabytes` of new values like a Kubernetes cluster's, under `/bulk/`: about 3 KB each,
-/// which zstd compresses about 7 to 1. Returns how many.
+/// which compress well. Returns how many.
 #[track_caller]
 pub fn load(client: &Client, megabytes: usize) -> usize {
+    load_with(client, megabytes, pod)
+}
+
+/// As [`load`], with values that `make` makes from a namespace and a name.
+#[track_caller]
+pub fn load_with(client: &Client, megabytes: usize, make: fn(&str, &str, &mut SmallRng) -> String) -> usize {
     // etcd allows 128 operations in a transaction.
     const BATCH: usize = 100;
     let run = client.revision();
@@ -85,7 +91,7 @@ pub fn load(client: &Client, megabytes: usize) -> usize {
     while bytes < megabytes * 1_000_000 {
         let puts = (count..count + BATCH).map(|n| {
             let (namespace, name) = (format!("team-{}", n % 50), format!("web-{run}-{n}"));
-            let value = pod(&namespace, &name, &mut random);
+            let value = make(&namespace, &name, &mut random);
             bytes += value.len();
             TxnOp::put(format!("/bulk/pods/{namespace}/{name}"), value, None)
         });
@@ -119,4 +125,34 @@ pub fn pod(namespace: &str, name: &str, random: &mut SmallRng) -> String {
     }
     pod.pop();
     pod + "]}"
+}
+
+/// A value of 1.5 to 4.5 KB whose fields come in any order, and a third of which hold a random ID. It compresses less well.
+pub fn scattered(_: &str, _: &str, random: &mut SmallRng) -> String {
+    const WORDS: [&str; 12] = [
+        "metadata",
+        "labels",
+        "annotations",
+        "containers",
+        "resources",
+        "volumeMounts",
+        "status",
+        "conditions",
+        "lastTransitionTime",
+        "imagePullPolicy",
+        "ownerReferences",
+        "managedFields",
+    ];
+    let (len, mut value) = (random.random_range(1500..4500), String::new());
+    while value.len() < len {
+        let [outer, inner, word] = [(); 3].map(|()| WORDS[random.random_range(0..WORDS.len())]);
+        let content = if random.random_bool(0.35) {
+            format!("{:016x}", random.random::<u64>())
+        } else {
+            word.to_owned()
+        };
+        value += &format!(r#""f:{outer}":{{"k:{inner}":"{content}"}},"#);
+    }
+    value.truncate(len);
+    value
 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use etcdplus_core::internal::CompressionLevel;
 use etcdplus_core::{Guard, Id};
 
 pub(crate) use connection::{ConnectionArgs, parse_bool};
@@ -55,6 +56,9 @@ pub(crate) struct Options {
     /// Read a member's snapshot no faster than this each second, as in 50MB
     #[arg(long, global = true, env = "ETCDPLUS_LIMIT_RATE", value_name = "SIZE", value_parser = parse_rate)]
     pub(crate) limit_rate: Option<NonZeroU64>,
+    /// How hard new backups and changes are compressed: fast, strong, or zstd's 1 to 19 [default: fast]
+    #[arg(long, global = true, env = "ETCDPLUS_COMPRESSION", value_name = "LEVEL")]
+    pub(crate) compression: Option<CompressionLevel>,
     /// Log only warnings and errors, even with --verbose
     #[arg(short, long, global = true)]
     pub(crate) quiet: bool,

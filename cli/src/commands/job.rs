@@ -61,6 +61,9 @@ struct RoutineArgs {
     /// Without a quorum, take what a member has, and mark the backup stale
     #[arg(long)]
     allow_stale: bool,
+    /// Compare the members on all their data, as otherwise once a day; each holds up its writes meanwhile
+    #[arg(long, env = "ETCDPLUS_FULL_HASH", value_parser = BoolishValueParser::new())]
+    full_hash: bool,
     /// After each attempt, write Prometheus metrics here, for the node exporter
     #[arg(long, env = "ETCDPLUS_METRICS_FILE", value_name = "FILE")]
     metrics_file: Option<PathBuf>,
@@ -110,7 +113,12 @@ pub(crate) fn create(args: CreateArgs, session: &Session) -> Result<()> {
     let take = || {
         let (options, context) = (args.new.options(session)?, args.routine.context(session)?);
         let repository = args.routine.included.repository(session, &options)?;
-        args.routine.routine(options)?.run(&context, &session.connector_for_data()?, &repository, &monitor)
+        args.routine.routine(options)?.run(
+            &context,
+            &session.connector_for_data()?.hashing_in_full(args.routine.full_hash),
+            &repository,
+            &monitor,
+        )
     };
     let taken = take().inspect_err(|error| monitor.failed(error))?;
     session.output.result(&taken, |Taken { backup, pruned, .. }| {
@@ -132,7 +140,7 @@ pub(crate) fn run(args: RunArgs, session: &Session) -> Result<()> {
         schedule: schedule(args.schedule.as_deref().unwrap_or("@hourly"))?,
         continuous: args.continuous.then_some(args.flush_interval),
         context: &args.routine.context(session)?,
-        connect: &|| session.connector_for_data(),
+        connect: &|| Ok(session.connector_for_data()?.hashing_in_full(args.routine.full_hash)),
         repository: &args.routine.included.repository(session, &routine.options)?,
         monitor: &Monitor::new(args.routine.metrics_file),
         routine,

@@ -233,8 +233,15 @@ fn history(
     session: &Session,
 ) -> Result<()> {
     let (key, filter, spelling) = key.parse(is_prefix)?;
-    let view = open(source, session)?;
-    let history = internal::history_matching(&session.context()?, &view, &filter, since)?;
+    let (context, repository) = (session.context()?, session.optional_repository()?);
+    let view = View::open_for_history(
+        &context,
+        &source.reference,
+        repository.as_ref(),
+        source.skip_hash_check,
+        source.point(),
+    )?;
+    let history = internal::history_matching(&context, &view, &filter, since)?;
     let subject = format!("{} {}", if is_prefix { "a key under" } else { "the key" }, spelling.show(&key));
     let row = |event: &KeyEvent| {
         let time = event

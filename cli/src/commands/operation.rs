@@ -3,6 +3,7 @@
 use clap::{Args, Subcommand};
 use etcdplus_core::Result;
 use etcdplus_core::operation::{self, HostsStatus, MovedAside, Outcome, Prepared, Site};
+use serde::Serialize;
 
 use crate::output::{self, or_dash};
 use crate::session::Session;
@@ -68,10 +69,20 @@ pub(crate) fn carry_out_prepared(session: &Session, prepared: Prepared<'_>) -> R
     } else if !prepared.plan.steps.is_empty() {
         tracing::info!("{}\n", output::plan_text(&prepared.plan));
     }
-    session.output.result(&prepared.run()?, outcome_text)
+    let (outcome, outage) = prepared.run_with_outage()?;
+    session
+        .output
+        .result(&Ended { outcome, outage_seconds: outage.map(|outage| outage.as_secs_f64()) }, outcome_text)
 }
 
-fn outcome_text(outcome: &Outcome) -> String {
+#[derive(Serialize)]
+struct Ended {
+    #[serde(flatten)]
+    outcome: Outcome,
+    outage_seconds: Option<f64>,
+}
+
+fn outcome_text(Ended { outcome, outage_seconds }: &Ended) -> String {
     let members = outcome.members.iter().map(|member| {
         format!(
             "{} ({}), {}",
@@ -86,6 +97,11 @@ fn outcome_text(outcome: &Outcome) -> String {
         ("Cluster", outcome.cluster_id.map(|id| id.to_string())),
         ("Revision", outcome.revision.map(|revision| format!("{revision}{from}"))),
         ("Members", output::joined(members, "\n")),
+        (
+            "Outage",
+            outage_seconds
+                .map(|seconds| format!("{seconds:.1} s, from the stop until the cluster served again")),
+        ),
         ("Safety backup", outcome.safety_backup_id.as_ref().map(ToString::to_string)),
         ("Checkpoints", output::joined(outcome.checkpoint_ids.iter().map(ToString::to_string), "\n")),
         ("New backup", outcome.backup_id.as_ref().map(ToString::to_string)),

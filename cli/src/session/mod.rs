@@ -134,7 +134,8 @@ impl Session {
             Error::usage("no store is given")
                 .next("give --store or ETCDPLUS_STORE: a directory, or an s3://, gs:// or az:// URL")
         })?;
-        Repository::open(location, settings, self.options.cluster_id)
+        Ok(Repository::open(location, settings, self.options.cluster_id)?
+            .compressing(self.options.compression.unwrap_or_default()))
     }
 
     fn store(&self) -> Result<Option<&str>> {

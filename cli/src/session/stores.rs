@@ -40,7 +40,10 @@ impl Session {
             "{} holds the backups of another cluster, {id}, and is only read; new backups go to {own}",
             given.location()
         );
-        site.repository = Some(Repository::open(own, &self.options.store_settings.options_for(own), None)?);
+        site.repository = Some(
+            Repository::open(own, &self.options.store_settings.options_for(own), None)?
+                .compressing(self.options.compression.unwrap_or_default()),
+        );
         Ok((site, Some(given)))
     }
 

@@ -4,6 +4,7 @@ use super::pace::paced;
 use super::pick::{self, Candidate, Failure};
 use super::prior::Prior;
 use crate::age_keys::Recipients;
+use crate::client::Connection;
 use crate::client::{ClusterHealth, Connector};
 use crate::database::KvHash;
 use crate::repository::{Backup, Encoded, Label, Manifest, Repository, TOLERANCE, codec, data_key};
@@ -29,7 +30,14 @@ pub fn create(
         let prior = Prior::read(repository)?;
         let health = ClusterHealth::take(connector, connector.endpoints());
         let candidates = pick::candidates(context, &health)?;
-        let job = Job { context, repository, options, health: &health, prior: &prior };
+        let job = Job {
+            context,
+            repository,
+            options,
+            health: &health,
+            prior: &prior,
+            hashes_in_full: connector.hashes_in_full,
+        };
         let mut failures: Vec<String> = Vec::new();
         let mut manifest = pick::first_that_serves(&candidates, |candidate| {
             job.take_from(candidate).inspect_err(|(Failure::OfMember(error) | Failure::Elsewhere(error))| {
@@ -52,6 +60,7 @@ struct Job<'a> {
     options: &'a CreateOptions,
     health: &'a ClusterHealth,
     prior: &'a Prior,
+    hashes_in_full: bool,
 }
 
 impl Job<'_> {
@@ -68,7 +77,13 @@ impl Job<'_> {
             (data_key(&id, !self.options.recipients.is_empty()), &self.options.recipients);
         let encoded: Encoded = source.read_snapshot(|snapshot| {
             let meter = self.context.progress.start("backing up", Some(snapshot.size));
-            codec::encode(&mut paced(self.context, snapshot), store.as_ref(), key, recipients, meter.as_ref())
+            codec::encode(
+                &mut paced(self.context, snapshot),
+                self.repository,
+                key,
+                recipients,
+                meter.as_ref(),
+            )
         })?;
         let describe = || {
             let summary = encoded
@@ -110,6 +125,12 @@ impl Job<'_> {
                 .push("a learner gives no HashKV, so its keys were not compared with the voters'".to_owned());
             return Ok(manifest);
         }
+        if !self.hashes_in_full
+            && !self.prior.is_full_hash_due(&manifest)
+            && let Some(agreed) = self.remembered_by_all(source, manifest.compact_revision)
+        {
+            return Ok(Manifest { hash_kv: Some(agreed), ..manifest });
+        }
         let own = match source.connection.hash_at(manifest.revision) {
             Ok(own) => own,
             Err(error) => {
@@ -135,6 +156,23 @@ impl Job<'_> {
             manifest.warnings.push(format!("the members disagree on HashKV at revision {}", own.revision));
         }
         Ok(manifest)
+    }
+
+    /// The hash of that compaction, if every healthy member remembers the same one.
+    fn remembered_by_all(&self, source: &Candidate<'_>, compact_revision: i64) -> Option<KvHash> {
+        let own = source.connection.remembered_hash(compact_revision)?;
+        let mut others = self
+            .health
+            .healthy()
+            .into_iter()
+            .filter(|(_, status)| status.member_id != source.status.member_id);
+        // A member that has skipped writes since then agrees on all before.
+        let is_current = |member: &Connection| {
+            member.linearizable_revision().is_ok_and(|reached| Some(reached) >= source.floor)
+        };
+        others
+            .all(|(member, _)| is_current(member) && member.remembered_hash(compact_revision) == Some(own))
+            .then_some(own)
     }
 
     /// None of these stops a backup: it matters most when the cluster is unwell.

@@ -5,6 +5,7 @@ mod create;
 mod destination;
 mod dump;
 mod files;
+mod first_state;
 mod follow;
 mod import;
 mod of_disk;
@@ -20,6 +21,7 @@ pub(crate) use dump::live_database;
 pub use dump::{DumpOf, Dumped, dump};
 #[doc(hidden)]
 pub use files::{Extraction, FileEntry};
+pub(crate) use first_state::create_from_first_state;
 pub(crate) use follow::{Follower, Lag};
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) use import::fuzz;

@@ -59,13 +59,7 @@ pub fn create_from_disk(
         let id = prior.next_id(now);
         let (key, meter) =
             (data_key(&id, !options.recipients.is_empty()), context.progress.start("backing up", Some(size)));
-        let encoded = codec::encode(
-            &mut snapshot,
-            repository.store.as_ref(),
-            key,
-            &options.recipients,
-            meter.as_ref(),
-        )?;
+        let encoded = codec::encode(&mut snapshot, repository, key, &options.recipients, meter.as_ref())?;
         let mut manifest = Manifest {
             label: options.label.clone().map(|label| label.0),
             cluster_id: files.log.ids.map(|(_, cluster)| cluster),

@@ -8,6 +8,9 @@ use crate::repository::{
     BackupId, Entry, Manifest, Repository, Setback, is_in_order, not_encrypted, reference_to,
 };
 
+/// A member reads this much for a hash in about 30 ms.
+const QUICKLY_HASHED: u64 = 64 << 20;
+
 /// It must be read before the snapshot is taken, so that no revision in it is newer than the snapshot.
 pub(super) struct Prior {
     location: String,
@@ -49,6 +52,21 @@ impl Prior {
 
     pub(super) fn next_id(&self, now: DateTime<Utc>) -> BackupId {
         BackupId::after(self.entries.last().map(|entry| &entry.id), now)
+    }
+
+    /// Whether the members are to be compared on all their data as it is on disk: by the first backup of each day, and
+    /// for as long as there is doubt.
+    pub(super) fn is_full_hash_due(&self, new: &Manifest) -> bool {
+        match self.previous.as_ref().filter(|previous| previous.cluster_id == new.cluster_id) {
+            Some(previous) => {
+                previous.created_at.date_naive() != new.created_at.date_naive()
+                    || previous.hash_kv.is_none()
+                    || !previous.warnings.is_empty()
+                    || previous.suspect
+                    || new.suspect
+            }
+            None => new.size < QUICKLY_HASHED || new.suspect,
+        }
     }
 
     /// Adds the setback and the warnings. `hash_at` gives the source's HashKV at an earlier revision, if it can.
@@ -152,8 +170,13 @@ fn has_diverged(previous: &Manifest, new: &Manifest, hash_at: impl FnOnce(i64) -
     if previous.cluster_id != new.cluster_id || previous.suspect || new.suspect {
         return false;
     }
-    if now.compact_revision != then.compact_revision {
-        return now.compact_revision < then.compact_revision;
+    let compacted = |backup: &Manifest, hash: KvHash| backup.compact_revision.max(hash.compact_revision);
+    if compacted(new, now) != compacted(previous, then) {
+        return compacted(new, now) < compacted(previous, then);
+    }
+    // Asking for any other hash than a remembered one would hold the member up.
+    if new.has_remembered_hash() {
+        return now.is_comparable_with(&then) && now != then;
     }
     // Releases differ in what they hash around a compaction.
     let again = match then.revision == now.revision {

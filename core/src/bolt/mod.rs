@@ -11,6 +11,6 @@ mod tree;
 mod writer;
 
 pub(crate) use page::{HEAD_LEN, declared_len, greatest_declared_len, looks_like_bolt};
-pub(crate) use reader::{ReadAt, Reader};
+pub(crate) use reader::{ReadAt, Reader, UsedPages};
 pub(crate) use remains::{Entry, Part, Remains, Root};
-pub(crate) use writer::Writer;
+pub(crate) use writer::{Writer, store_freelist};

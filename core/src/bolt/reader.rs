@@ -34,6 +34,9 @@ fn unreadable(error: std::io::Error) -> Error {
     Error::failed(format!("cannot read the database: {error}"))
 }
 
+/// A bit for each page that a bucket reaches.
+pub(crate) struct UsedPages(pub(super) Vec<u64>);
+
 pub(crate) struct Reader {
     source: Box<dyn ReadAt>,
     pub(super) meta: Meta,
@@ -109,14 +112,18 @@ impl Reader {
     }
 
     /// Visits every entry of every bucket, in order, and checks that no page serves twice.
-    pub(crate) fn check(&self, mut visit: impl FnMut(&[u8], &[u8], &[u8]) -> Result<()>) -> Result<()> {
+    pub(crate) fn check(
+        &self,
+        mut visit: impl FnMut(&[u8], &[u8], &[u8]) -> Result<()>,
+    ) -> Result<UsedPages> {
         let mut walk = Walk::new(self);
         walk.root_tree(&mut |_, _| Ok(()))?;
         for (name, value) in &self.buckets {
             walk.bucket(value, &mut |key, value| visit(name, key, value))
                 .map_err(|error| error.about(format!("bucket {}", name.escape_ascii())))?;
         }
-        walk.freelist()
+        let used = UsedPages(walk.seen.clone());
+        walk.freelist().map(|()| used)
     }
 }
 

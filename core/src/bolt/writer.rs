@@ -1,17 +1,21 @@
 //! Writes buckets at the end of a bbolt file, new or existing, and then the meta pages that name them.
 //!
-//! No freelist is stored: bbolt takes every page that it cannot reach for free. Both meta pages are
+//! Without a stored freelist, bbolt takes every page that it cannot reach for free. Both meta pages are
 //! replaced, so this is for files that nobody uses yet, and the caller syncs.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
+use super::UsedPages;
+use super::page::FREELIST;
 use super::page::{HEADER_LEN, Header, Meta, NO_FREELIST, PageId};
 use super::reader::Reader;
 use super::tree::Tree;
 use crate::{Error, Result};
 
+/// Enough for 8 GiB of free pages.
+const MAX_FREELIST_LEN: u64 = 16 << 20;
 const FLUSH_LEN: usize = 1 << 20;
 
 pub(crate) struct Writer<'f> {
@@ -70,12 +74,25 @@ impl<'f> Writer<'f> {
         let mut tree = Tree::new(&mut self.pages, true);
         self.buckets.iter().try_for_each(|(name, value)| tree.push(name, value))?;
         let root = tree.finish()?;
-        self.pages.flush()?;
-        let Pages { file, page_size, first_buffered: page_count, .. } = self.pages;
-        let meta = |txid: u64| Meta { page_size, root, freelist: NO_FREELIST, page_count, txid };
-        file.set_len(meta(0).len()).map_err(unwritable)?;
-        file.write_all_at(&[meta(2).encode(), meta(1).encode()].concat(), 0).map_err(unwritable)
+        self.pages.finish(root, NO_FREELIST)
     }
+}
+
+/// Adds a freelist to the file of `existing`, and names it in both meta pages. The caller syncs.
+pub(crate) fn store_freelist(file: &File, existing: &Reader, used: &UsedPages) -> Result<()> {
+    let Meta { page_size, page_count, .. } = existing.meta;
+    let free = || (2..page_count).filter(|id| used.0[(id / 64) as usize] >> (id % 64) & 1 == 0);
+    let count = free().count();
+    if (count * 8) as u64 > MAX_FREELIST_LEN {
+        return Ok(());
+    }
+    let mut pages = Pages { file, page_size, first_buffered: page_count, buffer: Vec::new() };
+    // The header's count cannot hold more. It then says that the first element is the count.
+    let long_count = (count >= usize::from(u16::MAX)).then_some(count as u64);
+    let freelist = pages.append(FREELIST, count.min(u16::MAX.into()), |out| {
+        out.extend(long_count.into_iter().chain(free()).flat_map(u64::to_le_bytes))
+    })?;
+    pages.finish(existing.meta.root, freelist)
 }
 
 /// Hands out consecutive pages, and writes them in large pieces.
@@ -105,6 +122,14 @@ impl Pages<'_> {
             self.flush()?;
         }
         Ok(id)
+    }
+
+    fn finish(mut self, root: PageId, freelist: PageId) -> Result<()> {
+        self.flush()?;
+        let Self { file, page_size, first_buffered: page_count, .. } = self;
+        let meta = |txid: u64| Meta { page_size, root, freelist, page_count, txid };
+        file.set_len(meta(0).len()).map_err(unwritable)?;
+        file.write_all_at(&[meta(2).encode(), meta(1).encode()].concat(), 0).map_err(unwritable)
     }
 
     fn flush(&mut self) -> Result<()> {

@@ -151,6 +151,25 @@ impl MemberApi for GrpcClient {
         Ok(KvHash { hash: reply.hash, revision, compact_revision: reply.compact_revision.max(0) })
     }
 
+    fn remembered_hash(&self, revision: i64) -> Option<KvHash> {
+        // A member that remembers nothing would read its whole database for the answer.
+        if revision == 0
+            || self.metric("etcd_debugging_mvcc_db_compaction_total_duration_milliseconds_count") == Some(0.0)
+        {
+            return None;
+        }
+        let reply = self
+            .call_within("HashKV", SCAN_TIMEOUT, |mut client| async move { client.hash_kv(revision).await })
+            .ok()?
+            .0;
+        // A remembered hash names the compaction before its own.
+        (reply.compact_revision < revision).then_some(KvHash {
+            hash: reply.hash,
+            revision,
+            compact_revision: reply.compact_revision.max(0),
+        })
+    }
+
     fn snapshot(&self) -> Result<Snapshot> {
         self.open_snapshot()
     }

@@ -17,7 +17,8 @@ pub(super) const MAX_MESSAGE_LEN: usize = 16 << 20;
 /// etcd limits a page by its keys, not its bytes, and walks the rest of its index for each one.
 const PAGE_LEN: usize = 4 << 20;
 const PAGE_KEYS: std::ops::RangeInclusive<usize> = 1..=10_000;
-const PARALLEL_LEASE_CALLS: usize = 32;
+/// The leader answers only once it has applied all that it had committed, so each call takes as long as a write.
+const PARALLEL_LEASE_CALLS: usize = 1024;
 
 pub(super) fn borrowed(record: &PbKeyValue) -> KeyValue<'_> {
     let PbKeyValue { ref key, create_revision, mod_revision, version, ref value, lease } = *record;

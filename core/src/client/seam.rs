@@ -53,6 +53,9 @@ pub(crate) trait MemberApi: Send + Sync {
     /// whole database, so members must be asked one after the other.
     fn hash_at(&self, revision: i64) -> CallResult<KvHash>;
 
+    /// The HashKV that the member worked out while it compacted at `revision`. From 3.5.6 on it remembers its last ten,
+    /// until it restarts, and answering holds up no write.
+    fn remembered_hash(&self, revision: i64) -> Option<KvHash>;
     /// The member serves its own state, current or not.
     fn snapshot(&self) -> Result<Snapshot>;
 

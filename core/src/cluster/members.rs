@@ -1,5 +1,6 @@
 //! The hosts of a cluster, held by one operation.
 
+use std::fs::File;
 use std::time::Duration;
 
 use super::releases;
@@ -8,6 +9,7 @@ use crate::age_keys::Recipients;
 use crate::backup::{self, CreateOptions};
 use crate::client::Connector;
 use crate::cluster_file::{ClusterFile, MemberSpec};
+use crate::database::Database;
 use crate::host::statefulset::{self, Replica};
 use crate::host::{Agents, Host, Hosts, Launch, Release, Report};
 use crate::repository::{Backup, Repository};
@@ -199,6 +201,35 @@ impl<'a> Cluster<'a> {
 
     /// Takes a backup from the healthy members.
     pub(crate) fn back_up(&self, options: CreateOptions) -> Result<Backup> {
+        self.back_up_by(options, |connector, repository, options| {
+            backup::create(&self.site.context, connector, repository, options)
+        })
+    }
+
+    /// Stores the database that the members were started on, and leaves them to their clients. It must lie in `file`.
+    pub(crate) fn back_up_first_state(
+        &self,
+        file: &File,
+        database: &Database,
+        options: CreateOptions,
+    ) -> Result<Backup> {
+        self.back_up_by(options, |connector, repository, options| {
+            backup::create_from_first_state(
+                &self.site.context,
+                connector,
+                repository,
+                options,
+                file,
+                database,
+            )
+        })
+    }
+
+    fn back_up_by(
+        &self,
+        options: CreateOptions,
+        take: impl FnOnce(&Connector, &Repository, &CreateOptions) -> Result<Backup>,
+    ) -> Result<Backup> {
         let site = self.site;
         let repository = site
             .repository
@@ -208,9 +239,10 @@ impl<'a> Cluster<'a> {
         view.require_quorum()?;
         let connector = site
             .connector
-            .with_endpoints(view.healthy().iter().map(|member| member.endpoint.clone()).collect());
+            .with_endpoints(view.healthy().iter().map(|member| member.endpoint.clone()).collect())
+            .hashing_in_full(true);
         let recipients =
             if options.recipients.is_empty() { self.recipients()? } else { options.recipients.clone() };
-        backup::create(&site.context, &connector, repository, &CreateOptions { recipients, ..options })
+        take(&connector, repository, &CreateOptions { recipients, ..options })
     }
 }

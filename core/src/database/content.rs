@@ -170,7 +170,7 @@ impl Database {
         mut visit: impl FnMut(Revision, &KeyValue<'_>, &[u8], bool),
     ) -> Result<()> {
         let mut live = LiveKeys::default();
-        self.check_with(|at, record| live.observe(at, record.key))?;
+        self.check_with(|at, record, _| live.observe(at, record.key))?;
         let (mut kept, mut position) = (live.into_positions().peekable(), 0);
         self.bolt.for_each(bucket::KEY, |key, value| {
             let (at, record) = records::decode_record(key, value)?;

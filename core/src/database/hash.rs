@@ -45,19 +45,29 @@ impl Database {
         compact_revision: i64,
         mut visit: impl FnMut(&KeyValue<'_>),
     ) -> Result<(Counts, Option<KvHash>)> {
-        let mut live = LiveKeys::default();
-        let counts = self.check_with(|at, record| {
+        let (mut live, mut compacted, mut of_all): (LiveKeys, u64, u32) =
+            (LiveKeys::default(), 0, crc32c_append(0, bucket::KEY));
+        let counts = self.check_with(|at, record, (key, value)| {
             visit(record);
-            if compact_revision > 0 && at.main <= revision {
-                live.observe(at, record.key);
+            if at.main <= revision {
+                of_all = crc32c_append(crc32c_append(of_all, key), value);
+                compacted += u64::from(at.main <= compact_revision);
+                if compact_revision > 0 {
+                    live.observe(at, record.key);
+                }
             }
         })?;
         let has_the_records = revision <= self.summary.revision
             && (self.summary.compact_revision..=revision).contains(&compact_revision);
-        let mut kept = live.into_positions().peekable();
+        let (count_kept, kept) = live.into_positions_counting_below(compacted);
+        let mut kept = kept.peekable();
         // With no live key, etcd hashes whatever its compaction has not yet removed.
         if !has_the_records || (compact_revision > 0 && kept.len() == 0) {
             return Ok((counts, None));
+        }
+        // etcd leaves out the records behind the compaction that have been superseded since.
+        if count_kept == compacted {
+            return Ok((counts, Some(KvHash { hash: of_all, revision, compact_revision })));
         }
         let (mut hash, mut position): (u32, u64) = (crc32c_append(0, bucket::KEY), 0);
         self.bolt.for_each(bucket::KEY, |key, value| {

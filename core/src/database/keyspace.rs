@@ -2,7 +2,6 @@
 //!
 //! Unlike HashKV it does not depend on compactions, so one that was stored can be compared with a cluster later.
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 
 use sha2::{Digest, Sha256};
@@ -10,12 +9,21 @@ use sha2::{Digest, Sha256};
 use super::{Database, KeyValue};
 use crate::Result;
 
+const SHARD_BITS: u32 = 13;
+
 /// Holds 16 bytes for each key. Should two keys ever share a slot, the digest is wrong, and so matches nothing.
-#[derive(Default)]
 pub(crate) struct Keyspace {
     slots: RandomState,
-    terms: HashMap<u64, u64>,
+    /// Each is sorted by slot. A hash table would need three times the room while it doubles.
+    shards: Vec<Vec<(u64, u64)>>,
+    count: u64,
     sum: u64,
+}
+
+impl Default for Keyspace {
+    fn default() -> Self {
+        Self { slots: RandomState::new(), shards: vec![Vec::new(); 1 << SHARD_BITS], count: 0, sum: 0 }
+    }
 }
 
 impl Keyspace {
@@ -33,24 +41,42 @@ impl Keyspace {
         }
         let digest = sha.chain_update(record.key).chain_update(record.value).finalize();
         let term = u64::from_be_bytes(digest.first_chunk().copied().unwrap_or_default());
-        let replaced = self.terms.insert(self.slots.hash_one(record.key), term);
-        self.sum = self.sum.wrapping_add(term).wrapping_sub(replaced.unwrap_or(0));
-        replaced.is_some()
+        let (shard, slot, place) = self.find(record.key);
+        let entries = &mut self.shards[shard];
+        match place {
+            Ok(at) => self.sum = self.sum.wrapping_sub(std::mem::replace(&mut entries[at].1, term)),
+            Err(at) => {
+                if entries.len() == entries.capacity() {
+                    entries.reserve_exact(4 + entries.len() / 8);
+                }
+                entries.insert(at, (slot, term));
+                self.count += 1;
+            }
+        }
+        self.sum = self.sum.wrapping_add(term);
+        place.is_ok()
     }
 
     /// Returns whether the key existed.
     pub(crate) fn delete(&mut self, key: &[u8]) -> bool {
-        let removed = self.terms.remove(&self.slots.hash_one(key));
-        self.sum = self.sum.wrapping_sub(removed.unwrap_or(0));
-        removed.is_some()
+        let (shard, _, Ok(at)) = self.find(key) else { return false };
+        (self.count, self.sum) = (self.count - 1, self.sum.wrapping_sub(self.shards[shard].remove(at).1));
+        true
     }
 
     pub(crate) fn contains(&self, key: &[u8]) -> bool {
-        self.terms.contains_key(&self.slots.hash_one(key))
+        self.find(key).2.is_ok()
+    }
+
+    /// Its shard, its slot, and where that is or belongs.
+    fn find(&self, key: &[u8]) -> (usize, u64, Result<usize, usize>) {
+        let slot = self.slots.hash_one(key);
+        let shard = (slot >> (64 - SHARD_BITS)) as usize;
+        (shard, slot, self.shards[shard].binary_search_by_key(&slot, |entry| entry.0))
     }
 
     pub(crate) fn count(&self) -> u64 {
-        self.terms.len() as u64
+        self.count
     }
 
     /// The sum is hashed again: the difference of two sums would let one guess at a single value.

@@ -32,11 +32,22 @@ impl LiveKeys {
     }
 
     /// The position of each key's newest record among all that were observed, ascending.
-    pub(super) fn into_positions(mut self) -> impl ExactSizeIterator<Item = u64> {
+    pub(super) fn into_positions(self) -> impl ExactSizeIterator<Item = u64> {
+        self.into_positions_counting_below(0).1
+    }
+
+    /// Also says how many of them are below `limit`.
+    pub(super) fn into_positions_counting_below(
+        mut self,
+        limit: u64,
+    ) -> (u64, impl ExactSizeIterator<Item = u64>) {
         self.sift();
         self.entries.iter_mut().for_each(|entry| *entry = (*entry >> 1) % (1 << POSITION_BITS));
         self.entries.sort_unstable();
-        self.entries.into_iter().map(|position| position as u64)
+        (
+            self.entries.partition_point(|&position| position < limit.into()) as u64,
+            self.entries.into_iter().map(|position| position as u64),
+        )
     }
 
     fn sift(&mut self) {

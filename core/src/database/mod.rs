@@ -35,6 +35,7 @@ use serde::Serialize;
 pub(crate) use summary::Summary;
 
 use crate::bolt::{ReadAt, Reader, Writer};
+use crate::bolt::{UsedPages, store_freelist};
 use crate::{Error, Result};
 
 /// Of a database that is written from nothing. etcd takes any, whatever its host's own is.
@@ -119,16 +120,31 @@ impl Database {
 
     /// Walks every page and decodes every record, in constant memory.
     pub(crate) fn check(&self) -> Result<Counts> {
-        self.check_with(|_, _| {})
+        self.check_with(|_, _, _| {})
     }
 
-    fn check_with(&self, mut on_record: impl FnMut(Revision, &KeyValue<'_>)) -> Result<Counts> {
+    /// `on_record` also gets the entry's own bytes.
+    fn check_with(&self, on_record: impl FnMut(Revision, &KeyValue<'_>, (&[u8], &[u8]))) -> Result<Counts> {
+        self.check_pages(on_record).map(|(counts, _)| counts)
+    }
+
+    /// Does all that `check` does, and stores the list of the free pages. etcd otherwise reads the whole file for it
+    /// when it starts. The database must lie in `file`.
+    pub(crate) fn check_and_store_freelist(&self, file: &File) -> Result<()> {
+        let (_, used) = self.check_pages(|_, _, _| {})?;
+        store_freelist(file, &self.bolt, &used)
+    }
+
+    fn check_pages(
+        &self,
+        mut on_record: impl FnMut(Revision, &KeyValue<'_>, (&[u8], &[u8])),
+    ) -> Result<(Counts, UsedPages)> {
         let mut counts = Counts::default();
-        self.bolt.check(|name, key, value| {
+        let used = self.bolt.check(|name, key, value| {
             match name {
                 bucket::KEY => {
                     let (revision, record) = records::decode_record(key, value)?;
-                    on_record(revision, &record);
+                    on_record(revision, &record, (key, value));
                     counts.records += 1;
                 }
                 bucket::LEASE => counts.leases += records::Lease::stored(key, value).map(|_| 1)?,
@@ -138,6 +154,6 @@ impl Database {
             }
             Ok(())
         })?;
-        Ok(counts)
+        Ok((counts, used))
     }
 }

@@ -12,6 +12,7 @@ use rustix::io::Errno;
 use super::{DataDir, snap, wal};
 use crate::database::{Bootstrap, Database};
 use crate::error::IoContext;
+use crate::parallel;
 use crate::{Error, ErrorKind, Id, Result, files};
 
 const BLOCKER_TEXT: &[u8] =
@@ -185,9 +186,12 @@ impl Stage<'_> {
     /// Checks the finished database, adds the raft files, and syncs. Only then does the member count as staged.
     pub(crate) fn seal(mut self, bootstrap: &Bootstrap, member_id: Id) -> Result<()> {
         let (staging, member) = (self.dir.staging(), self.dir.staging().join("member"));
-        let checked = Database::of_file(&self.database).and_then(|database| database.check());
-        checked.map_err(|error| error.about("the staged database"))?;
-        self.database.sync_all().cannot("write", member.join("snap/db"))?;
+        let sync = || self.database.sync_all().cannot("write", member.join("snap/db"));
+        let check = || Database::of_file(&self.database)?.check_and_store_freelist(&self.database);
+        // The disk works while the pages are checked, which leaves little for the second sync.
+        let (synced, checked) = parallel::both(sync, check);
+        checked.map_err(|error| error.about("the staged database")).and(synced).and_then(|()| sync())?;
+
         let (snap_name, snap_content) = snap::bootstrap_file(bootstrap);
         files::write(&member.join("snap").join(snap_name), &snap_content)?;
         files::create_dirs(&member.join("wal"))?;

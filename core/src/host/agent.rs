@@ -261,7 +261,7 @@ impl Agent {
 
     fn stage(&self, bootstrap: &Bootstrap, member_id: Id, payload: &mut dyn Read, len: u64) -> Result<()> {
         let stage = self.dir.begin_stage()?;
-        protocol::copy_exactly(payload, &mut &stage.database, len)
+        files::write_and_sync_along(&stage.database, |file| protocol::copy_exactly(payload, file, len))
             .cannot("write the database in", &self.dir.path)?;
         stage.seal(bootstrap, member_id)
     }

@@ -1,4 +1,4 @@
-//! What a host can be asked, and how that travels: a line of JSON each way, and raw bytes after it for a database.
+//! What a host can be asked, and how that travels: a line of JSON each way, and after it a database, if there is one.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
@@ -21,7 +21,7 @@ use crate::{Error, Id, Result};
 
 /// The agent's first line. Both ends must give the same one, since the messages are not a stored format.
 /// Raise the protocol number with every change to a request or a reply: two builds can have the same version.
-pub(super) const HANDSHAKE: &str = concat!("etcdctl-plus agent ", env!("CARGO_PKG_VERSION"), " protocol 4");
+pub(super) const HANDSHAKE: &str = concat!("etcdctl-plus agent ", env!("CARGO_PKG_VERSION"), " protocol 5");
 const COPY_BUFFER_LEN: usize = 1 << 20;
 
 /// One for each method of the traits in `seam`, which say what it does and answers.
@@ -140,6 +140,50 @@ pub(super) fn copy_exactly(from: &mut dyn Read, to: &mut dyn Write, len: u64) ->
     }
 }
 
+/// Sends `len` bytes as frames of zstd, each after its length.
+pub(super) fn send_packed(from: &mut dyn Read, to: &mut dyn Write, len: u64) -> io::Result<()> {
+    if len > 0 {
+        let (mut compressor, mut plain) = (zstd::bulk::Compressor::new(1)?, vec![0; COPY_BUFFER_LEN]);
+        for start in (0..len).step_by(COPY_BUFFER_LEN) {
+            let plain = &mut plain[..(len - start).min(COPY_BUFFER_LEN as u64) as usize];
+            from.read_exact(plain)?;
+            let frame = compressor.compress(plain)?;
+            to.write_all(&(frame.len() as u32).to_be_bytes()).and_then(|()| to.write_all(&frame))?;
+        }
+    }
+    to.flush()
+}
+
+/// Reads what `send_packed` sent, and not a byte after it.
+pub(super) struct Unpacking<'a> {
+    from: &'a mut dyn Read,
+    left: u64,
+    plain: io::Cursor<Vec<u8>>,
+}
+
+impl<'a> Unpacking<'a> {
+    pub(super) fn new(from: &'a mut dyn Read, len: u64) -> Self {
+        Self { from, left: len, plain: io::Cursor::default() }
+    }
+}
+
+impl Read for Unpacking<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.left > 0 && self.plain.fill_buf()?.is_empty() {
+            let mut len = [0; 4];
+            self.from.read_exact(&mut len)?;
+            let mut frame = vec![0; (u32::from_be_bytes(len) as usize).min(2 * COPY_BUFFER_LEN)];
+            self.from.read_exact(&mut frame)?;
+            self.plain = io::Cursor::new(zstd::bulk::decompress(
+                &frame,
+                self.left.min(COPY_BUFFER_LEN as u64) as usize,
+            )?);
+            self.left -= self.plain.get_ref().len() as u64;
+        }
+        self.plain.read(buffer)
+    }
+}
+
 pub(super) fn receive(from: &mut dyn Read, len: u64, payload: Option<&Payload<'_>>) -> Result<()> {
     let Some(&Payload { mut file, meter }) = payload else { return Ok(()) };
     for start in (0..len).step_by(COPY_BUFFER_LEN) {
@@ -181,12 +225,12 @@ fn serve_requests() -> io::Result<()> {
     let mut agent = Agent::new(read_line::<MemberSpec>(&mut input)?).map_err(io::Error::other)?;
     loop {
         let request: Request = read_line(&mut input)?;
-        let mut payload = input.by_ref().take(request.payload_len());
+        let mut payload = Unpacking::new(&mut input, request.payload_len());
         let reply = agent.handle(request, &mut payload);
         io::copy(&mut payload, &mut io::sink())?;
         write_line(&mut output, &reply)?;
         if let Ok(Reply { file: Some(mut file), file_len, .. }) = reply {
-            copy_exactly(&mut file, &mut output, file_len)?;
+            send_packed(&mut file, &mut output, file_len)?;
         }
     }
 }

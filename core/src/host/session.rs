@@ -59,7 +59,7 @@ impl Session {
     ) -> Result<Value> {
         let mut round_trip = || {
             self.send(request)?;
-            protocol::copy_exactly(
+            protocol::send_packed(
                 outgoing,
                 self.input.as_mut().ok_or(io::ErrorKind::BrokenPipe)?,
                 request.payload_len(),
@@ -69,7 +69,12 @@ impl Session {
         let reply = round_trip().map_err(|_| self.broken("lost the connection to"))??;
         if reply.file_len > 0 {
             // What is left of the file would be taken for the next reply.
-            protocol::receive(&mut self.output, reply.file_len, payload).inspect_err(|_| self.close())?;
+            let received = protocol::receive(
+                &mut protocol::Unpacking::new(&mut self.output, reply.file_len),
+                reply.file_len,
+                payload,
+            );
+            received.inspect_err(|_| self.close())?;
         }
         Ok(reply.value)
     }

@@ -24,6 +24,14 @@ impl Job<'_> {
             pruned = taken.pruned.map(|pruned| pruned.deleted.len()),
             "backup stored"
         );
+        // A prune has done this already.
+        if self.continuous.is_some() && !self.routine.retention.has_rules() {
+            let recent =
+                self.repository.entries().and_then(|entries| self.repository.recent_chains(&entries));
+            if let Err(error) = recent.and_then(|chains| self.repository.merge_closed(&chains)) {
+                tracing::warn!("segments were not merged: {error}");
+            }
+        }
         Ok(taken.backup)
     }
 

@@ -45,12 +45,17 @@ impl Search<'_> {
         };
         let timeline = repository.timeline()?;
         let (mut later, mut is_within_span): (Option<&Chain>, bool) = (None, true);
-        for chain in timeline.leading_to(&manifest.id).iter().rev() {
+        let chains = without_covered(timeline.leading_to(&manifest.id));
+        let at_since = chains.iter().rfind(|chain| Some(chain.start().time) <= self.since);
+        let floor = at_since
+            .zip(self.since)
+            .map_or(Ok(0), |(chain, since)| self.revision_before(repository, chain, since))?;
+        for chain in chains.into_iter().rev() {
             let is_mark_open = self.has_open_mark(&lives);
             if !is_mark_open && (!is_within_span || self.has_found_all(&lives)) {
                 break;
             }
-            let floor = is_within_span.then(|| self.revision_at_since(repository, chain)).transpose()?;
+            let floor = is_within_span.then_some(floor);
             let is_continued = |later: &Chain| chain.end().revision >= later.base.revision;
             match later {
                 None => self.look_into(newest, floor, &mut lives, &mut chosen)?,
@@ -86,7 +91,7 @@ impl Search<'_> {
         chosen: &mut Chosen,
     ) -> Result<()> {
         let mut wanted = Keys::new();
-        for (key, life) in self.last_deletions(view)? {
+        for (key, life) in self.last_deletions(view, lives)? {
             let life = match lives.get(&key) {
                 None if floor.is_some_and(|floor| life.ended.is_none_or(|ended| ended > floor)) => life,
                 Some(known)
@@ -103,7 +108,7 @@ impl Search<'_> {
     }
 
     /// Of each key, the last life that has ended, is ending, or is not the one that the cluster has.
-    fn last_deletions(&self, view: &View) -> Result<BTreeMap<Key, Life>> {
+    fn last_deletions(&self, view: &View, known: &BTreeMap<Key, Life>) -> Result<BTreeMap<Key, Life>> {
         let (mut open, mut over): (BTreeMap<Key, Life>, BTreeMap<Key, Life>) = Default::default();
         view.for_each(self.filter, |revision, key, record| {
             let Some(record) = record else {
@@ -131,7 +136,7 @@ impl Search<'_> {
         for (key, life) in open {
             let goes_on =
                 self.live.get(&key).is_some_and(|live| live.create_revision == life.record.create_revision);
-            if life.began.is_some() || !goes_on {
+            if life.began.is_some() || !goes_on || known.get(&key).is_some_and(|later| later.is_marked) {
                 over.insert(key, Life { began: life.began.or(Some(view.revision + 1)), ..life });
             }
         }
@@ -143,9 +148,8 @@ impl Search<'_> {
             .is_ok_and(|object| object.is_being_deleted())
     }
 
-    /// The last revision of the chain that is known to be from before `--since`.
-    fn revision_at_since(&self, repository: &Repository, chain: &Chain) -> Result<i64> {
-        let Some(since) = self.since.filter(|since| chain.start().time <= *since) else { return Ok(0) };
+    /// The last revision of the chain that is known to be from before `since`.
+    fn revision_before(&self, repository: &Repository, chain: &Chain, since: DateTime<Utc>) -> Result<i64> {
         let first = chain.segments.iter().find(|segment| segment.name.seen_at >= since);
         let Some(last) = first.map(|segment| segment.name.last) else { return Ok(chain.end().revision) };
         let mut floor = last;
@@ -204,4 +208,16 @@ impl Search<'_> {
         );
         chosen
     }
+}
+
+/// Leaves out each backup that no job moved on to, since the changes of an earlier one go past it. The last stays.
+fn without_covered(chains: &[Chain]) -> Vec<&Chain> {
+    let mut reached: i64 = 0;
+    let adds_something = |(position, chain): &(usize, &Chain)| {
+        let end = chain.end().revision;
+        let is_new = end > reached;
+        reached = reached.max(end);
+        is_new || position + 1 == chains.len()
+    };
+    chains.iter().enumerate().filter(adds_something).map(|(_, chain)| chain).collect()
 }

@@ -61,12 +61,42 @@ impl View {
         skip_hash_check: bool,
         point: Option<Point>,
     ) -> Result<Self> {
+        Self::open_by(context, reference, repository, skip_hash_check, point, Self::of)
+    }
+
+    /// As `open`, but the database lacks the changes after the full backup. Only a history can use that: it reads them itself.
+    #[doc(hidden)]
+    pub fn open_for_history(
+        context: &Context,
+        reference: &str,
+        repository: Option<&Repository>,
+        skip_hash_check: bool,
+        point: Option<Point>,
+    ) -> Result<Self> {
+        Self::open_by(context, reference, repository, skip_hash_check, point, |context, source| match &source
+        {
+            Source::Stored { repository, manifest, changes: Some(changes) } => {
+                let base = Self::of(context, Source::stored(repository, *manifest.clone()))?;
+                Ok(Self { revision: changes.until.revision, source, ..base })
+            }
+            _ => Self::of(context, source),
+        })
+    }
+
+    fn open_by(
+        context: &Context,
+        reference: &str,
+        repository: Option<&Repository>,
+        skip_hash_check: bool,
+        point: Option<Point>,
+        unpack: fn(&Context, Source) -> Result<Self>,
+    ) -> Result<Self> {
         let Some(point) = point else {
-            return Self::of(context, Source::resolve(reference, repository, skip_hash_check)?);
+            return unpack(context, Source::resolve(reference, repository, skip_hash_check)?);
         };
         let (refusal, revision) =
             match (Source::resolve_at(context, reference, repository, skip_hash_check, point), point) {
-                (Ok(source), _) => return Self::of(context, source),
+                (Ok(source), _) => return unpack(context, source),
                 (Err(error), Point::Revision(revision))
                     if matches!(error.kind, ErrorKind::Refused | ErrorKind::Usage) =>
                 {

@@ -9,6 +9,7 @@ use etcdplus_storage::{Error as StoreError, Options, Store};
 use super::included::{Included, files_key};
 use super::logged::LoggedStore;
 use super::manifest::{Backup, BackupId, Manifest};
+use super::{CompressionLevel, Marker};
 use crate::{Error, Id, Plan, Result, parallel};
 
 pub(super) const MANIFESTS: &str = "backups";
@@ -24,6 +25,7 @@ pub struct Repository {
     /// Narrows a store that holds several clusters' backups to one.
     pub(crate) cluster_id: Option<Id>,
     pub(super) included: Option<Arc<Included>>,
+    pub(crate) compression: CompressionLevel,
 }
 
 /// What a manifest's name repeats of it, so that a listing alone can order and filter backups.
@@ -67,12 +69,22 @@ impl std::fmt::Debug for Repository {
 impl Repository {
     pub fn open(location: &str, options: &Options, cluster_id: Option<Id>) -> Result<Self> {
         let store = etcdplus_storage::open(location, options, parallel::runtime()?.handle())?;
-        Ok(Self { store: Arc::new(LoggedStore(store)), cluster_id, included: None })
+        Ok(Self {
+            store: Arc::new(LoggedStore(store)),
+            cluster_id,
+            included: None,
+            compression: CompressionLevel::default(),
+        })
     }
 
     #[cfg(test)]
     pub(crate) fn of_store(store: Arc<dyn Store>) -> Self {
-        Self { store, cluster_id: None, included: None }
+        Self { store, cluster_id: None, included: None, compression: CompressionLevel::default() }
+    }
+
+    #[doc(hidden)]
+    pub fn compressing(self, compression: CompressionLevel) -> Self {
+        Self { compression, ..self }
     }
 
     pub fn of_every_cluster(self) -> Self {
@@ -216,15 +228,17 @@ impl Repository {
 
     pub fn delete(&self, id: &BackupId) -> Result<()> {
         self.refuse_if_pinned(id)?;
-        self.all_entries()?.iter().filter(|entry| entry.id == *id).try_for_each(|entry| self.remove(entry))
+        self.all_entries()?
+            .iter()
+            .filter(|entry| entry.id == *id)
+            .try_for_each(|entry| self.remove(entry, &self.markers()?))
     }
 
-    pub(super) fn remove(&self, entry: &Entry) -> Result<()> {
+    pub(super) fn remove(&self, entry: &Entry, markers: &[Marker]) -> Result<()> {
         let id = &entry.id;
         self.store.delete(&entry.key())?;
-        let data = data_keys(id).iter().try_for_each(|key| self.store.delete(key));
-        data.map_err(Error::from)
-            .and_then(|()| self.remove_changes(entry))
+        self.delete_all(&data_keys(id))
+            .and_then(|()| self.remove_changes(entry, markers))
             .map_err(|error| error.state("the backup is no longer listed, but its data still takes up space"))
     }
 

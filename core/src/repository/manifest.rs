@@ -199,6 +199,11 @@ impl Manifest {
         }
     }
 
+    /// Whether `hash_kv` is the one from the members' last compaction. It covers history that the snapshot lacks.
+    pub(crate) fn has_remembered_hash(&self) -> bool {
+        self.hash_kv.is_some_and(|hash| hash.compact_revision < self.compact_revision)
+    }
+
     pub(crate) fn peer_urls(&self) -> Vec<&str> {
         self.members.iter().flat_map(|member| &member.peer_urls).map(String::as_str).collect()
     }

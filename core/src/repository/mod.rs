@@ -24,6 +24,7 @@ pub(crate) use catalog::{LATEST, refuse_interleaved};
 pub(crate) use changes::{Chain, Marker, SEGMENT_LEN, Seen, Segment, SegmentName, append_change};
 pub use changes::{ChainSummary, Changes, Moment, Point, Range, Timeline};
 pub(crate) use clock::{TOLERANCE, is_in_order, is_plausible};
+pub use codec::CompressionLevel;
 pub(crate) use codec::{Chunks, Content, Digests, Encoded, StoredReader};
 pub use drill_history::{DrillHistory, DrillRecord};
 pub(crate) use encryption::not_encrypted;

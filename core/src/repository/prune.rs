@@ -152,14 +152,15 @@ impl Repository {
         }
         let mut deleted: Vec<BackupId> = Vec::new();
         let mut delete = || {
+            let markers = self.markers()?;
             for entry in &plan.doomed {
                 if !self.pins()?.contains(&entry.id) {
-                    self.remove(entry)?;
+                    self.remove(entry, &markers)?;
                     deleted.push(entry.id.clone());
                 }
             }
             let leftovers = self.leftovers(plan.newest_good.as_ref())?;
-            leftovers.iter().try_for_each(|key| self.store.delete(key))?;
+            self.delete_all(&leftovers)?;
             Ok(leftovers.len() + self.sweep_uploads()?)
         };
         let leftovers_removed = delete().map_err(|error: Error| {
@@ -167,6 +168,9 @@ impl Repository {
                 .state(format!("{} of {} backups were deleted", deleted.len(), plan.doomed.len()))
                 .or_next("check that the credentials may delete, and run `etcdctl-plus backup prune` again")
         })?;
+        if let Err(error) = self.timeline().and_then(|timeline| self.merge_closed(&timeline.chains)) {
+            tracing::warn!("segments were not merged: {error}");
+        }
         Ok(Pruned { kept: plan.backups.len() - deleted.len(), deleted, leftovers_removed })
     }
 }

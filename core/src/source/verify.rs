@@ -11,6 +11,7 @@ use crate::database::KeyValue;
 use crate::database::{Counts, KvHash, SnapshotStatus};
 use crate::objects::{EncryptionConfig, KeyCensus, NeededKey, require_none_missing};
 use crate::release::Version;
+use crate::repository::Changes;
 use crate::repository::{BackupId, Entry, LATEST, Listing, Manifest, Repository};
 use crate::{Context, Error, Result};
 
@@ -66,14 +67,18 @@ pub fn verify_with_encryption_keys(
     Ok((verification, keys))
 }
 
-/// Fails if a segment or the included files are damaged or missing, even if a restore could do without them.
+/// Fails if the included files are damaged or a segment is missing, even if a restore could do without them. Unpacking
+/// the result fails on any damaged segment.
 pub(crate) fn with_all_changes(source: &Source) -> Result<Source> {
     let Source::Stored { repository, manifest, .. } = source else { return Ok(source.clone()) };
     let chain = repository.chain(&Entry::of(manifest))?;
-    repository.check_segments(&chain)?;
-    repository.check_stored_files(manifest)?;
     let end = chain.end().revision;
-    Ok(Source::chained(repository, *manifest.clone(), chain, end))
+    if chain.require_whole().is_err() || end == manifest.revision {
+        repository.check_segments(&chain)?;
+    }
+    repository.check_stored_files(manifest)?;
+    let changes = chain.up_to(end).map(|changes| Box::new(Changes { is_strict: true, ..changes }));
+    Ok(Source::Stored { repository: repository.clone(), manifest: manifest.clone(), changes })
 }
 
 /// Verifies only that the stored bytes are the ones that were written. It needs neither a key nor disk space.
@@ -108,7 +113,8 @@ fn verify_and_visit(
     visit: impl FnMut(&KeyValue<'_>),
 ) -> Result<Verification> {
     let (summary, manifest) = (&unpacked.database.summary, source.manifest());
-    let recorded = manifest.and_then(|manifest| manifest.hash_kv);
+    let recorded =
+        manifest.filter(|manifest| !manifest.has_remembered_hash()).and_then(|manifest| manifest.hash_kv);
     let (revision, compact_revision) = recorded
         .map_or((summary.revision, summary.compact_revision), |hash| (hash.revision, hash.compact_revision));
     let (counts, hash_kv) = unpacked

@@ -4,13 +4,26 @@ use std::path::Path;
 use std::{fs, io};
 
 use etcdplus_tests::stores::TestStore;
-use etcdplus_tests::{Client, Cluster, Command, Etcd, Process, Setup, product, wait_within, workload};
+use etcdplus_tests::{Client, Cluster, Command, Etcd, Process, Setup, wait_within, workload};
+use rand::rngs::SmallRng;
 
 use crate::measure::{Cost, LONG};
 
 pub(crate) const NEWEST: Etcd = Etcd::V3_7;
 pub(crate) const MB: i64 = 1_000_000;
 pub(crate) const GB: i64 = 1_000 * MB;
+
+/// What a database is filled with, and the etcd that holds it.
+#[derive(Clone, Copy)]
+pub(crate) struct Filling {
+    pub name: &'static str,
+    pub etcd: Etcd,
+    make: fn(&str, &str, &mut SmallRng) -> String,
+}
+
+pub(crate) const PODS: Filling = Filling { name: "pods", etcd: NEWEST, make: workload::pod };
+pub(crate) const SCATTERED: Filling =
+    Filling { name: "scattered fields", etcd: Etcd::V3_5, make: workload::scattered };
 
 /// Members with room for the largest database.
 pub(crate) fn roomy(members: usize) -> Setup {
@@ -19,22 +32,26 @@ pub(crate) fn roomy(members: usize) -> Setup {
 
 /// One member that is quick to fill. It holds its log in memory up to the next raft snapshot.
 pub(crate) fn server() -> Cluster {
-    roomy(1).flag("--unsafe-no-fsync").flag("--snapshot-count=1000").start(NEWEST)
+    server_of(NEWEST)
+}
+
+fn server_of(etcd: Etcd) -> Cluster {
+    roomy(1).flag("--unsafe-no-fsync").flag("--snapshot-count=1000").start(etcd)
 }
 
 /// Adds Kubernetes-like values until the database has this size. `after_step` sees each revision on the way.
-pub(crate) fn grow(client: &Client, size: i64, mut after_step: impl FnMut(i64)) {
+pub(crate) fn grow(client: &Client, size: i64, filling: Filling, mut after_step: impl FnMut(i64)) {
     while let missing @ 1.. = size - client.status().db_size() {
-        workload::load(client, (missing / MB / 2).clamp(1, 100) as usize);
+        workload::load_with(client, (missing / MB / 2).clamp(1, 100) as usize, filling.make);
         after_step(client.revision());
     }
 }
 
 /// With a compaction behind it, as any cluster under Kubernetes has.
-pub(crate) fn seeded(size: i64) -> Cluster {
-    let cluster = server();
+pub(crate) fn seeded(size: i64, filling: Filling) -> Cluster {
+    let cluster = server_of(filling.etcd);
     let client = cluster.client();
-    grow(&client, size, drop);
+    grow(&client, size, filling, drop);
     client.compact(client.revision());
     client.put("/after-the-compaction", "");
     cluster
@@ -43,6 +60,11 @@ pub(crate) fn seeded(size: i64) -> Cluster {
 /// etcd maps its database with no read-ahead, so a scan of pages that left the cache takes many minutes.
 pub(crate) fn warm(cluster: &Cluster) {
     io::copy(&mut fs::File::open(cluster.members[0].db_path()).unwrap(), &mut io::sink()).unwrap();
+}
+
+/// The build beside the benchmark, or the one that `PRODUCT` names.
+pub(crate) fn product() -> Command {
+    std::env::var_os("PRODUCT").map_or_else(etcdplus_tests::product, Command::new)
 }
 
 /// The product on a store, with the default size of parts in place of the tests'.

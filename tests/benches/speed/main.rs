@@ -1,9 +1,14 @@
 //! `make bench`: the product beside upstream's tools, on real servers. docs/performance.md has the method.
 
+mod compression;
 mod data;
+mod far_store;
+mod inside;
 mod latency;
+mod leases;
 mod measure;
 mod memory;
+mod outage;
 mod recovery;
 mod replay;
 mod snapshots;
@@ -12,8 +17,14 @@ mod writer;
 
 use std::{env, fs, thread};
 
-const BENCHMARKS: [(&str, fn()); 7] = [
+const BENCHMARKS: [(&str, fn()); 13] = [
     ("snapshots", snapshots::run),
+    ("outage", outage::run),
+    ("segments", far_store::run),
+    ("leases", leases::run),
+    ("compression", compression::run),
+    ("keys", inside::keys),
+    ("import", inside::import),
     ("replay", replay::run),
     ("versions", versions::run),
     ("recovery", recovery::run),

@@ -118,3 +118,12 @@ pub(crate) fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64
 pub(crate) fn verdict(is_met: bool) -> &'static str {
     if is_met { "met" } else { "MISSED" }
 }
+
+pub(crate) fn report(job: &str, goal: f64, ours: &Series, theirs: &Series, floor: Option<&Series>) {
+    let ratio = ours.ratio_to(theirs);
+    println!("{job}: {ratio:.2}x; the goal of {goal}x is {}", verdict(ratio <= goal));
+    println!("  ours      {ours}\n  compared  {theirs}");
+    if let Some(floor) = floor {
+        println!("  floor     {floor}: {:.2}x", floor.ratio_to(theirs));
+    }
+}

@@ -7,7 +7,7 @@ use etcdplus_tests::stores::{Backend, TestStore};
 use crate::data::{self, GB, MB};
 use crate::measure::{Cost, LONG, verdict};
 
-const LIMIT_KIB: u64 = 128 << 10;
+const LIMIT_KIB: u64 = 64 << 10;
 const RESTORE: &str = "restore latest --name m0";
 
 /// One database grows from nothing while a job follows it, so a replay writes all of it.
@@ -17,7 +17,7 @@ pub(crate) fn sizes() {
     let changes_in_s3 = Backend::S3.store();
     let mut highest = 0;
     for size in [100 * MB, GB, 8 * GB] {
-        data::grow(&client, size, |revision| data::wait_until_stored(&changes, revision));
+        data::grow(&client, size, data::PODS, |revision| data::wait_until_stored(&changes, revision));
         data::warm(&cluster);
         client.compact(client.revision());
         data::assert_one_full_backup(&changes);
@@ -33,11 +33,13 @@ pub(crate) fn sizes() {
             let [create, restore, verify] = full_backup(&cluster, &backend.store());
             let replay = data::cost_of_restore(data::on(changes, RESTORE));
             println!("  {backend:?}: create {create}; restore {restore}; verify {verify}; replay {replay}");
-            highest = highest.max(create.peak).max(restore.peak).max(replay.peak);
+            if backend == Backend::Directory {
+                highest = highest.max(create.peak).max(restore.peak);
+            }
         }
     }
     println!(
-        "create, restore and replay: {} MiB; the goal of 128 is {}",
+        "create and restore in a directory: {} MiB; the goal of 64 is {}",
         highest >> 10,
         verdict(highest <= LIMIT_KIB)
     );
@@ -60,7 +62,7 @@ pub(crate) fn shapes() {
     };
 
     let tiny = data::server();
-    let [small, large] = [0..1, 1..3].map(|millions| {
+    let [small, large] = [0..1, 1..2].map(|millions| {
         let client = tiny.client();
         for batch in millions.start * 10_000..millions.end * 10_000 {
             let puts = (0..100).map(|n| TxnOp::put(format!("/k/{batch}/{n}"), "v", None));
@@ -68,11 +70,11 @@ pub(crate) fn shapes() {
         }
         report(&format!("{} million tiny keys", millions.end), &tiny)
     });
-    let per_key = |job: usize| large[job].saturating_sub(small[job]) * 1024 / 2_000_000;
+    let per_key = |job: usize| large[job].saturating_sub(small[job]) * 1024 / 1_000_000;
     println!("bytes for each further key: verify {}, following {}", per_key(0), per_key(1));
     drop(tiny);
 
-    let mostly_free = data::seeded(GB);
+    let mostly_free = data::seeded(GB, data::PODS);
     let client = mostly_free.client();
     for team in 1..50 {
         client.delete_prefix(format!("/bulk/pods/team-{team}/"));

@@ -12,7 +12,7 @@ const ROUNDS: usize = 3;
 
 /// `BASELINE` names another build of the product to compare with. Without it, there is one run.
 pub(crate) fn run() {
-    let (source, store) = (data::seeded(GB), Backend::Directory.store());
+    let (source, store) = (data::seeded(GB, data::PODS), Backend::Directory.store());
     data::create(&store, &source).run().ok();
     drop(source);
     let layout = data::roomy(3).layout();

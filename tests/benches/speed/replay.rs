@@ -18,7 +18,7 @@ const ROUNDS: usize = 5;
 const SAMPLE: usize = 40_000;
 /// While the changes are made. The job catches up in between, as it would on a cluster with cores to spare.
 const BURST: usize = 50_000;
-const WRITERS: usize = 64;
+pub(crate) const WRITERS: usize = 64;
 
 pub(crate) fn run() {
     let (source, store) = (data::server(), Backend::Directory.store());
@@ -64,7 +64,7 @@ fn change(number: usize) -> Txn {
 }
 
 /// One transaction for each revision. Only a lone writer keeps their order.
-fn send(client: &Client, numbers: Range<usize>, writers: usize) -> Cost {
+pub(crate) fn send(client: &Client, numbers: Range<usize>, writers: usize) -> Cost {
     let etcd = client.call("connect", async |etcd| Ok(etcd));
     let share = |writer| Vec::from_iter(numbers.clone().skip(writer).step_by(writers).map(change));
     let shares = Vec::from_iter((0..writers).map(share));

@@ -4,28 +4,35 @@ use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::path::Path;
 
+use etcdplus_tests::Etcd;
 use etcdplus_tests::stores::{Backend, TestStore};
 use etcdplus_tests::{Cluster, Command, tools};
 
+use crate::data::Filling;
 use crate::data::{self, GB, NEWEST};
-use crate::measure::{Cost, LONG, Series, alternate, verdict};
+use crate::measure::report;
+use crate::measure::{Cost, LONG, alternate};
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 5;
 
 pub(crate) fn run() {
-    let cluster = data::seeded(GB);
+    [data::SCATTERED, data::PODS].into_iter().for_each(run_on);
+}
+
+fn run_on(filling: Filling) {
+    let cluster = data::seeded(GB, filling);
     let (store, plain) = (Backend::Directory.store(), cluster.dir().join("snapshot.db"));
-    create(&cluster, &plain);
+    println!("### {}, etcd {}", filling.name, filling.etcd);
+    create(&cluster, filling.etcd, &plain);
     data::create(&store, &cluster).run().ok();
     cluster.kill_all();
-
     let stored = Path::new(&store.url()).join(&store.open().list("data").unwrap()[0].key);
     println!("database: {} MB, stored as {} MB", data::megabytes(&plain), data::megabytes(&stored));
-    restore(&store, &plain);
+    restore(&store, filling.etcd, &plain);
     verify(&store, &stored, &cluster.dir().join("unpacked.db"));
 }
 
-fn create(cluster: &Cluster, plain: &Path) {
+fn create(cluster: &Cluster, etcd: Etcd, plain: &Path) {
     let client = cluster.client().with_deadline(LONG);
     let [ours, theirs, floor] = alternate(
         ROUNDS,
@@ -33,7 +40,7 @@ fn create(cluster: &Cluster, plain: &Path) {
             &mut || Cost::of(data::create(&Backend::Directory.store(), cluster)),
             &mut || {
                 let _ = fs::remove_file(plain);
-                Cost::of(NEWEST.etcdctl().args(cluster.access().flags()).words("snapshot save").arg(plain))
+                Cost::of(etcd.etcdctl().args(cluster.access().flags()).words("snapshot save").arg(plain))
             },
             &mut || {
                 Cost::of_work(|| {
@@ -49,19 +56,19 @@ fn create(cluster: &Cluster, plain: &Path) {
     report("backup create", 0.75, &ours, &theirs, Some(&floor));
 }
 
-fn restore(store: &TestStore, plain: &Path) {
+fn restore(store: &TestStore, etcd: Etcd, plain: &Path) {
     let [ours, theirs, floor] = alternate(
         ROUNDS,
         [
             &mut || data::cost_of_restore(data::on(store, "restore latest --name m0")),
-            &mut || data::cost_of_restore(NEWEST.etcdutl().words("snapshot restore").arg(plain)),
+            &mut || data::cost_of_restore(etcd.etcdutl().words("snapshot restore").arg(plain)),
             &mut || {
                 let copy = tempfile::tempfile().unwrap();
                 Cost::of_work(|| copy_and_sync(plain, &copy))
             },
         ],
     );
-    report("restore", 0.8, &ours, &theirs, Some(&floor));
+    report("restore", 0.7, &ours, &theirs, Some(&floor));
 }
 
 /// Through a buffer, since the kernel's own copy may share blocks and write nothing.
@@ -88,13 +95,4 @@ fn verify(store: &TestStore, stored: &Path, unpacked: &Path) {
         }],
     );
     report("backup verify", 0.7, &ours, &theirs, None);
-}
-
-fn report(job: &str, goal: f64, ours: &Series, theirs: &Series, floor: Option<&Series>) {
-    let ratio = ours.ratio_to(theirs);
-    println!("{job}: {ratio:.2}x of upstream's time; the goal of {goal}x is {}", verdict(ratio <= goal));
-    println!("  ours      {ours}\n  upstream  {theirs}");
-    if let Some(floor) = floor {
-        println!("  floor     {floor}: {:.2}x", floor.ratio_to(theirs));
-    }
 }

@@ -20,7 +20,7 @@ const ELECTION_TIMEOUT_MS: f64 = 1000.0;
 const TRY_DEADLINE: Duration = Duration::from_millis(100);
 
 pub(crate) fn run() {
-    let (source, store) = (data::seeded(GB), Backend::Directory.store());
+    let (source, store) = (data::seeded(GB, data::PODS), Backend::Directory.store());
     let keys = source.client().count("/") as f64;
     data::create(&store, &source).run().ok();
     drop(source);
@@ -35,11 +35,10 @@ pub(crate) fn run() {
     let [mut ours, mut theirs, mut outage] = [(); 3].map(|()| Series::default());
     for older in [Etcd::V3_6, Etcd::V3_5, Etcd::V3_4] {
         operate("cluster clean").run().ok();
-        let (cost, run) = Cost::with_outcome(operate(&format!("downgrade --method dump --to {older}")));
+        let (cost, run) =
+            Cost::with_outcome(operate(&format!("downgrade --method dump --to {older} -w json")));
         ours.0.push(Cost { seconds: seconds_between(&run, "rewriting", "sending"), ..cost });
-        outage
-            .0
-            .push(Cost { seconds: seconds_between(&run, "stop every member", "verify the result"), peak: 0 });
+        outage.0.push(Cost { seconds: run.json()["outage_seconds"].as_f64().unwrap(), peak: 0 });
         theirs.0.push(put_one_by_one(older).times(keys / SAMPLE as f64));
     }
     let speed = theirs.ratio_to(&ours);
@@ -47,7 +46,7 @@ pub(crate) fn run() {
     println!("  ours      {ours}\n  etcd      {theirs}, scaled from {SAMPLE} keys\n  outage    {outage}");
 
     operate("cluster clean").run().ok();
-    let client = layout.client().with_deadline(TRY_DEADLINE);
+    let client = [layout.client().with_deadline(TRY_DEADLINE)];
     let stalls = [Etcd::V3_5, Etcd::V3_6, Etcd::V3_7].map(|newer| {
         let upgrade = operate(&format!("upgrade run --to {newer}"));
         let times = write_times_during(&client, || drop(upgrade.run().ok()));

@@ -3,6 +3,7 @@
 use std::io::{self, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -46,6 +47,7 @@ struct Rule {
 struct Orders {
     rules: Vec<Rule>,
     strikes: usize,
+    delay: Duration,
     requests: Vec<Request>,
 }
 
@@ -86,6 +88,11 @@ impl FaultProxy {
         fault: HttpFault,
     ) {
         self.orders.lock().unwrap().rules.push(Rule { applies: Box::new(applies), left: times, fault });
+    }
+
+    /// Holds every request back, as the distance to a real store would. It is for benchmarks.
+    pub fn delay(&self, delay: Duration) {
+        self.orders.lock().unwrap().delay = delay;
     }
 
     /// Drops all orders, and forgets the strikes and requests so far.
@@ -134,6 +141,8 @@ fn relay(client: impl Read + Write, server: SocketAddr, orders: &Mutex<Orders>) 
     let request = Request::read(&mut client)?;
     let body = request.read_body(&mut client)?;
     let fault = orders.lock().unwrap().fault_for(&request);
+    let delay = orders.lock().unwrap().delay;
+    std::thread::sleep(delay);
     let send = |body: &[u8]| {
         let mut server = TcpStream::connect(server)?;
         server.set_nodelay(true)?;

@@ -2,8 +2,11 @@
 
 use std::fs;
 
+use etcdplus_tests::Cluster;
 use etcdplus_tests::etcd_client::AlarmType;
+use etcdplus_tests::wait_until;
 use etcdplus_tests::{Etcd, Fault, Setup, State, Writers, product, workload};
+use serde_json::Value;
 
 use crate::store::{Store, id, revision};
 use crate::tree::digests;
@@ -215,4 +218,61 @@ fn a_limited_rate_is_never_exceeded() {
     let size = limited("250kB/s").ok().json()["size"].as_f64().unwrap();
     assert!(start.elapsed().as_secs_f64() >= size / 250_000.0 - 0.1);
     store.command("backup verify").run().ok();
+}
+
+#[test]
+fn members_are_compared_by_the_hashes_that_they_remember_and_one_that_has_diverged_is_still_found() {
+    let (mut cluster, store) = (Setup::members(3).start(Etcd::V3_5), Store::new());
+    let scans = |cluster: &Cluster| {
+        [0, 1, 2].map(|member| metric(cluster, member, "etcd_mvcc_hash_rev_duration_seconds_count"))
+    };
+    let compact = |cluster: &Cluster| {
+        let counts = || {
+            [0, 1, 2].map(|member| {
+                metric(cluster, member, "etcd_debugging_mvcc_db_compaction_total_duration_milliseconds_count")
+            })
+        };
+        let before = counts();
+        cluster.client().compact(cluster.client().put("/compacted", ""));
+        wait_until("every member has compacted", || {
+            counts().iter().zip(before).all(|(now, then)| *now > then)
+        });
+        cluster.client().put("/later", "");
+    };
+    compact(&cluster);
+    store.back_up(&cluster);
+    let first = store.back_up(&cluster);
+    let before = scans(&cluster);
+    let second = store.back_up(&cluster);
+    let day = |backup: &Value| backup["created_at"].as_str().unwrap()[..10].to_owned();
+    assert_eq!(scans(&cluster) == before, day(&first) == day(&second));
+    assert_eq!((&second["warnings"], second.get("setback")), (&Value::Array(Vec::new()), None));
+    store.command("backup verify").run().ok();
+    store.create(&cluster.access()).arg("--full-hash").run().ok();
+    assert!(scans(&cluster).iter().zip(before).all(|(now, then)| *now > then));
+    store.command("backup verify").run().ok().mentions("HashKV equals the source's");
+
+    crate::corrupt_a_follower(&mut cluster, Etcd::V3_5);
+    compact(&cluster);
+    let doubted = store.back_up(&cluster)["warnings"].to_string();
+    assert!(doubted.contains("HashKV"), "{doubted}");
+}
+
+fn metric(cluster: &Cluster, member: usize, name: &str) -> u64 {
+    let page = cluster.access_to(member).http_get("/metrics").unwrap();
+    page.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap()
+}
+
+#[test]
+fn a_stronger_compression_stores_less_of_the_same_snapshot() {
+    let (cluster, store) = (Setup::members(1).start(Etcd::V3_6), Store::new());
+    etcdplus_tests::workload::load_with(&cluster.client(), 1, etcdplus_tests::workload::scattered);
+    let size = |level: &str| {
+        store.create(&cluster.access()).flag("--compression", level).run().ok().json()["data"]["size"]
+            .as_u64()
+            .unwrap()
+    };
+    assert!(size("strong") < size("fast") / 10 * 9);
+    store.command("backup verify --all").run().ok();
+    store.create(&cluster.access()).words("--compression 20").run().exits(2).mentions("1 to 19");
 }

@@ -86,7 +86,7 @@ fn objects_read_as_the_server_serves_them_and_the_runbook_brings_a_deleted_names
         server.kubectl().words("-n shop apply -f -").stdin(OTHERS).run().status.success()
     });
     let identities = format!(
-        "-n shop get {KINDS} -o custom-columns=KIND:.kind,NAME:.metadata.name,UID:.metadata.uid,DATA:.data"
+        "-n shop get {KINDS} -o custom-columns=KIND:.kind,NAME:.metadata.name,UID:.metadata.uid,DATA:.data.token"
     );
     let before = wait_until("the controllers have added theirs", || {
         Some(kubectl(&identities)).filter(|list| list.lines().count() == 11)
@@ -95,7 +95,7 @@ fn objects_read_as_the_server_serves_them_and_the_runbook_brings_a_deleted_names
     let mut served: Value =
         serde_json::from_str(&kubectl(&format!("-n shop get {KINDS} -o json --show-managed-fields")))
             .unwrap();
-    let global = "get namespace/shop crd/widgets.example.com clusterrole/view flowschema/exempt -o json --show-managed-fields";
+    let global = "get namespace/shop crd/widgets.example.com priorityclass/system-node-critical flowschema/exempt -o json --show-managed-fields";
     let global: Value = serde_json::from_str(&kubectl(global)).unwrap();
     served["items"].as_array_mut().unwrap().extend(global["items"].as_array().unwrap().iter().cloned());
     let revision = cluster.client().revision();

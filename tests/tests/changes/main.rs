@@ -8,6 +8,7 @@ mod format;
 mod importing;
 mod keys;
 mod kubernetes;
+mod merging;
 mod points;
 mod undoing;
 mod upkeep;

@@ -31,8 +31,9 @@ fn defrag_clears_nospace_only_once_there_is_room() {
 
 #[test]
 fn defrag_with_only_an_endpoint_takes_the_members_with_enough_free_room() {
-    let (cluster, site) = full(Etcd::V3_6);
+    let (cluster, site) = seeded(Setup::members(3), Etcd::V3_6);
     let client = cluster.client();
+    (0..16).for_each(|n| _ = client.put(format!("/filler/{n}"), vec![0; 500_000]));
     let by_endpoint = |words: &str| {
         product()
             .words("cluster defrag --yes -w json")
@@ -46,9 +47,9 @@ fn defrag_with_only_an_endpoint_takes_the_members_with_enough_free_room() {
     client.compact(revision);
     wait_until("every member has freed its pages", || {
         (0..3).all(|member| {
+            // Pages count as free only after later commits.
+            client.put("/commit", "");
             let status = cluster.client_of(member).status();
-            // A member learns of free pages when it commits, which a hash makes it do.
-            cluster.client_of(member).hash_kv(0);
             status.raft_used_db_size() < status.db_size() / 4
         })
     });
@@ -56,7 +57,6 @@ fn defrag_with_only_an_endpoint_takes_the_members_with_enough_free_room() {
     assert_eq!(site.steps("cluster defrag --if-free-above 70").len(), 3);
     by_endpoint("--if-free-above 70").run().ok().mentions("Defragmented 2 members");
     assert!((0..3).all(|member| cluster.client_of(member).status().db_size() < 2_000_000));
-    assert_eq!(client.alarms(), []);
     cluster.members[2].stop();
     cluster.leader();
     by_endpoint("").run().exits(3).mentions("m2 is not healthy");

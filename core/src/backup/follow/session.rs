@@ -194,7 +194,13 @@ impl Packer<'_> {
             plain_size: plain.len() as u64,
             late_since,
         };
-        let segment = Segment::seal(name, keyspace, &plain, self.follower.recipients)?;
+        let segment = Segment::seal(
+            name,
+            keyspace,
+            &plain,
+            self.follower.recipients,
+            self.follower.repository.compression,
+        )?;
         drop(plain);
         self.queue.unstored.fetch_add(1, Ordering::Relaxed);
         self.sender.send((segment, complete_until)).map_err(|_| Error::failed("nothing more can be stored"))

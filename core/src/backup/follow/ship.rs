@@ -64,7 +64,11 @@ impl<'a> Shipper<'a> {
             let mut reached = newer.revision;
             for listed in self.repository.chain(&self.base)?.segments {
                 if listed.name.holds(reached + 1) {
-                    self.store(&newer, Some(&self.repository.segment(&self.base.id, &listed.name)?))?;
+                    let parts = self.repository.segments_in(&self.base.id, &listed.name)?;
+                    parts
+                        .iter()
+                        .filter(|part| part.name.last > reached)
+                        .try_for_each(|part| self.store(&newer, Some(part)))?;
                     reached = listed.name.last;
                 }
             }

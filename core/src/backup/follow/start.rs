@@ -72,17 +72,14 @@ impl Starter<'_> {
         if base.data.encrypted && !self.encrypts {
             tracing::warn!("{}", not_encrypted("the stream of changes"));
         }
-        let (at, id) = (chain.end(), &base.id);
+        let at = chain.end();
         if self.watched.member.linearizable_revision()? < at.revision {
             return Ok(Err(format!(
                 "the cluster is back before revision {}, so it was restored",
                 at.revision
             )));
         }
-        let Some(last) = chain.segments.iter().find(|segment| segment.name.last == at.revision) else {
-            return self.begin(base);
-        };
-        let stored = self.repository.segment(id, &last.name)?.keyspace;
+        let Some(stored) = self.repository.keyspace_at(chain, at.revision)? else { return self.begin(base) };
         Ok(self.read_keys(at.revision)?.and_then(|keyspace| match keyspace.digest() == stored {
             true => Ok(Start { base: chain.base.clone(), at, keyspace }),
             false => Err(format!(

@@ -41,17 +41,22 @@ impl Watched {
         {
             return Ok(Verdict::Different);
         }
-        let ours = match backup.hash_kv.map(|_| self.member.hash_at(backup.revision)).transpose() {
-            Err(error) if error.cause == Cause::Compacted => None,
-            hash => hash?,
+        let ours = match backup.hash_kv {
+            None => None,
+            Some(theirs) if backup.has_remembered_hash() => self.member.remembered_hash(theirs.revision),
+            Some(_) => match self.member.hash_at(backup.revision) {
+                Err(error) if error.cause == Cause::Compacted => None,
+                hash => Some(hash?),
+            },
         };
         let was_taken_meanwhile =
             backup.created_at >= self.since && Some(&backup.id) > self.newest_before.as_ref();
         Ok(match ours.zip(backup.hash_kv).filter(|(ours, theirs)| ours.is_comparable_with(theirs)) {
-            Some((ours, theirs)) if ours == theirs => Verdict::Same,
-            Some(_) => Verdict::Different,
-            None if was_taken_meanwhile => Verdict::Same,
-            None => Verdict::Unknown,
+            Some((ours, theirs)) if ours != theirs => Verdict::Different,
+            // A remembered hash says nothing of the revisions after it.
+            Some((ours, _)) if ours.revision == backup.revision => Verdict::Same,
+            _ if was_taken_meanwhile => Verdict::Same,
+            _ => Verdict::Unknown,
         })
     }
 }

@@ -130,9 +130,9 @@ pub(super) fn link(
 ) -> Result<()> {
     let marker = Marker { base: base.entry.id.clone(), follows: Some(earlier.entry.id.clone()) };
     let chain = repository.chain(&earlier.entry)?;
-    if let Some(last) = chain.segments.iter().find(|segment| segment.name.last == base.entry.revision)
-        && !repository.markers()?.contains(&marker)
-        && repository.segment(&earlier.entry.id, &last.name)?.keyspace == keyspace()?
+    if !repository.markers()?.contains(&marker)
+        && let Some(stored) = repository.keyspace_at(&chain, base.entry.revision)?
+        && stored == keyspace()?
     {
         repository.create_once(&marker.key(), b"")?;
     }
@@ -202,7 +202,13 @@ impl<'a> Packer<'a> {
             plain_size,
             late_since: None,
         };
-        let segment = Segment::seal(name, self.keyspace.digest(), &self.plain, self.import.recipients)?;
+        let segment = Segment::seal(
+            name,
+            self.keyspace.digest(),
+            &self.plain,
+            self.import.recipients,
+            self.import.repository.compression,
+        )?;
         self.import.repository.create_once(&segment.name.key(id), &segment.encode(id)?)?;
         self.stored = self.at.revision;
         self.plain.clear();

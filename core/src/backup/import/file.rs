@@ -71,8 +71,7 @@ pub(super) fn store_verified(
     let pending = repository.announce(&id)?;
     let key = data_key(&id, !options.recipients.is_empty());
     let meter = context.progress.start("importing", Some(size));
-    let encoded =
-        codec::encode(&mut file, repository.store.as_ref(), key, &options.recipients, meter.as_ref())?;
+    let encoded = codec::encode(&mut file, repository, key, &options.recipients, meter.as_ref())?;
     let described = Manifest::describing(id, origin.time.min(Utc::now()), summary, &encoded);
     let mut manifest = Manifest {
         label: options.label.clone().map(|label| label.0),

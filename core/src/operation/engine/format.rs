@@ -3,6 +3,7 @@
 //! Every later release reads these keys, so none may be renamed or removed, and a new one needs a default.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -84,6 +85,11 @@ pub(crate) struct RebuildState {
     pub safety_backup: Option<BackupId>,
     /// Set before the first member is stopped.
     pub has_stopped: bool,
+    #[serde(default)]
+    pub stopped_at: Option<DateTime<Utc>>,
+    /// From then until the new cluster was first seen to have a quorum.
+    #[serde(default)]
+    pub outage: Option<Duration>,
     /// Set once the database is staged on every member.
     pub built: Option<Built>,
     /// Set while the old data is being put back. A run that finds it set finishes that, and starts over.

@@ -1,6 +1,7 @@
 //! Runs a plan: journals its intent, takes its steps in order, and says where things stand if one fails.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use super::outcome::Outcome;
 use super::{Intent, Journal, JournaledCluster, Operation};
@@ -11,7 +12,7 @@ pub struct Prepared<'a> {
     pub plan: Plan,
     /// Whether it stops a member or deletes something.
     pub needs_confirmation: bool,
-    work: Box<dyn FnOnce() -> Result<Outcome> + 'a>,
+    work: Box<dyn FnOnce() -> Result<(Outcome, Option<Duration>)> + 'a>,
 }
 
 /// A kind of operation.
@@ -29,6 +30,11 @@ pub(crate) trait Procedure {
     /// Makes things safe after a failed step, and adds to the error how they stand.
     fn give_up(&mut self, error: Error, run: &mut Run<'_>) -> Error;
 
+    /// For how long the cluster did not serve, if the operation stopped all of it.
+    fn outage(&self) -> Option<Duration> {
+        None
+    }
+
     /// Notes in the journal what later operations need to know.
     fn conclude(&self, journal: &mut Journal) -> Outcome;
 }
@@ -41,6 +47,12 @@ pub(crate) struct Run<'a> {
 
 impl<'a> Prepared<'a> {
     pub fn run(self) -> Result<Outcome> {
+        self.run_with_outage().map(|(outcome, _)| outcome)
+    }
+
+    /// Also says for how long the cluster did not serve, if all of it was stopped.
+    #[doc(hidden)]
+    pub fn run_with_outage(self) -> Result<(Outcome, Option<Duration>)> {
         (self.work)()
     }
 
@@ -50,7 +62,7 @@ impl<'a> Prepared<'a> {
         needs_confirmation: bool,
         work: impl FnOnce() -> Result<Outcome> + 'a,
     ) -> Self {
-        Self { plan, needs_confirmation, work: Box::new(work) }
+        Self { plan, needs_confirmation, work: Box::new(|| Ok((work()?, None))) }
     }
 
     pub(crate) fn nothing_to_do(cluster: JournaledCluster<'a>, summary: String) -> Self {
@@ -104,7 +116,7 @@ impl<'a> Prepared<'a> {
     fn of<P: Procedure + 'a>(run: Run<'a>, plan: Plan, procedure: P) -> Self {
         let steps = procedure.steps();
         let plan = Plan { steps: steps.iter().map(ToString::to_string).collect(), ..plan };
-        Self::plain(plan, true, move || run.execute(procedure, &steps))
+        Self { plan, needs_confirmation: true, work: Box::new(move || run.execute(procedure, &steps)) }
     }
 }
 
@@ -113,7 +125,11 @@ impl<'a> Run<'a> {
         Self { cluster, operation, warnings: Vec::new() }
     }
 
-    fn execute<P: Procedure>(mut self, mut procedure: P, steps: &[P::Step]) -> Result<Outcome> {
+    fn execute<P: Procedure>(
+        mut self,
+        mut procedure: P,
+        steps: &[P::Step],
+    ) -> Result<(Outcome, Option<Duration>)> {
         self.record(&procedure).map_err(|error| error.state("nothing was changed"))?;
         for (step, number) in steps.iter().zip(1..) {
             tracing::info!("step {number}/{}: {step}", steps.len());
@@ -130,7 +146,7 @@ impl<'a> Run<'a> {
         self.close().map_err(|error| {
             self.incomplete(error, "every step is done, but the journal still says otherwise")
         })?;
-        Ok(outcome)
+        Ok((outcome, procedure.outage()))
     }
 
     /// Saves the intent. A fact is saved before anything is done that depends on it.

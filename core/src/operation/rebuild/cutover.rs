@@ -5,7 +5,10 @@ use crate::backup::CreateOptions;
 use crate::database::Member;
 use crate::datadir::LogState;
 use crate::host::Report;
+use crate::operation::engine::Origin;
 use crate::operation::engine::{NewMember, Run};
+use crate::restore::DbFile;
+use crate::runtime;
 use crate::wait;
 use crate::{Error, ErrorKind, Guard, Result};
 use std::collections::BTreeSet;
@@ -42,6 +45,9 @@ impl Rebuild {
 
     pub(super) fn stop(&mut self, run: &mut Run<'_>) -> Result<()> {
         let reports = self.reports(run)?;
+        if !self.state.has_stopped {
+            (self.state.stopped_at, self.state.outage) = (Some(runtime::now()), None);
+        }
         self.state.has_stopped = true;
         self.note_upgrade(&mut run.cluster.journal, true);
         run.record(self)?;
@@ -100,6 +106,22 @@ impl Rebuild {
             }
             _ => Ok(()),
         }
+    }
+
+    /// With an expired certificate nobody can ask, and a cluster that was created had no clients.
+    pub(super) fn note_outage(&mut self, run: &Run<'_>) -> Result<()> {
+        let is_known = self.state.outage.is_some() || matches!(self.state.origin, Origin::Empty);
+        let Some(stopped_at) =
+            self.state.stopped_at.filter(|_| !is_known && run.cluster.expired_certificates().is_empty())
+        else {
+            return Ok(());
+        };
+        let names = self.names();
+        run.cluster.wait_for(&format!("{} to be healthy", names.join(", ")), &names, |view| {
+            view.require_quorum().map(drop)
+        })?;
+        self.state.outage = (runtime::now() - stopped_at).to_std().ok();
+        Ok(())
     }
 
     pub(super) fn verify(&self, run: &mut Run<'_>) -> Result<()> {
@@ -164,8 +186,12 @@ impl Rebuild {
         if self.state.backup.is_some() {
             return Ok(());
         }
-        match run.cluster.back_up(CreateOptions { succeeds: self.state.replaces, ..CreateOptions::default() })
-        {
+        let options = CreateOptions { succeeds: self.state.replaces, ..CreateOptions::default() };
+        let taken = match self.staged.take() {
+            Some(DbFile { file, database }) => run.cluster.back_up_first_state(&file, &database, options),
+            None => run.cluster.back_up(options),
+        };
+        match taken {
             Ok(backup) => self.state.backup = Some(backup.manifest.id),
             Err(error) => {
                 let is_for_a_key =

@@ -14,6 +14,7 @@ mod shape;
 mod stage;
 
 use std::fmt::{self, Display};
+use std::time::Duration;
 
 use convert::FinalState;
 pub(crate) use convert::{Conversion, convert};
@@ -48,11 +49,13 @@ pub(super) struct Rebuild {
     planned_from: Option<String>,
     /// What the stop has taken from the leader.
     final_state: Option<FinalState>,
+    /// The database that this run has staged, for the first backup of the new cluster.
+    staged: Option<DbFile>,
 }
 
 impl From<RebuildState> for Rebuild {
     fn from(state: RebuildState) -> Self {
-        Self { state, source_store: None, planned: None, planned_from: None, final_state: None }
+        Self { state, source_store: None, planned: None, planned_from: None, final_state: None, staged: None }
     }
 }
 
@@ -148,13 +151,17 @@ impl Procedure for Rebuild {
             Step::Stop => self.stop(run),
             Step::Install(name) => self.install(name, run),
             Step::Start(name, _) => run.cluster.start(name, &self.member(name)?.release),
-            Step::Verify => self.verify(run),
+            Step::Verify => self.note_outage(run).and_then(|()| self.verify(run)),
             Step::BackUp => self.back_up(run),
         }
     }
 
     fn give_up(&mut self, error: Error, run: &mut Run<'_>) -> Error {
         self.roll_back_if_safe(error, run)
+    }
+
+    fn outage(&self) -> Option<Duration> {
+        self.state.outage
     }
 
     fn conclude(&self, journal: &mut Journal) -> Outcome {

@@ -258,6 +258,8 @@ impl<'c, 'a> Preflight<'c, 'a> {
             caveats: Vec::new(),
             safety_backup: None,
             has_stopped: false,
+            stopped_at: None,
+            outage: None,
             built: None,
             is_rolling_back: false,
             backup: None,

@@ -20,9 +20,12 @@ impl<'m> OldMembers<'m> {
         Self { members: &summary.members, has_true_roles }
     }
 
-    /// Only a voter gives a HashKV, and the list is then the one that its API gave.
+    /// Only a voter gives a HashKV or follows a rebuild, and the list is then the one that its API gave.
     fn of_backup(manifest: &'m Manifest) -> Self {
-        Self { members: &manifest.members, has_true_roles: manifest.hash_kv.is_some() }
+        Self {
+            members: &manifest.members,
+            has_true_roles: manifest.hash_kv.is_some() || manifest.succeeds.is_some(),
+        }
     }
 
     fn find(&self, spec: &MemberSpec) -> Option<&'m Member> {

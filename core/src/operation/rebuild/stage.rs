@@ -4,20 +4,24 @@ use super::Rebuild;
 use super::evidence::{Criteria, ExaminedDisks, Verdict};
 use crate::cluster::{Site, quorum_of};
 use crate::database::Database;
+use crate::database::KvHash;
 use crate::datadir::{Disk, LogState};
 use crate::host::{Payload, Report};
 use crate::operation::engine::{Built, Origin, Run};
+use crate::parallel;
 use crate::restore::{DbFile, NewCluster, revision};
 use crate::source::Source;
 use crate::{Error, Finding, Guard, Result, Severity};
 
 impl DbFile {
-    /// Becomes a fresh copy of itself, and returns the database that it was.
-    fn rewrite(&mut self, site: &Site) -> Result<Database> {
+    /// Becomes a fresh copy of itself. Returns the database that it was, and that one's HashKV.
+    fn rewrite(&mut self, site: &Site) -> Result<(Database, Option<KvHash>)> {
         tracing::info!("rewriting the database");
-        let file = site.context.scratch_file()?;
-        let database = self.database.rewrite(&file)?;
-        Ok(std::mem::replace(self, Self { file, database }).database)
+        let (file, source) = (site.context.scratch_file()?, &self.database);
+        let hash = || source.check_and_hash(source.summary.revision, source.summary.compact_revision, |_| {});
+        let (checked, database) = parallel::both(hash, || source.rewrite(&file));
+        let (_, hash) = checked?;
+        Ok((std::mem::replace(self, Self { file, database: database? }).database, hash))
     }
 }
 
@@ -57,12 +61,8 @@ impl Rebuild {
         } else {
             summary.revision.max(self.state.highest_revision)
         };
-        let hash = source
-            .as_ref()
-            .map(|source| source.check_and_hash(summary.revision, summary.compact_revision, |_| {}))
-            .transpose()?;
         let built = Built {
-            hash: hash.and_then(|(_, hash)| hash),
+            hash: source.as_ref().and_then(|(_, hash)| *hash),
             from,
             source_revision: summary.revision,
             revision: revision::bumped(floor, self.state.bump)?,
@@ -75,9 +75,11 @@ impl Rebuild {
             revision: built.revision,
         };
         let db_file = db_file.retarget(&cluster)?;
-        source.map_or(Ok(()), |source| db_file.database.require_same_data(&source))?;
-        self.send(run, &self.names(), &db_file)?;
-        self.state.built = Some(built);
+        // What is staged counts only once `built` is recorded.
+        let compare = || source.map_or(Ok(()), |(source, _)| db_file.database.require_same_data(&source));
+        let (compared, sent) = parallel::both(compare, || self.send(run, &self.names(), &db_file));
+        compared.and(sent)?;
+        (self.state.built, self.staged) = (Some(built), Some(db_file));
         run.record(self)
     }
 

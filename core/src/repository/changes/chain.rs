@@ -69,6 +69,8 @@ pub struct ChainSummary {
 pub struct Changes {
     pub(crate) chain: Chain,
     pub(crate) until: Moment,
+    /// Whether a damaged segment is an error even if others hold its revisions.
+    pub(crate) is_strict: bool,
 }
 
 impl Chain {
@@ -121,7 +123,11 @@ impl Chain {
         self.segments.retain(|segment| segment.name.first <= revision);
         let holders = self.segments.iter().filter(|segment| segment.name.holds(revision));
         let time = holders.map(|segment| segment.name.seen_at).min()?;
-        (revision > self.base.revision).then_some(Changes { chain: self, until: Moment { revision, time } })
+        (revision > self.base.revision).then_some(Changes {
+            chain: self,
+            until: Moment { revision, time },
+            is_strict: false,
+        })
     }
 
     /// Whether the revision went back between this chain and a later one, so that the two reuse numbers.
@@ -205,18 +211,18 @@ impl Repository {
         leading.map(|(_, entry)| self.chain(entry)).collect()
     }
 
-    /// Reads a segment whole, and verifies its checksum. That needs no key.
-    pub(crate) fn segment(&self, base: &BackupId, name: &SegmentName) -> Result<Segment> {
+    /// Reads a stored object whole, and verifies its checksum. That needs no key. `None` if it is gone.
+    pub(super) fn read_segments(&self, base: &BackupId, name: &SegmentName) -> Result<Option<Vec<Segment>>> {
         let key = name.key(base);
         let read = || {
-            let input = self.store.read(&key, 0, None).map_err(|error| match error {
-                StoreError::NotFound(_) => Error::damaged("it is missing"),
-                error => error.into(),
-            })?;
+            let input = match self.store.read(&key, 0, None) {
+                Err(StoreError::NotFound(_)) => return Ok(None),
+                input => input?,
+            };
             let mut bytes: Vec<u8> = Vec::new();
             let read = input.take(MAX_STORED_LEN + 1).read_to_end(&mut bytes);
             match read.map_err(|error| Error::failed(format!("cannot read it: {error}")))? as u64 {
-                0..=MAX_STORED_LEN => Segment::decode(base, name, bytes),
+                0..=MAX_STORED_LEN => Segment::decode(base, name, bytes).map(Some),
                 _ => Err(Error::damaged(format!(
                     "it is larger than the limit of {} GiB",
                     MAX_STORED_LEN >> 30

@@ -6,9 +6,12 @@ use sha2::{Digest, Sha256};
 use super::name::SegmentName;
 use super::segment::{Segment, append_change};
 use crate::age_keys::Identities;
+use crate::age_keys::Recipients;
 use crate::database::{self, Change, Database, KeyValue};
 use crate::error::IoContext;
 use crate::fuzz_target::{Target, file_of, must};
+use crate::repository::CompressionLevel;
+use crate::repository::codec::DIGEST_LEN;
 use crate::repository::manifest::BackupId;
 use crate::{Error, Result};
 
@@ -26,9 +29,9 @@ fn segment(input: &[u8]) -> Result<()> {
     let mut bytes = [header, b"\n", &body].concat();
     bytes.extend(Sha256::digest(&bytes));
 
-    let (segment, file) = (Segment::decode(&base, &name, bytes)?, file_of(&[])?);
+    let (parts, file) = (Segment::decode(&base, &name, bytes)?, file_of(&[])?);
     let replayed = database::replay(&file, &Database::create_empty(&file)?, |append| {
-        segment.for_each(&Identities::default(), |change, _| append(change))
+        parts.iter().try_for_each(|part| part.for_each(&Identities::default(), |change, _| append(change)))
     })?;
     must(replayed.check());
     assert_eq!(replayed.summary.revision, name.last);
@@ -52,5 +55,14 @@ fn seeds() -> Result<Vec<Vec<u8>>> {
     let key = name.key(&BackupId::at(seen_at));
     let head = format!("{key}\n{{\"format\":1,\"key\":\"{key}\",\"encrypted\":false,\"keyspace\":\"\"}}\n");
     let packed = zstd::bulk::compress(&plain, 1).cannot("pack", "the seed")?;
-    Ok([plain, packed].map(|changes| [head.as_bytes(), &changes].concat()).to_vec())
+    let part =
+        Segment::seal(name, String::new(), &plain, &Recipients::default(), CompressionLevel::default())?;
+    let (base, _) = SegmentName::parse(&key).ok_or_else(|| Error::failed("the seed has no name"))?;
+    let merged = Segment::merge(&base, &[part])?.1;
+    let merged = [key.as_bytes(), b"\n", &merged[..merged.len() - DIGEST_LEN]].concat();
+    Ok([plain, packed]
+        .map(|changes| [head.as_bytes(), &changes].concat())
+        .into_iter()
+        .chain([merged])
+        .collect())
 }

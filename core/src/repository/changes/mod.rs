@@ -7,6 +7,7 @@
 mod chain;
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) mod fuzz;
+mod merge;
 mod name;
 mod point;
 mod read;

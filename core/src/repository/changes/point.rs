@@ -168,15 +168,16 @@ impl Repository {
             if !name.holds(found.revision + 1) || point == Point::Revision(found.revision) {
                 continue;
             }
-            let advance = |change: &Change<'_>, time| {
+            let mut advance = |change: &Change<'_>, time| {
                 let moment = Moment { revision: change.revision, time };
                 if moment.revision > found.revision && !point.is_before(moment) {
                     found = moment;
                 }
                 Ok(())
             };
-            let read =
-                self.segment(&chain.base.id, name).and_then(|segment| segment.for_each(identities, advance));
+            let read = self
+                .segments_in(&chain.base.id, name)
+                .and_then(|parts| parts.iter().try_for_each(|part| part.for_each(identities, &mut advance)));
             unreadable = read.err();
         }
         if let Some(error) = unreadable {

@@ -6,15 +6,13 @@ use chrono::{DateTime, Utc};
 use crc32c::crc32c_append;
 
 use super::chain::{Chain, Changes, Listed};
+use super::name::{SEGMENTS, SegmentName};
 use super::segment::Segment;
 use crate::age_keys::Identities;
 use crate::database::{Change, Database};
+use crate::repository::BackupId;
 use crate::repository::layout::Repository;
 use crate::{Error, ErrorKind, Result, parallel};
-
-const PARALLEL_READS: usize = 16;
-/// How many stored bytes are fetched at once, unless one segment is larger.
-const READ_AHEAD: u64 = 16 << 20;
 
 /// How a job saw a change.
 #[derive(Clone, Copy)]
@@ -27,26 +25,44 @@ pub(crate) struct Seen {
 }
 
 impl Repository {
-    /// Hands over the segments in order, each as it was read or with the reason why it could not be.
+    /// Hands over the segments in order, each as it was read or with the reason why it could not be. Those that were
+    /// merged come one by one, also if that happened after they were listed.
     pub(super) fn fetch(
         &self,
-        chain: &Chain,
-        mut visit: impl FnMut(&Listed, Result<Segment>) -> Result<()>,
+        base: &BackupId,
+        listed: &[Listed],
+        mut visit: impl FnMut(&SegmentName, Result<Segment>) -> Result<()>,
     ) -> Result<()> {
-        let mut rest = chain.segments.as_slice();
-        while !rest.is_empty() {
-            let mut size: u64 = 0;
-            let fits = |listed: &&Listed| {
-                size = size.saturating_add(listed.size);
-                size <= READ_AHEAD
-            };
-            let (batch, later) =
-                rest.split_at(rest.iter().take(PARALLEL_READS).take_while(fits).count().max(1));
-            let segments = parallel::map(batch, |listed| self.segment(&chain.base.id, &listed.name));
-            batch.iter().zip(segments).try_for_each(|(listed, segment)| visit(listed, segment))?;
-            rest = later;
-        }
-        Ok(())
+        let mut moved = Moved::default();
+        let read = |listed: &Listed| self.read_segments(base, &listed.name);
+        parallel::ahead(
+            listed,
+            |listed| listed.size,
+            read,
+            |Listed { name, .. }, read| match read
+                .and_then(|found| found.map_or_else(|| moved.find(self, base, name), Ok))
+            {
+                Ok(parts) => parts.into_iter().try_for_each(|part| visit(&part.name.clone(), Ok(part))),
+                Err(error) => visit(name, Err(error)),
+            },
+        )
+    }
+
+    /// The segments in one stored object.
+    pub(crate) fn segments_in(&self, base: &BackupId, name: &SegmentName) -> Result<Vec<Segment>> {
+        self.read_segments(base, name)?.map_or_else(|| Moved::default().find(self, base, name), Ok)
+    }
+
+    /// The digest of the keys at `revision`, if a segment of the chain ends there.
+    pub(crate) fn keyspace_at(&self, chain: &Chain, revision: i64) -> Result<Option<String>> {
+        let holders =
+            || chain.segments.iter().map(|segment| &segment.name).filter(|name| name.holds(revision));
+        let Some(name) = holders().min_by_key(|name| name.last) else { return Ok(None) };
+        Ok(self
+            .segments_in(&chain.base.id, name)?
+            .into_iter()
+            .find(|part| part.name.last == revision)
+            .map(|part| part.keyspace))
     }
 
     /// Visits the changes up to `last` that were seen from `since` on. It skips holes, and visits overlaps twice.
@@ -60,7 +76,7 @@ impl Repository {
     ) -> Result<()> {
         let (mut chain, mut reached): (Chain, i64) = (chain.clone(), 0);
         chain.segments.retain(|Listed { name, .. }| name.first <= last && Some(name.seen_at) >= since);
-        self.fetch(&chain, |Listed { name, .. }, segment| {
+        self.fetch(&chain.base.id, &chain.segments, |name, segment| {
             let read = segment?.for_each(identities, |change, time| {
                 if change.revision <= last && Some(time) >= since {
                     visit(
@@ -81,7 +97,7 @@ impl Repository {
 
     /// Verifies the checksum of every segment, and that none is missing. That needs no key.
     pub(crate) fn check_segments(&self, chain: &Chain) -> Result<()> {
-        self.fetch(chain, |_, segment| segment.map(drop))
+        self.fetch(&chain.base.id, &chain.segments, |_, segment| segment.map(drop))
             .map_err(|error| error.about(format!("backup {}", chain.base.id)))?;
         chain.require_whole()
     }
@@ -96,12 +112,14 @@ impl Changes {
         identities: &Identities,
         mut visit: impl FnMut(&Change<'_>, DateTime<Utc>) -> Result<()>,
     ) -> Result<()> {
-        let Self { chain, until } = self;
+        let Self { chain, until, is_strict } = self;
         let mut reached = chain.base.revision;
         let mut overlap = Overlap::default();
         let mut damage: Option<Error> = None;
-        repository.fetch(chain, |Listed { name, .. }, segment| {
+        repository.fetch(&chain.base.id, &chain.segments, |name, segment| {
             let segment = match segment {
+                Ok(_) if name.first > until.revision => return Ok(()),
+                Err(error) if *is_strict => return Err(error),
                 Err(error) if error.kind == ErrorKind::Damaged => {
                     tracing::warn!("{error}");
                     damage = Some(error);
@@ -138,13 +156,20 @@ impl Changes {
     /// Compares the keys in `replayed` with what the job knew the cluster to hold, at the end of the last whole, valid segment.
     pub(crate) fn compare_keyspace(&self, repository: &Repository, replayed: &Database) -> Result<()> {
         let names = self.chain.segments.iter().map(|segment| &segment.name);
-        let mut whole: Vec<_> = names.filter(|name| name.last <= self.until.revision).collect();
-        whole.sort_by_key(|name| name.last);
-        for name in whole.into_iter().rev() {
-            let expected = match repository.segment(&self.chain.base.id, name) {
+        let mut begun: Vec<&SegmentName> = names.filter(|name| name.first <= self.until.revision).collect();
+        begun.sort_by_key(|name| name.last);
+        for name in begun.into_iter().rev() {
+            let parts = match repository.segments_in(&self.chain.base.id, name) {
                 // The replay has warned of it, and has found its revisions in another segment.
                 Err(error) if error.kind == ErrorKind::Damaged => continue,
-                segment => segment?.keyspace,
+                parts => parts?,
+            };
+            let whole = parts
+                .into_iter()
+                .filter(|part| (self.chain.base.revision..=self.until.revision).contains(&part.name.last));
+            let Some(Segment { name, keyspace: expected, .. }) = whole.max_by_key(|part| part.name.last)
+            else {
+                continue;
             };
             if expected == replayed.keyspace_at(name.last)?.digest() {
                 break;
@@ -155,6 +180,46 @@ impl Changes {
             )));
         }
         Ok(())
+    }
+}
+
+/// Finds the segments that were listed, and have since been merged.
+#[derive(Default)]
+struct Moved {
+    listing: Vec<Listed>,
+    /// Of the object that was read last.
+    parts: Vec<Segment>,
+}
+
+impl Moved {
+    fn find(&mut self, repository: &Repository, base: &BackupId, name: &SegmentName) -> Result<Vec<Segment>> {
+        let lies_in =
+            |inner: &SegmentName, outer: &SegmentName| outer.holds(inner.first) && outer.holds(inner.last);
+        if !self.parts.iter().any(|part| part.name == *name) {
+            let holder = |listing: &[Listed]| {
+                listing
+                    .iter()
+                    .map(|other| other.name.clone())
+                    .filter(|other| other != name && lies_in(name, other))
+                    .max_by_key(|other| other.plain_size)
+            };
+            if holder(&self.listing).is_none() {
+                self.listing =
+                    repository.segments(&format!("{SEGMENTS}/{base}"))?.remove(base).unwrap_or_default();
+            }
+            self.parts = holder(&self.listing)
+                .map(|other| repository.read_segments(base, &other))
+                .transpose()?
+                .flatten()
+                .unwrap_or_default();
+        }
+        let found = Vec::from_iter(self.parts.iter().filter(|part| lies_in(&part.name, name)).cloned());
+        match found.first().is_some_and(|part| part.name.first == name.first)
+            && found.iter().any(|part| part.name.last == name.last)
+        {
+            true => Ok(found),
+            false => Err(Error::damaged("it is missing").about(name.key(base))),
+        }
     }
 }
 

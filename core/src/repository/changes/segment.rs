@@ -11,12 +11,15 @@ use sha2::{Digest, Sha256};
 use super::name::SegmentName;
 use crate::age_keys::{Identities, Recipients};
 use crate::database::{Change, KeyValue};
+use crate::repository::CompressionLevel;
 use crate::repository::codec::{DIGEST_LEN, read_failure};
 use crate::repository::manifest::BackupId;
 use crate::{Error, Result};
 
 const FORMAT: u32 = 1;
-const LEVEL: i32 = 3;
+/// Of an object that holds other segments, each as it was stored.
+const MERGED_FORMAT: u32 = 2;
+const LEAST_LEVEL: i32 = 3;
 /// A segment is closed once it holds this much, uncompressed, but never inside a revision.
 pub(crate) const SEGMENT_LEN: usize = 4 << 20;
 pub(super) const MAX_STORED_LEN: u64 = 1 << 30;
@@ -36,6 +39,7 @@ struct Header {
     keyspace: String,
 }
 
+#[derive(Clone)]
 pub(crate) struct Segment {
     pub name: SegmentName,
     /// The digest of all keys as of the last revision.
@@ -63,9 +67,10 @@ impl Segment {
         keyspace: String,
         plain: &[u8],
         recipients: &Recipients,
+        level: CompressionLevel,
     ) -> Result<Self> {
         let failed = |error: io::Error| Error::failed(format!("cannot pack a segment: {error}"));
-        let mut body = zstd::bulk::compress(plain, LEVEL).map_err(failed)?;
+        let mut body = zstd::bulk::compress(plain, level.0.max(LEAST_LEVEL)).map_err(failed)?;
         if !recipients.is_empty() {
             let mut encrypted = recipients.encryptor()?.0.wrap_output(Vec::new()).map_err(failed)?;
             encrypted.write_all(&body).map_err(failed)?;
@@ -83,38 +88,41 @@ impl Segment {
             encrypted: self.encrypted,
             keyspace: self.keyspace.clone(),
         };
-        let mut bytes = serde_json::to_vec(&header).map_err(Error::failed)?;
-        bytes.push(b'\n');
-        bytes.extend_from_slice(&self.body);
-        bytes.extend(Sha256::digest(&bytes));
-        Ok(bytes)
+        header.around(&self.body)
     }
 
-    pub(super) fn decode(base: &BackupId, name: &SegmentName, mut bytes: Vec<u8>) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Envelope {
-            format: u32,
+    /// One object for all of `parts`, which are in the order of their names, leave no hole, and were not seen late.
+    pub(super) fn merge(base: &BackupId, parts: &[Self]) -> Result<(SegmentName, Vec<u8>)> {
+        let name = merged_name(parts).ok_or_else(|| Error::failed("these segments cannot be merged"))?;
+        let mut body: Vec<u8> = Vec::new();
+        for part in parts {
+            let bytes = part.encode(base)?;
+            body.extend((bytes.len() as u32).to_be_bytes().into_iter().chain(bytes));
         }
-        let digest = bytes.split_off(bytes.len().saturating_sub(DIGEST_LEN));
-        if Sha256::digest(&bytes)[..] != digest {
-            return Err(Error::damaged("it does not match the SHA-256 checksum at its end"));
+        let header =
+            Header { format: MERGED_FORMAT, key: name.key(base), encrypted: false, keyspace: String::new() };
+        Ok((name, header.around(&body)?))
+    }
+
+    /// The segments in a stored object: itself, or those that were merged into it.
+    pub(super) fn decode(base: &BackupId, name: &SegmentName, bytes: Vec<u8>) -> Result<Vec<Self>> {
+        let (header, body) = Header::split_off(bytes)?;
+        if header.key != name.key(base) {
+            return Err(Error::damaged(format!("it was written as {:?}", header.key)));
         }
-        let end = bytes.iter().take(MAX_HEADER_LEN).position(|&byte| byte == b'\n');
-        let headless =
-            || Error::damaged(format!("it has no header within the limit of {} KiB", MAX_HEADER_LEN >> 10));
-        let line: Vec<u8> = bytes.drain(..=end.ok_or_else(headless)?).collect();
-        let malformed =
-            |error: serde_json::Error| Error::damaged(format!("its header is malformed: {error}"));
-        let Envelope { format } = serde_json::from_slice(&line).map_err(malformed)?;
-        if format > FORMAT {
-            return Err(Error::failed(format!("it has format {format}, and this tool reads up to {FORMAT}"))
-                .next("install a newer etcdctl-plus"));
+        if header.format != MERGED_FORMAT {
+            return Ok(vec![header.with(name.clone(), body)]);
         }
-        let Header { key, encrypted, keyspace, .. } = serde_json::from_slice(&line).map_err(malformed)?;
-        if key != name.key(base) {
-            return Err(Error::damaged(format!("it was written as {key:?}")));
+        let (mut rest, mut parts): (&[u8], Vec<Self>) = (&body, Vec::new());
+        let malformed = || Error::damaged("the segments in it are not those that its name says");
+        while !rest.is_empty() {
+            let len = u32::from_be_bytes(read_array(&mut rest)?) as usize;
+            let (header, body) = Header::split_off(rest.split_off(..len).ok_or_else(malformed)?.to_vec())?;
+            let own =
+                SegmentName::parse(&header.key).filter(|(its, _)| its == base && header.format == FORMAT);
+            parts.push(header.with(own.ok_or_else(malformed)?.1, body));
         }
-        Ok(Self { name: name.clone(), keyspace, encrypted, body: bytes })
+        if merged_name(&parts).as_ref() == Some(name) { Ok(parts) } else { Err(malformed()) }
     }
 
     /// Visits each change with the time at which it was seen. They are exactly the revisions that the name says.
@@ -152,6 +160,63 @@ impl Segment {
             false => Err(Error::damaged("it does not end where its name says")),
         }
     }
+}
+
+impl Header {
+    fn around(&self, body: &[u8]) -> Result<Vec<u8>> {
+        let mut bytes = serde_json::to_vec(self).map_err(Error::failed)?;
+        bytes.push(b'\n');
+        bytes.extend_from_slice(body);
+        bytes.extend(Sha256::digest(&bytes));
+        Ok(bytes)
+    }
+
+    /// Verifies the checksum, and returns the body too.
+    fn split_off(mut bytes: Vec<u8>) -> Result<(Self, Vec<u8>)> {
+        #[derive(Deserialize)]
+        struct Envelope {
+            format: u32,
+        }
+        let digest = bytes.split_off(bytes.len().saturating_sub(DIGEST_LEN));
+        if Sha256::digest(&bytes)[..] != digest {
+            return Err(Error::damaged("it does not match the SHA-256 checksum at its end"));
+        }
+        let end = bytes.iter().take(MAX_HEADER_LEN).position(|&byte| byte == b'\n');
+        let headless =
+            || Error::damaged(format!("it has no header within the limit of {} KiB", MAX_HEADER_LEN >> 10));
+        let line: Vec<u8> = bytes.drain(..=end.ok_or_else(headless)?).collect();
+        let malformed =
+            |error: serde_json::Error| Error::damaged(format!("its header is malformed: {error}"));
+        let Envelope { format } = serde_json::from_slice(&line).map_err(malformed)?;
+        if format > MERGED_FORMAT {
+            return Err(Error::failed(format!(
+                "it has format {format}, and this tool reads up to {MERGED_FORMAT}"
+            ))
+            .next("install a newer etcdctl-plus"));
+        }
+        Ok((serde_json::from_slice(&line).map_err(malformed)?, bytes))
+    }
+
+    fn with(self, name: SegmentName, body: Vec<u8>) -> Segment {
+        Segment { name, keyspace: self.keyspace, encrypted: self.encrypted, body }
+    }
+}
+
+/// `None` unless the parts can be merged.
+fn merged_name(parts: &[Segment]) -> Option<SegmentName> {
+    let add = |whole: SegmentName, (earlier, part): (&Segment, &Segment)| {
+        let name = &part.name;
+        let end = if name.last > whole.last { name } else { &whole };
+        let merged = SegmentName {
+            last: end.last,
+            seen_at: end.seen_at,
+            plain_size: whole.plain_size.checked_add(name.plain_size)?,
+            ..whole
+        };
+        (earlier.name < *name && name.first - 1 <= whole.last).then_some(merged)
+    };
+    let first = parts.first().filter(|_| parts.iter().all(|part| part.name.late_since.is_none()))?;
+    parts.iter().zip(&parts[1..]).try_fold(first.name.clone(), add)
 }
 
 fn read_change<'a>(input: &mut impl Read, record: &'a mut Vec<u8>) -> Result<(Change<'a>, DateTime<Utc>)> {

@@ -117,7 +117,7 @@ fn sample() -> Vec<u8> {
 
 fn seal(plain: &[u8]) -> Segment {
     let name = SegmentName { plain_size: plain.len() as u64, ..name(2, 3, 0) };
-    Segment::seal(name, String::new(), plain, &Recipients::default()).unwrap()
+    Segment::seal(name, String::new(), plain, &Recipients::default(), Default::default()).unwrap()
 }
 
 fn revisions(segment: &Segment) -> Result<Vec<i64>> {
@@ -134,7 +134,7 @@ fn every_flipped_byte_and_every_cut_of_a_stored_segment_is_damage() {
     let (base, segment) = (BackupId::at(at(0)), seal(&sample()));
     let stored = segment.encode(&base).unwrap();
     let read =
-        |bytes: Vec<u8>| Segment::decode(&base, &segment.name, bytes).and_then(|segment| revisions(&segment));
+        |bytes: Vec<u8>| Segment::decode(&base, &segment.name, bytes).and_then(|parts| revisions(&parts[0]));
     assert_eq!(read(stored.clone()).unwrap(), [2, 2, 3]);
     for position in 0..stored.len() {
         let mut flipped = stored.clone();

@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::chain::{Chain, ChainSummary, Moment};
 use super::name::{SEGMENTS, SegmentName};
+use crate::parallel;
 use crate::repository::layout::Repository;
 use crate::repository::manifest::BackupId;
 use crate::{Error, Result};
@@ -26,7 +27,8 @@ pub enum Range {
 
 impl Repository {
     pub fn timeline(&self) -> Result<Timeline> {
-        let (entries, markers) = (self.entries()?, self.markers()?);
+        let (entries, markers) = parallel::both(|| self.entries(), || self.markers());
+        let (entries, markers) = (entries?, markers?);
         let mut segments = self.segments(SEGMENTS)?;
         let mut chains: Vec<Chain> = Vec::new();
         for base in entries {

@@ -1,29 +1,34 @@
 //! Deleting and copying chains, and which of them a prune must keep. None of it needs a key.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use chrono::TimeDelta;
 
 use super::chain::Chain;
+use super::chain::Listed;
+use super::merge::{FEWEST_TO_MERGE, in_order, stretches};
 use super::name::{SEGMENTS, SegmentName};
+use super::{Marker, Segment};
 use crate::repository::layout::{Entry, Repository};
 use crate::repository::manifest::BackupId;
 use crate::{Error, ErrorKind, Result, parallel};
 
-const PARALLEL_DELETES: usize = 16;
 /// A job that stored changes this shortly before a backup may still be about to move on to it.
 const HANDOVER: TimeDelta = TimeDelta::minutes(10);
 
 impl Repository {
-    /// The manifest must be gone already, since half a chain looks damaged.
-    pub(crate) fn remove_changes(&self, base: &Entry) -> Result<()> {
-        let keys: Vec<String> =
-            self.chain(base)?.segments.iter().map(|listed| listed.name.key(&base.id)).collect();
-        for keys in keys.chunks(PARALLEL_DELETES) {
-            parallel::map(keys, |key| self.store.delete(key)).into_iter().collect::<Result<(), _>>()?;
-        }
-        let markers = self.markers()?.into_iter().filter(|marker| marker.base == base.id);
-        Ok(markers.into_iter().try_for_each(|marker| self.store.delete(&marker.key()))?)
+    /// The manifest must be gone already, since half a chain looks damaged. `markers` include any of this backup.
+    pub(crate) fn remove_changes(&self, base: &Entry, markers: &[Marker]) -> Result<()> {
+        let listed =
+            self.store.list(&format!("{SEGMENTS}/{}", base.id))?.into_iter().map(|object| object.key);
+        self.delete_all(&Vec::from_iter(listed.filter(|key| SegmentName::parse(key).is_some())))?;
+        self.delete_all(&Vec::from_iter(
+            markers.iter().filter(|marker| marker.base == base.id).map(Marker::key),
+        ))
+    }
+
+    pub(crate) fn delete_all(&self, keys: &[String]) -> Result<()> {
+        parallel::ahead(keys, |_| 0, |key| self.store.delete(key), |_, deleted| Ok(deleted?))
     }
 
     /// Every segment and marker, with the backup that it belongs to. They are written after its manifest.
@@ -68,8 +73,9 @@ impl Repository {
         backups: &BTreeSet<&BackupId>,
         errors: &mut Vec<Error>,
     ) -> Result<usize> {
-        let (timeline, mut there) = (self.timeline()?, to.segments(SEGMENTS)?);
-        let markers_there = to.markers()?;
+        let (timeline, there) =
+            parallel::both(|| self.timeline(), || parallel::both(|| to.segments(SEGMENTS), || to.markers()));
+        let (timeline, mut there, markers_there) = (timeline?, there.0?, there.1?);
         for marker in self
             .markers()?
             .iter()
@@ -79,31 +85,68 @@ impl Repository {
         }
         let mut copied: usize = 0;
         for chain in timeline.chains.into_iter().rev().filter(|chain| backups.contains(&chain.base.id)) {
-            let id = chain.base.id.clone();
-            let sizes: BTreeMap<SegmentName, u64> =
-                there.remove(&id).into_iter().flatten().map(|listed| (listed.name, listed.size)).collect();
             errors.extend(chain.require_whole().err());
-            let segments =
-                chain.segments.into_iter().filter(|listed| sizes.get(&listed.name) != Some(&listed.size));
-            let lacking = Chain { segments: segments.collect(), ..chain };
-            // In order, so that the copy has no hole at any moment.
-            self.fetch(&lacking, |listed, segment| {
-                let key = listed.name.key(&id);
-                match segment {
-                    Ok(segment) => {
-                        if sizes.contains_key(&listed.name) {
-                            to.store.delete(&key)?;
-                        }
-                        to.create_once(&key, &segment.encode(&id)?)?;
-                        copied += 1;
-                    }
-                    Err(error) if error.kind != ErrorKind::Damaged => return Err(error),
-                    // A prune has taken the backup meanwhile.
-                    Err(_) if !self.all_entries()?.contains(&lacking.base) => {}
-                    Err(error) => errors.push(error),
+            copied +=
+                self.copy_chain(to, &chain, &there.remove(&chain.base.id).unwrap_or_default(), errors)?;
+        }
+        Ok(copied)
+    }
+
+    /// Writes in order, so that the copy has no hole at any moment. Many small segments are therefore merged on the way.
+    fn copy_chain(
+        &self,
+        to: &Self,
+        chain: &Chain,
+        there: &[Listed],
+        errors: &mut Vec<Error>,
+    ) -> Result<usize> {
+        let id = &chain.base.id;
+        let twin = |listed: &Listed| {
+            there.binary_search_by(|other| other.name.cmp(&listed.name)).ok().map(|at| &there[at])
+        };
+        // What is there under a name that this store lacks was merged, on either side.
+        let merged = Vec::from_iter(
+            there
+                .iter()
+                .filter(|other| chain.segments.binary_search_by(|own| own.name.cmp(&other.name)).is_err()),
+        );
+        let is_lacking = |listed: &&Listed| match twin(listed) {
+            Some(twin) => twin.size != listed.size,
+            None => !merged
+                .iter()
+                .any(|other| other.name.holds(listed.name.first) && other.name.holds(listed.name.last)),
+        };
+        let lacking = Vec::from_iter(chain.segments.iter().filter(is_lacking).cloned());
+        let is_repair = lacking.iter().any(|listed| twin(listed).is_some());
+        let stretches = if is_repair || lacking.len() < FEWEST_TO_MERGE {
+            lacking.chunks(1).collect()
+        } else {
+            stretches(&lacking)
+        };
+        let mut copied: usize = 0;
+        for stretch in stretches {
+            let (mut parts, mut damage): (Vec<Segment>, Vec<Error>) = Default::default();
+            self.fetch(id, stretch, |_, part| match part {
+                Err(error) if error.kind != ErrorKind::Damaged => Err(error),
+                part => {
+                    part.map_or_else(|error| damage.push(error), |part| parts.push(part));
+                    Ok(())
                 }
-                Ok(())
             })?;
+            if damage.is_empty() && twin(&stretch[0]).is_some() {
+                to.store.delete(&stretch[0].name.key(id))?;
+            }
+            match in_order(parts) {
+                parts if parts.len() > 1 && damage.is_empty() => to.store_merged(id, &parts).map(drop)?,
+                parts => {
+                    parts.iter().try_for_each(|part| to.create_once(&part.name.key(id), &part.encode(id)?))?
+                }
+            }
+            copied += stretch.len() - damage.len();
+            // A prune may have taken the backup meanwhile.
+            if !damage.is_empty() && self.all_entries()?.contains(&chain.base) {
+                errors.append(&mut damage);
+            }
         }
         Ok(copied)
     }

@@ -17,6 +17,7 @@ use super::read_failure;
 use crate::age_keys::Identities;
 use crate::database::dump;
 use crate::error::IoContext;
+use crate::files;
 use crate::repository::manifest::StoredData;
 use crate::{Error, Meter, Result, bolt, parallel};
 
@@ -25,9 +26,6 @@ const MAX_SNAPSHOT_LEN: u64 = 1 << 40;
 /// bbolt grows its file 16 MiB ahead of its last page.
 const MAX_SURPLUS_LEN: u64 = 1 << 30;
 const QUEUE_LEN: usize = 4;
-/// How many chunks are written between the syncs that run alongside.
-const CHUNKS_PER_SYNC: u64 = 32;
-
 /// Marks the errors of a file or a store, so that they do not pass for damage.
 pub(super) struct Bottom<R> {
     pub input: R,
@@ -99,21 +97,16 @@ pub(crate) fn copy_snapshot(
     thread::scope(|scope| {
         let (to_hasher, to_hash) = sync_channel::<Arc<Chunk>>(QUEUE_LEN);
         let (to_writer, to_write) = sync_channel::<Arc<Chunk>>(QUEUE_LEN);
-        let (to_syncer, to_sync) = sync_channel::<()>(1);
+
         let hasher = scope.spawn(|| {
             let mut digester = Digester::default();
             to_hash.into_iter().for_each(|chunk| digester.update(&chunk));
             digester.finish()
         });
-        let syncer = scope.spawn(|| to_sync.into_iter().try_for_each(|()| output.sync_data()));
         let writer = scope.spawn(move || {
-            let mut output = output;
-            to_write.into_iter().zip(1..).try_for_each(|(chunk, count): (_, u64)| {
-                if keep && count.is_multiple_of(CHUNKS_PER_SYNC) {
-                    let _ = to_syncer.try_send(());
-                }
-                output.write_all(&chunk)
-            })
+            let write =
+                |output: &mut dyn Write| to_write.into_iter().try_for_each(|chunk| output.write_all(&chunk));
+            if keep { files::write_and_sync_along(output, write) } else { write(&mut { output }) }
         });
         let (mut chunks, mut bound) = (Chunks::of(input), SizeBound::default());
         while let Some(chunk) = chunks.read()?.map(Arc::new) {
@@ -124,7 +117,7 @@ pub(crate) fn copy_snapshot(
             }
         }
         drop((to_hasher, to_writer));
-        parallel::join(writer).and(parallel::join(syncer)).cannot("write", "the database")?;
+        parallel::join(writer).cannot("write", "the database")?;
         Ok(parallel::join(hasher))
     })
 }

@@ -3,6 +3,7 @@
 //! The caller's thread reads, one thread hashes, several compress, and one encrypts and uploads.
 
 use std::io::{self, Read, Write};
+use std::str::FromStr;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
@@ -15,15 +16,44 @@ use super::digest::{Digester, Digests};
 use super::read_back::ReadBack;
 use crate::age_keys::{Identities, Recipients};
 use crate::database::Database;
+use crate::repository::Repository;
 use crate::repository::manifest::StoredData;
 use crate::{Error, Meter, Result, parallel};
 
-/// Higher levels gain little on etcd's pages, and the job shares its node with etcd.
-const LEVEL: i32 = 1;
+/// The first level that beats `gzip -6` by a safe margin; docs/performance.md has the figures.
+const STRONG: i32 = 9;
 const MAX_COMPRESSORS: usize = 4;
 const QUEUE_LEN: usize = 2;
 
 type Frames = Receiver<io::Result<Vec<u8>>>;
+
+/// zstd's. The default is the fastest, since the job shares its node with etcd.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct CompressionLevel(pub(crate) i32);
+
+impl Default for CompressionLevel {
+    fn default() -> Self {
+        Self(1)
+    }
+}
+
+impl FromStr for CompressionLevel {
+    type Err = &'static str;
+
+    /// Above 19, zstd's window is larger than readers allow.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.trim().to_lowercase().as_str() {
+            "" | "fast" | "default" => Ok(Self::default()),
+            "strong" => Ok(Self(STRONG)),
+            number => number
+                .parse()
+                .ok()
+                .filter(|level| (1..=19).contains(level))
+                .map(Self)
+                .ok_or("it should be fast, strong, or a number from 1 to 19"),
+        }
+    }
+}
 
 /// A snapshot file that is in the store, but that no manifest names yet.
 pub(crate) struct Encoded {
@@ -51,20 +81,43 @@ impl Encoded {
 /// Commits the object only if the snapshot's own checksum holds.
 pub(crate) fn encode(
     input: &mut dyn Read,
-    store: &dyn Store,
+    repository: &Repository,
     key: String,
     recipients: &Recipients,
     meter: &dyn Meter,
 ) -> Result<Encoded> {
+    encode_with(input, false, repository, key, recipients, meter)
+}
+
+/// As `encode`, for a database without the checksum that makes it a snapshot.
+pub(crate) fn encode_database(
+    input: &mut dyn Read,
+    repository: &Repository,
+    key: String,
+    recipients: &Recipients,
+    meter: &dyn Meter,
+) -> Result<Encoded> {
+    encode_with(input, true, repository, key, recipients, meter)
+}
+
+fn encode_with(
+    input: &mut dyn Read,
+    adds_trailer: bool,
+    repository: &Repository,
+    key: String,
+    recipients: &Recipients,
+    meter: &dyn Meter,
+) -> Result<Encoded> {
+    let (store, level) = (&repository.store, repository.compression);
     let mut sink = Sink { upload: store.upload(&key)?, sha: Sha256::new(), size: 0 };
     let unwritable =
         |error: io::Error| Error::failed(format!("cannot write {key} to {}: {error}", store.location()));
     let ((plain, frame_ends), own_key) = if recipients.is_empty() {
-        (compress(input, &mut sink, meter)?.map_err(unwritable)?, None)
+        (compress(input, adds_trailer, &mut sink, level, meter)?.map_err(unwritable)?, None)
     } else {
         let (encryptor, own_key) = recipients.encryptor()?;
         let mut encrypted = encryptor.wrap_output(&mut sink).map_err(unwritable)?;
-        let compressed = compress(input, &mut encrypted, meter)?.map_err(unwritable)?;
+        let compressed = compress(input, adds_trailer, &mut encrypted, level, meter)?.map_err(unwritable)?;
         encrypted.finish().map_err(unwritable)?;
         (compressed, Some(own_key))
     };
@@ -83,7 +136,9 @@ pub(crate) fn encode(
 /// The outer error is the input's, the inner one the output's.
 fn compress(
     input: &mut dyn Read,
+    adds_trailer: bool,
     output: &mut (dyn Write + Send),
+    level: CompressionLevel,
     meter: &dyn Meter,
 ) -> Result<io::Result<(Digests, Vec<u64>)>> {
     let compressors = thread::available_parallelism().map_or(1, usize::from).min(MAX_COMPRESSORS);
@@ -92,18 +147,19 @@ fn compress(
         let hasher = scope.spawn(|| {
             let mut digester = Digester::default();
             to_hash.into_iter().for_each(|chunk| digester.update(&chunk));
-            digester.finish()
+            if adds_trailer { digester.finish_as_snapshot() } else { digester.finish() }
         });
         // Chunks are dealt out in turn and collected in the same turn, which keeps their order.
         let (to_compressors, from_compressors): (Vec<SyncSender<Arc<Chunk>>>, Vec<Frames>) = (0..compressors)
             .map(|_| {
                 let ((chunk_sender, chunks), (frame_sender, frames)) =
                     (sync_channel(QUEUE_LEN), sync_channel(QUEUE_LEN));
-                scope.spawn(move || compress_chunks(&chunks, &frame_sender));
+                scope.spawn(move || compress_chunks(&chunks, level, &frame_sender));
                 (chunk_sender, frames)
             })
             .unzip();
-        let writer = scope.spawn(move || write_frames(&from_compressors, output));
+        let writer = scope
+            .spawn(move || write_frames(&from_compressors, output).map(|frame_ends| (frame_ends, output)));
         let mut chunks = Chunks::of(input);
         for compressor in to_compressors.iter().cycle() {
             let Some(chunk) = chunks.read()?.map(Arc::new) else { break };
@@ -114,12 +170,22 @@ fn compress(
             }
         }
         drop((to_hasher, to_compressors));
-        Ok(parallel::join(writer).map(|frame_ends| (parallel::join(hasher), frame_ends)))
+        let digests = parallel::join(hasher);
+        Ok(parallel::join(writer).and_then(|(frame_ends, output)| {
+            if adds_trailer {
+                output.write_all(&zstd::bulk::compress(&digests.database_sha256, level.0)?)?;
+            }
+            Ok((digests, frame_ends))
+        }))
     })
 }
 
-fn compress_chunks(chunks: &Receiver<Arc<Chunk>>, frames: &SyncSender<io::Result<Vec<u8>>>) {
-    match zstd::bulk::Compressor::new(LEVEL) {
+fn compress_chunks(
+    chunks: &Receiver<Arc<Chunk>>,
+    level: CompressionLevel,
+    frames: &SyncSender<io::Result<Vec<u8>>>,
+) {
+    match zstd::bulk::Compressor::new(level.0) {
         Ok(mut compressor) => {
             drop(chunks.iter().try_for_each(|chunk| frames.send(compressor.compress(&chunk))))
         }

@@ -13,7 +13,8 @@ use crate::Error;
 pub(crate) use chunk::Chunks;
 pub(crate) use decode::{StoredReader, copy_snapshot, load_dump};
 pub(crate) use digest::{DIGEST_LEN, Digests};
-pub(crate) use encode::{Encoded, encode};
+pub use encode::CompressionLevel;
+pub(crate) use encode::{Encoded, encode, encode_database};
 pub(crate) use wrapping::{
     Compression, Content, STANDARD_INPUT, is_of_another_kind, open_file, read_file, unwrap_layers,
 };

@@ -150,6 +150,10 @@ impl MemberApi for Client {
             .ok_or_else(|| Cause::Compacted.with(Error::failed("etcdserver: it has been compacted")))
     }
 
+    fn remembered_hash(&self, _: i64) -> Option<KvHash> {
+        None
+    }
+
     fn snapshot(&self) -> Result<Snapshot> {
         let mut bytes = self.ask_voter(|model| Ok(model.at(self.at).1.data.bytes()))?;
         let size = bytes.len() as u64;
