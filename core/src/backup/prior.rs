@@ -8,8 +8,8 @@ use crate::repository::{
     BackupId, Entry, Manifest, Repository, Setback, is_in_order, not_encrypted, reference_to,
 };
 
-/// A member reads this much for a hash in about 30 ms.
-const QUICKLY_HASHED: u64 = 64 << 20;
+/// A member reads this much for a hash in about the time of one write.
+const QUICKLY_HASHED: u64 = 16 << 20;
 
 /// It must be read before the snapshot is taken, so that no revision in it is newer than the snapshot.
 pub(super) struct Prior {
@@ -57,16 +57,13 @@ impl Prior {
     /// Whether the members are to be compared on all their data as it is on disk: by the first backup of each day, and
     /// for as long as there is doubt.
     pub(super) fn is_full_hash_due(&self, new: &Manifest) -> bool {
-        match self.previous.as_ref().filter(|previous| previous.cluster_id == new.cluster_id) {
-            Some(previous) => {
-                previous.created_at.date_naive() != new.created_at.date_naive()
-                    || previous.hash_kv.is_none()
-                    || !previous.warnings.is_empty()
-                    || previous.suspect
-                    || new.suspect
-            }
-            None => new.size < QUICKLY_HASHED || new.suspect,
-        }
+        let calls_for_it = |previous: &Manifest| {
+            previous.created_at.date_naive() != new.created_at.date_naive()
+                || previous.hash_kv.is_none()
+                || previous.suspect
+                || !previous.warnings.is_empty()
+        };
+        new.size < QUICKLY_HASHED || new.suspect || self.previous.as_ref().is_some_and(calls_for_it)
     }
 
     /// Adds the setback and the warnings. `hash_at` gives the source's HashKV at an earlier revision, if it can.

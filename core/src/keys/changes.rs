@@ -164,6 +164,9 @@ pub fn changes(
     warnings.extend(
         has_late.then(|| "some changes were seen late, and may be older than their times say".to_owned()),
     );
+    warnings.extend((stored_until < since).then(|| {
+        "no change is stored after --since: the cluster is idle, or the job has stopped".to_owned()
+    }));
     let groups =
         groups.into_iter().map(|((namespace, kind), keys)| ChangeGroup { namespace, kind, keys }).collect();
     Ok(Happenings { groups, folded, stored_until, warnings, unreadable })

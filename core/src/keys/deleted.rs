@@ -50,6 +50,14 @@ impl Search<'_> {
         let floor = at_since
             .zip(self.since)
             .map_or(Ok(0), |(chain, since)| self.revision_before(repository, chain, since))?;
+        let next = at_since.and_then(|chain| chains.iter().find(|later| later.base.id > chain.base.id));
+        if let Some(end) = at_since.map(|chain| chain.end()).filter(|end| {
+            Some(end.time) < self.since && next.is_none_or(|next| next.base.revision > end.revision)
+        }) {
+            chosen.notes.push(format!(
+                "No change is stored between {end} and --since, so deletions in between count too."
+            ));
+        }
         for chain in chains.into_iter().rev() {
             let is_mark_open = self.has_open_mark(&lives);
             if !is_mark_open && (!is_within_span || self.has_found_all(&lives)) {
@@ -175,7 +183,7 @@ impl Search<'_> {
     fn has_found_all(&self, lives: &BTreeMap<Key, Life>) -> bool {
         let (selection, namespaces) = (&self.filter.selection, self.filter.whole_namespaces());
         selection.prefixes.is_empty()
-            && selection.keys.iter().all(|key| !self.filter.meanings(key, lives.keys()).is_empty())
+            && self.filter.unmatched(lives.keys()).is_empty()
             && namespaces
                 .iter()
                 .all(|name| self.since.is_none() && lives.contains_key(&selection.key_of_namespace(name)))

@@ -1,5 +1,7 @@
 //! A selection in which a key may also be a Kubernetes name, less what is excluded.
 
+use std::cell::Cell;
+
 use super::{Key, Selection, View};
 use crate::objects::{Kind, Name, ObjectPath};
 use crate::{Error, Result};
@@ -16,8 +18,9 @@ pub struct Filter {
 #[derive(Debug, Clone)]
 struct Exclusion {
     prefix: Key,
-    kind: Option<Kind>,
+    kinds: Vec<Kind>,
     name: Option<Name>,
+    has_matched: Cell<bool>,
 }
 
 impl Filter {
@@ -27,7 +30,8 @@ impl Filter {
                 .next("give a kind or a prefix"));
         }
         let exclusion = |prefix: Key| Exclusion {
-            kind: str::from_utf8(&prefix.0).ok().and_then(Kind::parse),
+            kinds: String::from_utf8_lossy(&prefix.0).split(',').filter_map(Kind::parse).collect(),
+            has_matched: Cell::new(false),
             name: Name::parse(&prefix.0),
             prefix,
         };
@@ -67,13 +71,38 @@ impl Filter {
                         .is_some_and(|path| self.names.iter().any(|(_, name)| self.is_named(name, &path)))
             }
         };
-        let excludes = |Exclusion { prefix, kind, name }: &Exclusion| {
+        let excludes = |Exclusion { prefix, kinds, name, .. }: &&Exclusion| {
             key.starts_with(&prefix.0)
                 || path().is_some_and(|path| {
-                    kind.iter().any(|kind| kind.matches(&path)) || name.iter().any(|name| name.matches(&path))
+                    kinds.iter().any(|kind| kind.matches(&path))
+                        || name.iter().any(|name| name.matches(&path))
                 })
         };
-        is_selected && !self.excluded.iter().any(excludes)
+        is_selected
+            && self.excluded.iter().filter(excludes).map(|exclusion| exclusion.has_matched.set(true)).count()
+                == 0
+    }
+
+    /// The exclusions that have left out no key so far, which may be a typo.
+    pub(super) fn idle_exclusions(&self) -> impl Iterator<Item = &Key> {
+        self.excluded
+            .iter()
+            .filter(|exclusion| !exclusion.has_matched.get())
+            .map(|exclusion| &exclusion.prefix)
+    }
+
+    /// The keys and names of the selection that stand for none of `found`, or for none in one of the namespaces.
+    pub(super) fn unmatched<'k>(&self, found: impl Iterator<Item = &'k Key> + Clone) -> Vec<&Key> {
+        let is_unmatched = |wanted: &&Key| {
+            let meanings = self.meanings(wanted, found.clone());
+            let is_namespaced = |key: &&Key| {
+                key != wanted && self.selection.path_of(&key.0).is_some_and(|path| path.namespace.is_some())
+            };
+            meanings
+                .first()
+                .is_none_or(|first| is_namespaced(first) && meanings.len() < self.selection.namespaces.len())
+        };
+        self.selection.keys.iter().filter(is_unmatched).collect()
     }
 
     fn is_named(&self, name: &Name, path: &ObjectPath<'_>) -> bool {
@@ -160,6 +189,7 @@ mod tests {
 
     #[test]
     fn a_kind_a_name_or_a_prefix_can_be_excluded() {
+        assert_eq!(chosen(&[], &["a"], &["events,pods"]), "");
         assert_eq!(chosen(&[], &["a"], &["Event"]), "/r/pods/a/web");
         assert_eq!(chosen(&[], &[], &["po/web", "/r/m"]), "/r/events/a/e pod/web");
     }

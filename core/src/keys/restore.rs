@@ -104,7 +104,7 @@ impl<'a> Restoration<'a> {
         }
         let member = healthy_member(connector)?;
         let live = live_keys(&member, filter)?;
-        let chosen = match before_delete {
+        let mut chosen = match before_delete {
             true => Search { context, filter, config, since, live: &live }.run(view)?,
             false => {
                 let mut chosen = Chosen::new(context)?;
@@ -115,6 +115,13 @@ impl<'a> Restoration<'a> {
             return Err(nothing_found(view, before_delete).state("nothing was changed"));
         }
         filter.require_unambiguous(chosen.keys.keys())?;
+        for wanted in filter.unmatched(chosen.keys.keys()) {
+            if before_delete {
+                return Err(nothing_found(view, true).about(wanted).state("nothing was changed"));
+            }
+            tracing::warn!("{wanted} does not exist at revision {}", view.revision);
+        }
+        chosen.notes.extend(filter.idle_exclusions().map(|text| format!("--exclude {text} matches no key.")));
         let differences = compare(chosen.keys.clone(), live);
         let differing = || differences.iter().filter(|difference| difference.from.is_some());
         let written = || differing().filter(|difference| overwrite || difference.to.is_none());

@@ -135,6 +135,13 @@ impl Kind {
         let text = is_valid.then(|| text.to_lowercase())?;
         let (word, group) =
             text.split_once('.').map_or((text.as_str(), None), |(word, group)| (word, Some(group)));
+        let is_version = |label: &str| {
+            label.strip_prefix('v').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+        };
+        let group = group.and_then(|group| match group.split_once('.').unwrap_or((group, "")) {
+            (first, rest) if is_version(first) => Some(rest).filter(|rest| !rest.is_empty()),
+            _ => Some(group),
+        });
         let word = SHORT_NAMES.iter().find(|(short, _)| *short == word).map_or(word, |(_, plural)| plural);
         let plurals = [word.to_owned(), plural_of(word)];
         let is_built_in = group.is_none_or(|group| !group.contains('.') || group.ends_with(".k8s.io"))

@@ -117,6 +117,7 @@ fn a_name_matches_as_in_kubectl() {
     for (name, key) in [
         ("deployment/web", "deployments/shop/web"),
         ("Deployment.apps/web", "deployments/shop/web"),
+        ("deployments.v1.apps/web", "deployments/shop/web"),
         ("svc/web", "services/specs/shop/web"),
         ("endpoints/web", "services/endpoints/shop/web"),
         ("node/n1", "minions/n1"),

@@ -239,8 +239,8 @@ fn members_are_compared_by_the_hashes_that_they_remember_and_one_that_has_diverg
         });
         cluster.client().put("/later", "");
     };
+    etcdplus_tests::workload::load(&cluster.client(), 16);
     compact(&cluster);
-    store.back_up(&cluster);
     let first = store.back_up(&cluster);
     let before = scans(&cluster);
     let second = store.back_up(&cluster);

@@ -145,7 +145,7 @@ fn a_segment_that_is_malformed_behind_a_good_checksum_is_diagnosed() {
     let valid = [put(2, "a"), put(3, "b")].concat();
     let huge = [&put(2, "a")[..25], &[0xFF; 4]].concat();
     let cases = [
-        (2, &valid[..], zstd(&valid), 1, "newer etcdctl-plus"),
+        (3, &valid[..], zstd(&valid), 1, "newer etcdctl-plus"),
         (1, &valid, b"not zstd".to_vec(), 4, "cannot be decoded"),
         (1, &valid, zstd(&valid[..40]), 4, "cut short"),
         (1, &valid[..valid.len() / 2], zstd(&valid), 4, "does not end where"),

@@ -54,7 +54,7 @@ fn each_store_that_gardener_wrote_restores_to_the_keys_and_leases_of_its_etcd() 
 fn a_gap_or_a_bad_hash_is_reported_the_rest_is_imported_and_a_later_run_goes_on() {
     let (cluster, archive) = (Setup::members(1).start(Etcd::V3_6), Archive::new().encrypted());
     let (client, source) = (cluster.client(), archive.file("gardener"));
-    gardener::full(&source, &client);
+    let first_full = gardener::full(&source, &client);
     let seeded = workload::seed(&client);
     let deltas = [(2, 8), (6, 12), (13, 17), (18, seeded)]
         .map(|(first, last)| gardener::delta(&source, &client, first, last));
@@ -88,6 +88,14 @@ fn a_gap_or_a_bad_hash_is_reported_the_rest_is_imported_and_a_later_run_goes_on(
     let restored = archive.restore(&format!("latest --to-time {time}"), Etcd::V3_6);
     assert_eq!(State::of(&restored.client()).keys, State::at(&client, 15).keys);
     archive.command("backup verify --all").run().ok();
+
+    fs::rename(&first_full, source.join(format!("v2/Full-00000000-00000001-{}.gz", EPOCH + 999))).unwrap();
+    fs::read_dir(source.join("v2"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.to_string_lossy().contains(&format!("Full-00000000-{seeded:08}")))
+        .for_each(|path| fs::remove_file(path).unwrap());
+    import(&Archive::new(), &source).run().exits(4).mentions("older than the first full snapshot");
 }
 
 fn zip(entries: &[(&str, &[u8])]) -> Vec<u8> {

@@ -48,6 +48,12 @@ fn every_point_of_a_merged_chain_reads_as_before_and_damage_to_it_is_found() {
     );
     assert_eq!((copy.segments().len(), answers(&copy)), (1, before.clone()));
 
+    fs::write(&copy.segments()[0], "cut short").unwrap();
+    assert_eq!(
+        (copying.run().ok().json()["segments"].clone(), answers(&copy)),
+        (COUNT.into(), before.clone())
+    );
+
     let prune = archive.keyless("backup prune --keep-last 9");
     prune.run().ok();
     assert_eq!((archive.segments().len(), answers(&archive)), (1, before.clone()));
@@ -87,7 +93,10 @@ fn a_reader_finds_the_segments_that_were_merged_after_it_listed_them() {
     proxy.heal();
     let (prune, mut has_pruned) = (archive.keyless("backup prune --keep-last 9"), false);
     let prune_at_the_first_read = move |request: &etcdplus_tests::stores::Request| {
-        if request.target.contains(".seg") && !std::mem::replace(&mut has_pruned, true) {
+        if request.step() == Step::Get
+            && request.target.ends_with("seg")
+            && !std::mem::replace(&mut has_pruned, true)
+        {
             prune.run().ok();
         }
         false

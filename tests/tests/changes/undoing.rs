@@ -102,10 +102,10 @@ fn changes_are_grouped_and_since_bounds_what_comes_back() {
     undo.arg("--overwrite").run().ok();
     assert_eq!(values(), ["1", "2", "1", ""]);
     archive
-        .online("keys restore --before-delete --only /never", &cluster)
+        .online("keys restore --before-delete --only /app/a --only /never", &cluster)
         .run()
         .exits(1)
-        .mentions("no deletion");
+        .mentions("/never: no deletion");
 }
 
 #[test]
@@ -149,7 +149,12 @@ fn the_plan_warns_of_what_kubernetes_would_undo_and_blocks_on_what_it_could_not_
     ];
     warnings.iter().fold(refusal, |refusal, warning| refusal.mentions(warning));
     assert_eq!(client.revision(), revision);
-    restore.words("--exclude secrets --exclude cm/broken").run().ok().mentions("4 created");
+    restore
+        .words("--exclude secrets --exclude cm/broken --exclude evnets")
+        .run()
+        .ok()
+        .mentions("evnets matches no key")
+        .mentions("4 created");
 }
 
 #[test]

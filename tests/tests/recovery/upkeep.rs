@@ -20,6 +20,7 @@ fn defrag_clears_nospace_only_once_there_is_room() {
 
         // The deleted values are still there, as history.
         site.run("cluster defrag").exits(1).mentions("--compact");
+        site.run("cluster defrag --if-free-above 99").exits(1).mentions("the NOSPACE alarm stays");
         assert!(!client.alarms().is_empty());
         site.run("cluster defrag --compact").ok();
         assert_eq!(client.alarms(), []);

@@ -6,7 +6,7 @@ use chrono::{DateTime, SubsecRound, Utc};
 
 use super::delta::{self, Event};
 use super::layout::Delta;
-use super::store::Shelf;
+use super::store::{Shelf, StoreImported};
 use crate::age_keys::Recipients;
 use crate::database::{Change, Database, Keyspace};
 use crate::repository::{
@@ -61,6 +61,26 @@ impl ChainImport<'_> {
         }
         errors.extend(self.gap(&deltas, reached));
         Ok(reached - stored)
+    }
+
+    /// For the first full snapshot: says what becomes of the deltas before it.
+    pub(super) fn report_earlier(&self, outcome: &mut StoreImported) {
+        let own = self.own_deltas();
+        let unused = self.deltas.iter().filter(|delta| {
+            delta.time < self.base.time && !own.iter().any(|used| used.item.key == delta.item.key)
+        });
+        let (within, beyond): (Vec<&Delta>, Vec<&Delta>) =
+            unused.partition(|delta| delta.last <= self.base.entry.revision);
+        outcome.skipped.extend(
+            within.iter().map(|delta| {
+                (delta.item.key.clone(), "it is from before the first full snapshot".to_owned())
+            }),
+        );
+        outcome.errors.extend(beyond.first().map(|first| {
+   let (name, more) = (self.shelf.name_of(&first.item.key), beyond.len() - 1);
+   Error::damaged(format!("{name} and {more} more deltas are older than the first full snapshot, yet go past it, so they are left out"))
+     .next("look for the full snapshot that they follow, and keep the source")
+ }));
     }
 
     /// After a restore, revisions repeat. So a delta from before the full snapshot counts only where it bridges the

@@ -128,6 +128,9 @@ impl<'a> StoreImport<'a> {
             return Err(Error::usage(format!("{location} is a store of etcdctl-plus"))
                 .next(format!("run `etcdctl-plus backup copy --store {from} --to {to}`")));
         }
+        if layout.snapshots.is_empty() && layout.deltas.is_empty() {
+            return Err(no_snapshot(from));
+        }
         Ok(Self { shelf: Shelf { context, from, skip_hash_check }, to, options, layout })
     }
 
@@ -157,9 +160,7 @@ impl<'a> StoreImport<'a> {
                 .or_next("run the command again; it goes on where it stopped")
         })?;
         if outcome.backups.is_empty() && outcome.errors.is_empty() {
-            return Err(Error::failed(format!("{} holds no snapshot", self.shelf.from.location()))
-                .state("nothing was changed")
-                .next("check --from"));
+            return Err(no_snapshot(self.shelf.from));
         }
         Ok(outcome)
     }
@@ -186,6 +187,12 @@ impl<'a> StoreImport<'a> {
             )
         });
         let own = clusters.pop().unwrap_or_default();
+        if !own.is_empty() && !known.is_empty() && is_known(&own) == (false, false) {
+            tracing::warn!(
+                "the source shares no member with the newest backup in {}; unless one cluster replaced the other, use another store",
+                self.to.location()
+            );
+        }
         outcome.errors.extend(clusters.iter().map(|cluster| self.second_cluster(cluster)));
         let has_full = |scope: &String| {
             clusters.iter().chain([&own]).flatten().any(|each| each.snapshot.scope.as_ref() == Some(scope))
@@ -331,10 +338,19 @@ impl<'a> StoreImport<'a> {
                 next,
                 deltas: &deltas,
             };
+            if at == 0 {
+                import.report_earlier(outcome);
+            }
             outcome.backups[*place].added_revisions = import.run(open, &mut outcome.errors)?;
         }
         Ok(())
     }
+}
+
+fn no_snapshot(from: &Repository) -> Error {
+    Error::failed(format!("{} holds no snapshot", from.location()))
+        .state("nothing was changed")
+        .next("check --from")
 }
 
 /// No snapshot holds its cluster's ID. A restore changes the members' IDs, and a replacement their addresses, but

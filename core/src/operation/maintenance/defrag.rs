@@ -137,7 +137,7 @@ pub(crate) fn defrag(env: Env<'_>, request: DefragRequest) -> Result<Prepared<'_
         }
     }
     plan.findings = env.site.context.enforce(plan.findings)?;
-    if state.members.is_empty() && state.learners.is_empty() {
+    if state.members.is_empty() && state.learners.is_empty() && !is_out_of_space(&view)? {
         return Ok(Prepared::nothing_to_do(cluster, request.nothing_to_do()));
     }
     plan.notes
@@ -214,6 +214,10 @@ fn defragment_learner(cluster: &Cluster<'_>, name: &str) -> Result<()> {
     let defragmented = host.defragment();
     cluster.start(name, &release).map_err(|error| error.next("run `etcdctl-plus cluster start`"))?;
     defragmented.and_then(|()| cluster.wait_until_healthy(&[name]).map(drop))
+}
+
+pub(super) fn is_out_of_space(view: &ClusterView<'_>) -> Result<bool> {
+    Ok(view.leader()?.0.alarms()?.iter().any(|alarm| !alarm.is_corruption()))
 }
 
 pub(super) fn clear_alarms(cluster: Option<&Cluster<'_>>, view: &ClusterView<'_>) -> Result<()> {

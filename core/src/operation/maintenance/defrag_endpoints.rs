@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::defrag::{DefragRequest, Step, clear_alarms};
+use super::defrag::{DefragRequest, Step, clear_alarms, is_out_of_space};
 use crate::client::Connector;
 use crate::cluster::ClusterView;
 use crate::operation::engine::{Outcome, Prepared};
@@ -37,7 +37,7 @@ pub fn defrag_endpoints<'a>(
         revision: Some(revision),
         ..Outcome::default()
     };
-    if voters.is_empty() {
+    if voters.is_empty() && !is_out_of_space(&view)? {
         let summary = request.nothing_to_do();
         return Ok(Prepared::plain(Plan { summary: summary.clone(), ..plan }, false, move || {
             Ok(outcome(summary, false))

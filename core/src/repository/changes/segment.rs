@@ -99,9 +99,16 @@ impl Segment {
             let bytes = part.encode(base)?;
             body.extend((bytes.len() as u32).to_be_bytes().into_iter().chain(bytes));
         }
-        let header =
-            Header { format: MERGED_FORMAT, key: name.key(base), encrypted: false, keyspace: String::new() };
-        Ok((name, header.around(&body)?))
+        Header::of_merged(base, &name).around(&body).map(|bytes| (name, bytes))
+    }
+
+    /// How long `merge` makes an object of that name, from parts of these sizes.
+    pub(super) fn merged_len(
+        base: &BackupId,
+        name: &SegmentName,
+        sizes: impl Iterator<Item = u64>,
+    ) -> Result<u64> {
+        Ok(Header::of_merged(base, name).around(&[])?.len() as u64 + sizes.map(|size| size + 4).sum::<u64>())
     }
 
     /// The segments in a stored object: itself, or those that were merged into it.
@@ -163,6 +170,10 @@ impl Segment {
 }
 
 impl Header {
+    fn of_merged(base: &BackupId, name: &SegmentName) -> Self {
+        Self { format: MERGED_FORMAT, key: name.key(base), encrypted: false, keyspace: String::new() }
+    }
+
     fn around(&self, body: &[u8]) -> Result<Vec<u8>> {
         let mut bytes = serde_json::to_vec(self).map_err(Error::failed)?;
         bytes.push(b'\n');

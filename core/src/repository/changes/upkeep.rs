@@ -92,6 +92,33 @@ impl Repository {
         Ok(copied)
     }
 
+    /// Of `there`, which this store lists, those that hold several of the chain's segments. One that is not as long as
+    /// it should be is read, and deleted if it is damaged.
+    fn whole_merged<'t>(&self, chain: &Chain, there: &'t [Listed]) -> Result<Vec<&'t Listed>> {
+        let (id, mut whole) = (&chain.base.id, Vec::<&Listed>::new());
+        for other in there
+            .iter()
+            .filter(|other| chain.segments.binary_search_by(|own| own.name.cmp(&other.name)).is_err())
+        {
+            let from = chain.segments.partition_point(|own| own.name.first < other.name.first);
+            let begun = chain.segments[from..].iter().take_while(|own| own.name.first <= other.name.last);
+            let sizes =
+                Vec::from_iter(begun.filter(|own| own.name.last <= other.name.last).map(|own| own.size));
+            if sizes.is_empty() {
+                continue;
+            }
+            let is_plausible = other.size == Segment::merged_len(id, &other.name, sizes.into_iter())?;
+            match (!is_plausible).then(|| self.read_segments(id, &other.name)) {
+                Some(Err(error)) if error.kind == ErrorKind::Damaged => {
+                    self.store.delete(&other.name.key(id))?
+                }
+                Some(Err(error)) => return Err(error),
+                _ => whole.push(other),
+            }
+        }
+        Ok(whole)
+    }
+
     /// Writes in order, so that the copy has no hole at any moment. Many small segments are therefore merged on the way.
     fn copy_chain(
         &self,
@@ -104,12 +131,7 @@ impl Repository {
         let twin = |listed: &Listed| {
             there.binary_search_by(|other| other.name.cmp(&listed.name)).ok().map(|at| &there[at])
         };
-        // What is there under a name that this store lacks was merged, on either side.
-        let merged = Vec::from_iter(
-            there
-                .iter()
-                .filter(|other| chain.segments.binary_search_by(|own| own.name.cmp(&other.name)).is_err()),
-        );
+        let merged = to.whole_merged(chain, there)?;
         let is_lacking = |listed: &&Listed| match twin(listed) {
             Some(twin) => twin.size != listed.size,
             None => !merged
