@@ -103,6 +103,10 @@ fn copy_of(described: &Value, defaults: &Value, old: &Value, wanted: &Value, pol
     let (name, retries) = policy.split_once(':').unwrap_or((policy, "0"));
     body["HostConfig"]["RestartPolicy"] =
         json!({ "Name": name, "MaximumRetryCount": retries.parse().unwrap_or(0) });
+    // Podman names a limit as the kernel does, and takes it back only as Docker does.
+    for limit in body["HostConfig"]["Ulimits"].as_array_mut().into_iter().flatten() {
+        limit["Name"] = text(&limit["Name"]).trim_start_matches("RLIMIT_").to_lowercase().into();
+    }
     body["HostConfig"]["Binds"] = binds(described);
     let is_anonymous = |mount: &&Value| mount["Type"] == "volume" && text(&mount["Source"]).is_empty();
     body["HostConfig"]["Mounts"] =
