@@ -175,7 +175,8 @@ mod tests {
                 "Image": "etcd:3.5", "Hostname": "0123456789ab", "Env": ["PATH=/old", "ETCD_NAME=a"], "Cmd": ["etcd"],
                 "Labels": { "version": "3.5", "com.docker.compose.service": "a" },
             },
-            "HostConfig": { "Binds": ["/pki:/pki:ro"], "Memory": 5, "NetworkMode": "peers" },
+            "HostConfig": { "Binds": ["/pki:/pki:ro"], "Memory": 5, "NetworkMode": "peers",
+                "Ulimits": [{ "Name": "RLIMIT_NOFILE", "Soft": 9 }] },
             "Mounts": [{ "Type": "volume", "Name": "f00", "Destination": "/data" }, { "Type": "bind", "Destination": "/pki" }],
             "NetworkSettings": { "Networks": { "apps": {}, "peers": { "Aliases": ["a", "0123456789ab"] } } },
         });
@@ -188,6 +189,7 @@ mod tests {
             "HostConfig": {
                 "Binds": ["/pki:/pki:ro", "f00:/data"], "Memory": 5, "NetworkMode": "peers", "Mounts": [],
                 "RestartPolicy": { "Name": "on-failure", "MaximumRetryCount": 3 },
+                "Ulimits": [{ "Name": "nofile", "Soft": 9 }],
             },
         });
         assert_eq!(copy_of(&described, &defaults, &old, &wanted, "on-failure:3"), expected);
