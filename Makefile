@@ -7,7 +7,7 @@ GO = $(ETCDPLUS_TOOLS)/go-toolchain/bin
 SERVERS = etcd-3.3 etcd-3.4 etcd-3.4-early etcd-3.5 etcd-3.6 etcd-3.7 age azurite curl cwrap go-toolchain jq kubernetes kubernetes-samples openssh openssl prometheus seaweedfs strace systemd time zstd
 SCRIPTS = .ci/run tests/servers/like-bitnami $(filter-out scripts/vm scripts/kubernetes-types,$(wildcard scripts/* scripts/vm/*))
 
-.PHONY: bench build debug demo dist fuzz kubernetes-types lint servers test test-full test-hosts
+.PHONY: bench build debug demo dist fuzz idle-lint kubernetes-types lint other-suites servers test test-full test-hosts waiting-suites
 
 build: $(PROTOC)
 	cargo build --locked --release --package etcdctl-plus
@@ -58,17 +58,29 @@ lint: $(PROTOC)
 servers:
 	scripts/fetch-tools $(SERVERS) $(MORE_SERVERS)
 
-# The tests mostly wait for servers, so more of them run at once than there are cores.
-test test-full: export RUST_TEST_THREADS ?= 4
+# The tests mostly wait for servers, so more of them run at once than there are cores. cargo runs one suite at a time,
+# so those that wait the most run beside the others.
+WAITING_SUITES = hosts stores versions
+OTHER_SUITES = $(filter-out $(WAITING_SUITES),$(notdir $(wildcard */tests/*)))
+CARGO_TEST = cargo test --locked --workspace --no-fail-fast
+test test-full: export RUST_TEST_THREADS ?= 3
 test-full: export ETCDPLUS_TEST_FULL = 1
 test-full: export MORE_SERVERS = garage minio
-test-full: TEST_FLAGS = -- --include-ignored
+test-full: export TEST_FLAGS = -- --include-ignored
 test test-full: $(PROTOC)
 	@# Fetching partly waits, so it goes on beside the build. The lints take the time that the tests leave idle.
 	$(MAKE) servers & fetching=$$!; $(MAKE) debug; built=$$?; wait $$fetching && exit $$built
-	CARGO_TERM_QUIET=true nice -n 19 $(MAKE) lint & linting=$$!; \
-	  cargo test --locked --workspace --no-fail-fast $(TEST_FLAGS); tested=$$?; \
-	  wait $$linting || { echo 'The lints failed; `make lint` runs them alone.' >&2; exit 1; }; exit $$tested
+	$(CARGO_TEST) --doc
+	$(MAKE) --jobs --keep-going --output-sync waiting-suites other-suites idle-lint
+
+waiting-suites:
+	$(CARGO_TEST) $(addprefix --test=,$(WAITING_SUITES)) $(TEST_FLAGS)
+
+other-suites:
+	$(CARGO_TEST) --lib --bins $(addprefix --test=,$(OTHER_SUITES)) $(TEST_FLAGS)
+
+idle-lint:
+	CARGO_TERM_QUIET=true nice -n 19 $(MAKE) lint
 
 $(ETCDPLUS_TOOLS)/protoc/bin/protoc:
 	scripts/fetch-tools protoc

@@ -101,7 +101,7 @@ mod tests {
         let examples: Vec<&str> = lines.filter(|line| line.starts_with(PROGRAM)).collect();
         assert!(!examples.is_empty());
         for example in examples {
-            let words = example.split(' ').take_while(|word| *word != ">");
+            let words = shlex::split(example).unwrap().into_iter().take_while(|word| word != ">");
             Cli::command().try_get_matches_from(words).unwrap_or_else(|error| panic!("{example}: {error}"));
         }
     }

@@ -237,7 +237,8 @@ impl Repository {
     pub(super) fn remove(&self, entry: &Entry, markers: &[Marker]) -> Result<()> {
         let id = &entry.id;
         self.store.delete(&entry.key())?;
-        self.delete_all(&data_keys(id))
+        let data = data_keys(id).iter().try_for_each(|key| self.store.delete(key));
+        data.map_err(Error::from)
             .and_then(|()| self.remove_changes(entry, markers))
             .map_err(|error| error.state("the backup is no longer listed, but its data still takes up space"))
     }
