@@ -71,7 +71,7 @@ test test-full: $(PROTOC)
 	@# Fetching partly waits, so it goes on beside the build. The lints take the time that the tests leave idle.
 	$(MAKE) servers & fetching=$$!; $(MAKE) debug; built=$$?; wait $$fetching && exit $$built
 	$(CARGO_TEST) --doc
-	$(MAKE) --jobs --keep-going --output-sync waiting-suites other-suites idle-lint
+	$(MAKE) --jobs --keep-going waiting-suites other-suites idle-lint
 
 waiting-suites:
 	$(CARGO_TEST) $(addprefix --test=,$(WAITING_SUITES)) $(TEST_FLAGS)
