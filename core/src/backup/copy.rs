@@ -10,7 +10,7 @@ use crate::repository::{
     refuse_interleaved,
 };
 use crate::source::Source;
-use crate::{Context, Error, ErrorKind, Finding, Guard, Plan, Result};
+use crate::{Context, Error, ErrorKind, Finding, Guard, Plan, Result, parallel};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Copied {
@@ -32,33 +32,43 @@ pub struct Copying<'a> {
     sizes_there: BTreeMap<String, u64>,
 }
 
+/// Newest first.
+fn wanted(from: &Repository, references: &[String]) -> Result<Vec<Entry>> {
+    let mut wanted: Vec<Entry> = match references {
+        [] => from.entries()?,
+        _ => references.iter().map(|reference| from.resolve(reference)).collect::<Result<_>>()?,
+    };
+    // The newest files and changes can belong to an earlier backup.
+    if references.iter().any(|reference| reference == LATEST) {
+        wanted.extend(best_files(&from.list()?.backups, None).map(Entry::of));
+        wanted.extend(Source::latest(from)?.as_ref().and_then(Source::manifest).map(Entry::of));
+    }
+    if wanted.is_empty() {
+        return Err(
+            Error::failed(format!("{} holds no backup to copy", from.location())).next("check --store")
+        );
+    }
+    wanted.sort_by(|a, b| b.id.cmp(&a.id));
+    wanted.dedup();
+    Ok(wanted)
+}
+
 impl<'a> Copying<'a> {
     /// With no `references`, of every backup.
     pub fn prepare(from: &'a Repository, to: &'a Repository, references: &[String]) -> Result<Self> {
-        let mut wanted: Vec<Entry> = match references {
-            [] => from.entries()?,
-            _ => references.iter().map(|reference| from.resolve(reference)).collect::<Result<_>>()?,
-        };
-        // The newest files and changes can belong to an earlier backup.
-        if references.iter().any(|reference| reference == LATEST) {
-            wanted.extend(best_files(&from.list()?.backups, None).map(Entry::of));
-            wanted.extend(Source::latest(from)?.as_ref().and_then(Source::manifest).map(Entry::of));
-        }
-        if wanted.is_empty() {
-            return Err(
-                Error::failed(format!("{} holds no backup to copy", from.location())).next("check --store")
-            );
-        }
-        wanted.sort_by(|a, b| b.id.cmp(&a.id));
-        wanted.dedup();
-        let there = to.all_entries()?;
+        // Data is written before its manifest, so it is listed after it.
+        let (here, there) = parallel::both(
+            || -> Result<_> { Ok((wanted(from, references)?, from.data_sizes()?)) },
+            || -> Result<_> { Ok((to.all_entries()?, to.data_sizes()?)) },
+        );
+        let ((wanted, sizes_here), (there, sizes_there)) = (here?, there?);
         let mut merged = [there.clone(), wanted.clone()].concat();
         merged.sort_by(|a, b| a.id.cmp(&b.id));
         refuse_interleaved(&merged)
             .map_err(|error| error.about(format!("after a copy to {}", to.location())))?;
 
         // Data that is gone or cut short on either side gets a closer look.
-        let (sizes_here, sizes_there) = (from.data_sizes()?, to.data_sizes()?);
+
         let there: BTreeSet<&BackupId> = there.iter().map(|entry| &entry.id).collect();
         let (present, missing) = wanted.into_iter().partition(|entry| {
             let [plain, encrypted, files] = data_keys(&entry.id);
@@ -90,8 +100,8 @@ impl<'a> Copying<'a> {
     }
 
     pub fn run(&self, context: &Context) -> Result<Copied> {
-        self.warn_of_plaintext();
-        self.other_cluster().inspect(|warning| tracing::warn!("{warning}"));
+        let ((), other_cluster) = parallel::both(|| self.warn_of_plaintext(), || self.other_cluster());
+        other_cluster.inspect(|warning| tracing::warn!("{warning}"));
         let mut outcome = Copied { already_there: self.present.len(), ..Copied::default() };
         self.copy_all(context, &mut outcome).map_err(|error| {
             error
@@ -123,7 +133,8 @@ impl<'a> Copying<'a> {
     }
 
     fn copy_all(&self, context: &Context, outcome: &mut Copied) -> Result<()> {
-        let pins = self.from.pins()?;
+        let (pins, proofs) = parallel::both(|| self.from.pins(), || self.from.proofs());
+        let (pins, proofs) = (pins?, proofs?);
         for entry in &self.missing {
             match self.copy_backup(context, entry, pins.contains(&entry.id)) {
                 Ok(()) => outcome.copied.push(entry.id.clone()),
@@ -136,12 +147,13 @@ impl<'a> Copying<'a> {
         }
         let there: BTreeSet<&BackupId> =
             self.present.iter().map(|entry| &entry.id).chain(&outcome.copied).collect();
-        for id in pins.difference(&self.to.pins()?).filter(|id| there.contains(id)) {
+        let (pins_there, proofs_there) = parallel::both(|| self.to.pins(), || self.to.proofs());
+        let (pins_there, proofs_there) = (pins_there?, proofs_there?);
+        for id in pins.difference(&pins_there).filter(|id| there.contains(id)) {
             self.to.set_pinned(id, true)?;
         }
         outcome.segments = self.from.copy_changes(self.to, &there, &mut outcome.errors)?;
-        let proofs_there = self.to.proofs()?;
-        let proofs = self.from.proofs()?;
+
         let mut lacking =
             proofs.iter().filter(|proof| there.contains(&proof.backup) && !proofs_there.contains(proof));
         lacking.try_for_each(|proof| self.copy_small(&proof.key()))

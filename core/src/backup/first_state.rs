@@ -9,7 +9,7 @@ use crate::client::{ClusterHealth, Connector};
 use crate::database::Database;
 use crate::error::IoContext;
 use crate::repository::{Backup, Manifest, Repository, codec, data_key};
-use crate::{Context, Result, runtime};
+use crate::{Context, Result, parallel, runtime};
 
 /// A snapshot would cost the members several times as much, just as their clients come back. The caller has seen
 /// them agree. `database` lies in `file`.
@@ -35,13 +35,18 @@ pub(crate) fn create_from_first_state(
         context.progress.start("backing up", Some(summary.size)),
     );
     file.rewind().cannot("read in", &context.temp_dir)?;
-    let encoded = codec::encode_database(
-        &mut file.take(summary.size),
-        repository,
-        key,
-        &options.recipients,
-        meter.as_ref(),
-    )?;
+    let (hash_kv, encoded) = parallel::both(
+        || member.hash_at(summary.revision),
+        || {
+            codec::encode_database(
+                &mut file.take(summary.size),
+                repository,
+                key,
+                &options.recipients,
+                meter.as_ref(),
+            )
+        },
+    );
     let mut manifest = Manifest {
         etcd_version: status.version,
         cluster_id: Some(status.cluster_id),
@@ -49,11 +54,8 @@ pub(crate) fn create_from_first_state(
         members,
         succeeds: options.succeeds,
         // Once a client has written, 3.4 no longer answers for the revision that the rebuild marked compacted.
-        hash_kv: member
-            .hash_at(summary.revision)
-            .ok()
-            .filter(|hash| hash.compact_revision == summary.compact_revision),
-        ..Manifest::describing(id, now, summary.clone(), &encoded)
+        hash_kv: hash_kv.ok().filter(|hash| hash.compact_revision == summary.compact_revision),
+        ..Manifest::describing(id, now, summary.clone(), &encoded?)
     };
     prior.review(&mut manifest, |_| None);
     manifest.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));

@@ -28,6 +28,8 @@ pub(crate) struct Stage<'a> {
     placed_blocker: bool,
 }
 
+pub(crate) struct CheckedStage<'a>(Stage<'a>);
+
 impl DataDir {
     fn staging(&self) -> PathBuf {
         self.work_dir().join("staging")
@@ -182,16 +184,23 @@ impl DataDir {
     }
 }
 
-impl Stage<'_> {
-    /// Checks the finished database, adds the raft files, and syncs. Only then does the member count as staged.
-    pub(crate) fn seal(mut self, bootstrap: &Bootstrap, member_id: Id) -> Result<()> {
-        let (staging, member) = (self.dir.staging(), self.dir.staging().join("member"));
-        let sync = || self.database.sync_all().cannot("write", member.join("snap/db"));
+impl<'a> Stage<'a> {
+    /// Checks the finished database, and syncs it.
+    pub(crate) fn check(self) -> Result<CheckedStage<'a>> {
+        let sync = || self.database.sync_all().cannot("write", self.dir.staging().join("member/snap/db"));
         let check = || Database::of_file(&self.database)?.check_and_store_freelist(&self.database);
         // The disk works while the pages are checked, which leaves little for the second sync.
         let (synced, checked) = parallel::both(sync, check);
         checked.map_err(|error| error.about("the staged database")).and(synced).and_then(|()| sync())?;
+        Ok(CheckedStage(self))
+    }
+}
 
+impl CheckedStage<'_> {
+    /// Adds the raft files. Only then does the member count as staged.
+    pub(crate) fn seal(mut self, bootstrap: &Bootstrap, member_id: Id) -> Result<()> {
+        let dir = self.0.dir;
+        let (staging, member) = (dir.staging(), dir.staging().join("member"));
         let (snap_name, snap_content) = snap::bootstrap_file(bootstrap);
         files::write(&member.join("snap").join(snap_name), &snap_content)?;
         files::create_dirs(&member.join("wal"))?;
@@ -199,9 +208,9 @@ impl Stage<'_> {
             &member.join("wal").join(wal::FIRST_SEGMENT),
             &wal::bootstrap_segment(bootstrap, member_id),
         )?;
-        self.dir.new_owner()?.map_or(Ok(()), |owner| owner.take_tree(&staging))?;
-        files::rename(&staging, &self.dir.staged().path)?;
-        self.placed_blocker = false;
+        dir.new_owner()?.map_or(Ok(()), |owner| owner.take_tree(&staging))?;
+        files::rename(&staging, &dir.staged().path)?;
+        self.0.placed_blocker = false;
         Ok(())
     }
 }

@@ -263,6 +263,6 @@ impl Agent {
         let stage = self.dir.begin_stage()?;
         files::write_and_sync_along(&stage.database, |file| protocol::copy_exactly(payload, file, len))
             .cannot("write the database in", &self.dir.path)?;
-        stage.seal(bootstrap, member_id)
+        stage.check()?.seal(bootstrap, member_id)
     }
 }

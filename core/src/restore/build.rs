@@ -1,7 +1,7 @@
 //! Builds a member's directory from a source. Every restore, drill and rebuild takes the same steps:
 //! verify the source, retarget its database to the new cluster, check the result's pages, and seal the directory.
 //!
-//! A rebuild sends the retargeted file to each host, where `Stage::seal` takes the last two steps.
+//! A rebuild sends the retargeted file to each host, where `Stage` takes the last two steps.
 
 use std::fs::File;
 
@@ -9,7 +9,7 @@ use crate::database::{self, Bootstrap, Database};
 use crate::datadir::DataDir;
 use crate::release::Traits;
 use crate::source::{Source, Unpacked, Verification, verify_into, verify_unpacked};
-use crate::{Context, Id, Result};
+use crate::{Context, Id, Result, parallel};
 
 /// A database on this machine.
 pub(crate) struct DbFile {
@@ -52,19 +52,28 @@ impl NewCluster {
     }
 }
 
-/// Leaves the member staged in `dir`, for the caller to install. `decide` sees the verified source.
+/// Leaves the member staged in `dir`, for the caller to install. Also returns the source's database as it was.
 pub(super) fn stage_member<T>(
     context: &Context,
     source: &Source,
     dir: &DataDir,
-    decide: impl FnOnce(&Unpacked, Verification) -> Result<(Target, T)>,
-) -> Result<T> {
+    decide: impl FnOnce(&Unpacked) -> Result<(Target, T)>,
+) -> Result<(T, Verification, Database)> {
     let stage = dir.begin_stage()?;
     let unpacked = source.unpack(context, &stage.database, true)?;
-    let (target, decided) = decide(&unpacked, verify_unpacked(source, &unpacked)?)?;
-    let retargeted = target.cluster.retarget(&stage.database, &unpacked.database)?;
-    if target.is_for_inspection {
-        database::open_to_inspection(&stage.database, &retargeted)?;
-    }
-    stage.seal(&target.cluster.bootstrap, target.member_id).map(|()| decided)
+    // Both can run at once, since a retarget only appends pages. Damage to the source explains any other error.
+    let (verification, built) = parallel::both(
+        || verify_unpacked(source, &unpacked),
+        || -> Result<_> {
+            let (target, decided) = decide(&unpacked)?;
+            let retargeted = target.cluster.retarget(&stage.database, &unpacked.database)?;
+            if target.is_for_inspection {
+                database::open_to_inspection(&stage.database, &retargeted)?;
+            }
+            Ok((stage.check()?, target, decided))
+        },
+    );
+    let (verification, (checked, target, decided)) = (verification?, built?);
+    checked.seal(&target.cluster.bootstrap, target.member_id)?;
+    Ok((decided, verification, unpacked.database))
 }

@@ -137,25 +137,26 @@ fn restore(
     sandbox: &Sandbox,
 ) -> Result<(Verification, Answers)> {
     let dir = sandbox.data_dir();
-    let staged = stage_member(context, source, &dir, |Unpacked { database, .. }, verification| {
-        let Summary { revision, compact_revision, raft_index, .. } = database.summary;
-        // The source may have been compacted between its snapshot and its hash. Verifying has tied the two together.
-        let is_current =
-            |hash: &KvHash| (hash.revision, hash.compact_revision) == (revision, compact_revision);
-        let hash_kv = match verification.hash_kv.filter(is_current) {
-            Some(hash) => Some(hash),
-            None => database.check_and_hash(revision, compact_revision, |_| {})?.1,
-        };
-        let bootstrap =
-            InitialCluster::new([(MEMBER, sandbox::PEER_URL)])?.bootstrap("drill", raft_index.max(1));
-        let Counts { leases, users, roles, .. } = verification.counts;
-        let expected = Answers { cluster_id: bootstrap.cluster_id, revision, hash_kv, leases, users, roles };
-        let member_id = Id(bootstrap.voters().into_iter().next().unwrap_or_default());
-        let etcd = release::restore_target(database.summary.minor(), Some(etcd.version))?;
-        let cluster = NewCluster { bootstrap, etcd, revision };
-        Ok((Target { cluster, member_id, is_for_inspection: true }, (verification, expected)))
-    })?;
-    dir.install("none").map(|_| staged)
+    let (cluster_id, verification, database) =
+        stage_member(context, source, &dir, |Unpacked { database, .. }| {
+            let Summary { revision, raft_index, .. } = database.summary;
+            let bootstrap =
+                InitialCluster::new([(MEMBER, sandbox::PEER_URL)])?.bootstrap("drill", raft_index.max(1));
+            let member_id = Id(bootstrap.voters().into_iter().next().unwrap_or_default());
+            let etcd = release::restore_target(database.summary.minor(), Some(etcd.version))?;
+            let (cluster_id, cluster) = (bootstrap.cluster_id, NewCluster { bootstrap, etcd, revision });
+            Ok((Target { cluster, member_id, is_for_inspection: true }, cluster_id))
+        })?;
+    let Summary { revision, compact_revision, .. } = database.summary;
+    // The source may have been compacted between its snapshot and its hash. Verifying has tied the two together.
+    let is_current = |hash: &KvHash| (hash.revision, hash.compact_revision) == (revision, compact_revision);
+    let hash_kv = match verification.hash_kv.filter(is_current) {
+        Some(hash) => Some(hash),
+        None => database.check_and_hash(revision, compact_revision, |_| {})?.1,
+    };
+    let Counts { leases, users, roles, .. } = verification.counts;
+    dir.install("none")?;
+    Ok((verification, Answers { cluster_id, revision, hash_kv, leases, users, roles }))
 }
 
 fn boot(context: &Context, sandbox: &mut Sandbox, etcd: &Etcd) -> Result<GrpcClient> {

@@ -102,13 +102,14 @@ pub(super) fn restore_member_if(
         let (unpacked, _) = verify_into(context, source, &context.scratch_file()?)?;
         return job.decide(&unpacked).map(|(_, restored)| restored);
     }
-    let staged = stage_member(context, source, dir, |unpacked, _| {
+    let staged = stage_member(context, source, dir, |unpacked| {
         let (target, restored) = job.decide(unpacked)?;
         restored.plan.notes.iter().for_each(|note| tracing::info!("{note}"));
         restored.plan.findings.iter().for_each(|finding| tracing::warn!("{finding}"));
         Ok((target, restored))
     });
-    let restored = staged.map_err(|error| error.state(format!("{} is as it was", dir.path.display())))?;
+    let (restored, ..) =
+        staged.map_err(|error| error.state(format!("{} is as it was", dir.path.display())))?;
     if let Err(error) = last_check(&restored) {
         // A move aside that a killed run has begun still needs its blocker.
         let is_untouched = dir.unfinished_aside()?.is_none();

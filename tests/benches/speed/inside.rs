@@ -7,7 +7,7 @@ use crate::data::{self, GB, PODS};
 use crate::measure::{Cost, alternate, report};
 use crate::replay;
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 9;
 const REVISIONS: usize = 100_000;
 const DELTA_REVISIONS: usize = 5_000;
 

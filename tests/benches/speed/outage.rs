@@ -1,13 +1,15 @@
 //! Three members of 1 GB are lost, and restored: how long until they take a write.
 
+use std::fs::{self, File};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use etcdplus_tests::stores::Backend;
+use etcdplus_tests::stores::{Backend, TestStore};
 use etcdplus_tests::{Cluster, Layout, Site, wait_within};
 
 use crate::data::{self, GB, SCATTERED};
 use crate::measure::{Cost, LONG, Series, report};
+use crate::snapshots::copy_and_sync;
 
 const ROUNDS: usize = 5;
 /// etcd's defaults.
@@ -21,7 +23,7 @@ pub(crate) fn run() {
     data::on(&backups, "backup export latest").arg(&plain).run().ok();
     let layout = || TIMING.into_iter().fold(data::roomy(3), |setup, flag| setup.flag(flag)).layout();
 
-    let [mut served, mut ended, mut theirs] = [(); 3].map(|()| Series::default());
+    let [mut served, mut ended, mut theirs, mut floor] = [(); 4].map(|()| Series::default());
     for round in 0..ROUNDS {
         let ours = layout();
         let restore = data::product()
@@ -30,6 +32,8 @@ pub(crate) fn run() {
         let restore = restore.flag("--from-store", backups.url()).patience(LONG);
         ended.0.push(Cost::of_work(|| {
             let (start, mut process) = (Instant::now(), restore.spawn());
+            // Asking costs CPU, so on both sides it begins when the members start.
+            process.wait_for_line("start m2 on");
             wait_for_a_write(&ours);
             served.0.push(Cost { seconds: start.elapsed().as_secs_f64(), peak: 0 });
             let run = process.wait().ok();
@@ -52,9 +56,30 @@ pub(crate) fn run() {
             (0..3).for_each(|member| _ = cluster.launch(member, etcd));
             wait_for_a_write(&cluster);
         }));
+        drop(cluster);
+        floor.0.push(cost_of_copying_and_starting(Cluster::on(layout()), &backups));
     }
-    report("restore --cluster, until the first write", 0.7, &served, &theirs, None);
+    report("restore --cluster, until the first write", 0.7, &served, &theirs, Some(&floor));
     report("restore --cluster, until it ends", 1.2, &ended, &theirs, None);
+}
+
+/// No restore can do less.
+fn cost_of_copying_and_starting(mut cluster: Cluster, backups: &TestStore) -> Cost {
+    let (finished, paths) =
+        (&cluster.dir().join("finished.db"), [0, 1, 2].map(|member| cluster.members[member].db_path()));
+    for (member, path) in paths.iter().enumerate() {
+        data::on(backups, "restore latest").args(cluster.restore_flags(member)).run().ok();
+        fs::rename(path, finished).unwrap();
+    }
+    Cost::of_work(|| {
+        thread::scope(|scope| {
+            for path in &paths {
+                scope.spawn(move || copy_and_sync(finished, &File::create(path).unwrap()));
+            }
+        });
+        (0..3).for_each(|member| _ = cluster.launch(member, SCATTERED.etcd));
+        wait_for_a_write(&cluster);
+    })
 }
 
 fn wait_for_a_write(layout: &Layout) {

@@ -72,7 +72,7 @@ fn restore(store: &TestStore, etcd: Etcd, plain: &Path) {
 }
 
 /// Through a buffer, since the kernel's own copy may share blocks and write nothing.
-fn copy_and_sync(from: &Path, mut to: &File) {
+pub(crate) fn copy_and_sync(from: &Path, mut to: &File) {
     let (mut from, mut buffer) = (File::open(from).unwrap(), vec![0; 1 << 20]);
     while let read @ 1.. = from.read(&mut buffer).unwrap() {
         to.write_all(&buffer[..read]).unwrap();

@@ -73,13 +73,13 @@ impl Repository {
         backups: &BTreeSet<&BackupId>,
         errors: &mut Vec<Error>,
     ) -> Result<usize> {
-        let (timeline, there) =
-            parallel::both(|| self.timeline(), || parallel::both(|| to.segments(SEGMENTS), || to.markers()));
-        let (timeline, mut there, markers_there) = (timeline?, there.0?, there.1?);
-        for marker in self
-            .markers()?
-            .iter()
-            .filter(|marker| backups.contains(&marker.base) && !markers_there.contains(marker))
+        let ((timeline, markers), (there, markers_there)) = parallel::both(
+            || parallel::both(|| self.timeline(), || self.markers()),
+            || parallel::both(|| to.segments(SEGMENTS), || to.markers()),
+        );
+        let (timeline, mut there, markers_there) = (timeline?, there?, markers_there?);
+        for marker in
+            markers?.iter().filter(|marker| backups.contains(&marker.base) && !markers_there.contains(marker))
         {
             to.create_once(&marker.key(), b"")?;
         }

@@ -10,6 +10,8 @@ use std::thread;
 
 use etcdplus_storage::{Store, Upload};
 use sha2::{Digest, Sha256};
+use zstd::bulk::Compressor;
+use zstd::zstd_safe::CParameter;
 
 use super::chunk::{Chunk, Chunks};
 use super::digest::{Digester, Digests};
@@ -21,7 +23,9 @@ use crate::repository::manifest::StoredData;
 use crate::{Error, Meter, Result, parallel};
 
 /// The first level that beats `gzip -6` by a safe margin; docs/performance.md has the figures.
-const STRONG: i32 = 9;
+const STRONG: i32 = 12;
+/// From here on zstd weighs each match itself.
+const FIRST_OPTIMAL_LEVEL: i32 = 16;
 const MAX_COMPRESSORS: usize = 4;
 const QUEUE_LEN: usize = 2;
 
@@ -34,6 +38,17 @@ pub struct CompressionLevel(pub(crate) i32);
 impl Default for CompressionLevel {
     fn default() -> Self {
         Self(1)
+    }
+}
+
+impl CompressionLevel {
+    fn compressor(self) -> io::Result<Compressor<'static>> {
+        let mut compressor = Compressor::new(self.0)?;
+        // Level 1 has this too. Shorter matches in UIDs and hashes cost more than they save.
+        if self.0 < FIRST_OPTIMAL_LEVEL {
+            compressor.set_parameter(CParameter::MinMatch(7))?;
+        }
+        Ok(compressor)
     }
 }
 
@@ -185,7 +200,7 @@ fn compress_chunks(
     level: CompressionLevel,
     frames: &SyncSender<io::Result<Vec<u8>>>,
 ) {
-    match zstd::bulk::Compressor::new(level.0) {
+    match level.compressor() {
         Ok(mut compressor) => {
             drop(chunks.iter().try_for_each(|chunk| frames.send(compressor.compress(&chunk))))
         }
