@@ -116,6 +116,8 @@ impl Operator {
             }
             world().has_faults = true;
             let points = self.run_recording(&words).1;
+            // A removal goes on without a host that is out of reach, and then leaves its data in place.
+            has_left |= words.starts_with("member remove") && !world().lost_hosts.is_empty();
             self.strike(&points);
             world().has_faults = false;
             world().begin();

@@ -43,7 +43,7 @@ pub(super) struct World {
     /// Whether clients write, leaders change, and hosts and replies get lost.
     pub(super) has_faults: bool,
     /// The machines that the tool cannot reach. Their members run on.
-    lost_hosts: BTreeSet<usize>,
+    pub(super) lost_hosts: BTreeSet<usize>,
     /// Of the command that runs.
     pub(super) effects: Vec<String>,
     /// `None` while they are not recorded.

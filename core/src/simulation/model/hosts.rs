@@ -345,7 +345,12 @@ impl MemberControl for Session {
 
     fn start(&self, launch: &Launch) -> Result<()> {
         let would_start_empty = self.simulation.read(|model| {
-            let is_new = |dir: Dir| dir.data.member(dir.member_id).is_some_and(|member| member.is_learner);
+            // Beside a learner, a new member is a voter from the start. It has no name until it has run.
+            let is_new = |dir: Dir| {
+                dir.data
+                    .member(dir.member_id)
+                    .is_some_and(|member| member.is_learner || member.name.is_empty())
+            };
             model.machines[self.at].dir.is_none()
                 && !(launch.joining && model.join(self.at, launch).ok().is_none_or(is_new))
         });
