@@ -1,10 +1,10 @@
 //! Threads for the work, and one runtime for the network I/O beneath it.
 
-use std::collections::BTreeMap;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::OnceLock;
 use std::thread::{self, ScopedJoinHandle};
 
+use rustix::process::{Resource, getrlimit};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::{Error, Result};
@@ -44,9 +44,17 @@ pub(crate) fn join<R>(thread: ScopedJoinHandle<'_, R>) -> R {
 }
 
 /// How many requests to a store are under way at once.
-const WINDOW: usize = 128;
+const WINDOW: u64 = 128;
 /// How many bytes they may bring, unless one alone brings more.
 const WINDOW_LEN: u64 = 16 << 20;
+/// Rust's default.
+const STACK_LEN: u64 = 2 << 20;
+
+/// `ulimit -d` counts each thread's whole stack. The window's stacks get a quarter of it.
+fn window() -> usize {
+    let limit = getrlimit(Resource::Data).current.unwrap_or(u64::MAX);
+    (limit / 4 / STACK_LEN).min(WINDOW) as usize
+}
 
 /// Runs `work` on the items ahead of `consume`, which gets the results in order. It ends at the first error of `consume`.
 pub(crate) fn ahead<'a, T: Sync, R: Send>(
@@ -59,11 +67,11 @@ pub(crate) fn ahead<'a, T: Sync, R: Send>(
         return items.iter().try_for_each(|item| consume(item, work(item)));
     }
     thread::scope(|scope| {
-        let (mut waiting, work) = (items.iter().peekable(), &work);
+        let (mut waiting, work, window) = (items.iter().peekable(), &work, window());
         let (mut running, mut load): (VecDeque<(&T, ScopedJoinHandle<'_, R>)>, u64) = Default::default();
         loop {
             while let Some(item) = waiting.next_if(|item| {
-                running.is_empty() || (running.len() < WINDOW && load.saturating_add(len(item)) <= WINDOW_LEN)
+                running.is_empty() || (running.len() < window && load.saturating_add(len(item)) <= WINDOW_LEN)
             }) {
                 let thread = thread::Builder::new().spawn_scoped(scope, move || work(item));
                 // A container may allow only a few threads.

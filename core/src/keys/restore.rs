@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
@@ -15,12 +16,14 @@ use super::{Difference, DifferenceKind, Key, Selection, View};
 use crate::client::{Cause, Connector, GrpcClient, GuardedPut, MemberApi};
 use crate::database::DEFAULT_LEASE_TTL;
 use crate::objects::EncryptionConfig;
-use crate::{Context, Error, ErrorKind, Plan, Result};
+use crate::{Context, Error, ErrorKind, Plan, Result, runtime};
 
 /// Well within etcd's defaults of 128 operations and 1.5 MiB. Lower limits are found by halving.
 const BATCH_KEYS: usize = 100;
 const BATCH_LEN: usize = 1 << 20;
 const KEYS_SHOWN: usize = 40;
+/// Ample for a write to reach the watches of Kubernetes' controllers. Nothing in etcd shows that it has.
+const WATCH_DELAY: Duration = Duration::from_secs(2);
 
 /// What is going to be written, as decided from one look at the cluster.
 pub struct Restoration<'a> {
@@ -29,6 +32,8 @@ pub struct Restoration<'a> {
     member: GrpcClient,
     /// In their order, each with its mod revision in the cluster, or 0.
     writes: Vec<(Key, i64)>,
+    /// The keys that are written only after a pause.
+    pauses: BTreeSet<Key>,
     outcome: KeysRestored,
     source: PhantomData<&'a View>,
 }
@@ -134,6 +139,9 @@ impl<'a> Restoration<'a> {
             }));
         let turn = review.turns();
         writes.sort_by_cached_key(|(key, _)| (turn(key), chosen.keys[key].mod_revision));
+        let pauses = (writes.chunk_by(|(one, _), (next, _)| turn(one) == turn(next)))
+            .filter_map(|same_turn| Some(same_turn.first()?.0.clone()).filter(|key| turn(key).waits))
+            .collect();
         drop(turn);
         let outcome = KeysRestored {
             source_revision: view.revision,
@@ -142,7 +150,7 @@ impl<'a> Restoration<'a> {
             ..KeysRestored::default()
         };
         let restoration =
-            Self { plan: Plan::default(), chosen, member, writes, outcome, source: PhantomData };
+            Self { plan: Plan::default(), chosen, member, writes, pauses, outcome, source: PhantomData };
         Ok(Self {
             plan: Plan { findings, ..restoration.describe(view, &differences, options)? },
             ..restoration
@@ -217,15 +225,18 @@ impl<'a> Restoration<'a> {
     }
 
     pub fn carry_out(self) -> Result<KeysRestored> {
-        let Self { chosen, member, writes, outcome, .. } = self;
+        let Self { chosen, member, writes, pauses, outcome, .. } = self;
         let mut writer = Writer { member, ttls: &chosen.ttls, outcome };
         let (mut batch, mut len): (Vec<GuardedPut>, usize) = (Vec::new(), 0);
         let walked = writes.iter().try_for_each(|(key, expected)| {
             let (info, value) = chosen.record(key)?;
             let put_len = 2 * key.0.len() + value.len();
-            if batch.len() == BATCH_KEYS || len + put_len > BATCH_LEN {
+            if batch.len() == BATCH_KEYS || len + put_len > BATCH_LEN || pauses.contains(key) {
                 writer.put(&std::mem::take(&mut batch))?;
                 len = 0;
+            }
+            if pauses.contains(key) {
+                runtime::current().sleep(WATCH_DELAY);
             }
             let lease = info.lease.map_or(0, |id| id.0.cast_signed());
             batch.push(GuardedPut { key: key.0.clone(), value, lease, expected: *expected });

@@ -31,6 +31,15 @@ struct Owner {
     folder: String,
 }
 
+/// A key's place in the order of writes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Turn {
+    position: usize,
+    /// Whether Kubernetes must first have seen the earlier turns. If its garbage collector sees a Pod before the
+    /// ReplicaSet, it examines that ReplicaSet, remembers the Deployment's UID as gone, and deletes both again.
+    pub waits: bool,
+}
+
 pub(super) struct Review<'a> {
     member: &'a GrpcClient,
     filter: &'a Filter,
@@ -104,18 +113,22 @@ impl<'a> Review<'a> {
 
     /// When each key is written. Definitions come first, and owners before what they own, lest that be collected.
     /// A Namespace comes last: until it is there, no controller can create a copy of what is still to come.
-    pub(super) fn turns(&self) -> impl Fn(&Key) -> usize {
+    pub(super) fn turns(&self) -> impl Fn(&Key) -> Turn {
         let by_uid: BTreeMap<&String, &Facts> =
             self.objects.values().filter_map(|(_, facts)| Some((facts.uid.as_ref()?, facts))).collect();
+        let at = |position: usize| Turn { position, waits: false };
         move |key| match self.objects.get(key) {
-            Some((path, _)) if path.is_definition() => 0,
-            Some((path, _)) if path.is_built_in("namespaces") => usize::MAX,
+            Some((path, _)) if path.is_definition() => at(0),
+            Some((path, _)) if path.is_built_in("namespaces") => at(usize::MAX),
             Some((_, facts)) => {
                 let owner =
                     |facts: &&Facts| facts.owners.iter().find_map(|owner| by_uid.get(&owner.uid).copied());
-                std::iter::successors(Some(facts), owner).take(MAX_OWNER_DEPTH).count()
+                Turn {
+                    position: std::iter::successors(Some(facts), owner).take(MAX_OWNER_DEPTH).count(),
+                    waits: owner(&facts).is_some_and(|owner| !owner.owners.is_empty()),
+                }
             }
-            None => 1,
+            None => at(1),
         }
     }
 

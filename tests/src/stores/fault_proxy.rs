@@ -147,7 +147,9 @@ fn relay(client: impl Read + Write, server: SocketAddr, orders: &Mutex<Orders>) 
         let mut server = TcpStream::connect(server)?;
         server.set_nodelay(true)?;
         request.write(&mut server)?;
-        server.write_all(body).map(|()| BufReader::new(server))
+        // A server may refuse a request, and close, without reading its body.
+        let _ = server.write_all(body);
+        io::Result::Ok(BufReader::new(server))
     };
     let limit = match fault {
         Some(HttpFault::CutRequest) if body.is_empty() => return Ok(()),

@@ -1,6 +1,6 @@
-//! What format version 1 stored, read by this build. The files in `tests/fixtures/format-1` never change.
+//! What each format version stored, read by this build. The files in `tests/fixtures/format-*` never change.
 //!
-//! Their history, on etcd 3.6: revisions 2 to 5 and a user `app`, a full backup, `/plain` put twice, an encrypted
+//! The history of format 1, on etcd 3.6: revisions 2 to 5 and a user `app`, a full backup, `/plain` put twice, an encrypted
 //! full backup, `/secret` put, and `/plain` deleted. The dump is of revision 5.
 
 use std::fs;
@@ -37,6 +37,18 @@ fn every_point_of_the_store_and_the_dump_restore() {
         let state = State::of(&client);
         assert_eq!(state.leases[&state.get("/leased").unwrap().lease], 9000);
         assert!(state.users["app"].contains("reader") && state.roles["reader"].len() == 1);
+    }
+}
+
+/// On etcd 3.6: a full backup, and a segment for each of the revisions 2 to 21, which put their number into `/count`.
+#[test]
+fn the_merged_segments_of_format_2_are_read() {
+    let merged =
+        |words: &str| product().words(words).flag("--store", checkout("tests/fixtures/format-2/store"));
+    merged("backup verify").run().ok().mentions("20 revisions of changes");
+    for revision in ["2", "11", "21"] {
+        let value = merged("keys get /count").flag("--to-revision", revision).run().ok().stdout;
+        assert_eq!(value.trim(), revision);
     }
 }
 

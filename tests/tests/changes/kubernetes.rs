@@ -176,6 +176,11 @@ fn objects_read_as_the_server_serves_them_and_the_runbook_brings_a_deleted_names
     let restored_at = Instant::now();
     runbook.run("Check").ok().never_mentions("create ");
     runbook.finish();
+    let created = |kind: &str| {
+        let name = kubectl(&format!("-n shop get {kind} -o jsonpath={{.items[0].metadata.name}}"));
+        cluster.client().get(format!("/registry/{kind}/shop/{name}")).unwrap().create_revision()
+    };
+    assert!(created("replicasets") < created("pods"));
 
     // Once the garbage collector has taken a later orphan, it has seen every object that came back.
     let orphan = "{apiVersion: v1, kind: ConfigMap, metadata: {name: orphan, ownerReferences: [{apiVersion: v1, kind: Pod, name: gone, uid: gone}]}}";

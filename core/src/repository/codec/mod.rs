@@ -27,6 +27,9 @@ pub(super) const MAX_CHANGES_WINDOW_LOG: u32 = 23;
 pub(crate) fn read_failure(error: io::Error) -> Error {
     error.downcast::<Error>().unwrap_or_else(|error| match error.kind() {
         io::ErrorKind::UnexpectedEof => Error::damaged(format!("it is cut short ({error})")),
+        io::ErrorKind::OutOfMemory => {
+            Error::failed("there is not enough memory to read it").next("raise this process's memory limit")
+        }
         _ if error.to_string().contains("too much memory") => Error::damaged(format!(
             "it needs a larger zstd window than the limit: {} MiB for a snapshot, {} MiB for changes",
             1 << (MAX_WINDOW_LOG - 20),
