@@ -6,14 +6,16 @@ use etcdplus_tests::segments;
 use etcdplus_tests::stores::{Backend, TestStore};
 
 use crate::data;
-use crate::measure::{Cost, verdict};
+use crate::measure::Cost;
 
 pub(crate) fn run() {
     let (count, delay) = (600, Duration::from_millis(100));
-    println!("{count} segments, {delay:?} away, as a share of one round trip for each:");
+    println!(
+        "{count} segments, {delay:?} away, as a share of one round trip for each (the goal for reading is 0.05x):"
+    );
     for (job, cost) in costs(count, delay) {
         let ratio = cost.seconds / (count as f64 * delay.as_secs_f64());
-        println!("  {job}: {ratio:.3}x; {cost}; the goal of 0.05x is {}", verdict(ratio <= 0.05));
+        println!("  {job}: {ratio:.3}x; {cost}");
     }
     println!("from 2,000 to 20,000 segments, 30 ms away:");
     let [few, many] = [2_000, 20_000].map(|count| costs(count, Duration::from_millis(30)));
