@@ -13,7 +13,7 @@ use super::{CallResult, GrpcClient};
 use crate::Result;
 use crate::database::KeyValue;
 
-pub(super) const MAX_MESSAGE_LEN: usize = 16 << 20;
+const MAX_MESSAGE_LEN: usize = 16 << 20;
 /// etcd limits a page by its keys, not its bytes, and walks the rest of its index for each one.
 const PAGE_LEN: usize = 4 << 20;
 const PAGE_KEYS: std::ops::RangeInclusive<usize> = 1..=10_000;

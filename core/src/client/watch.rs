@@ -7,11 +7,13 @@ use etcd_client::proto::{PbEvent, PbKeyValue, PbWatchResponse};
 use etcd_client::{EventType, WatchOptions, WatchStream};
 use tonic::{Code, Status};
 
-use super::range::{MAX_MESSAGE_LEN, borrowed};
+use super::range::borrowed;
 use super::{GrpcClient, diagnosis};
 use crate::database::{Change, KeyValue};
 use crate::{Error, Result};
 
+/// Holds a delete of 50,000 keys. After a larger message, the watch asks for fragments.
+const MAX_MESSAGE_LEN: usize = 6 << 20;
 /// A fragment holds at least one event, however large etcd allows that to be.
 const MAX_FRAGMENT_LEN: usize = 256 << 20;
 /// The caller copies what it gets several times, so a large message is handed out in portions.

@@ -64,7 +64,8 @@ impl Follower<'_> {
                 self.store_all(shipper, &parcels, queue)
                     .inspect_err(|_| queue.is_abandoned.store(true, Ordering::Relaxed))
             });
-            let watched = Packer { follower: self, stream, sender, queue, open: None }.run();
+            let watched =
+                Packer { follower: self, stream, sender, queue, open: None, spare: Vec::new() }.run();
             self.lag().is_following = false;
             Ok(Ended { stored: parallel::join(storing), watched })
         })
@@ -115,6 +116,8 @@ struct Packer<'a> {
     queue: &'a Queue,
     /// The next segment, and when it was begun.
     open: Option<(Batch, Instant)>,
+    /// The buffer of the last segment. Allocators hold on to large blocks that come and go.
+    spare: Vec<u8>,
 }
 
 impl Packer<'_> {
@@ -175,7 +178,8 @@ impl Packer<'_> {
             }
             _ => {
                 self.close()?;
-                self.open = Some((batch, Instant::now()));
+                self.spare.append(&mut batch.plain);
+                self.open = Some((Batch { plain: std::mem::take(&mut self.spare), ..batch }, Instant::now()));
             }
         }
         Ok(())
@@ -183,7 +187,8 @@ impl Packer<'_> {
 
     /// Blocks while the queue is full.
     fn close(&mut self) -> Result<()> {
-        let Some((Batch { first, last, plain, keyspace, late_since, complete_until }, _)) = self.open.take()
+        let Some((Batch { first, last, mut plain, keyspace, late_since, complete_until }, _)) =
+            self.open.take()
         else {
             return Ok(());
         };
@@ -201,7 +206,9 @@ impl Packer<'_> {
             self.follower.recipients,
             self.follower.repository.compression,
         )?;
-        drop(plain);
+        plain.clear();
+        plain.shrink_to(2 * SEGMENT_LEN);
+        self.spare = plain;
         self.queue.unstored.fetch_add(1, Ordering::Relaxed);
         self.sender.send((segment, complete_until)).map_err(|_| Error::failed("nothing more can be stored"))
     }

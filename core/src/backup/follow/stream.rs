@@ -12,7 +12,7 @@ use crate::{Error, Result};
 
 /// How long events gather before they are verified.
 pub(super) const TICK: Duration = Duration::from_millis(100);
-const BATCH_LEN: usize = 2 << 20;
+const BATCH_LEN: usize = 1 << 20;
 /// What may wait for a proof that compactions keep putting off.
 const MAX_UNPROVEN_LEN: usize = 64 << 20;
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -93,7 +93,7 @@ impl Stream {
         }
         self.ask_for_ttls()?;
         let is_late = self.proven < self.backlog_end || self.received.time - self.complete_until > MAX_DELAY;
-        let mut plain: Vec<u8> = Vec::new();
+        let mut plain: Vec<u8> = Vec::with_capacity(self.unproven_len());
         for (event, seen_at) in std::mem::take(&mut self.unproven) {
             let change = event.change();
             let lease_ttl = self.ttls.1.get(&change.record.lease).copied().unwrap_or(0);
@@ -196,13 +196,18 @@ impl Stream {
             Err(error) if error.cause == Cause::Compacted => self.member.count_keys(self.received.revision),
             outcome => return Ok(outcome.map(|()| true)?),
         };
-        let waiting: usize = self.unproven.iter().map(|(event, _)| event.size()).sum();
         match counted {
             Ok(count) if count == self.keyspace.count() => Ok(true),
             Ok(_) => Err(self.lost(format!("a compaction took deletes after revision {}", self.proven))),
-            Err(error) if error.cause == Cause::Compacted && waiting < MAX_UNPROVEN_LEN => Ok(false),
+            Err(error) if error.cause == Cause::Compacted && self.unproven_len() < MAX_UNPROVEN_LEN => {
+                Ok(false)
+            }
             Err(error) => Err(error.into()),
         }
+    }
+
+    fn unproven_len(&self) -> usize {
+        self.unproven.iter().map(|(event, _)| event.size()).sum()
     }
 
     fn ask_for_ttls(&mut self) -> Result<()> {
