@@ -89,6 +89,7 @@ impl Agent {
                 dependents: self.supervisor.dependents(),
                 cannot_start_all: None,
                 cannot_join: self.supervisor.cannot_join(),
+                rejoins_by_itself: self.supervisor.is_bitnami(),
             }),
             Request::PrepareEntrypoint => Reply::of(self.prepare_entrypoint()?),
             Request::Stop => Reply::of(self.stop()?),

@@ -94,6 +94,9 @@ pub(crate) struct Supervision {
     pub(crate) cannot_start_all: Option<Error>,
     /// Why it cannot be started as a new member.
     pub(crate) cannot_join: Option<Error>,
+    /// Whether a restart after its removal would empty its data directory, and add it to the cluster again.
+    #[serde(default)]
+    pub(crate) rejoins_by_itself: bool,
 }
 
 /// That there is one at all means that the release is present and is that version, unless `unverified`.

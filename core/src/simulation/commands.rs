@@ -100,7 +100,7 @@ impl Operator {
     }
 
     /// Makes the members, which must all run, the pods of a StatefulSet.
-    pub(super) fn move_into_a_statefulset(&mut self, policy: &str) {
+    pub(super) fn move_into_a_statefulset(&mut self, policy: &str, is_bitnami: bool) {
         let statefulset = Arc::new(StatefulSetSpec {
             server: Arc::new(ApiServer::new(Kubeconfig::default(), String::new())),
             name: kubernetes::NAME.to_owned(),
@@ -119,7 +119,7 @@ impl Operator {
         }
         let model = &mut self.simulation.world().state.model;
         let image = format!("etcd:{}", model.at(0).1.version);
-        model.kubernetes = Some(kubernetes::Kubernetes::new(members.len(), policy, &image));
+        model.kubernetes = Some(kubernetes::Kubernetes::new(members.len(), policy, &image, is_bitnami));
     }
 
     pub(super) fn env(&self) -> Env<'_> {

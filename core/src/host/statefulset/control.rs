@@ -215,6 +215,7 @@ impl MemberControl for Control {
             dependents: Vec::new(),
             cannot_start_all: checks::readiness(&template),
             cannot_join: hidden.as_deref().map(cannot_join_through),
+            rejoins_by_itself: template.entrypoint == Entrypoint::Bitnami,
         })
     }
 

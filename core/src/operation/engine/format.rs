@@ -158,6 +158,9 @@ pub(crate) struct MembershipState {
     pub joining: Option<Release>,
     /// False for a member that is removed while its host is out of reach.
     pub has_host: bool,
+    /// Set if the member would wipe itself and rejoin, were it removed while it runs.
+    #[serde(default)]
+    pub stops_first: bool,
     pub is_healing: bool,
     /// The members whose keys differed from the majority's. The new member must not copy theirs.
     #[serde(default)]

@@ -20,7 +20,7 @@ use crate::operation::engine::Role;
 use crate::operation::engine::{
     Intent, Journal, JournaledCluster, MembershipState, Operation, Outcome, Prepared, Procedure, Run,
 };
-use crate::{Error, Result, runtime};
+use crate::{Error, Id, Result, runtime};
 
 struct Change {
     state: MembershipState,
@@ -35,6 +35,7 @@ pub(super) struct Step(Action, String);
 
 #[derive(Clone, Copy)]
 enum Action {
+    StopFirst,
     Remove,
     Stop,
     SetAside,
@@ -50,6 +51,7 @@ impl Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = &self.1;
         match self.0 {
+            Action::StopFirst => write!(f, "stop {name}, after moving the leadership if it leads"),
             Action::Remove => {
                 write!(f, "remove {name} from the cluster, after moving the leadership if it leads")
             }
@@ -80,11 +82,13 @@ impl Procedure for Change {
         Intent::Membership(self.state.clone())
     }
 
-    /// Removal comes before the stop, which would cost a cluster of two its quorum.
+    /// Unless `stops_first`, removal comes before the stop, which would cost a cluster of two its quorum.
     fn steps(&self) -> Vec<Step> {
-        let parts: [(bool, &[Action]); 5] = [
+        let parts: [(bool, &[Action]); 7] = [
+            (self.state.stops_first, &[Action::StopFirst]),
             (self.state.leaving.is_some(), &[Action::Remove]),
-            (self.state.has_host, &[Action::Stop, Action::SetAside]),
+            (self.state.has_host && !self.state.stops_first, &[Action::Stop]),
+            (self.state.has_host, &[Action::SetAside]),
             (self.state.ends_downgrade, &[Action::EndDowngrade]),
             (
                 self.state.joining.is_some(),
@@ -108,7 +112,12 @@ impl Procedure for Change {
     fn perform(&mut self, step: &Step, run: &mut Run<'_>) -> Result<()> {
         match step.0 {
             Action::Remove => self.remove(run),
-            Action::Stop | Action::SetAside | Action::EndDowngrade if self.has_been_added(run)? => Ok(()),
+            Action::StopFirst | Action::Stop | Action::SetAside | Action::EndDowngrade
+                if self.has_been_added(run)? =>
+            {
+                Ok(())
+            }
+            Action::StopFirst => self.stop_first(run),
             Action::Stop => run.cluster.host(&self.state.name)?.stop(),
             Action::SetAside => run.cluster.host(&self.state.name)?.set_aside(&run.tag()).map(drop),
             Action::EndDowngrade => self.end_downgrade(run),
@@ -185,12 +194,27 @@ impl Change {
             && self.when_quorate("a quorum", &[], run, |view| Ok(self.new_member(view, run).is_some()))?)
     }
 
-    fn remove(&self, run: &Run<'_>) -> Result<()> {
-        let Some(id) = self.state.leaving else { return Ok(()) };
-        // A leader that is out of reach from here cannot be asked to hand over, and steps down once it is removed.
+    /// A leader that is out of reach from here cannot be asked to hand over, and steps down once it is removed.
+    fn hand_over(&self, id: Id, run: &Run<'_>) -> Result<()> {
         if run.cluster.view().healthy_member(id).is_some() {
             run.cluster.transfer_leadership(id, |other| !self.state.outvoted.contains(&other.member_id))?;
         }
+        Ok(())
+    }
+
+    fn stop_first(&self, run: &Run<'_>) -> Result<()> {
+        let Some(id) = self.state.leaving else { return Ok(()) };
+        self.hand_over(id, run)?;
+        self.when_quorate("a quorum of the others", &[], run, |view| {
+            let listed = view.member_list.iter().find(|member| member.id == id);
+            listed.map_or(Ok(()), |member| plan::require_quorum_while_stopped(view, member))
+        })?;
+        run.cluster.host(&self.state.name)?.stop()
+    }
+
+    fn remove(&self, run: &Run<'_>) -> Result<()> {
+        let Some(id) = self.state.leaving else { return Ok(()) };
+        self.hand_over(id, run)?;
         self.when_quorate("the removal", &[], run, |view| {
             let Some(member) = view.member_list.iter().find(|member| member.id == id) else { return Ok(()) };
             plan::require_quorum_without(view, member)?;

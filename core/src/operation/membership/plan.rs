@@ -5,7 +5,7 @@ use crate::client::{self, Agreement};
 use crate::cluster::{Cluster, ClusterView, Env, quorum_of, releases};
 use crate::cluster_file::MemberSpec;
 use crate::database::Member;
-use crate::host::{Release, Report};
+use crate::host::{Release, Report, Supervision};
 use crate::operation::engine::{Intent, JournaledCluster, MembershipState, Prepared};
 use crate::operation::engine::{Outcome, Role};
 use crate::restore::checks;
@@ -100,6 +100,11 @@ pub(crate) fn remove_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>
         let report = cluster.host(&name).and_then(|host| host.report()).ok();
         report.iter().try_for_each(|report| refuse_if_anothers(view, &name, report))?;
         let has_host = report.is_some();
+        let supervision = match has_host {
+            true => cluster.host(&name)?.supervision()?,
+            false => Supervision::default(),
+        };
+        let stops_first = must_stop_first(view, Some(leaving), &supervision)?;
         let change = Change {
             state: MembershipState {
                 name,
@@ -107,6 +112,7 @@ pub(crate) fn remove_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>
                 leaving: Some(leaving.id),
                 joining: None,
                 has_host,
+                stops_first,
                 is_healing: false,
                 outvoted: Vec::new(),
                 clears_alarms: has_alarms(view),
@@ -120,12 +126,9 @@ pub(crate) fn remove_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>
             "Its host is out of reach, so it is not stopped there. It can never rejoin with its old data."
                 .to_owned()
         }));
-        let dependents = cluster
-            .host(&change.state.name)
-            .and_then(|host| host.supervision())
-            .unwrap_or_default()
-            .dependents;
-        notes.extend(dependents.iter().map(|unit| format!("{unit} stops with it, and stays stopped.")));
+        notes.extend(
+            supervision.dependents.iter().map(|unit| format!("{unit} stops with it, and stays stopped.")),
+        );
         notes.push("Take it out of the cluster file afterwards.".to_owned());
         let plan = Plan {
             summary: format!("Remove member {} ({})", change.state.name, leaving.id),
@@ -196,7 +199,9 @@ pub(super) fn plan_joining<'a>(
     let spec = cluster.site.file.member(name)?;
     let role = choose_role(view, spec, leaving)?;
     let report = cluster.host(name)?.report().map_err(|error| unreachable(error, leaving.map(|_| name)))?;
-    cluster.host(name)?.supervision()?.cannot_join.map_or(Ok(()), |error| Err(error.about(name)))?;
+    let supervision = cluster.host(name)?.supervision()?;
+    supervision.cannot_join.clone().map_or(Ok(()), |error| Err(error.about(name)))?;
+    let stops_first = must_stop_first(view, leaving, &supervision)?;
     let peer_urls = spec.peer_urls_to_list(&report.peer_urls, leaving);
     let (release, mut findings) = check_host(&cluster, view, name, leaving, &report)?;
     let (outvoted, doubt) = compare_members(view, leaving);
@@ -231,6 +236,7 @@ pub(super) fn plan_joining<'a>(
             leaving: leaving.map(|member| member.id),
             joining: Some(release),
             has_host: true,
+            stops_first,
             is_healing,
             outvoted,
             clears_alarms: leaving.is_some() && has_alarms(view),
@@ -387,6 +393,30 @@ pub(super) fn require_quorum_without(view: &ClusterView<'_>, leaving: &Member) -
         .next("fix the unhealthy members first, as `etcdctl-plus status` says"));
     }
     Ok(())
+}
+
+/// etcd exits once it is removed, and its container may be restarted before anything can stop it.
+fn must_stop_first(
+    view: &ClusterView<'_>,
+    leaving: Option<&Member>,
+    supervision: &Supervision,
+) -> Result<bool> {
+    match leaving.filter(|_| supervision.rejoins_by_itself) {
+        Some(member) => require_quorum_while_stopped(view, member).map(|()| true),
+        None => Ok(false),
+    }
+}
+
+pub(super) fn require_quorum_while_stopped(view: &ClusterView<'_>, leaving: &Member) -> Result<()> {
+    let staying = view.voters().filter(|voter| voter.id != leaving.id && view.health_error(voter).is_none());
+    if staying.count() >= quorum_of(view.voters().count()) {
+        return Ok(());
+    }
+    let name = view.name_of(leaving);
+    Err(Error::refused(format!(
+        "{name} must be stopped before it is removed, or Bitnami's script would empty it and add it again; but the others alone are no quorum"
+    ))
+    .next("fix any unhealthy member, or add one; or rebuild the cluster with `etcdctl-plus cluster stop` and `etcdctl-plus recover`"))
 }
 
 fn tolerance(voters: usize) -> String {

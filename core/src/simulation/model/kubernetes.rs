@@ -8,13 +8,13 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::Model;
-use crate::Result;
 use crate::cluster_file::MemberSpec;
 use crate::host::statefulset::Replica;
 use crate::host::{Launch, Release};
 use crate::kubernetes::{Api, Kind, Pod, REVISION_LABEL, items, text};
 use crate::release::{Settings, Version};
 use crate::simulation::world::Simulation;
+use crate::{Id, Result};
 
 /// The pod `m-N` runs on the machine `mN`.
 pub(in crate::simulation) const NAME: &str = "m";
@@ -25,17 +25,24 @@ pub(in crate::simulation) struct Kubernetes {
     /// By machine. A pod's container is started once, as if each crash were followed by a long back-off.
     pods: BTreeMap<usize, Arc<Value>>,
     changes: u64,
+    is_bitnami: bool,
     /// What the controller or the kubelet has done that the tool should have kept it from.
     pub(in crate::simulation) breach: Option<String>,
 }
 
-fn spec(replicas: usize, policy: &str, image: &str) -> Value {
-    let etcd = json!({
+fn spec(replicas: usize, policy: &str, image: &str, is_bitnami: bool) -> Value {
+    let mut etcd = json!({
         "name": "etcd",
         "image": image,
         "command": ["etcd", "--data-dir=/data", "--initial-cluster-state=new"],
         "volumeMounts": [{ "name": "data", "mountPath": "/data" }],
     });
+    if is_bitnami {
+        let variables =
+            [("BITNAMI_DEBUG", "false"), ("ETCD_DATA_DIR", "/data"), ("ETCD_INITIAL_CLUSTER_STATE", "new")];
+        let env = variables.map(|(name, value)| json!({ "name": name, "value": value }));
+        merge(&mut etcd, json!({ "command": null, "env": env }));
+    }
     json!({
         "replicas": replicas,
         "podManagementPolicy": policy,
@@ -47,11 +54,15 @@ fn spec(replicas: usize, policy: &str, image: &str) -> Value {
 
 impl Kubernetes {
     /// With a pod for each of the machines, which run already.
-    pub(in crate::simulation) fn new(replicas: usize, policy: &str, image: &str) -> Self {
-        let statefulset =
-            json!({ "metadata": { "name": NAME, "generation": 1 }, "spec": spec(replicas, policy, image) });
-        let mut kubernetes =
-            Self { statefulset: Arc::new(statefulset), pods: BTreeMap::new(), changes: 0, breach: None };
+    pub(in crate::simulation) fn new(replicas: usize, policy: &str, image: &str, is_bitnami: bool) -> Self {
+        let statefulset = json!({ "metadata": { "name": NAME, "generation": 1 }, "spec": spec(replicas, policy, image, is_bitnami) });
+        let mut kubernetes = Self {
+            statefulset: Arc::new(statefulset),
+            pods: BTreeMap::new(),
+            changes: 0,
+            is_bitnami,
+            breach: None,
+        };
         kubernetes.observe();
         for at in 0..replicas {
             kubernetes.make_pod(at);
@@ -63,8 +74,12 @@ impl Kubernetes {
     pub(in crate::simulation) fn describe(&self) -> String {
         let now = &self.statefulset["spec"];
         let image = text(&now["template"]["spec"]["containers"][0]["image"]);
-        let as_it_was =
-            spec(now["replicas"].as_u64().unwrap() as usize, text(&now["podManagementPolicy"]), image);
+        let as_it_was = spec(
+            now["replicas"].as_u64().unwrap() as usize,
+            text(&now["podManagementPolicy"]),
+            image,
+            self.is_bitnami,
+        );
         match *now == as_it_was
             && self.statefulset["metadata"]["annotations"].as_object().is_none_or(|it| it.is_empty())
         {
@@ -154,6 +169,19 @@ impl Model {
             }
         }
         self.kubernetes = Some(kubernetes);
+    }
+
+    /// A member that is removed exits, and the kubelet restarts its container at once.
+    pub(super) fn notice_removal(&mut self, member: Id) {
+        let at =
+            self.machines.iter().position(|it| it.dir.as_ref().is_some_and(|dir| dir.member_id == member));
+        let (Some(kubernetes), Some(at)) = (self.kubernetes.as_mut(), at) else { return };
+        let is_live = |pod: &Arc<Value>| {
+            !pod["spec"]["nodeName"].is_null() && pod["metadata"]["deletionTimestamp"].is_null()
+        };
+        if kubernetes.is_bitnami && kubernetes.pods.get(&at).is_some_and(is_live) {
+            kubernetes.breach = Some(format!("Bitnami's script empties m{at}, which was removed"));
+        }
     }
 
     /// Returns the breach, if starting it is one.

@@ -71,6 +71,9 @@ impl Model {
     /// A leader without a quorum keeps the entry, and it may be committed later.
     pub(crate) fn propose(&mut self, at: usize, change: Change) -> Result<()> {
         let committed = self.require_leader(at).map(drop);
+        if let Change::Remove(member) = change {
+            self.notice_removal(member);
+        }
         if let Some(leader) = self.leader_of(at) {
             let dir = self.machines[leader].dir.as_mut().unwrap();
             dir.log.push(Entry { term: dir.term, change });
