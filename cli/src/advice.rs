@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command};
-use etcdplus_core::internal::shell;
+use etcdplus_core::shell;
 use serde_json::Value;
 
 use crate::manual::{CONNECTION_OPTIONS, PROGRAM};

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use chrono::{DateTime, Utc};
 use clap::ValueEnum;
-use etcdplus_core::internal;
+use etcdplus_core::backup;
 use etcdplus_core::{Error, Finding, Plan, Result, Severity};
 use serde::Serialize;
 
@@ -70,7 +70,7 @@ impl Output {
 
     /// If the file to write is `-`, results go to standard error from now on. Returns what to call the file.
     pub(crate) fn make_way_for(&self, file: &Path) -> String {
-        if !internal::is_standard_stream(file) {
+        if !backup::is_standard_stream(file) {
             return file.display().to_string();
         }
         self.is_taken.store(true, Ordering::Relaxed);

@@ -15,7 +15,7 @@ mod id;
 mod parallel;
 mod plan;
 mod runtime;
-mod shell;
+pub mod shell;
 mod stop;
 mod wait;
 
@@ -27,9 +27,9 @@ pub mod database;
 
 pub mod datadir;
 
-mod kubernetes;
+pub mod kubernetes;
 
-mod objects;
+pub mod objects;
 
 pub mod client;
 
@@ -37,26 +37,21 @@ pub mod cluster_file;
 
 pub mod host;
 
-mod repository;
+pub mod repository;
 
-mod source;
+pub mod source;
 
 pub mod backup;
 
-mod restore;
+pub mod restore;
 
 pub mod keys;
 
-mod cluster;
+pub mod cluster;
 
 pub mod operation;
 
-mod job;
-
-mod compat;
-
-#[doc(hidden)]
-pub mod internal;
+pub mod job;
 
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
@@ -64,6 +59,7 @@ pub mod fuzz;
 #[cfg(test)]
 mod simulation;
 
+pub use age_keys::{Identities, Recipients};
 pub use context::{Context, Meter, Progress};
 pub use error::{Error, ErrorKind, Result};
 pub use guard::{Finding, Guard, Severity};

@@ -7,10 +7,10 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use clap::Args;
+use etcdplus_core::client::Discovery;
 use etcdplus_core::client::{ConnectOptions, Connector, Login, kubeadm};
 use etcdplus_core::cluster_file::ClusterFile;
-use etcdplus_core::internal::Discovery;
-use etcdplus_core::internal::Kubeconfig;
+use etcdplus_core::kubernetes::Kubeconfig;
 use etcdplus_core::{Error, Result};
 
 use super::variable;

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
-use etcdplus_core::internal::CompressionLevel;
+use etcdplus_core::repository::CompressionLevel;
 use etcdplus_core::{Guard, Id};
 
 pub(crate) use connection::{ConnectionArgs, parse_bool};

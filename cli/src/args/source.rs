@@ -3,8 +3,8 @@
 use chrono::{DateTime, Utc};
 use clap::{Arg, Args};
 use etcdplus_core::Error;
-use etcdplus_core::backup::Point;
-use etcdplus_core::internal::shell;
+use etcdplus_core::repository::Point;
+use etcdplus_core::shell;
 
 #[derive(Args)]
 pub(crate) struct SourceArgs {

@@ -2,8 +2,9 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use etcdplus_core::Result;
-use etcdplus_core::backup::{Backup, CreateOptions, Label};
-use etcdplus_core::internal;
+use etcdplus_core::backup::CreateOptions;
+use etcdplus_core::repository::{Backup, Label};
+use etcdplus_core::restore;
 
 use super::import;
 use super::{catalog, copy, drills, files, job, prune, verify};
@@ -141,7 +142,7 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
             session.reject_dry_run()?;
             let source = session.source_at(&source)?;
             session.output.result(
-                &internal::export_with_bump(&session.context()?, &source, &file, overwrite, bump_revision)?,
+                &restore::export(&session.context()?, &source, &file, overwrite, bump_revision)?,
                 |exported| {
                     format!(
                         "Exported {source} to {name} (revision {}, {})",

@@ -1,7 +1,7 @@
 //! `backup list` and `backup show`, and how a backup reads.
 
 use etcdplus_core::Result;
-use etcdplus_core::backup::{Backup, ChainSummary, Range};
+use etcdplus_core::repository::{Backup, ChainSummary, Range};
 use serde::Serialize;
 
 use crate::output::{self, joined, or_dash};

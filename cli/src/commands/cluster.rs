@@ -2,13 +2,14 @@ use std::path::PathBuf;
 
 use clap::Args;
 use clap::Subcommand;
+use etcdplus_core::Recipients;
 use etcdplus_core::Result;
-use etcdplus_core::backup::{Recipients, Repository};
-use etcdplus_core::internal;
-use etcdplus_core::internal::DefragRequest;
-use etcdplus_core::internal::Subject;
-use etcdplus_core::operation::{self, Discovery};
+use etcdplus_core::cluster::{self, Discovery, Subject};
+use etcdplus_core::operation::maintenance::{self, DefragRequest};
+use etcdplus_core::operation::membership;
+use etcdplus_core::operation::rebuild;
 use etcdplus_core::release::Version;
+use etcdplus_core::repository::Repository;
 
 use super::operation::carry_out;
 use super::operation::carry_out_prepared;
@@ -88,15 +89,15 @@ pub(crate) struct DiscoverArgs {
 pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
     match command {
         Command::Discover(args) => discover(args, session),
-        Command::Create { etcd_version } => carry_out(session, |site| operation::create(site, etcd_version)),
-        Command::Start => carry_out(session, operation::start),
-        Command::Stop => carry_out(session, operation::stop),
-        Command::Restart => carry_out(session, internal::restart),
+        Command::Create { etcd_version } => carry_out(session, |env| rebuild::create(env, etcd_version)),
+        Command::Start => carry_out(session, maintenance::start),
+        Command::Stop => carry_out(session, maintenance::stop),
+        Command::Restart => carry_out(session, maintenance::restart),
         Command::Defrag { compact, if_free_above } => {
             defrag(DefragRequest { compact, if_free_above }, session)
         }
-        Command::Disarm => carry_out(session, internal::disarm),
-        Command::Clean => carry_out(session, operation::clean),
+        Command::Disarm => carry_out(session, membership::disarm),
+        Command::Clean => carry_out(session, maintenance::clean),
     }
 }
 
@@ -116,12 +117,12 @@ fn defrag(request: DefragRequest, session: &Session) -> Result<()> {
             && connection.kubeadm.is_none()
             && request.if_free_above.is_none())
     {
-        return carry_out(session, |site| internal::defrag(site, request));
+        return carry_out(session, |env| maintenance::defrag(env, request));
     }
     let connector = session.connector()?;
     carry_out_prepared(
         session,
-        internal::defrag_endpoints(&session.context()?, &connector, session.options.wait, request)?,
+        maintenance::defrag_endpoints(&session.context()?, &connector, session.options.wait, request)?,
     )
 }
 
@@ -151,12 +152,8 @@ fn discover(args: DiscoverArgs, session: &Session) -> Result<()> {
         .store
         .as_deref()
         .and_then(|store| Repository::open(store, &settings, session.options.cluster_id).ok());
-    let discovered = internal::discover_subject(
-        &request,
-        &subject,
-        &Recipients::parse(&recipients)?,
-        repository.as_ref(),
-    )?;
+    let discovered =
+        cluster::discover(&request, &subject, &Recipients::parse(&recipients)?, repository.as_ref())?;
     discovered.guesses.iter().for_each(|guess| tracing::warn!("{guess}"));
     session.output.result(&discovered, |discovered| match &request.out {
         Some(path) => format!("Wrote {}", path.display()),

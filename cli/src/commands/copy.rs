@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use etcdplus_core::backup::{Copying, Repository};
+use etcdplus_core::backup::Copying;
+use etcdplus_core::repository::Repository;
 use etcdplus_core::{Error, Result};
 use etcdplus_storage::Options;
 

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use clap::{ArgAction, Args, Subcommand};
-use etcdplus_core::internal::{HashReply, Health, ReplyHeader, StatusReply};
+use etcdplus_core::client::{HashReply, Health, ReplyHeader, StatusReply};
 use etcdplus_core::{Error, Result};
 use serde_json::{Value, json};
 

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::BoolishValueParser;
-use etcdplus_core::backup::{CreateOptions, Repository};
-use etcdplus_core::internal::{Extraction, FileEntry, Included};
+use etcdplus_core::backup::{CreateOptions, Extraction, FileEntry};
+use etcdplus_core::repository::{Included, Repository};
 use etcdplus_core::{Error, Result};
 
 use crate::session::Session;

@@ -1,8 +1,8 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use etcdplus_core::backup::{self, Imported, Repository};
-use etcdplus_core::internal::{self, ImportedFrom, StoreImport};
+use etcdplus_core::backup::{self, Imported, ImportedFrom, StoreImport};
+use etcdplus_core::repository::Repository;
 use etcdplus_core::{Error, Result};
 
 use super::backup::NewBackupArgs;
@@ -88,7 +88,7 @@ fn import_files(
             Error::usage("one label cannot stand for several files").next("import them one at a time")
         );
     }
-    if files.iter().filter(|file| internal::is_standard_stream(file)).count() > 1 {
+    if files.iter().filter(|file| backup::is_standard_stream(file)).count() > 1 {
         return Err(Error::usage("standard input can be read only once").next("give - only once"));
     }
     let (mut imported, mut errors): (Vec<Imported>, Vec<Error>) = (Vec::new(), Vec::new());

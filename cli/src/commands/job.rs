@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::builder::BoolishValueParser;
-use etcdplus_core::backup::{CreateOptions, Drills, Etcd, Job, Monitor, Ping, Routine, Schedule, Taken};
+use etcdplus_core::backup::CreateOptions;
+use etcdplus_core::job::{Drills, Job, Monitor, Ping, Routine, Schedule, Taken};
+use etcdplus_core::restore::Etcd;
 use etcdplus_core::{Context, Guard, Result};
 
 use super::backup::{NewBackupArgs, RecipientArgs};

@@ -3,10 +3,11 @@
 use chrono::{DateTime, Utc};
 use clap::{Args, ValueEnum};
 use etcdplus_core::Result;
-use etcdplus_core::backup::Point;
-use etcdplus_core::internal::{
+use etcdplus_core::keys::{
     self, Amounts, ChangeGroup, ChangesQuery, Fate, Grouping, Happenings, KeyChanges, Usage, UsageQuery,
 };
+use etcdplus_core::objects;
+use etcdplus_core::repository::Point;
 
 use super::keys::open;
 use super::selection::{EncryptionArgs, SelectionArgs, Spelling};
@@ -68,7 +69,7 @@ pub(super) fn changes(args: ChangesArgs, session: &Session) -> Result<()> {
         only_deleted: args.deleted,
         with_noise: args.all,
     };
-    let happenings = internal::changes(&session.context()?, &session.repository()?, &filter, &query)?;
+    let happenings = keys::changes(&session.context()?, &session.repository()?, &filter, &query)?;
     session.output.result(&happenings, |happenings| changes_text(happenings, spelling))?;
     happenings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     super::fail_with_last(happenings.unreadable)
@@ -124,7 +125,7 @@ pub(super) fn usage(args: UsageArgs, session: &Session) -> Result<()> {
         false => query.of_view(&open(&args.source, session)?)?,
     };
     session.output.result(&usage, |usage| usage_text(usage, heading, args.top, spelling))?;
-    internal::require_none_missing(&usage.encryption_keys)
+    objects::require_none_missing(&usage.encryption_keys)
 }
 
 fn usage_text(usage: &Usage, heading: &str, top: usize, spelling: Spelling) -> String {

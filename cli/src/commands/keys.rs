@@ -4,9 +4,9 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use chrono::{DateTime, Utc};
 use clap::{Arg, Args, Subcommand};
-use etcdplus_core::backup::Point;
-use etcdplus_core::internal::{self, Against, RestoreOptions, Shown, ValueDifference};
+use etcdplus_core::keys::{self, Against, RestoreOptions, Shown, ValueDifference};
 use etcdplus_core::keys::{DifferenceKind, Key, KeyEvent, KeyInfo, KeysRestored, Restoration, View};
+use etcdplus_core::repository::Point;
 use etcdplus_core::{Error, Result};
 use serde::Serialize;
 
@@ -179,7 +179,7 @@ struct WithObject<'a> {
 fn list(source: &SourceArgs, selection: SelectionArgs, long: bool, session: &Session) -> Result<()> {
     let (filter, spelling) = selection.parse()?;
     let view = open(source, session)?;
-    let keys = view.list_matching(&filter.prefer_keys_of(&view)?)?;
+    let keys = view.list(&filter.prefer_keys_of(&view)?)?;
     if session.output.format != Format::Json && !long {
         let is_exact = !spelling.is_hex() && !io::stdout().is_terminal();
         let mut lines: Vec<u8> = Vec::new();
@@ -210,7 +210,7 @@ fn list(source: &SourceArgs, selection: SelectionArgs, long: bool, session: &Ses
 
 fn get(source: &SourceArgs, key: KeyArgs, decode: Option<&EncryptionArgs>, session: &Session) -> Result<()> {
     let ((key, filter, _), config) = (key.parse(false)?, decode.map(EncryptionArgs::read).transpose()?);
-    let found = open(source, session)?.get_one(&filter, &key)?;
+    let found = open(source, session)?.get(&filter, &key)?;
     let listed =
         Listed { key: &found.key, info: &found.info, value_base64: Some(STANDARD.encode(&found.value)) };
     let Some(decoded) = config.map(|config| found.decode(config.as_ref())).transpose()? else {
@@ -241,7 +241,7 @@ fn history(
         source.skip_hash_check,
         source.point(),
     )?;
-    let history = internal::history_matching(&context, &view, &filter, since)?;
+    let history = keys::history(&context, &view, &filter, since)?;
     let subject = format!("{} {}", if is_prefix { "a key under" } else { "the key" }, spelling.show(&key));
     let row = |event: &KeyEvent| {
         let time = event
@@ -282,7 +282,7 @@ fn diff(args: DiffArgs, session: &Session) -> Result<()> {
     let compare = |to: Against<'_>| {
         let from = open(&args.source, session)?;
         let shown = args.values.then_some(Shown { config: config.as_ref(), show_secrets: args.show_secrets });
-        internal::diff_matching(&from, &to, &filter.prefer_keys_of(&from)?, shown)
+        keys::diff(&from, &to, &filter.prefer_keys_of(&from)?, shown)
     };
     let differences = match args.other.as_ref().or(against.map(|_| &args.source.reference)) {
         Some(other) => {
@@ -316,13 +316,8 @@ fn restore(args: RestoreArgs, session: &Session) -> Result<()> {
     let view = open(&source, session)?;
     session.require_own_store(&view.source)?;
     let options = RestoreOptions { overwrite, before_delete, since, config: config.as_ref() };
-    let restoration = Restoration::plan_matching(
-        &session.context()?,
-        &view,
-        &connector,
-        &filter.prefer_keys_of(&view)?,
-        &options,
-    )?;
+    let restoration =
+        Restoration::plan(&session.context()?, &view, &connector, &filter.prefer_keys_of(&view)?, &options)?;
     let needs_no_answer = restoration.has_nothing_to_write() && !session.options.dry_run;
     if !needs_no_answer && !session.confirm(&restoration.plan)? {
         return Ok(());

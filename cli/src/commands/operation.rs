@@ -2,13 +2,14 @@
 
 use clap::{Args, Subcommand};
 use etcdplus_core::Result;
-use etcdplus_core::operation::{self, HostsStatus, MovedAside, Outcome, Prepared, Site};
-use serde::Serialize;
+use etcdplus_core::cluster::Env;
+use etcdplus_core::operation::engine::{MovedAside, Outcome, Prepared};
+use etcdplus_core::operation::maintenance::{self, HostsStatus};
+use etcdplus_core::operation::rebuild::Auth;
 
 use crate::output::{self, or_dash};
 use crate::session::Session;
 use crate::{advice, table};
-use etcdplus_core::internal::Auth;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -40,25 +41,27 @@ impl AuthArgs {
 
 pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
     match command {
-        Command::Status => session.output.result(&operation::hosts_status(&session.site()?)?, hosts_text),
-        Command::Abandon => carry_out(session, operation::abandon),
+        Command::Status => {
+            session.output.result(&maintenance::hosts_status(Env::real(&session.site()?))?, hosts_text)
+        }
+        Command::Abandon => carry_out(session, maintenance::abandon),
     }
 }
 
 /// Plans, shows the plan, asks if it must, and runs. The cluster is held from the first look to the last step.
 pub(crate) fn carry_out(
     session: &Session,
-    prepare: impl for<'a> FnOnce(&'a Site) -> Result<Prepared<'a>>,
+    prepare: impl for<'a> FnOnce(Env<'a>) -> Result<Prepared<'a>>,
 ) -> Result<()> {
-    carry_out_prepared(session, prepare(&session.site()?)?)
+    carry_out_prepared(session, prepare(Env::real(&session.site()?))?)
 }
 
 /// As `carry_out`, for an operation that takes backups.
 pub(crate) fn carry_out_with_backups(
     session: &Session,
-    prepare: impl for<'a> FnOnce(&'a Site) -> Result<Prepared<'a>>,
+    prepare: impl for<'a> FnOnce(Env<'a>) -> Result<Prepared<'a>>,
 ) -> Result<()> {
-    carry_out_prepared(session, prepare(&session.site_with_own_store()?.0)?)
+    carry_out_prepared(session, prepare(Env::real(&session.site_with_own_store()?.0))?)
 }
 
 pub(crate) fn carry_out_prepared(session: &Session, prepared: Prepared<'_>) -> Result<()> {
@@ -69,20 +72,10 @@ pub(crate) fn carry_out_prepared(session: &Session, prepared: Prepared<'_>) -> R
     } else if !prepared.plan.steps.is_empty() {
         tracing::info!("{}\n", output::plan_text(&prepared.plan));
     }
-    let (outcome, outage) = prepared.run_with_outage()?;
-    session
-        .output
-        .result(&Ended { outcome, outage_seconds: outage.map(|outage| outage.as_secs_f64()) }, outcome_text)
+    session.output.result(&prepared.run()?, outcome_text)
 }
 
-#[derive(Serialize)]
-struct Ended {
-    #[serde(flatten)]
-    outcome: Outcome,
-    outage_seconds: Option<f64>,
-}
-
-fn outcome_text(Ended { outcome, outage_seconds }: &Ended) -> String {
+fn outcome_text(outcome: &Outcome) -> String {
     let members = outcome.members.iter().map(|member| {
         format!(
             "{} ({}), {}",
@@ -99,7 +92,8 @@ fn outcome_text(Ended { outcome, outage_seconds }: &Ended) -> String {
         ("Members", output::joined(members, "\n")),
         (
             "Outage",
-            outage_seconds
+            outcome
+                .outage_seconds
                 .map(|seconds| format!("{seconds:.1} s, from the stop until the cluster served again")),
         ),
         ("Safety backup", outcome.safety_backup_id.as_ref().map(ToString::to_string)),

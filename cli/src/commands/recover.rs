@@ -1,12 +1,11 @@
 use clap::Args;
 use etcdplus_core::Result;
-use etcdplus_core::operation::Recovery;
+use etcdplus_core::operation::rebuild::{self, Recovery};
 use etcdplus_core::release::Version;
 
 use super::operation::AuthArgs;
 use super::operation::{WithoutArgs, carry_out_with_backups};
 use crate::session::Session;
-use etcdplus_core::internal;
 
 #[derive(Args)]
 pub(crate) struct RecoverArgs {
@@ -27,11 +26,10 @@ pub(crate) struct RecoverArgs {
 
 pub(crate) fn run(args: RecoverArgs, session: &Session) -> Result<()> {
     let RecoverArgs { from, etcd_binary, etcd_version, left_out, auth } = args;
-    carry_out_with_backups(session, |site| {
-        internal::recover(
-            site,
-            &Recovery { from, etcd_binary, etcd_version, without: left_out.without },
-            auth.auth(),
+    carry_out_with_backups(session, |env| {
+        rebuild::recover(
+            env,
+            &Recovery { from, etcd_binary, etcd_version, without: left_out.without, auth: auth.auth() },
         )
     })
 }

@@ -1,13 +1,11 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use etcdplus_core::backup::Point;
-use etcdplus_core::backup::Repository;
 use etcdplus_core::datadir::{DataDir, Owner};
-use etcdplus_core::internal;
-use etcdplus_core::internal::{IfEmpty, Untouched};
-use etcdplus_core::operation::{self, ClusterRestore, MemberRestore, Restored, Style};
+use etcdplus_core::operation::rebuild::{self, Auth, ClusterRestore};
 use etcdplus_core::release::Version;
+use etcdplus_core::repository::{Point, Repository};
+use etcdplus_core::restore::{self, IfEmpty, MemberRestore, Restored, Style, Untouched};
 use etcdplus_core::{Error, Result};
 
 use super::operation::AuthArgs;
@@ -16,7 +14,7 @@ use crate::args::{SourceArgs, StoreArgs};
 use crate::output;
 use crate::session::{Session, is_same_store};
 use etcdplus_core::client::kubeadm;
-use etcdplus_core::internal::Auth;
+use etcdplus_core::cluster::Env;
 
 const DEFAULT_NAME: &str = "default";
 
@@ -123,9 +121,8 @@ impl RestoreArgs {
     fn as_typed(&self) -> String {
         let file = self.from_env_file.as_ref().map(|file| file.display().to_string());
         let flags = [("--from-store", self.from_store.as_ref()), ("--from-env-file", file.as_ref())];
-        let given = flags
-            .into_iter()
-            .filter_map(|(flag, value)| Some((flag, etcdplus_core::internal::shell::quote(value?))));
+        let given =
+            flags.into_iter().filter_map(|(flag, value)| Some((flag, etcdplus_core::shell::quote(value?))));
         given.fold(self.source.as_typed(), |words, (flag, value)| format!("{words} {flag} {value}"))
     }
 }
@@ -150,9 +147,9 @@ pub(crate) fn run(args: RestoreArgs, session: &Session) -> Result<()> {
     let source = session.source_in(repository.as_ref(), &args.source)?;
     let mut request = args.member.request(Style::Guarded, args.bump_revision, session);
     if let Some(manifest) = &args.static_pod {
-        request = internal::member_of_static_pod(manifest, request)?;
+        request = restore::member_of_static_pod(manifest, request)?;
     }
-    let restored = operation::restore_member(&session.context()?, &source, repository.as_ref(), &request)?;
+    let restored = restore::restore_member(&session.context()?, &source, repository.as_ref(), &request)?;
     match request.dry_run {
         true => session.output.plan(&restored.plan),
         false if args.static_pod.is_some() => session.output.result(&restored, |restored| {
@@ -165,7 +162,7 @@ pub(crate) fn run(args: RestoreArgs, session: &Session) -> Result<()> {
 fn restore_if_empty(args: RestoreArgs, session: &Session) -> Result<()> {
     let name = Some(args.member.name.clone()).filter(|name| name != DEFAULT_NAME);
     let data_dir = args.member.data_dir.as_ref().filter(|dir| !dir.is_empty()).map(PathBuf::from);
-    let member = internal::member_of_variables(
+    let member = restore::member_of_variables(
         args.member.clone().request(Style::Guarded, args.bump_revision, session),
         name,
         data_dir,
@@ -186,7 +183,7 @@ fn restore_if_empty(args: RestoreArgs, session: &Session) -> Result<()> {
         },
         resolve: &|repository| session.source_in(repository, &args.source),
     };
-    match internal::restore_if_empty(|| session.context(), request)? {
+    match restore::restore_if_empty(|| session.context(), request)? {
         Ok(restored) if is_dry_run => session.output.plan(&restored.plan),
         Ok(restored) => {
             let mut document = serde_json::json!(restored);
@@ -225,19 +222,18 @@ fn restore_cluster(args: RestoreArgs, session: &Session) -> Result<()> {
         return Err(Error::usage("with --cluster, the members come from the cluster file")
             .next("leave out the flags that describe a member, or add --data-dir to restore one directory"));
     }
+    let (mut site, foreign) = session.site_with_own_store()?;
     let request = ClusterRestore {
         reference: args.as_typed(),
         etcd_version: args.member.etcd_version,
         bump: args.bump_revision,
         without: args.left_out.without.clone(),
+        from: args.other_store(session)?.or(foreign),
+        auth: args.auth.auth(),
     };
-    let (mut site, foreign) = session.site_with_own_store()?;
-    let Some(from) = args.other_store(session)?.or(foreign) else {
+    let Some(from) = &request.from else {
         let resolve = || session.source_at(&args.source);
-        return carry_out_prepared(
-            session,
-            internal::restore_cluster(&site, &request, None, args.auth.auth(), resolve)?,
-        );
+        return carry_out_prepared(session, rebuild::restore_cluster(Env::real(&site), &request, resolve)?);
     };
     // With settings of its own, the same name can be a bucket of another service.
     let may_be_the_same = args.from_env_file.is_none() || !from.location().contains("://");
@@ -254,11 +250,8 @@ fn restore_cluster(args: RestoreArgs, session: &Session) -> Result<()> {
     }
     // --cluster-id picks a cluster in the other store.
     site.repository = site.repository.map(Repository::of_every_cluster);
-    let resolve = || session.source_in(Some(&from), &args.source);
-    carry_out_prepared(
-        session,
-        internal::restore_cluster(&site, &request, Some(&from), args.auth.auth(), resolve)?,
-    )
+    let resolve = || session.source_in(Some(from), &args.source);
+    carry_out_prepared(session, rebuild::restore_cluster(Env::real(&site), &request, resolve)?)
 }
 
 pub(crate) fn text(restored: &Restored) -> String {

@@ -5,8 +5,9 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use clap::Args;
-use etcdplus_core::internal::{EncryptionConfig, Filter};
+use etcdplus_core::keys::Filter;
 use etcdplus_core::keys::{Key, Selection};
+use etcdplus_core::objects::EncryptionConfig;
 use etcdplus_core::{Error, Result};
 
 use crate::args::parse_bool;

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use clap::{ArgAction, Args, Subcommand};
-use etcdplus_core::backup::{self, Source};
+use etcdplus_core::backup;
 use etcdplus_core::database::SnapshotStatus;
-use etcdplus_core::operation::{self, Style};
+use etcdplus_core::restore::{Style, restore_member};
+use etcdplus_core::source::{self, Source};
 use etcdplus_core::{Error, Guard, Result};
 
 use super::etcdctl_style;
@@ -83,7 +84,7 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
             )
         }
         Command::Status { file, .. } => {
-            let status = backup::snapshot_status(&session.context()?, &Source::file(&file, false)?)?;
+            let status = source::snapshot_status(&session.context()?, &Source::file(&file, false)?)?;
             session.output.line(&status_text(&status, session.output.format)?)
         }
         Command::Restore(args) => {
@@ -93,7 +94,7 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
             }
             let source = Source::file(&args.file, args.skip_hash_check.unwrap_or(false))?;
             let request = args.member.request(Style::Upstream, Some(args.bump_revision), session);
-            let restored = operation::restore_member(&session.context()?, &source, None, &request)?;
+            let restored = restore_member(&session.context()?, &source, None, &request)?;
             match (request.dry_run, session.output.format) {
                 (true, _) => session.output.plan(&restored.plan),
                 (_, Format::Json) => session.output.result(&restored, restore::text),

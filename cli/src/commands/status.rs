@@ -1,13 +1,14 @@
 use etcdplus_core::Result;
 use etcdplus_core::client::Agreement;
+use etcdplus_core::client::Certificate;
+use etcdplus_core::cluster::Env;
+use etcdplus_core::cluster::{self, ClusterStatus, MemberReport};
 use etcdplus_core::cluster_file::ClusterFile;
-use etcdplus_core::internal::{self, Diagnosis, Problem};
-use etcdplus_core::operation::{self, ClusterStatus, HostsStatus, MemberReport};
+use etcdplus_core::operation::maintenance::{self, Diagnosis, HostsStatus, Problem};
 
 use crate::output::{self, or_dash};
 use crate::session::Session;
 use crate::{advice, table};
-use etcdplus_core::internal::Certificate;
 
 #[derive(serde::Serialize)]
 struct Report<'a> {
@@ -23,11 +24,14 @@ struct Report<'a> {
 pub(crate) fn run(session: &Session) -> Result<()> {
     let repository = session.optional_repository()?;
     let connector = session.connector_despite_expiry()?;
-    let mut status = operation::status(&connector, repository.as_ref());
+    let mut status = cluster::status(&connector, repository.as_ref());
     // The members' health is worth printing even if their hosts cannot be asked.
     let site = session.cluster_file()?.map(|_| session.site()).transpose();
-    let Diagnosis { mut problems, hosts, certificates, .. } =
-        internal::diagnose(&mut status, &connector, site.as_ref().ok().and_then(Option::as_ref));
+    let Diagnosis { mut problems, hosts, certificates, .. } = maintenance::diagnose(
+        &mut status,
+        &connector,
+        site.as_ref().ok().and_then(Option::as_ref).map(Env::real),
+    );
     problems.iter_mut().for_each(|problem| problem.command = problem.command.as_deref().map(advice::command));
     let hosts_failure = site.err().or(hosts.as_ref().and_then(|hosts| hosts.as_ref().err().cloned()));
     let hosts = hosts.and_then(Result::ok);
@@ -110,7 +114,7 @@ fn text(status: &ClusterStatus, has_store: bool, file: Option<&ClusterFile>) -> 
 }
 
 fn row(member: &MemberReport, file: Option<&ClusterFile>) -> Vec<String> {
-    let in_file = || internal::member_at(file?, member.endpoint.as_ref()?);
+    let in_file = || file?.member_at(member.endpoint.as_ref()?);
     let status = member.status.as_ref();
     let state = match status {
         None => "no answer",

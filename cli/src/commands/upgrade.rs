@@ -1,6 +1,7 @@
 use clap::{Args, Subcommand, ValueEnum};
 use etcdplus_core::Result;
-use etcdplus_core::operation::{self, CheckReport, DowngradeMethod, UpgradeMethod};
+use etcdplus_core::cluster::Env;
+use etcdplus_core::operation::version::{self, CheckReport, DowngradeMethod, UpgradeMethod};
 use etcdplus_core::release::Version;
 
 use super::operation::carry_out_with_backups;
@@ -83,10 +84,12 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
     match command {
         Command::Check(target) => {
             let report = match session.cluster_file()? {
-                Some(_) => {
-                    operation::check_upgrade(&session.site_with_own_store()?.0, target.to, target.method())?
-                }
-                None => operation::check_endpoints(
+                Some(_) => version::check_upgrade(
+                    Env::real(&session.site_with_own_store()?.0),
+                    target.to,
+                    target.method(),
+                )?,
+                None => version::check_endpoints(
                     &session.context()?,
                     &session.connector()?,
                     target.to,
@@ -96,11 +99,11 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
             session.output.result(&report, report_text)?;
             report.verdict()
         }
-        Command::Run { target, pause_before_last } => carry_out_with_backups(session, |site| {
-            operation::upgrade(site, target.to, target.method(), pause_before_last)
+        Command::Run { target, pause_before_last } => carry_out_with_backups(session, |env| {
+            version::upgrade(env, target.to, target.method(), pause_before_last)
         }),
         Command::Rollback { to_checkpoint } => {
-            carry_out_with_backups(session, |site| operation::rollback(site, to_checkpoint))
+            carry_out_with_backups(session, |env| version::rollback(env, to_checkpoint))
         }
     }
 }
@@ -111,9 +114,9 @@ pub(crate) fn downgrade(args: &DowngradeArgs, session: &Session) -> Result<()> {
         DownMethod::Online => DowngradeMethod::Online,
         DownMethod::Dump => DowngradeMethod::Dump,
     };
-    carry_out_with_backups(session, |site| match args.to {
-        Some(to) => operation::downgrade(site, to, method),
-        None => operation::cancel_downgrade(site),
+    carry_out_with_backups(session, |env| match args.to {
+        Some(to) => version::downgrade(env, to, method),
+        None => version::cancel_downgrade(env),
     })
 }
 

@@ -2,9 +2,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use etcdplus_core::backup::{self, BackupId, Etcd, Source, Verification};
-use etcdplus_core::internal;
-use etcdplus_core::internal::NeededKey;
+use etcdplus_core::objects::NeededKey;
+use etcdplus_core::repository::BackupId;
+use etcdplus_core::restore::{self, Etcd};
+use etcdplus_core::source::{self, Source, Verification};
 use etcdplus_core::{Error, ErrorKind, Result};
 use serde::Serialize;
 
@@ -80,9 +81,9 @@ pub(crate) fn run(args: &VerifyArgs, session: &Session) -> Result<()> {
         )
         .next("leave out one of them"));
     }
-    let verify = |source: &Source| internal::verify_with_encryption_keys(&context, source, config.as_ref());
+    let verify = |source: &Source| source::verify(&context, source, config.as_ref());
     let check = |source: &Source| match &etcd {
-        _ if args.checksum_only => backup::verify_checksum(source).map(|manifest| Outcome::Intact {
+        _ if args.checksum_only => source::verify_checksum(source).map(|manifest| Outcome::Intact {
             ok: true,
             id: manifest.id.clone(),
             revision: manifest.revision,
@@ -90,7 +91,7 @@ pub(crate) fn run(args: &VerifyArgs, session: &Session) -> Result<()> {
         }),
         Some(etcd) => {
             session.require_own_store(source)?;
-            let verification = backup::drill(&context, source, etcd)?;
+            let verification = restore::drill(&context, source, etcd)?;
             let keys = config.as_ref().map(|_| verify(source)).transpose()?.map(|(_, keys)| keys);
             Ok(Outcome::valid((verification, keys.unwrap_or_default())))
         }
@@ -99,13 +100,13 @@ pub(crate) fn run(args: &VerifyArgs, session: &Session) -> Result<()> {
     if let Some(limit) = args.max_age {
         let repository =
             if args.all { Some(session.repository()?) } else { session.optional_repository()? };
-        internal::require_fresh(&args.reference, repository.as_ref(), limit)?;
+        source::require_fresh(&args.reference, repository.as_ref(), limit)?;
     }
     if !args.all {
         let outcome = check(&session.source(&args.reference, args.skip_hash_check)?)?;
         return session.output.result(&outcome, |outcome| line(outcome, &args.reference));
     }
-    let results = internal::verify_all(&session.repository()?, check)?;
+    let results = source::verify_all(&session.repository()?, check)?;
     let errors: Vec<Error> =
         results.iter().filter_map(|(_, result)| result.as_ref().err().cloned()).collect();
     let outcome = |(id, result): (BackupId, Result<Outcome>)| {

@@ -6,11 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use clap::ValueEnum;
-use etcdplus_core::backup::{Identities, Recipients, Repository, Source};
 use etcdplus_core::client::Connector;
+use etcdplus_core::cluster::Site;
 use etcdplus_core::cluster_file::ClusterFile;
-use etcdplus_core::operation::Site;
+use etcdplus_core::repository::Repository;
+use etcdplus_core::source::Source;
 use etcdplus_core::{Context, Error, Plan, Result, Stop};
+use etcdplus_core::{Identities, Recipients};
 use tracing::Level;
 
 use crate::args::{Options, SourceArgs, variable};
@@ -90,7 +92,7 @@ impl Session {
             self.options
                 .cluster
                 .as_deref()
-                .map(|path| ClusterFile::read_with(path, &self.options.connection.kubeconfig()))
+                .map(|path| ClusterFile::read(path, &self.options.connection.kubeconfig()))
                 .transpose()
         };
         self.cluster_file.get_or_init(read).as_ref().map(Option::as_ref).map_err(Clone::clone)

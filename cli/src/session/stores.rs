@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use etcdplus_core::backup::{Repository, Source};
-use etcdplus_core::internal::shell;
-use etcdplus_core::operation::Site;
+use etcdplus_core::cluster::Site;
+use etcdplus_core::repository::Repository;
+use etcdplus_core::shell;
+use etcdplus_core::source::Source;
 use etcdplus_core::{Error, Guard, Id, Result};
 
 use super::Session;

@@ -19,17 +19,13 @@ pub use create::{CreateOptions, create};
 pub use destination::is_standard_stream;
 pub(crate) use dump::live_database;
 pub use dump::{DumpOf, Dumped, dump};
-#[doc(hidden)]
 pub use files::{Extraction, FileEntry};
 pub(crate) use first_state::create_from_first_state;
 pub(crate) use follow::{Follower, Lag};
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) use import::fuzz;
 pub use import::{Imported, import};
-#[doc(hidden)]
 pub use import::{ImportedFrom, StoreImport, StoreImported};
 pub use of_disk::create_from_disk;
-pub use transfer::{Exported, Saved, export, save_snapshot};
+pub use transfer::{Exported, Saved, save_snapshot};
 pub(crate) use transfer::{download, export_raised};
-
-pub use crate::compat::backup::*;

@@ -25,12 +25,7 @@ pub struct Exported {
 }
 
 /// Writes the very file that `etcdctl snapshot save` would have. It appears only once it is verified.
-/// `-` is standard output.
-pub fn export(context: &Context, source: &Source, path: &Path, overwrite: bool) -> Result<Exported> {
-    export_raised(context, source, path, overwrite, Ok)
-}
-
-/// As `export`. `raise` is given the source's revision. A higher one that it returns is marked compacted in the file.
+/// `-` is standard output. `raise` is given the source's revision. A higher one that it returns is marked compacted in the file.
 pub(crate) fn export_raised(
     context: &Context,
     source: &Source,

@@ -17,7 +17,6 @@ use crate::{parallel, runtime};
 const NOTICE: TimeDelta = TimeDelta::days(30);
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Certificate {
     pub usage: CertificateUsage,
     /// A file, or the URL that presents it.
@@ -31,7 +30,6 @@ pub struct Certificate {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum CertificateUsage {
     Server,
     Peer,

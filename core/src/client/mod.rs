@@ -26,9 +26,7 @@ mod watch;
 
 pub use agreement::Agreement;
 pub(crate) use agreement::compare_hashes;
-#[doc(hidden)]
 pub use certificate::{Certificate, CertificateUsage};
-#[doc(hidden)]
 pub use discovery::Discovery;
 pub(crate) use failure::{CallError, CallResult, Cause};
 pub(crate) use grpc::GrpcClient;
@@ -36,7 +34,6 @@ pub(crate) use health::{ClusterHealth, EndpointHealth};
 pub use options::{ConnectOptions, Connector, Login};
 pub(crate) use peer::Peer;
 pub(crate) use put::GuardedPut;
-#[doc(hidden)]
 pub use replies::{DowngradeInfo, HashReply, Health, ReplyHeader, StatusReply};
 pub use seam::MemberStatus;
 pub(crate) use seam::{Connection, DowngradeAction, EtcdApi, MemberApi, Snapshot};

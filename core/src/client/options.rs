@@ -108,13 +108,11 @@ impl Connector {
         connector.require_current_certificate().map(|()| connector)
     }
 
-    #[doc(hidden)]
     pub fn hashing_in_full(self, hashes_in_full: bool) -> Self {
         Self { hashes_in_full, ..self }
     }
 
     /// For a command that has work to do without etcd's API. With an expired client certificate, each call fails.
-    #[doc(hidden)]
     pub fn despite_expiry(options: ConnectOptions) -> Result<Self> {
         Self::through(None, options)
     }
@@ -148,7 +146,6 @@ impl Connector {
         Self { options: Arc::new(ConnectOptions { endpoints, ..(*self.options).clone() }), ..self.clone() }
     }
 
-    #[doc(hidden)]
     pub fn require_current_certificate(&self) -> Result<()> {
         self.tls.expiry.clone().map_or(Ok(()), Err)
     }

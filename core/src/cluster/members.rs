@@ -31,13 +31,13 @@ pub struct Site {
 
 /// A site, and the way to its members' hosts.
 #[derive(Clone, Copy)]
-pub(crate) struct Env<'a> {
+pub struct Env<'a> {
     pub(crate) site: &'a Site,
     pub(crate) hosts: &'a dyn Hosts,
 }
 
 impl<'a> Env<'a> {
-    pub(crate) fn real(site: &'a Site) -> Self {
+    pub fn real(site: &'a Site) -> Self {
         Self { site, hosts: &Agents }
     }
 }

@@ -53,6 +53,11 @@ impl ClusterFile {
         context.enforce_and_warn(foreign.map(|answer| self.refuse(answer, remedy)))
     }
 
+    /// The name of the member at this client URL.
+    pub fn member_at(&self, client_url: &str) -> Option<&str> {
+        self.members.iter().find(|member| member.client_url == client_url).map(|member| member.name.as_str())
+    }
+
     pub(crate) fn peer_urls(&self) -> Vec<&str> {
         self.members.iter().map(|member| member.peer_url.as_str()).collect()
     }

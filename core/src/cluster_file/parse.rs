@@ -13,13 +13,8 @@ use crate::{Error, Result, files};
 const FORMAT: u32 = 1;
 
 impl ClusterFile {
-    pub fn read(path: &Path) -> Result<Self> {
-        Self::read_with(path, &Kubeconfig::default())
-    }
-
     /// What `kubeconfig` gives wins over the file.
-    #[doc(hidden)]
-    pub fn read_with(path: &Path, kubeconfig: &Kubeconfig) -> Result<Self> {
+    pub fn read(path: &Path, kubeconfig: &Kubeconfig) -> Result<Self> {
         let text = files::read_text(path)
             .map_err(|error| error.or_next("write one with `etcdctl-plus cluster discover`"))?;
         let directory = std::path::absolute(files::parent_of(path)).cannot("find", path)?;

@@ -82,13 +82,11 @@ impl StatefulSetSpec {
 
 impl ClusterFile {
     /// As `Connector::despite_expiry`. It also reaches this file's pods, and reads the Secrets that it refers to.
-    #[doc(hidden)]
     pub fn connector(&self, options: ConnectOptions) -> Result<Connector> {
         Connector::through(self.route.as_ref(), options)
     }
 
     /// As `Login::from_password_file`, where `path` may refer to a Secret.
-    #[doc(hidden)]
     pub fn login(&self, user: String, path: &Path) -> Result<Login> {
         Login::from_password_in(self.route.as_ref(), user, path)
     }

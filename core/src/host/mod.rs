@@ -34,5 +34,4 @@ pub(crate) use report::{DiskReport, Launch, ProcessReport, Release, ReleaseCheck
 pub use sandbox::{KEEPER_COMMAND, keep_sandbox};
 pub(crate) use seam::{Hosts, JournalStore, MemberControl, MemberFiles, Parts, Payload};
 pub(crate) use supervisor::container::Inspected;
-#[doc(hidden)]
 pub use supervisor::tool_pod::{TOOL_POD_COMMAND, serve_as_tool_pod};

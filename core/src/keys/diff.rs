@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::view::Keys;
 use super::{Filter, Shown};
-use super::{Key, KeyInfo, Selection, View};
+use super::{Key, KeyInfo, View};
 use crate::Result;
 use crate::client::{ClusterHealth, Connector, GrpcClient, MemberApi};
 use crate::database::KeyValue;
@@ -45,26 +45,14 @@ pub struct ValueDifference {
     pub diff: Option<String>,
 }
 
-pub fn diff(from: &View, to: &View, selection: &Selection) -> Result<Vec<Difference>> {
-    Ok(compare(from.list(selection)?, to.list(selection)?))
-}
-
-pub fn diff_with_cluster(
-    from: &View,
-    connector: &Connector,
-    selection: &Selection,
-) -> Result<Vec<Difference>> {
-    Ok(compare(from.list(selection)?, live_keys(&healthy_member(connector)?, &Filter::literal(selection))?))
-}
-
 /// With `shown`, memory holds both values of each key that differs.
-pub fn diff_matching(
+pub fn diff(
     from: &View,
     to: &Against<'_>,
     filter: &Filter,
     shown: Option<Shown<'_>>,
 ) -> Result<Vec<ValueDifference>> {
-    let before = from.list_matching(filter)?;
+    let before = from.list(filter)?;
     let (mut after, mut new_values): (Keys, BTreeMap<Key, Vec<u8>>) = Default::default();
     let mut take = |key: &[u8], record: Option<&KeyValue<'_>>| {
         new_values.remove(key);

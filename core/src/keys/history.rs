@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 
 use super::Filter;
-use super::{Key, KeyInfo, Selection, View};
+use super::{Key, KeyInfo, View};
 use crate::repository::Seen;
 use crate::source::Source;
 use crate::{Context, Error, ErrorKind, Result};
@@ -37,15 +37,6 @@ pub struct History {
 /// What the view's own database still holds, and what is in the stored changes that lead up to it.
 /// With `since`, only changes that were seen from then on are read.
 pub fn history(
-    context: &Context,
-    view: &View,
-    selection: &Selection,
-    since: Option<DateTime<Utc>>,
-) -> Result<History> {
-    history_matching(context, view, &Filter::literal(selection), since)
-}
-
-pub fn history_matching(
     context: &Context,
     view: &View,
     filter: &Filter,

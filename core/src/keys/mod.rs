@@ -14,22 +14,13 @@ mod shown;
 mod usage;
 mod view;
 
-pub use diff::{Difference, DifferenceKind, diff, diff_with_cluster};
-use filter::Filter;
+pub use changes::{ChangeGroup, ChangesQuery, Fate, Happenings, KeyChanges, changes};
+pub use diff::{Against, Difference, DifferenceKind, ValueDifference, diff};
+pub use filter::Filter;
 pub use history::{History, KeyEvent, history};
 pub use key::Key;
-pub use restore::{KeysRestored, Restoration};
+pub use restore::{KeysRestored, Restoration, RestoreOptions};
 pub use selection::Selection;
-use shown::Shown;
-pub use view::{KeyInfo, View};
-
-pub(crate) mod internal {
-    pub use super::changes::{ChangeGroup, ChangesQuery, Fate, Happenings, KeyChanges, changes};
-    pub use super::diff::{Against, ValueDifference, diff_matching};
-    pub use super::filter::Filter;
-    pub use super::history::history_matching;
-    pub use super::restore::RestoreOptions;
-    pub use super::shown::Shown;
-    pub use super::usage::{Amounts, GroupUsage, Grouping, Rewritten, Usage, UsageQuery};
-    pub use super::view::Found;
-}
+pub use shown::Shown;
+pub use usage::{Amounts, GroupUsage, Grouping, Rewritten, Usage, UsageQuery};
+pub use view::{Found, KeyInfo, View};

@@ -12,7 +12,7 @@ use super::chosen::Chosen;
 use super::deleted::Search;
 use super::diff::{compare, healthy_member, live_keys};
 use super::review::Review;
-use super::{Difference, DifferenceKind, Key, Selection, View};
+use super::{Difference, DifferenceKind, Key, View};
 use crate::client::{Cause, Connector, GrpcClient, GuardedPut, MemberApi};
 use crate::database::DEFAULT_LEASE_TTL;
 use crate::objects::EncryptionConfig;
@@ -82,23 +82,6 @@ impl<'a> Restoration<'a> {
         context: &Context,
         view: &'a View,
         connector: &Connector,
-        selection: &'a Selection,
-        overwrite: bool,
-    ) -> Result<Self> {
-        Self::plan_matching(
-            context,
-            view,
-            connector,
-            &Filter::literal(selection),
-            &RestoreOptions { overwrite, ..RestoreOptions::default() },
-        )
-    }
-
-    #[doc(hidden)]
-    pub fn plan_matching(
-        context: &Context,
-        view: &'a View,
-        connector: &Connector,
         filter: &Filter,
         options: &RestoreOptions<'_>,
     ) -> Result<Self> {
@@ -113,7 +96,7 @@ impl<'a> Restoration<'a> {
             true => Search { context, filter, config, since, live: &live }.run(view)?,
             false => {
                 let mut chosen = Chosen::new(context)?;
-                chosen.take(view, filter, view.list_matching(filter)?).map(|()| chosen)?
+                chosen.take(view, filter, view.list(filter)?).map(|()| chosen)?
             }
         };
         if chosen.keys.is_empty() {

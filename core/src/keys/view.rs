@@ -6,7 +6,7 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use super::Filter;
-use super::{Key, Selection};
+use super::Key;
 use crate::database::{Database, KeyValue};
 use crate::objects::{self, Decoded, EncryptionConfig};
 use crate::repository::{Point, Repository};
@@ -65,7 +65,6 @@ impl View {
     }
 
     /// As `open`, but the database lacks the changes after the full backup. Only a history can use that: it reads them itself.
-    #[doc(hidden)]
     pub fn open_for_history(
         context: &Context,
         reference: &str,
@@ -141,12 +140,7 @@ impl View {
         )
     }
 
-    pub fn list(&self, selection: &Selection) -> Result<Keys> {
-        self.list_matching(&Filter::literal(selection))
-    }
-
-    #[doc(hidden)]
-    pub fn list_matching(&self, filter: &Filter) -> Result<Keys> {
+    pub fn list(&self, filter: &Filter) -> Result<Keys> {
         let mut keys = Keys::new();
         self.for_each(filter, |_, key, record| {
             match record {
@@ -158,14 +152,8 @@ impl View {
         Ok(keys)
     }
 
-    pub fn get(&self, key: &Key) -> Result<(KeyInfo, Vec<u8>)> {
-        let only = Filter::literal(&Selection { keys: vec![key.clone()], ..Selection::default() });
-        self.get_one(&only, key).map(|found| (found.info, found.value))
-    }
-
     /// `wanted` is the key or the name that `filter` was made of.
-    #[doc(hidden)]
-    pub fn get_one(&self, filter: &Filter, wanted: &Key) -> Result<Found> {
+    pub fn get(&self, filter: &Filter, wanted: &Key) -> Result<Found> {
         let mut found: BTreeMap<Key, (KeyInfo, Vec<u8>)> = BTreeMap::new();
         self.for_each(filter, |_, key, record| {
             match record {

@@ -2,16 +2,14 @@
 //!
 //! The modules are listed from the bottom up: each imports only those before it.
 
-pub(crate) mod engine;
+pub mod engine;
 
 mod rolling;
 
-pub(crate) mod rebuild;
+pub mod rebuild;
 
-pub(crate) mod version;
+pub mod version;
 
-pub(crate) mod membership;
+pub mod membership;
 
-pub(crate) mod maintenance;
-
-pub use crate::compat::operation::*;
+pub mod maintenance;

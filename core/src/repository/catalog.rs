@@ -153,7 +153,7 @@ pub(crate) fn refuse_interleaved(entries: &[Entry]) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::backup::BackupId;
+    use crate::repository::BackupId;
 
     fn entries(clusters: &[u64]) -> Vec<Entry> {
         let entry = |&id: &u64| Entry {

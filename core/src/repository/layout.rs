@@ -82,7 +82,6 @@ impl Repository {
         Self { store, cluster_id: None, included: None, compression: CompressionLevel::default() }
     }
 
-    #[doc(hidden)]
     pub fn compressing(self, compression: CompressionLevel) -> Self {
         Self { compression, ..self }
     }

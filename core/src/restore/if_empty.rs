@@ -132,7 +132,7 @@ pub fn restore_if_empty(
             if let Some(repository) = repository
                 && repository.all_entries().is_ok_and(|all| all.is_empty()) =>
         {
-            return found_empty(context, repository, &running).map(Err);
+            return allow_empty_start(context, repository, &running).map(Err);
         }
         source => source?,
     };
@@ -181,7 +181,7 @@ pub fn restore_if_empty(
 }
 
 /// A mistyped store looks the same as that of a first install.
-fn found_empty(context: &Context, repository: &Repository, running: &[Running]) -> Result<Untouched> {
+fn allow_empty_start(context: &Context, repository: &Repository, running: &[Running]) -> Result<Untouched> {
     if !running.is_empty() {
         return Ok(Untouched::Joins);
     }

@@ -22,8 +22,8 @@ pub(crate) fn bumped(revision: i64, bump: u64) -> Result<i64> {
     })
 }
 
-/// As `backup::export`, for a platform whose own restore never raises the revision.
-pub fn export_with_bump(
+/// Writes a plain snapshot file. `bump` is for a platform whose own restore never raises the revision.
+pub fn export(
     context: &Context,
     source: &Source,
     path: &Path,

@@ -20,7 +20,7 @@ use crate::kubernetes::{ApiServer, Kubeconfig};
 use crate::operation::engine::{Outcome, Prepared};
 use crate::operation::maintenance::{self, HostsStatus, Urgency};
 use crate::operation::membership;
-use crate::operation::rebuild::{self, Auth, ClusterRestore, Recovery};
+use crate::operation::rebuild::{self, ClusterRestore, Recovery};
 use crate::operation::version::{self, DowngradeMethod, UpgradeMethod};
 use crate::release::Version;
 use crate::repository::Repository;
@@ -184,14 +184,12 @@ impl Operator {
             ["restore", reference] => {
                 let request = ClusterRestore { reference: reference.to_owned(), ..ClusterRestore::default() };
                 let resolve = || Source::resolve(reference, self.site.repository.as_ref(), false);
-                rebuild::restore_cluster(env, &request, None, Auth::Keep, resolve)
+                rebuild::restore_cluster(env, &request, resolve)
             }
-            ["recover"] => rebuild::recover(env, &Recovery::default(), Auth::Keep),
-            ["recover", "--from", name] => rebuild::recover(
-                env,
-                &Recovery { from: Some(name.to_owned()), ..Recovery::default() },
-                Auth::Keep,
-            ),
+            ["recover"] => rebuild::recover(env, &Recovery::default()),
+            ["recover", "--from", name] => {
+                rebuild::recover(env, &Recovery { from: Some(name.to_owned()), ..Recovery::default() })
+            }
             ["member", "add", name] => membership::add_member(env, name, false),
             ["member", "add", name, "--move-aside"] => membership::add_member(env, name, true),
             ["member", "remove", name] => membership::remove_member(env, name),
@@ -229,7 +227,7 @@ impl Operator {
         for manifest in listing.backups.into_iter().map(|backup| backup.manifest) {
             if self.verified.borrow_mut().insert(format!("{} {}", manifest.id, manifest.sha256)) {
                 let verified =
-                    crate::source::verify(&self.site.context, &Source::stored(repository, manifest));
+                    crate::source::verify(&self.site.context, &Source::stored(repository, manifest), None);
                 self.require(verified.is_ok(), || format!("a listed backup does not restore: {verified:?}"));
             }
         }

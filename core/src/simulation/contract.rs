@@ -25,7 +25,7 @@ fn the_model_keeps_it() {
 #[test]
 fn real_etcd_keeps_it() {
     let layout = Setup::members(3).layout();
-    let mut file = ClusterFile::read(&etcdplus_tests::Site::of(&layout).file()).unwrap();
+    let mut file = ClusterFile::read(&etcdplus_tests::Site::of(&layout).file(), &Default::default()).unwrap();
     file.connect.command_timeout = Some(Duration::from_secs(2));
     let connector = Connector::new(file.connect.clone()).unwrap();
     let site = site_of(file, connector, etcdplus_tests::PATIENCE);

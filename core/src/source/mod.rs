@@ -7,8 +7,5 @@ mod verify;
 
 pub use reference::{Source, SourceName};
 pub(crate) use unpack::Unpacked;
-pub use verify::{
-    Drill, Verification, require_fresh, snapshot_status, verify, verify_all, verify_checksum,
-    verify_with_encryption_keys,
-};
+pub use verify::{Drill, Verification, require_fresh, snapshot_status, verify, verify_all, verify_checksum};
 pub(crate) use verify::{verify_into, verify_unpacked, with_all_changes};

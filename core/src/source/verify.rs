@@ -44,13 +44,9 @@ pub struct Drill {
     pub recorded: bool,
 }
 
-/// A stored backup is verified together with all its changes.
-pub fn verify(context: &Context, source: &Source) -> Result<Verification> {
-    verify_with_encryption_keys(context, source, None).map(|(verification, _)| verification)
-}
-
-/// Also says which of Kubernetes' encryption keys it needs. It fails if `config` lacks one of them.
-pub fn verify_with_encryption_keys(
+/// Verifies a stored backup together with all its changes, and says which of Kubernetes' encryption keys it needs.
+/// It fails if `config` lacks one of them.
+pub fn verify(
     context: &Context,
     source: &Source,
     config: Option<&EncryptionConfig>,

@@ -86,21 +86,12 @@ fn upward_imports(all: &[Source], depth: usize, order: &[String]) -> Vec<String>
     upward
 }
 
-fn core() -> Vec<Source> {
-    let mut all = sources(&checkout("core/src"), &[]);
-    // These keep the public paths of moved items.
-    for source in &mut all {
-        source.code = source.code.replace("pub use crate::compat::", "");
-    }
-    all
-}
-
 #[test]
 fn a_folder_of_core_imports_only_the_root_files_and_the_folders_before_it() {
     let order = declared("core/src/lib.rs");
     let root_files = order.iter().take_while(|name| checkout(&format!("core/src/{name}.rs")).exists());
     let root_files = Vec::from_iter(root_files.cloned());
-    let mut all = core();
+    let mut all = sources(&checkout("core/src"), &[]);
     // The root files count as one module, and may import each other.
     all.iter_mut().filter(|it| it.module.first().is_some_and(|name| root_files.contains(name))).for_each(
         |it| {
@@ -112,8 +103,11 @@ fn a_folder_of_core_imports_only_the_root_files_and_the_folders_before_it() {
 
 #[test]
 fn an_operation_imports_only_the_engine_and_the_operations_before_it() {
-    let all =
-        Vec::from_iter(core().into_iter().filter(|it| it.module.first().is_some_and(|it| it == "operation")));
+    let all = Vec::from_iter(
+        sources(&checkout("core/src"), &[])
+            .into_iter()
+            .filter(|it| it.module.first().is_some_and(|it| it == "operation")),
+    );
     assert_eq!(upward_imports(&all, 1, &declared("core/src/operation/mod.rs")), [""; 0]);
 }
 
@@ -138,8 +132,9 @@ fn an_upward_import_is_found_however_it_is_written() {
 fn operations_reach_the_clock_chance_threads_and_programs_only_through_the_seam() {
     let bypasses =
         ["Utc::now", "Instant::now", "SystemTime", "rand::", "thread::", "process::Command", ".dial("];
-    for source in
-        core().iter().filter(|it| it.module.first().is_some_and(|it| it == "operation" || it == "cluster"))
+    for source in sources(&checkout("core/src"), &[])
+        .iter()
+        .filter(|it| it.module.first().is_some_and(|it| it == "operation" || it == "cluster"))
     {
         let found = bypasses.iter().find(|bypass| source.code.contains(**bypass));
         assert_eq!(found, None, "in {}", source.path.display());

@@ -1,4 +1,3 @@
 //! What the shape of the code promises.
 
 mod imports;
-mod public_paths;

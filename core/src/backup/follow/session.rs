@@ -22,7 +22,7 @@ const QUEUE_LEN: usize = 4;
 /// How often an idle job looks for a newer full backup.
 const IDLE_CHECK: Duration = Duration::from_secs(30);
 /// How long a job that is asked to stop goes on catching up. It then needs time to store what it has.
-const FAREWELL: Duration = Duration::from_secs(5);
+const CATCH_UP_LIMIT: Duration = Duration::from_secs(5);
 
 /// A segment, and the time before which nothing was written that is not in it or in earlier ones.
 type Parcel = (Segment, DateTime<Utc>);
@@ -133,7 +133,7 @@ impl Packer<'_> {
         }
         let (target, began) = (self.stream.ask_for_revision()?, Instant::now());
         while self.stream.revision() < target {
-            if began.elapsed() > FAREWELL {
+            if began.elapsed() > CATCH_UP_LIMIT {
                 return Err(Error::failed(format!(
                     "stopping at revision {} of {target}",
                     self.stream.revision()

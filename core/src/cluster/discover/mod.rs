@@ -59,12 +59,8 @@ struct Found {
     guesses: Vec<String>,
 }
 
-pub fn discover(request: &Discovery) -> Result<Discovered> {
-    discover_subject(request, &Subject::Live, &Recipients::default(), None)
-}
-
 /// If no recipients are given, the file gets those of the newest backup in `repository`.
-pub fn discover_subject(
+pub fn discover(
     request: &Discovery,
     subject: &Subject,
     given: &Recipients,

@@ -27,6 +27,8 @@ pub struct Outcome {
     pub checkpoint_ids: Vec<BackupId>,
     pub moved_aside: Vec<MovedAside>,
     pub warnings: Vec<String>,
+    /// For how long the cluster did not serve, if all of it was stopped.
+    pub outage_seconds: Option<f64>,
 }
 
 #[derive(Debug, Serialize)]

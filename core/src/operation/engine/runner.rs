@@ -12,7 +12,7 @@ pub struct Prepared<'a> {
     pub plan: Plan,
     /// Whether it stops a member or deletes something.
     pub needs_confirmation: bool,
-    work: Box<dyn FnOnce() -> Result<(Outcome, Option<Duration>)> + 'a>,
+    work: Box<dyn FnOnce() -> Result<Outcome> + 'a>,
 }
 
 /// A kind of operation.
@@ -47,12 +47,6 @@ pub(crate) struct Run<'a> {
 
 impl<'a> Prepared<'a> {
     pub fn run(self) -> Result<Outcome> {
-        self.run_with_outage().map(|(outcome, _)| outcome)
-    }
-
-    /// Also says for how long the cluster did not serve, if all of it was stopped.
-    #[doc(hidden)]
-    pub fn run_with_outage(self) -> Result<(Outcome, Option<Duration>)> {
         (self.work)()
     }
 
@@ -62,7 +56,7 @@ impl<'a> Prepared<'a> {
         needs_confirmation: bool,
         work: impl FnOnce() -> Result<Outcome> + 'a,
     ) -> Self {
-        Self { plan, needs_confirmation, work: Box::new(|| Ok((work()?, None))) }
+        Self { plan, needs_confirmation, work: Box::new(work) }
     }
 
     pub(crate) fn nothing_to_do(cluster: JournaledCluster<'a>, summary: String) -> Self {
@@ -125,11 +119,7 @@ impl<'a> Run<'a> {
         Self { cluster, operation, warnings: Vec::new() }
     }
 
-    fn execute<P: Procedure>(
-        mut self,
-        mut procedure: P,
-        steps: &[P::Step],
-    ) -> Result<(Outcome, Option<Duration>)> {
+    fn execute<P: Procedure>(mut self, mut procedure: P, steps: &[P::Step]) -> Result<Outcome> {
         self.record(&procedure).map_err(|error| error.state("nothing was changed"))?;
         for (step, number) in steps.iter().zip(1..) {
             tracing::info!("step {number}/{}: {step}", steps.len());
@@ -146,7 +136,7 @@ impl<'a> Run<'a> {
         self.close().map_err(|error| {
             self.incomplete(error, "every step is done, but the journal still says otherwise")
         })?;
-        Ok((outcome, procedure.outage()))
+        Ok(Outcome { outage_seconds: procedure.outage().map(|outage| outage.as_secs_f64()), ..outcome })
     }
 
     /// Saves the intent. A fact is saved before anything is done that depends on it.

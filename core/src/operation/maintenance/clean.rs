@@ -6,7 +6,7 @@ use crate::cluster::Env;
 use crate::operation::engine::{JournaledCluster, Outcome, Prepared};
 use crate::{Finding, Guard, Plan, Result};
 
-pub(crate) fn clean(env: Env<'_>) -> Result<Prepared<'_>> {
+pub fn clean(env: Env<'_>) -> Result<Prepared<'_>> {
     let cluster = JournaledCluster::lock_in_any_setup(env)?;
     if let Some(operation) = &cluster.journal.operation {
         return Err(operation.in_the_way());

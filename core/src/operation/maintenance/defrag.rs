@@ -98,7 +98,7 @@ fn free_percent(status: &MemberStatus) -> f64 {
     100.0 * status.db_size.saturating_sub(status.db_size_in_use) as f64 / status.db_size.max(1) as f64
 }
 
-pub(crate) fn defrag(env: Env<'_>, request: DefragRequest) -> Result<Prepared<'_>> {
+pub fn defrag(env: Env<'_>, request: DefragRequest) -> Result<Prepared<'_>> {
     // Only a learner is stopped for this.
     let has_learner = env.site.file.members.iter().any(|member| member.is_standby());
     let lock = if has_learner { JournaledCluster::lock } else { JournaledCluster::lock_in_any_setup };

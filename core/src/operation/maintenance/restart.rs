@@ -12,7 +12,7 @@ const SEE_STATUS: &str = "`etcdctl-plus status` says what it needs";
 /// A member, and the release that it is started on.
 type Turn<'a> = (&'a str, Release);
 
-pub(crate) fn restart(env: Env<'_>) -> Result<Prepared<'_>> {
+pub fn restart(env: Env<'_>) -> Result<Prepared<'_>> {
     let cluster = JournaledCluster::lock(env)?;
     if let Some(operation) = &cluster.journal.operation {
         return Err(operation.in_the_way());

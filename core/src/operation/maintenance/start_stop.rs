@@ -11,7 +11,7 @@ const SEE_STATUS: &str =
     "`etcdctl-plus status` says whether to replace members, or to recover or restore the cluster";
 
 /// Starts the members that have data, on the release that each ran last. One whose disk is lost or damaged is never started.
-pub(crate) fn start(env: Env<'_>) -> Result<Prepared<'_>> {
+pub fn start(env: Env<'_>) -> Result<Prepared<'_>> {
     let cluster = JournaledCluster::lock(env)?;
     // Some members may hold the new data and some the old.
     if let Some(operation) =
@@ -137,7 +137,7 @@ pub(super) fn release_for(spec: &MemberSpec, report: &Report) -> Result<Release>
     Ok(releases::keep_or_choose(spec, own, own.map_or(minor.into(), |own| own.version), None))
 }
 
-pub(crate) fn stop(env: Env<'_>) -> Result<Prepared<'_>> {
+pub fn stop(env: Env<'_>) -> Result<Prepared<'_>> {
     // No unfinished operation may stand in the way of a stop, so the journal is not read.
     let cluster = Cluster::lock(env)?;
     cluster.refuse_unless_all_can_restart()?;

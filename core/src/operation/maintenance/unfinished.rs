@@ -47,7 +47,7 @@ pub struct HostStatus {
 }
 
 /// Takes no lock, so it also works while an operation runs.
-pub(crate) fn hosts_status(env: Env<'_>) -> Result<HostsStatus> {
+pub fn hosts_status(env: Env<'_>) -> Result<HostsStatus> {
     let cluster = JournaledCluster::visit(env)?;
     let reports = cluster.reports();
     Ok(describe_hosts(cluster, &reports))
@@ -123,7 +123,7 @@ impl Abandonment {
 }
 
 /// Clears the way for a recovery even if hosts are missing, or going back fails.
-pub(crate) fn abandon(env: Env<'_>) -> Result<Prepared<'_>> {
+pub fn abandon(env: Env<'_>) -> Result<Prepared<'_>> {
     let cluster = JournaledCluster::read(Cluster::lock_in_any_setup(env)?)?;
     if let Some(damage) = cluster.damage() {
         return Ok(abandon_unknown(cluster, &damage));

@@ -5,7 +5,7 @@ use crate::database::Alarm;
 use crate::operation::engine::{JournaledCluster, Outcome, Prepared};
 use crate::{Error, Finding, Guard, Plan, Result, client};
 
-pub(crate) fn disarm(env: Env<'_>) -> Result<Prepared<'_>> {
+pub fn disarm(env: Env<'_>) -> Result<Prepared<'_>> {
     let cluster = JournaledCluster::lock_in_any_setup(env)?;
     let view = cluster.view();
     view.refuse_without_quorum()?;

@@ -11,7 +11,7 @@ use crate::{Error, Id, Result, runtime, wait};
 const COMMAND: &str = "member heal";
 
 /// The member is watched for `after` without the lock, so that a person can step in.
-pub(crate) fn heal(env: Env<'_>, after: Duration, cooldown: Duration) -> Result<Prepared<'_>> {
+pub fn heal(env: Env<'_>, after: Duration, cooldown: Duration) -> Result<Prepared<'_>> {
     let cluster = JournaledCluster::visit(env)?;
     let mut suspect: Option<(Id, String)> = None;
     if cluster.unfinished(COMMAND)?.is_none() {

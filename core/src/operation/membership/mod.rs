@@ -7,10 +7,10 @@ mod update;
 
 use std::fmt::{self, Display};
 
-pub(crate) use disarm::disarm;
-pub(crate) use heal::heal;
-pub(crate) use plan::{add_member, remove_member, replace_member};
-pub(crate) use update::update_member;
+pub use disarm::disarm;
+pub use heal::heal;
+pub use plan::{add_member, remove_member, replace_member};
+pub use update::update_member;
 
 use crate::client::{DowngradeAction, MemberStatus};
 use crate::cluster::ClusterView;

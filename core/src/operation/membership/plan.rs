@@ -12,7 +12,7 @@ use crate::restore::checks;
 use crate::shell::quote;
 use crate::{Error, ErrorKind, Finding, Guard, Id, Plan, Result};
 
-pub(crate) fn add_member<'a>(env: Env<'a>, name: &str, move_aside: bool) -> Result<Prepared<'a>> {
+pub fn add_member<'a>(env: Env<'a>, name: &str, move_aside: bool) -> Result<Prepared<'a>> {
     let spec = env
         .site
         .file
@@ -74,7 +74,7 @@ fn promote<'a>(
     }))
 }
 
-pub(crate) fn replace_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>> {
+pub fn replace_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>> {
     env.site.file.member(name)?;
     start_or_resume(env, format!("member replace {}", quote(name)), true, |cluster, view, command| {
         plan_joining(cluster, view, command, name, false)
@@ -82,7 +82,7 @@ pub(crate) fn replace_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a
 }
 
 /// `name` may also be the name or the ID of a member that the cluster file lacks.
-pub(crate) fn remove_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>> {
+pub fn remove_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>> {
     start_or_resume(env, format!("member remove {}", quote(name)), false, |cluster, view, command| {
         let leaving = view
             .member_list

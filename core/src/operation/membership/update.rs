@@ -6,7 +6,7 @@ use crate::operation::engine::{JournaledCluster, Outcome, Prepared};
 use crate::shell::quote;
 use crate::{Error, Plan, Result};
 
-pub(crate) fn update_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>> {
+pub fn update_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>> {
     let site = env.site;
     let spec = site.file.member(name)?;
     let cluster = JournaledCluster::lock_in_any_setup(env)?;

@@ -8,7 +8,7 @@ use crate::operation::engine::{JournaledCluster, Origin, Prepared, Releases};
 use crate::release::Version;
 use crate::{Error, Plan, Result};
 
-pub(crate) fn create(env: Env<'_>, version: Version) -> Result<Prepared<'_>> {
+pub fn create(env: Env<'_>, version: Version) -> Result<Prepared<'_>> {
     version.minor.traits()?;
     let (cluster, command) =
         (JournaledCluster::lock(env)?, format!("cluster create --etcd-version {version}"));

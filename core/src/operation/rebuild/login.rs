@@ -5,8 +5,9 @@ use crate::database::{Database, Summary};
 use crate::{Finding, Guard, Result};
 
 /// What becomes of etcd's authentication in the rebuilt cluster.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Auth {
+    #[default]
     Keep,
     /// Users and roles stay, but etcd asks for no login.
     Disable,

@@ -18,13 +18,13 @@ use std::time::Duration;
 
 use convert::FinalState;
 pub(crate) use convert::{Conversion, convert};
-pub(crate) use create::create;
+pub use create::create;
 pub use login::Auth;
 pub use recover::Recovery;
-pub(crate) use recover::recover;
+pub use recover::recover;
 pub use restore::ClusterRestore;
 pub(crate) use restore::plan_restore;
-pub(crate) use restore::restore_cluster;
+pub use restore::restore_cluster;
 pub(crate) use roll_back::put_back;
 
 use crate::cluster::quorum_of;

@@ -18,11 +18,12 @@ pub struct Recovery {
     pub etcd_binary: Option<String>,
     pub etcd_version: Option<Version>,
     pub without: Vec<String>,
+    pub auth: Auth,
 }
 
-pub(crate) fn recover<'a>(env: Env<'a>, request: &Recovery, auth: Auth) -> Result<Prepared<'a>> {
+pub fn recover<'a>(env: Env<'a>, request: &Recovery) -> Result<Prepared<'a>> {
     let site = env.site;
-    let Recovery { from, etcd_binary, etcd_version, without } = request;
+    let Recovery { from, etcd_binary, etcd_version, without, auth } = request;
     from.as_deref().map(|name| site.file.member(name)).transpose()?;
     let command = format!(
         "recover{}{}{}{}{}",
@@ -110,7 +111,7 @@ pub(crate) fn recover<'a>(env: Env<'a>, request: &Recovery, auth: Auth) -> Resul
         summary: Some(summary),
         database: Some(&verdict.db_file.database),
         backup: backup.and_then(Source::manifest),
-        auth,
+        auth: *auth,
     })?;
     rebuild.state.replaces = cluster_id.or(cluster.journal.cluster_id);
     rebuild.note_old_logs(preflight.included().map(|(_, report)| report));

@@ -18,18 +18,18 @@ pub struct ClusterRestore {
     pub etcd_version: Option<Version>,
     pub bump: Option<u64>,
     pub without: Vec<String>,
+    /// Another cluster's store that holds the source. It is only read.
+    pub from: Option<Repository>,
+    pub auth: Auth,
 }
 
 /// `resolve` is not called for a restore that is being finished, which may no longer need its source.
-/// `from` is another cluster's store that holds the source. It is only read.
-pub(crate) fn restore_cluster<'a>(
+pub fn restore_cluster<'a>(
     env: Env<'a>,
     request: &ClusterRestore,
-    from: Option<&Repository>,
-    auth: Auth,
     resolve: impl FnOnce() -> Result<Source>,
 ) -> Result<Prepared<'a>> {
-    let ClusterRestore { reference, etcd_version, bump, without } = request;
+    let ClusterRestore { reference, etcd_version, bump, without, from, auth } = request;
     let command = format!(
         "restore {reference}{}{}{}{}",
         flag("etcd-version", etcd_version),
@@ -39,8 +39,8 @@ pub(crate) fn restore_cluster<'a>(
     );
     let cluster = JournaledCluster::lock(env)?;
     match cluster.unfinished(&command)? {
-        Some(operation) => super::resume(cluster, operation, from),
-        None => plan_restore(cluster, command, request, &resolve()?, from, auth, &Releases::new()),
+        Some(operation) => super::resume(cluster, operation, from.as_ref()),
+        None => plan_restore(cluster, command, request, &resolve()?, &Releases::new()),
     }
 }
 
@@ -49,8 +49,6 @@ pub(crate) fn plan_restore<'a>(
     command: String,
     request: &ClusterRestore,
     source: &Source,
-    from: Option<&Repository>,
-    auth: Auth,
     known: &Releases,
 ) -> Result<Prepared<'a>> {
     let site = cluster.site;
@@ -69,10 +67,10 @@ pub(crate) fn plan_restore<'a>(
         summary: Some(summary),
         database: Some(&db_file.database),
         backup: source.manifest(),
-        auth,
+        auth: request.auth,
     })?;
     let seen = preflight.highest_seen_revision();
-    match from {
+    match &request.from {
         None => {
             rebuild.state.replaces =
                 rebuild.state.replaces.or(source.manifest().and_then(|manifest| manifest.cluster_id));

@@ -9,9 +9,10 @@ use crate::operation::engine::{Intent, JournaledCluster, Operation, Prepared};
 use crate::operation::rebuild;
 use crate::operation::rolling::RollingUpdate;
 pub use plan::{CheckReport, DowngradeMethod, UpgradeMethod, check_endpoints};
-pub(crate) use plan::{check_upgrade, downgrade, upgrade};
+pub use plan::{check_upgrade, downgrade, upgrade};
 pub use rollback::UpgradeStanding;
-pub(crate) use rollback::{cancel_downgrade, rollback, standing};
+pub(crate) use rollback::standing;
+pub use rollback::{cancel_downgrade, rollback};
 
 /// Finishes a change of version, by the method that it was started with.
 fn resume(cluster: JournaledCluster<'_>, operation: Operation) -> Result<Prepared<'_>> {

@@ -108,7 +108,7 @@ fn upgrade_command(to: Version, method: UpgradeMethod) -> String {
 }
 
 /// Changes nothing, and takes no lock. Like the upgrade, it is refused while another operation is unfinished.
-pub(crate) fn check_upgrade(env: Env<'_>, to: Version, method: UpgradeMethod) -> Result<CheckReport> {
+pub fn check_upgrade(env: Env<'_>, to: Version, method: UpgradeMethod) -> Result<CheckReport> {
     let site = env.site;
     let cluster = JournaledCluster::visit(env)?;
     let facts = Facts::gather(&cluster.view(), Some(&cluster))?;
@@ -149,12 +149,7 @@ pub fn check_endpoints(
     Ok(CheckReport::new(context, &facts, hops, findings, checks::NEED_HOSTS.to_vec()))
 }
 
-pub(crate) fn upgrade(
-    env: Env<'_>,
-    to: Version,
-    method: UpgradeMethod,
-    pauses: bool,
-) -> Result<Prepared<'_>> {
+pub fn upgrade(env: Env<'_>, to: Version, method: UpgradeMethod, pauses: bool) -> Result<Prepared<'_>> {
     if pauses && method == UpgradeMethod::Dump {
         return Err(Error::usage(
             "--method dump moves all members at once, so there is no last one to pause before",
@@ -181,7 +176,7 @@ pub(crate) fn upgrade(
     route.prepare(cluster, &facts, Order { purpose: Purpose::Upgrade, command, pauses }, findings)
 }
 
-pub(crate) fn downgrade(env: Env<'_>, to: Version, method: DowngradeMethod) -> Result<Prepared<'_>> {
+pub fn downgrade(env: Env<'_>, to: Version, method: DowngradeMethod) -> Result<Prepared<'_>> {
     let site = env.site;
     to.minor.traits()?;
     let flag = match method {

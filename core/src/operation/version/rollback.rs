@@ -114,7 +114,7 @@ fn is_overtaken(state: &RollingState, cluster: &Cluster<'_>) -> bool {
         .is_some_and(|step| update.overtaken_by(step, cluster).is_some())
 }
 
-pub(crate) fn rollback(env: Env<'_>, to_checkpoint: bool) -> Result<Prepared<'_>> {
+pub fn rollback(env: Env<'_>, to_checkpoint: bool) -> Result<Prepared<'_>> {
     let site = env.site;
     let (mut cluster, command) =
         (JournaledCluster::lock(env)?, if to_checkpoint { TO_CHECKPOINT } else { ROLLBACK });
@@ -237,15 +237,8 @@ fn restore_checkpoint(cluster: JournaledCluster<'_>, record: Option<UpgradeRecor
     let source = Source::resolve(&id.to_string(), cluster.site.repository.as_ref(), false)?;
     let request =
         ClusterRestore { etcd_version: Some(record.oldest().minor.into()), ..ClusterRestore::default() };
-    let mut prepared = rebuild::plan_restore(
-        cluster,
-        TO_CHECKPOINT.to_owned(),
-        &request,
-        &source,
-        None,
-        rebuild::Auth::Keep,
-        &record.from,
-    )?;
+    let mut prepared =
+        rebuild::plan_restore(cluster, TO_CHECKPOINT.to_owned(), &request, &source, &record.from)?;
     prepared.plan.notes.extend(record.checkpoints().iter().skip(1).map(|later| {
         format!("A later minor of the upgrade has the checkpoint {later}; `restore {later}` goes back only that far.")
     }));
@@ -253,7 +246,7 @@ fn restore_checkpoint(cluster: JournaledCluster<'_>, record: Option<UpgradeRecor
 }
 
 /// Also cancels a downgrade that somebody enabled with etcdctl.
-pub(crate) fn cancel_downgrade(env: Env<'_>) -> Result<Prepared<'_>> {
+pub fn cancel_downgrade(env: Env<'_>) -> Result<Prepared<'_>> {
     let mut cluster = JournaledCluster::lock(env)?;
     let unfinished = match take_over(&cluster, CANCEL, Purpose::Downgrade)? {
         Takeover::Resume(operation) => return super::resume(cluster, operation),

@@ -100,7 +100,6 @@ pub(crate) fn best_files<'b>(backups: &'b [Backup], host: Option<&str>) -> Optio
 }
 
 impl Manifest {
-    #[doc(hidden)]
     pub fn require_all_files(&self) -> Result<()> {
         if self.files_left_out.is_empty() {
             return Ok(());
@@ -117,7 +116,6 @@ impl Manifest {
 
 impl Repository {
     /// Every backup that is taken into the returned store has these files.
-    #[doc(hidden)]
     pub fn including(self, included: Option<Included>) -> Self {
         Self { included: included.map(Arc::new), ..self }
     }

@@ -18,7 +18,6 @@ use crate::operation::engine::JournaledCluster;
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Problem {
     pub check: Check,
     pub severity: Urgency,
@@ -29,7 +28,6 @@ pub struct Problem {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Check {
     UnfinishedOperation,
     SeparateClusters,
@@ -54,7 +52,6 @@ pub enum Check {
 /// The worst is the least.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Urgency {
     /// The cluster does not serve, or serves wrong data.
     Critical,
@@ -65,7 +62,6 @@ pub enum Urgency {
 }
 
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Diagnosis {
     /// The worst first. Its command is the one to run now.
     pub problems: Vec<Problem>,
@@ -75,7 +71,7 @@ pub struct Diagnosis {
 }
 
 /// With an `env` it also looks at the hosts, takes no lock, and corrects `status` by what they show.
-pub(crate) fn diagnose(status: &mut ClusterStatus, connector: &Connector, env: Option<Env<'_>>) -> Diagnosis {
+pub fn diagnose(status: &mut ClusterStatus, connector: &Connector, env: Option<Env<'_>>) -> Diagnosis {
     let mut problems: Vec<Problem> = Vec::new();
     let client_urls: Vec<String> =
         status.members.iter().filter_map(|member| member.endpoint.clone()).collect();
