@@ -10,6 +10,7 @@ mod dumps;
 mod endpoints;
 mod files;
 mod frozen;
+mod frozen_80d6be1;
 mod if_empty;
 mod logins;
 mod packages;
