@@ -11,6 +11,7 @@ use etcdplus_core::shell;
 use serde_json::Value;
 
 use crate::manual::{CONNECTION_OPTIONS, PROGRAM};
+use crate::secrets;
 
 /// Secrets, consent, and how this run prints.
 const NOT_CARRIED: [&str; 9] =
@@ -20,7 +21,8 @@ const NEED_A_CLUSTER_FILE: [&str; 7] =
 /// Of the commands under `backup` and `keys`, only these speak to etcd.
 const CONNECT: [&str; 5] = ["backup create ", "backup run ", "keys restore ", "keys diff ", "keys du "];
 /// The fields of JSON documents that hold sentences.
-const PROSE_FIELDS: [&str; 6] = ["message", "next", "remedy", "notes", "warnings", "state"];
+const PROSE_FIELDS: [&str; 10] =
+    ["error", "findings", "summary", "steps", "message", "next", "remedy", "notes", "warnings", "state"];
 
 static THIS_RUN: OnceLock<Invocation> = OnceLock::new();
 
@@ -42,17 +44,18 @@ pub(crate) fn remember(program: &Command, matches: &ArgMatches) {
     THIS_RUN.get_or_init(|| Invocation::of(program, matches));
 }
 
-/// `text` with each command in it completed.
+/// `text` without secrets, and with each command in it completed. Every message passes through here.
 pub(crate) fn in_text(text: &str) -> String {
-    THIS_RUN.get_or_init(Invocation::default).in_text(text)
+    THIS_RUN.get_or_init(Invocation::default).in_text(&secrets::hide(text))
 }
 
 /// A line that starts with the program's name.
 pub(crate) fn command(line: &str) -> String {
-    THIS_RUN.get_or_init(Invocation::default).complete(line).unwrap_or_else(|| line.to_owned())
+    let line = secrets::hide(line);
+    THIS_RUN.get_or_init(Invocation::default).complete(&line).unwrap_or(line)
 }
 
-/// `None` if the document advises nothing.
+/// As `in_text`, for the sentences in a document. `None` if nothing changes.
 pub(crate) fn in_json(document: &str) -> Option<Value> {
     fn visit(value: &mut Value, is_prose: bool) {
         match value {
@@ -68,7 +71,8 @@ pub(crate) fn in_json(document: &str) -> Option<Value> {
             _ => {}
         }
     }
-    let before: Value = document.contains('`').then(|| serde_json::from_str(document).ok())??;
+    let has_prose = PROSE_FIELDS.iter().any(|name| document.contains(&format!("\"{name}\":")));
+    let before: Value = has_prose.then(|| serde_json::from_str(document).ok())??;
     let mut after = before.clone();
     visit(&mut after, false);
     (after != before).then_some(after)
@@ -138,10 +142,13 @@ impl Flag {
         let mut values: Vec<String> = Vec::new();
         for value in matches.get_raw(id)?.map(|value| value.to_string_lossy()) {
             let is_url = value.contains("://") || long == "endpoints";
+            let is_secret = |value: &str| secrets::hide(&format!("{value}:")) != format!("{value}:");
             match long {
+                "user" if is_secret(&value) => return None,
                 "user" => values.extend(value.split(':').next().map(str::to_owned)),
                 // It may hold a password or a signature.
                 _ if is_url && value.contains(['@', '?']) => return None,
+                _ if is_secret(&value) => return None,
                 _ => values.push(value.into_owned()),
             }
         }

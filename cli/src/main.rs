@@ -5,6 +5,8 @@
 
 mod escape;
 
+mod secrets;
+
 mod manual;
 
 mod advice;

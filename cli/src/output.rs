@@ -12,7 +12,7 @@ use etcdplus_core::{Error, Finding, Plan, Result, Severity};
 use serde::Serialize;
 
 use crate::terminal::LogFormat;
-use crate::{advice, escape, table};
+use crate::{advice, escape, secrets, table};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Format {
@@ -65,7 +65,7 @@ impl Output {
 
     /// A line on standard error that is no log entry, since scripts look for it as it is.
     pub(crate) fn aside(&self, text: &str) {
-        let _ = writeln!(io::stderr(), "{}", escape::lines(text));
+        let _ = writeln!(io::stderr(), "{}", escape::lines(&secrets::hide(text)));
     }
 
     /// If the file to write is `-`, results go to standard error from now on. Returns what to call the file.
@@ -98,6 +98,7 @@ impl Output {
 
     /// Always on standard error. Also as the result, if JSON was asked for and there was no other.
     pub(crate) fn error(&self, error: &Error, log_format: LogFormat) {
+        let error = &secrets::explain(error);
         let mut text = format!("error: {}\n{}", sentence(&error.message), findings_text(&error.findings));
         for (label, part) in [("state", &error.state), ("next", &error.next)] {
             text.extend(part.iter().map(|part| format!("{label}: {}\n", sentence(part))));

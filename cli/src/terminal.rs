@@ -4,6 +4,7 @@ use std::fmt;
 use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
 
+use clap::error::ErrorKind;
 use etcdplus_core::{Error, Meter, Progress, Result};
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use tracing::{Event, Level, Subscriber};
@@ -13,7 +14,7 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::{advice, escape};
+use crate::{advice, escape, secrets};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum LogFormat {
@@ -75,7 +76,9 @@ impl Progress for Terminal {
         };
         let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
         Box::new(Bar(self.bars.add(
-            bar.with_style(style).with_message(escape::one_line(label)).with_finish(ProgressFinish::AndClear),
+            bar.with_style(style)
+                .with_message(escape::one_line(&secrets::hide(label)))
+                .with_finish(ProgressFinish::AndClear),
         )))
     }
 }
@@ -110,13 +113,18 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
     }
 }
 
-/// As clap exits, unless it would repeat a control character from an argument.
+/// As clap exits, unless it would repeat a control character or a secret from an argument.
 pub(crate) fn exit_with(error: &clap::Error) -> ! {
-    let is_odd = |text: &str| escape::lines(text) != text;
-    if !error.use_stderr() || !error.context().any(|(_, value)| is_odd(&value.to_string())) {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
         error.exit();
     }
-    let _ = write!(io::stderr(), "{}", escape::lines(&error.to_string()));
+    let text = escape::lines(&secrets::usage_text(error));
+    // Its own rendering drops escape sequences, so those do not show in the text.
+    let is_odd = |text: &str| escape::lines(text) != text;
+    if text == error.to_string() && !error.context().any(|(_, value)| is_odd(&value.to_string())) {
+        error.exit();
+    }
+    let _ = write!(io::stderr(), "{text}");
     std::process::exit(error.exit_code())
 }
 

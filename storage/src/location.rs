@@ -67,7 +67,11 @@ fn file_path(location: &str) -> std::result::Result<PathBuf, &'static str> {
 /// Drops the user and the query, where other tools take credentials.
 fn without_secrets(location: &str) -> String {
     let Some((scheme, rest)) = location.split_once("://") else { return location.to_owned() };
-    let rest = rest.split('?').next().unwrap_or_default();
+    let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+    // It is not known whether that is a password with a question mark, or a query with an at sign.
+    if query.contains('@') {
+        return format!("{scheme}://...");
+    }
     format!("{scheme}://{}", rest.rsplit('@').next().unwrap_or_default())
 }
 

@@ -15,7 +15,7 @@ use crate::manual::STORE_OPTIONS;
 #[command(next_help_heading = STORE_OPTIONS)]
 pub(crate) struct StoreArgs {
     /// The service's URL, if it is not the provider's own
-    #[arg(long, global = true, env = "ETCDPLUS_STORE_ENDPOINT", hide_env_values = true, value_name = "URL")]
+    #[arg(long, global = true, env = "ETCDPLUS_STORE_ENDPOINT", value_name = "URL")]
     store_endpoint: Option<String>,
     /// CA certificates to trust besides the system's
     #[arg(long, global = true, env = "ETCDPLUS_STORE_CACERT", value_name = "FILE")]
@@ -102,7 +102,7 @@ impl StoreArgs {
             Self::augment_args(Command::new("settings").no_binary_name(true)).mut_args(|arg| arg.env(None));
         let args = parser.try_get_matches_from(flags).and_then(|matches| Self::from_arg_matches(&matches));
         let args = args.map_err(|error| {
-            let text = error.to_string();
+            let text = crate::secrets::usage_text(&error);
             invalid(&text.lines().next().unwrap_or_default().trim_start_matches("error: "))
         })?;
         Ok(Options { environment: Some(environment).filter(|given| !given.0.is_empty()), ..args.options() })
