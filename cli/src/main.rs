@@ -35,9 +35,9 @@ use crate::session::Session;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let cli = commands::parse();
+    let (cli, usage) = commands::parse();
     let session = Session::new(cli.options);
-    match commands::run(cli.command, &session) {
+    match usage.and_then(|()| commands::run(cli.command, &session)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             session.output.error(&error, session.options.log_format);

@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -13,7 +13,8 @@ use etcdplus_core::cluster_file::ClusterFile;
 use etcdplus_core::kubernetes::Kubeconfig;
 use etcdplus_core::{Error, Result};
 
-use super::variable;
+use super::written::etcdctl_variable;
+use super::{Written, variable};
 use crate::manual::CONNECTION_OPTIONS;
 
 /// The variables are read here, not by clap, since `--kubeadm` ranks between them and the flags.
@@ -81,6 +82,8 @@ pub(crate) struct ConnectionArgs {
     auth_jwt_token: Option<String>,
     #[command(flatten)]
     _ignored: IgnoredArgs,
+    #[arg(skip)]
+    written: Written,
 }
 
 /// Flags of etcdctl and etcdutl that tune what needs no tuning here. They are accepted so that scripts run unchanged.
@@ -101,6 +104,24 @@ struct IgnoredArgs {
 }
 
 impl ConnectionArgs {
+    /// Tells it what stood on the command line.
+    pub(crate) fn set_written(&mut self, written: Written) {
+        self.written = written;
+    }
+
+    /// One that a variable names is not even read if the flags leave it nothing to say.
+    fn manifest(&self) -> Option<&Path> {
+        let is_plain =
+            !self.endpoints.is_empty() && self.endpoints.iter().all(|url| url.starts_with("http://"));
+        let has_all = ["endpoints", "cacert", "cert", "key"].iter().all(|flag| self.written.has(flag));
+        self.kubeadm.as_deref().filter(|_| self.written.has("kubeadm") || !(is_plain || has_all))
+    }
+
+    /// Whether this flag beats a variable that etcdctl would obey in spite of it.
+    fn overrules(&self, flag: &str) -> bool {
+        self.written.has(flag) && !self.written.is_drop_in
+    }
+
     /// The caller checks that the client certificate has not expired.
     pub(crate) fn connector(&self, file: Option<&ClusterFile>) -> Result<Connector> {
         match self.discovery()? {
@@ -114,9 +135,12 @@ impl ConnectionArgs {
         Kubeconfig { path: self.kubeconfig.clone(), context: self.context.clone() }
     }
 
-    /// As in etcdctl, even the variable beats `--endpoints`. An empty flag turns it off.
+    /// An empty flag turns it off.
     fn discovery(&self) -> Result<Option<Discovery>> {
-        let inherited = || variable("ETCDCTL_DISCOVERY_SRV").filter(|_| self.kubeadm.is_none());
+        let inherited = || {
+            variable("ETCDCTL_DISCOVERY_SRV")
+                .filter(|_| self.kubeadm.is_none() && !self.overrules("endpoints"))
+        };
         let Some(domain) = self.discovery_srv.clone().or_else(inherited).filter(|domain| !domain.is_empty())
         else {
             return Ok(None);
@@ -143,8 +167,9 @@ impl ConnectionArgs {
             cacert: path(&self.cacert),
             cert: path(&self.cert),
             key: path(&self.key),
-            skip_tls_verify: setting(&self.insecure_skip_tls_verify, "insecure-skip-tls-verify", parse_bool)?
-                == Some(true),
+            skip_tls_verify: (self.insecure_skip_tls_verify.is_some() || !self.overrules("cacert"))
+                && setting(&self.insecure_skip_tls_verify, "insecure-skip-tls-verify", parse_bool)?
+                    == Some(true),
             require_tls: setting(&self.insecure_transport, "insecure-transport", parse_bool)? == Some(false),
             login: self.login(file)?,
             dial_timeout: setting(&self.dial_timeout, "dial-timeout", parse_timeout)?,
@@ -161,7 +186,7 @@ impl ConnectionArgs {
             key: path(&variable("ETCDCTL_KEY")),
             ..ConnectOptions::default()
         };
-        let manifest = self.kubeadm.as_deref().map(ConnectOptions::from_kubeadm).transpose()?;
+        let manifest = self.manifest().map(ConnectOptions::from_kubeadm).transpose()?;
         Ok(flags
             .or(manifest.unwrap_or_default())
             .or(variables)
@@ -169,18 +194,19 @@ impl ConnectionArgs {
     }
 
     fn login(&self, file: Option<&ClusterFile>) -> Result<Option<Login>> {
-        let Some(user) = self
-            .user
-            .clone()
-            .or_else(|| variable("ETCDCTL_USER"))
-            .or_else(|| file?.user.clone())
-            .filter(|user| !user.is_empty())
+        let token = self.auth_jwt_token.clone().or_else(|| variable("ETCDCTL_AUTH_JWT_TOKEN"));
+        let token = token.filter(|token| !token.is_empty());
+        let from_variable =
+            || variable("ETCDCTL_USER").filter(|_| token.is_none() || !self.overrules("auth-jwt-token"));
+        let from_file = || file.filter(|_| token.is_none())?.user.clone();
+        let Some(user) =
+            self.user.clone().or_else(from_variable).or_else(from_file).filter(|user| !user.is_empty())
         else {
-            let token = self.auth_jwt_token.clone().or_else(|| variable("ETCDCTL_AUTH_JWT_TOKEN"));
             return Ok(token.map(|token| Login::Token(token.into())));
         };
         let (name, inline) =
             user.split_once(':').map_or((user.as_str(), None), |(name, password)| (name, Some(password)));
+        let inline = inline.filter(|_| self.user.is_some() || !self.written.has("password-file"));
         let from_variable = variable("ETCDCTL_PASSWORD");
         let from_file = file.and_then(|file| file.password_file.as_ref()).filter(|_| from_variable.is_none());
         let password = match (
@@ -213,14 +239,14 @@ fn ask_password(user: &str) -> Result<String> {
 
 /// The flag's value, or else its variable's.
 fn setting<T>(flag: &Option<String>, name: &str, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>> {
-    let variable_name = format!("ETCDCTL_{}", name.to_uppercase().replace('-', "_"));
+    let variable_name = etcdctl_variable(name);
     let given = flag
         .clone()
         .map(|text| (format!("--{name}"), text))
         .or_else(|| variable(&variable_name).map(|text| (variable_name, text)));
     given
         .map(|(origin, text)| {
-            parse(&text).map_err(|why| Error::usage(format!("{origin} is {text:?}: {why}")))
+            parse(&text).map_err(|why| Error::usage(format!("{origin} is not valid: {why}")))
         })
         .transpose()
 }

@@ -3,6 +3,7 @@
 mod connection;
 mod source;
 mod store;
+mod written;
 
 use std::num::NonZeroU64;
 use std::path::PathBuf;
@@ -16,6 +17,7 @@ use etcdplus_core::{Guard, Id};
 pub(crate) use connection::{ConnectionArgs, parse_bool};
 pub(crate) use source::SourceArgs;
 pub(crate) use store::StoreArgs;
+pub(crate) use written::Written;
 
 use crate::output::Format;
 use crate::terminal::LogFormat;

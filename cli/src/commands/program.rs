@@ -2,10 +2,13 @@
 
 use clap::error::ErrorKind;
 use clap::{Arg, CommandFactory, FromArgMatches, Parser};
+use etcdplus_core::Result;
 
 use super::Command;
-use crate::args::Options;
+use crate::args::{Options, Written};
 use crate::manual::{self, PROGRAM};
+use crate::secrets;
+use crate::terminal::exit_with;
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -29,32 +32,81 @@ pub(crate) struct Cli {
     pub(crate) options: Options,
 }
 
-/// Exits on wrong usage.
-pub(crate) fn parse() -> Cli {
-    // Deployment templates often set a variable to nothing. A subcommand's own variables keep that an error,
-    // since an empty recipient must not mean plaintext.
-    let ignore_if_empty = |arg: Arg| match arg.get_env().and_then(std::env::var_os) {
-        Some(value) if value.is_empty() && arg.is_global_set() => arg.env(None),
-        _ => arg,
-    };
-    let program = || Cli::command().mut_args(ignore_if_empty);
+/// Exits on what clap takes for wrong usage. Other wrong usage is returned, to be printed in the format asked for.
+pub(crate) fn parse() -> (Cli, Result<()>) {
     let words = super::endpoint::respell_cluster_switch(std::env::args_os().collect());
+    let written = Written::of(Cli::command(), &words);
+    secrets::remember(written.given());
+    let (program, words) = (|| with_variables(Cli::command(), &written), written.gathered(words));
     let matches = program().try_get_matches_from(&words).unwrap_or_else(|error| match error.kind() {
         ErrorKind::DisplayHelp | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
-            manual::with_short_help(program()).get_matches_from(&words)
+            manual::with_short_help(program())
+                .try_get_matches_from(&words)
+                .unwrap_or_else(|error| exit_with(&error))
         }
-        _ => crate::terminal::exit_with(&error),
+        _ => exit_with(&error),
     });
     crate::advice::remember(&program(), &matches);
-    Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+    let mut cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| exit_with(&error));
+    let usage = written.refuse_two_values().and_then(|()| secrets::refuse_misplaced());
+    cli.options.connection.set_written(written);
+    (cli, usage)
+}
+
+/// Without the variables that do not count, and with no value of one in the help.
+fn with_variables(command: clap::Command, written: &Written) -> clap::Command {
+    // Deployment templates often set a variable to nothing. A subcommand's own variables keep that an error,
+    // since an empty recipient must not mean plaintext.
+    let is_empty = |arg: &Arg| arg.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
+    let adjust = |arg: Arg| match written.beats_variable_of(&arg) || (arg.is_global_set() && is_empty(&arg)) {
+        true => arg.env(None),
+        false => arg.hide_env_values(true),
+    };
+    command.mut_args(adjust).mut_subcommands(|command| with_variables(command, written))
 }
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
+    use std::ffi::OsString;
+
+    use super::*;
+
+    fn read(line: &str) -> (Written, Vec<OsString>) {
+        let words = Vec::from_iter([PROGRAM].into_iter().chain(line.split(' ')).map(OsString::from));
+        (Written::of(Cli::command(), &words), words)
+    }
+
+    #[test]
+    fn two_values_for_one_flag_are_refused_wherever_they_stand_except_as_in_etcdctl() {
+        for (line, is_refused) in [
+            ("backup list --store a --store b", true),
+            ("--store a backup list --store=b", true),
+            ("--store a backup --store b list", true),
+            ("-wjson status --write-out simple", true),
+            ("backup create --label a --label b", true),
+            ("status --kubeadm --kubeadm=other", true),
+            ("--store a backup list --store a -y --yes", false),
+            ("status --s3-path-style --s3-path-style=true", false),
+            ("status --identity a --identity b --password --store --store a", false),
+            ("keys get -- --store=a --store=b", false),
+            ("--cacert a snapshot save f --cacert b", false),
+            ("endpoint health -w json -w table", false),
+        ] {
+            assert_eq!(read(line).0.refuse_two_values().is_err(), is_refused, "{line}");
+        }
+    }
+
+    #[test]
+    fn a_repeatable_flag_adds_up_across_subcommands() {
+        for line in ["--identity a keys get --identity b -- k", "--identity a backup --identity b list"] {
+            let (written, words) = read(line);
+            let identities = Cli::parse_from(written.gathered(words)).options.identity;
+            assert!(["a", "b"].iter().all(|name| identities.contains(&name.into())), "{line}");
+        }
+    }
 
     #[test]
     fn no_two_options_of_a_command_clash() {
-        super::Cli::command().debug_assert();
+        Cli::command().debug_assert();
     }
 }

@@ -22,7 +22,7 @@ fn srv_records_choose_the_cluster_and_nothing_else_stands_in_for_them() {
         |store: &Store| store.create(&secure.access()).flag("--dns-server", dns.address().to_string());
     for (words, variable, expected) in [
         ("-d site.test", "", &plain),
-        ("", "site.test", &plain),
+        ("", "site.test", &secure),
         ("--discovery-srv=", "site.test", &secure),
         ("--discovery-srv site.test --discovery-srv-name second", "other.test", &secure),
     ] {
@@ -30,6 +30,15 @@ fn srv_records_choose_the_cluster_and_nothing_else_stands_in_for_them() {
             create(&Store::new()).words(words).env("ETCDCTL_DISCOVERY_SRV", variable).run().ok().json();
         assert_eq!(backup["cluster_id"], cluster_id(expected, 0), "{words} {variable}");
     }
+    let of_variable = |words: &str| {
+        store
+            .command(words)
+            .flag("--dns-server", dns.address().to_string())
+            .env("ETCDCTL_DISCOVERY_SRV", "site.test")
+    };
+    let port = format!(":{}", port_of(&plain));
+    of_variable("status").run().mentions(&port);
+    of_variable("endpoint health --endpoints unix://none").run().ok().mentions(&port).mentions("is ignored");
     for (words, code, cause) in [
         ("-d other.test", 1, "_etcd-client._tcp.other.test has no SRV record"),
         ("-d site.test --insecure-discovery=false", 1, "is ignored"),

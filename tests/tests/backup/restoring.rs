@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::path::PathBuf;
 
-use etcdplus_tests::{Cluster, Command, Etcd, Setup, State, WatchEnd, wait_until, workload};
+use etcdplus_tests::{Cluster, Command, Etcd, Setup, State, WatchEnd, product, wait_until, workload};
 
 use crate::sample::{Sample, restore_file};
 use crate::store::{Store, id, revision};
@@ -234,8 +234,9 @@ fn paths_inside_the_member_are_refused_before_it_is_moved() {
     let restore = restore_file(&file, &layout, 0).arg("--move-aside").cwd(member.host_dir());
     restore.clone().words("--wal-dir ./data/member/wal/").run().ok();
     let before = digests(member.host_dir());
-    restore.clone().words("--wal-dir data/member/log").run().exits(2).mentions("inside member/");
-    restore.words("--data-dir data/member").run().exits(2).mentions("the directory above");
+    restore.words("--wal-dir data/member/log").run().exits(2).mentions("inside member/");
+    let into_the_member = product().arg("restore").arg(&file).words("--move-aside --data-dir data/member");
+    into_the_member.cwd(member.host_dir()).run().exits(2).mentions("the directory above");
     assert_eq!(digests(member.host_dir()), before);
     sample.assert_served_by(layout, Etcd::V3_6);
 }

@@ -28,7 +28,8 @@ impl Store {
 
     pub(crate) fn create(&self, access: &Access) -> Command {
         // The default deadlines are too short for a crowded machine.
-        self.command("backup create -w json --dial-timeout 60s --command-timeout 60s").args(access.flags())
+        let patience = [("ETCDCTL_DIAL_TIMEOUT", "60s"), ("ETCDCTL_COMMAND_TIMEOUT", "60s")];
+        self.command("backup create -w json").envs(patience).args(access.flags())
     }
 
     #[track_caller]

@@ -62,9 +62,14 @@ impl Archive {
 
     /// Its schedule asks for one backup, and no second while a test lasts.
     pub(crate) fn job(&self, access: &Access) -> Command {
-        self.keyless("backup run --continuous --flush-interval 300ms --takeover-after 4s")
-            .args(["--schedule", "0 0 29 2 *"])
-            .words(PATIENT)
+        // As variables, so that a test can give other values as flags.
+        self.keyless("backup run --continuous")
+            .envs([
+                ("ETCDPLUS_FLUSH_INTERVAL", "300ms"),
+                ("ETCDPLUS_TAKEOVER_AFTER", "4s"),
+                ("ETCDPLUS_SCHEDULE", "0 0 29 2 *"),
+            ])
+            .envs([("ETCDCTL_DIAL_TIMEOUT", "60s"), ("ETCDCTL_COMMAND_TIMEOUT", "60s")])
             .args(access.flags())
             .envs(self.recipient.as_ref().map(|recipient| ("ETCDPLUS_RECIPIENT", recipient)))
     }
