@@ -10,6 +10,12 @@ use crate::objects::{self, EncryptionConfig, KeyName, Undecodable, to_yaml};
 
 /// After this, a diff is still right, but may be longer than it need be.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// Of one side of a diff.
+const MAX_LEN: usize = 16 << 20;
+const MAX_LINES: usize = 500_000;
+/// How many times longer than its value a side may be, once it is above `MIN_LEN`.
+const MAX_GROWTH: usize = 32;
+const MIN_LEN: usize = 16 << 10;
 /// Of a Secret. Its annotations are not among them, since `kubectl apply` copies the data into one.
 const PUBLIC_FIELDS: [&str; 5] = ["apiVersion", "kind", "metadata", "type", "immutable"];
 
@@ -29,7 +35,8 @@ impl Shown<'_> {
     pub(super) fn unified_diff(&self, key: &Key, old: Option<&[u8]>, new: Option<&[u8]>) -> String {
         let [before, after] = [old, new]
             .map(|value| value.map_or(Content::Text(String::new()), |value| self.content(key, value)));
-        let (before, after) = (self.text(&before, None), self.text(&after, Some(&before)));
+        let after = within_limits(self.text(after, Some(&before)), new.unwrap_or_default());
+        let before = within_limits(self.text(before, None), old.unwrap_or_default());
         if before == after && old.is_some() && new.is_some() {
             return format!("--- {key}\n+++ {key}\n(the difference is not in what can be shown)\n");
         }
@@ -50,10 +57,10 @@ impl Shown<'_> {
         }
     }
 
-    fn text(&self, content: &Content, earlier: Option<&Content>) -> String {
+    fn text(&self, content: Content, earlier: Option<&Content>) -> String {
         let mut object = match content {
-            Content::Text(text) => return text.clone(),
-            Content::Object(object) => object.clone(),
+            Content::Text(text) => return text,
+            Content::Object(object) => object,
         };
         // These change with every write.
         if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
@@ -76,6 +83,15 @@ impl Shown<'_> {
     }
 }
 
+/// The diffs of all keys are held at once, so none may be far longer than its values.
+fn within_limits(text: String, value: &[u8]) -> String {
+    let longest = (MAX_GROWTH * value.len()).clamp(MIN_LEN, MAX_LEN);
+    match text.len() > longest || text.matches(['\n', '\r']).count() > MAX_LINES {
+        true => format!("({} bytes, beyond the limits of a diff)\n", value.len()),
+        false => text,
+    }
+}
+
 /// Keeps the names, and whether a value differs from the earlier one.
 fn hide(value: &mut Value, earlier: &Value) {
     match value {
@@ -90,6 +106,20 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_value_that_would_swell_is_not_shown() {
+        let deep = format!(
+            r#"{{"apiVersion":"a/v1","kind":"A","a":{}0{}}}"#,
+            "[".repeat(99) + &"0,".repeat(999),
+            "]".repeat(99)
+        );
+        for value in [deep, "\n".repeat(MAX_LINES + 1)] {
+            let shown = Shown { config: None, show_secrets: false };
+            let diff = shown.unified_diff(&Key(b"/k".to_vec()), None, Some(value.as_bytes()));
+            assert!(diff.len() < 100 && diff.contains("beyond the limits"));
+        }
+    }
 
     #[test]
     fn a_secret_shows_which_of_its_values_changed_but_none_of_them_unless_asked() {

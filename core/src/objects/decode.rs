@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use super::encryption::{EncryptionConfig, KeyName};
-use super::{cbor, definition, protobuf, to_yaml};
+use super::limits::{self, Budget};
+use super::{cbor, definition, json, protobuf, to_yaml};
 use crate::Error;
 
 /// etcd accepts values of 1.5 MiB by default.
@@ -53,23 +54,26 @@ pub(crate) fn decode(
 }
 
 fn decode_plain(value: &[u8]) -> Result<Decoded, Undecodable> {
+    let without_notes = |object: Value| (object, Vec::new());
     let (mut object, notes) = match value.strip_prefix(protobuf::MAGIC) {
         _ if value.len() > MAX_LEN => Err(format!("it is larger than the limit of {} MiB", MAX_LEN >> 20)),
         Some(envelope) => protobuf::decode(envelope),
-        None if value.starts_with(cbor::MAGIC) => cbor::decode(value).map(|object| (object, Vec::new())),
-        None if value.starts_with(b"{") => match serde_json::from_slice(value) {
-            Ok(object) => Ok((object, Vec::new())),
-            Err(error) => Err(format!("its JSON is malformed: {error}")),
-        },
+        None if value.starts_with(cbor::MAGIC) => {
+            cbor::decode(value, &mut Budget::default()).map(without_notes)
+        }
+        None if value.starts_with(b"{") => json::decode(value, &mut Budget::default()).map(without_notes),
         None => return Err(Undecodable::NotAnObject),
     }
     .map_err(Undecodable::Malformed)?;
     let has_kind = object["apiVersion"].is_string() && object["kind"].is_string();
-    definition::convert_to_v1(object.as_object_mut().filter(|_| has_kind).ok_or(Undecodable::NotAnObject)?);
+    definition::convert_to_v1(object.as_object_mut().filter(|_| has_kind).ok_or(Undecodable::NotAnObject)?)
+        .map_err(Undecodable::Malformed)?;
+    limits::check([&object], 1).map_err(Undecodable::Malformed)?;
     // The server fills these in for the clients that have always seen them.
     if object["apiVersion"] == "apps/v1"
         && let Some(Value::Array(claims)) = object.pointer_mut("/spec/volumeClaimTemplates")
     {
+        Budget::default().spend(claims.len() * 5).map_err(Undecodable::Malformed)?;
         for claim in claims.iter_mut().filter_map(Value::as_object_mut) {
             claim.shift_insert(0, "kind".to_owned(), "PersistentVolumeClaim".into());
             claim.shift_insert(0, "apiVersion".to_owned(), "v1".into());

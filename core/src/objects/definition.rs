@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
+use super::limits;
+
 const STORED: &str = "apiextensions.k8s.io/v1beta1";
 /// What `v1beta1` says once if all versions agree, and what each version calls it.
 const SHARED: [(&str, &str); 4] = [
@@ -12,15 +14,17 @@ const SHARED: [(&str, &str); 4] = [
 ];
 
 /// Leaves any other object as it is.
-pub(super) fn convert_to_v1(object: &mut Map<String, Value>) {
+pub(super) fn convert_to_v1(object: &mut Map<String, Value>) -> Result<(), String> {
     if object.get("apiVersion").is_none_or(|version| version != STORED) {
-        return;
+        return Ok(());
     }
     object.insert("apiVersion".to_owned(), "apiextensions.k8s.io/v1".into());
-    let Some(Value::Object(spec)) = object.get_mut("spec") else { return };
+    let Some(Value::Object(spec)) = object.get_mut("spec") else { return Ok(()) };
     spec.shift_remove("version");
     spec.retain(|name, value| name != "preserveUnknownFields" || *value == true);
     let shared = SHARED.map(|(old, new)| spec.shift_remove(old).map(|value| (new.to_owned(), value)));
+    let copies = objects_in(spec.get_mut("versions")).count();
+    limits::check(shared.iter().flatten().map(|(_, value)| value), copies)?;
     for version in objects_in(spec.get_mut("versions")) {
         version.extend(shared.iter().flatten().cloned());
         for column in objects_in(version.get_mut("additionalPrinterColumns")) {
@@ -37,6 +41,7 @@ pub(super) fn convert_to_v1(object: &mut Map<String, Value>) {
             json!({ "clientConfig": client, "conversionReviewVersions": versions }),
         );
     }
+    Ok(())
 }
 
 fn objects_in(list: Option<&mut Value>) -> impl Iterator<Item = &mut Map<String, Value>> {

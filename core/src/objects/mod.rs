@@ -7,6 +7,8 @@ mod descriptors;
 mod encryption;
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) mod fuzz;
+mod json;
+mod limits;
 mod needed_keys;
 mod path;
 mod protobuf;
@@ -22,6 +24,3 @@ pub(crate) use needed_keys::KeyCensus;
 pub use needed_keys::{KeyStanding, NeededKey, require_none_missing};
 pub(crate) use path::{Kind, Name, ObjectPath, folder_of_kind};
 pub(crate) use yaml::to_yaml;
-
-/// Of maps, lists and messages in one another.
-const MAX_DEPTH: usize = 100;

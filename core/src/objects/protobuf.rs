@@ -7,7 +7,8 @@ use prost::encoding::{WireType, decode_key, decode_varint};
 use serde_json::{Map, Value};
 
 use super::descriptors::{self, Field, OBJECT_META, Omission};
-use super::{MAX_DEPTH, cbor};
+use super::limits::{Budget, MAX_DEPTH};
+use super::{cbor, json};
 
 pub(super) const MAGIC: &[u8] = b"k8s\0";
 const MAX_NOTES: usize = 8;
@@ -65,6 +66,7 @@ impl<'a> Message<'a> {
         let mut fields: Vec<(u32, Wire<'a>)> = Vec::new();
         while !bytes.is_empty() {
             fields.push(field(&mut bytes).ok_or("its protobuf is cut short or malformed")?);
+            Budget::default().spend(fields.len())?;
         }
         fields.sort_by_key(|(number, _)| *number);
         Ok(Self(fields))
@@ -122,6 +124,7 @@ struct Decoder {
     /// The fields that lead to the value at hand.
     path: Vec<&'static str>,
     notes: Vec<String>,
+    budget: Budget,
 }
 
 impl Decoder {
@@ -130,6 +133,7 @@ impl Decoder {
             return Err(format!("it is nested deeper than the limit of {MAX_DEPTH} levels"));
         }
         let (message, mut object) = (Message::parse(bytes)?, Map::new());
+        self.budget.spend(message.0.len())?;
         for field in fields {
             self.path.push(field.json_name.unwrap_or_default());
             let value = self.field(field, &message)?;
@@ -142,7 +146,7 @@ impl Decoder {
         }
         let is_unknown = |run: &&[(u32, Wire<'_>)]| fields.iter().all(|field| field.number != run[0].0);
         for run in message.0.chunk_by(|a, b| a.0 == b.0).filter(is_unknown) {
-            let (name, value) = unknown_field(run, self.path.len());
+            let (name, value) = unknown_field(run, self.path.len(), &mut self.budget)?;
             let place = self.path.iter().filter(|name| !name.is_empty()).map(|name| format!("{name}."));
             let note =
                 format!("{}{name} is a field that this version does not know", String::from_iter(place));
@@ -151,6 +155,7 @@ impl Decoder {
             }
             object.insert(name, value);
         }
+        self.budget.spend(object.len())?;
         Ok(object)
     }
 
@@ -201,9 +206,13 @@ impl Decoder {
             "Quantity" => inner()?.text(1)?.into(),
             "IntOrString" if inner()?.number(1)? == 0 => inner()?.number(2)?.into(),
             "IntOrString" => inner()?.text(3)?.into(),
-            "FieldsV1" | "RawExtension" => embedded(inner()?.bytes(1)?),
+            "FieldsV1" | "RawExtension" => embedded(inner()?.bytes(1)?, &mut self.budget)?,
             _ => match (go_type.strip_prefix("wrapped list "), descriptors::message(go_type)) {
-                (Some(item), _) => self.list(item, &inner()?, 1)?,
+                (Some(item), _) => {
+                    let list = inner()?;
+                    self.budget.spend(list.0.len())?;
+                    self.list(item, &list, 1)?
+                }
                 (None, Some(fields)) => self.message(fields, wire.bytes()?)?.into(),
                 (None, None) => return Err(format!("it has a field of the unknown type {go_type}")),
             },
@@ -227,35 +236,36 @@ fn time(message: &Message<'_>, format: &str) -> Result<Value> {
 }
 
 /// A document that an object carries as it was given.
-fn embedded(bytes: &[u8]) -> Value {
-    match bytes {
-        [] => Value::Null,
-        _ if bytes.starts_with(cbor::MAGIC) => {
-            cbor::decode(bytes).unwrap_or_else(|_| STANDARD.encode(bytes).into())
-        }
-        _ => serde_json::from_slice(bytes).unwrap_or_else(|_| STANDARD.encode(bytes).into()),
-    }
+fn embedded(bytes: &[u8], budget: &mut Budget) -> Result<Value> {
+    let decoded = match bytes {
+        [] => Ok(Value::Null),
+        _ if bytes.starts_with(cbor::MAGIC) => cbor::decode(bytes, budget),
+        _ => json::decode(bytes, budget),
+    };
+    budget.check().map(|()| decoded.unwrap_or_else(|_| STANDARD.encode(bytes).into()))
 }
 
-/// All occurrences of one field. Bytes are shown as text or as a message if they can be one, and else in base64.
-fn unknown_field(run: &[(u32, Wire<'_>)], depth: usize) -> (String, Value) {
-    let guess = |&(_, wire): &(u32, Wire<'_>)| match wire {
-        Wire::Number(number) => number.cast_signed().into(),
-        Wire::Bytes(bytes) => {
-            match str::from_utf8(bytes).ok().filter(|text| !text.contains(char::is_control)) {
-                Some(text) => text.into(),
-                None => match Message::parse(bytes).ok().filter(|_| depth < MAX_DEPTH) {
-                    Some(inner) => {
-                        inner.0.chunk_by(|a, b| a.0 == b.0).map(|run| unknown_field(run, depth + 1)).collect()
-                    }
-                    None => Value::from(STANDARD.encode(bytes)),
-                },
-            }
-        }
-    };
+/// All occurrences of one field.
+fn unknown_field(run: &[(u32, Wire<'_>)], depth: usize, budget: &mut Budget) -> Result<(String, Value)> {
     let value = match run {
-        [only] => guess(only),
-        _ => run.iter().map(guess).collect(),
+        [(_, only)] => guess(*only, depth, budget)?,
+        _ => run.iter().map(|(_, wire)| guess(*wire, depth, budget)).collect::<Result<Value>>()?,
     };
-    (format!("unknownField{}", run[0].0), value)
+    Ok((format!("unknownField{}", run[0].0), value))
+}
+
+/// Bytes are shown as text or as a message if they can be one, and else in base64.
+fn guess(wire: Wire<'_>, depth: usize, budget: &mut Budget) -> Result<Value> {
+    let bytes = match wire {
+        Wire::Number(number) => return Ok(number.cast_signed().into()),
+        Wire::Bytes(bytes) => bytes,
+    };
+    if let Some(text) = str::from_utf8(bytes).ok().filter(|text| !text.contains(char::is_control)) {
+        return Ok(text.into());
+    }
+    let Some(inner) = Message::parse(bytes).ok().filter(|_| depth < MAX_DEPTH) else {
+        return Ok(STANDARD.encode(bytes).into());
+    };
+    budget.spend(2 * inner.0.len())?;
+    inner.0.chunk_by(|a, b| a.0 == b.0).map(|run| unknown_field(run, depth + 1, budget)).collect()
 }

@@ -184,3 +184,34 @@ fn a_key_that_only_replaced_values_need_may_be_missing() {
     require_none_missing(&rotated).unwrap();
     assert!(require_none_missing(&census(&[("a", old)])).unwrap_err().message.contains("aescbc key \"old\""));
 }
+
+#[test]
+fn an_object_that_would_swell_is_refused_by_a_named_limit() {
+    let custom = |spec: String| format!(r#"{{"apiVersion":"a/v1","kind":"A","spec":{spec}}}"#).into_bytes();
+    let deep = |inner: String| custom(format!("{}{inner}{}", "[".repeat(120), "]".repeat(120)));
+    let zeros = |count: usize| format!("[{}0]", "0,".repeat(count));
+    let definition = format!(
+        r#"{{"apiVersion":"apiextensions.k8s.io/v1beta1","kind":"A","spec":{{"validation":{},"versions":[{}{{}}]}}}}"#,
+        zeros(9999),
+        "{},".repeat(9999)
+    );
+    let fields_v1 = field(1, &field(17, &field(7, &field(1, zeros(500_000).as_bytes()))));
+    for (name, value) in [
+        ("JSON", custom(zeros(500_000))),
+        ("indented items", deep(zeros(200_000))),
+        ("indented lines", deep(format!("\"{}a\"", "a\\n".repeat(200_000)))),
+        ("a schema for each version", definition.into_bytes()),
+        ("CBOR", [&[0xD9, 0xD9, 0xF7, 0x9F][..], &vec![0; 500_000], &[0xFF]].concat()),
+        ("protobuf", stored("v1", "Pod", &field(2, &field(2, b"").repeat(500_000)))),
+        ("messages", stored("v1", "Pod", &field(2, &field(2, &field(1, b"a")).repeat(150_000)))),
+        ("unknown fields", stored("a/v1", "A", &field(2, &[8, 0].repeat(1000)).repeat(500))),
+        ("embedded JSON", stored("v1", "Pod", &fields_v1)),
+    ] {
+        let refusal = plain(&value).err();
+        assert!(
+            matches!(&refusal, Some(Undecodable::Malformed(why)) if why.contains("limit")),
+            "{name}: {refusal:?}"
+        );
+    }
+    assert!(plain(&custom(format!("\"\\\"{}\"", ",".repeat(500_000)))).is_ok());
+}

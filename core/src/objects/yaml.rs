@@ -9,49 +9,69 @@ use crate::shell::is_unprintable;
 const RESERVED: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
 
 pub(crate) fn to_yaml(value: &Value) -> String {
-    lines(value).into_iter().map(|line| line + "\n").collect()
+    let mut yaml = String::new();
+    write(&mut yaml, value, 0);
+    yaml + "\n"
 }
 
-fn lines(value: &Value) -> Vec<String> {
-    let indent = |line: String| if line.is_empty() { line } else { format!("  {line}") };
-    let led_by = |lead: &str, value: &Value| {
-        let mut lines = lines(value).into_iter();
-        let first = lines.next().map(|line| format!("{lead}{line}"));
-        Vec::from_iter(first.into_iter().chain(lines.map(indent)))
-    };
-    let field = |(name, value): (&String, &Value)| {
-        let head = format!("{}:", scalar(name));
-        match value {
-            Value::Object(fields) if !fields.is_empty() => {
-                [head].into_iter().chain(lines(value).into_iter().map(indent)).collect()
-            }
-            Value::Array(items) if !items.is_empty() => [vec![head], lines(value)].concat(),
-            _ => led_by(&(head + " "), value),
-        }
-    };
+/// Goes on in the current line. Further lines start at the column `indent`.
+fn write(yaml: &mut String, value: &Value, indent: usize) {
     match value {
-        Value::Object(fields) if !fields.is_empty() => fields.iter().flat_map(field).collect(),
-        Value::Array(items) if !items.is_empty() => {
-            items.iter().flat_map(|item| led_by("- ", item)).collect()
+        Value::Object(fields) if !fields.is_empty() => {
+            for (at, (name, value)) in fields.iter().enumerate() {
+                if at > 0 {
+                    new_line(yaml, indent);
+                }
+                yaml.extend([&scalar(name), ":"]);
+                let inner = if value.is_array() { indent } else { indent + 2 };
+                match value {
+                    Value::Object(fields) if !fields.is_empty() => new_line(yaml, inner),
+                    Value::Array(items) if !items.is_empty() => new_line(yaml, inner),
+                    _ => yaml.push(' '),
+                }
+                write(yaml, value, inner);
+            }
         }
-        Value::String(text) => block(text).unwrap_or_else(|| vec![scalar(text)]),
-        _ => vec![value.to_string()],
+        Value::Array(items) if !items.is_empty() => {
+            for (at, item) in items.iter().enumerate() {
+                if at > 0 {
+                    new_line(yaml, indent);
+                }
+                yaml.push_str("- ");
+                write(yaml, item, indent + 2);
+            }
+        }
+        Value::String(text) => match block(text) {
+            Some((head, body)) => {
+                yaml.push_str(head);
+                for line in body.split('\n') {
+                    new_line(yaml, if line.is_empty() { 0 } else { indent });
+                    yaml.push_str(line);
+                }
+            }
+            None => yaml.push_str(&scalar(text)),
+        },
+        _ => yaml.push_str(&value.to_string()),
     }
+}
+
+fn new_line(yaml: &mut String, indent: usize) {
+    yaml.push('\n');
+    yaml.extend(std::iter::repeat_n(' ', indent));
 }
 
 fn needs_escape(c: char) -> bool {
     is_unprintable(c) || matches!(c, '\u{feff}' | '\u{fffe}' | '\u{ffff}')
 }
 
-/// `None` unless the text has several lines, and needs neither escapes nor a hint for its white space.
-fn block(text: &str) -> Option<Vec<String>> {
+/// The head and the body. `None` unless the text has several lines, and needs neither escapes nor a hint for its white space.
+fn block(text: &str) -> Option<(&str, &str)> {
     let (head, body) = text.strip_suffix('\n').map_or(("|-", text), |body| ("|", body));
     let is_simple = !body.is_empty()
         && !body.starts_with(char::is_whitespace)
         && !body.ends_with(char::is_whitespace)
         && !body.contains(|c: char| needs_escape(c) && !matches!(c, '\n' | '\t'));
-    (is_simple && text.contains('\n'))
-        .then(|| [head].into_iter().chain(body.split('\n')).map(str::to_owned).collect())
+    (is_simple && text.contains('\n')).then_some((head, body))
 }
 
 fn scalar(text: &str) -> String {

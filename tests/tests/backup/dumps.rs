@@ -152,3 +152,20 @@ fn a_long_line_takes_a_small_multiple_of_its_size_and_a_limit_is_named() {
         assert!(peak < idle + 6 * LEN, "{before}: {peak} bytes, and {idle} without the line");
     }
 }
+
+#[test]
+fn users_and_roles_have_a_limit_together() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let frozen = fs::read_to_string(etcdplus_tests::checkout("tests/fixtures/format-1/dump.jsonl")).unwrap();
+    let roles = r#""","#.repeat(99_999);
+    let user =
+        |n: u32| format!(r#"{{"type":"user","name":"{n}","password_hash":"","roles":[{roles}""]}}"#) + "\n";
+    fs::write(&file, format!("{}\n{}", frozen.lines().next().unwrap(), String::from_iter((0..11).map(user))))
+        .unwrap();
+    product()
+        .words("backup verify")
+        .arg(file.path())
+        .run()
+        .exits(4)
+        .mentions("limit of 64 MiB of users and roles");
+}

@@ -98,8 +98,12 @@ impl ChainImport<'_> {
     }
 
     fn add(&self, delta: &Delta, packer: &mut Packer<'_>) -> Result<()> {
-        let events = delta::read(delta.compression.decoder(self.shelf.read(&delta.item)?))?;
-        if events.last().map(|event| event.change().revision) < Some(delta.last) {
+        let file = self.shelf.read(&delta.item)?;
+        let events = delta::Verified::of(|| {
+            std::io::Seek::rewind(&mut &file).map_err(Error::failed)?;
+            Ok(delta.compression.decoder(&file))
+        })?;
+        if events.check(packer.at.revision, &packer.keyspace)? < delta.last {
             return Err(Error::damaged(format!(
                 "it ends before revision {}, which its name says",
                 delta.last
@@ -107,11 +111,9 @@ impl ChainImport<'_> {
         }
         let last =
             self.next.filter(|next| delta.time >= next.time).map_or(i64::MAX, |next| next.entry.revision);
-        let events = delta::following(&events, packer.at.revision, &packer.keyspace)?;
-        let revisions = events.chunk_by(|a, b| a.change().revision == b.change().revision);
-        revisions
-            .take_while(|events| events[0].change().revision <= last)
-            .try_for_each(|events| packer.add(events))
+        events.for_each_revision(packer.at.revision, |events| {
+            if events[0].change().revision <= last { packer.add(events) } else { Ok(()) }
+        })
     }
 
     fn damaged(&self, delta: &Delta, error: Error) -> Error {

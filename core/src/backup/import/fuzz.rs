@@ -17,8 +17,8 @@ pub(crate) const WRAPPING: Target = Target { name: "wrapping", run: wrapping, se
 
 /// The input is the JSON alone.
 fn delta(input: &[u8]) -> Result<()> {
-    let events = delta::read(input.chain(&Sha256::digest(input)[..]))?;
-    delta::following(&events, 1, &Keyspace::default()).map(drop)
+    let digest = Sha256::digest(input);
+    delta::Verified::of(|| Ok(input.chain(&digest[..])))?.check(1, &Keyspace::default()).map(drop)
 }
 
 fn deltas() -> Result<Vec<Vec<u8>>> {

@@ -1,5 +1,6 @@
 //! The lines of a dump.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -15,6 +16,11 @@ use crate::release::Version;
 pub(super) const MAX_LINE_LEN: u64 = 128 << 20;
 /// Of a user's roles, or a role's permissions. An item takes many times more memory than text.
 pub(super) const MAX_ITEMS: usize = 100_000;
+/// Of all users and roles together, as `Line::auth_len` counts them. They are held in memory, and so are the leases.
+const MAX_AUTH_LEN: usize = 64 << 20;
+const MAX_LEASES: usize = 2_000_000;
+/// What a user, a role, or an item of one takes besides its text.
+const ENTRY_LEN: usize = 64;
 const TOO_MANY_ITEMS: &str = "too many items";
 
 #[derive(Serialize)]
@@ -48,12 +54,47 @@ impl Line {
         }
     }
 
+    fn auth_len(&self) -> usize {
+        let permission = |each: &Permission| ENTRY_LEN + each.key.0.len() + each.range_end.0.len();
+        match self {
+            Self::User(User { name, password_hash, roles, .. }) => {
+                ENTRY_LEN
+                    + name.len()
+                    + password_hash.len()
+                    + roles.iter().map(|role| ENTRY_LEN + role.len()).sum::<usize>()
+            }
+            Self::Role(Role { name, permissions }) => {
+                ENTRY_LEN + name.len() + permissions.iter().map(permission).sum::<usize>()
+            }
+            _ => 0,
+        }
+    }
+
     pub(super) fn items(&self) -> usize {
         match self {
             Self::User(user) => user.roles.len(),
             Self::Role(role) => role.permissions.len(),
             _ => 0,
         }
+    }
+}
+
+/// What the lines so far make a reader hold.
+#[derive(Default)]
+pub(super) struct Held {
+    auth_len: usize,
+    leases: usize,
+}
+
+impl Held {
+    /// The error names the limit that this line passes.
+    pub(super) fn add(&mut self, line: &Line) -> Result<(), String> {
+        self.auth_len += line.auth_len();
+        self.leases += usize::from(matches!(line, Line::Lease(_)));
+        if self.auth_len > MAX_AUTH_LEN {
+            return Err(format!("{} MiB of users and roles", MAX_AUTH_LEN >> 20));
+        }
+        if self.leases > MAX_LEASES { Err(format!("{MAX_LEASES} leases")) } else { Ok(()) }
     }
 }
 
@@ -149,7 +190,11 @@ impl Serialize for Bytes {
 
 impl<'de> Deserialize<'de> for Bytes {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        STANDARD.decode(String::deserialize(deserializer)?).map(Self).map_err(de::Error::custom)
+        /// Unlike a `String`, it is no copy unless it has escapes.
+        #[derive(Deserialize)]
+        struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+        STANDARD.decode(&*Text::deserialize(deserializer)?.0).map(Self).map_err(de::Error::custom)
     }
 }
 

@@ -1,12 +1,13 @@
 //! Turns a dump into a database, in one pass. Records stream through; only leases and auth are held in memory.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufRead, Read};
 
 use prost::Message;
 use sha2::{Digest, Sha256};
 
-use super::line::{self, Delete, Header, Line, MAX_ITEMS, MAX_LINE_LEN, Put, Trailer};
+use super::line::{self, Delete, Header, Held, Line, MAX_ITEMS, MAX_LINE_LEN, Put, Trailer};
 use super::{AUTH_REVISION, FORMAT, KIND, put_record};
 use crate::bolt::Writer;
 use crate::database::records::{Lease, Permission, Role, User, UserOptions};
@@ -15,6 +16,8 @@ use crate::database::{Counts, KeyValue, PAGE_SIZE, Revision, bucket};
 use crate::{Error, Result};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+/// The room that a longer line took is given back before its record is written.
+const KEPT_BUFFER_LEN: usize = 4 << 20;
 
 pub(crate) fn looks_like_dump(head: &[u8]) -> bool {
     let text = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head).trim_ascii_start();
@@ -27,6 +30,7 @@ struct Lines<'a> {
     sha: Sha256,
     number: u64,
     buffer: Vec<u8>,
+    held: Held,
 }
 
 impl Lines<'_> {
@@ -54,6 +58,11 @@ impl Lines<'_> {
                 self.sha.update(text);
                 self.sha.update(b"\n");
             }
+            self.held
+                .add(&line)
+                .map_err(|limit| self.damaged(format_args!("passes the limit of {limit}")))?;
+            self.buffer.clear();
+            self.buffer.shrink_to(KEPT_BUFFER_LEN);
             return Ok(Some(line));
         }
     }
@@ -93,7 +102,14 @@ fn too_new(format: u64) -> Error {
 
 /// Writes into the empty `file`. `read_failure` tells what an error of `input` means.
 pub(crate) fn load(input: &mut dyn BufRead, read_failure: fn(io::Error) -> Error, file: &File) -> Result<()> {
-    let mut lines = Lines { input, read_failure, sha: Sha256::new(), number: 0, buffer: Vec::new() };
+    let mut lines = Lines {
+        input,
+        read_failure,
+        sha: Sha256::new(),
+        number: 0,
+        buffer: Vec::new(),
+        held: Held::default(),
+    };
     let header = match lines.require_next()? {
         Line::Header(header) if header.format > FORMAT => return Err(too_new(header.format.into())),
         Line::Header(header) => header,
@@ -131,6 +147,11 @@ pub(crate) fn load(input: &mut dyn BufRead, read_failure: fn(io::Error) -> Error
             (records, last_revision) = (records + 1, at.main);
         }
     })?;
+    writer.write_bucket(bucket::LEASE, |tree| {
+        small.leases.iter().try_for_each(|(id, &(ttl, remaining_ttl))| {
+            tree.push(&id.to_be_bytes(), &Lease { id: id.cast_signed(), ttl, remaining_ttl }.encode_to_vec())
+        })
+    })?;
     for (name, entries) in small.with_header(&header) {
         writer.write_entries(name, &entries)?;
     }
@@ -166,7 +187,8 @@ fn check_trailer(
 
 #[derive(Default)]
 struct SmallBuckets {
-    leases: Entries,
+    /// The granted and the remaining TTL.
+    leases: BTreeMap<u64, (i64, i64)>,
     users: Entries,
     roles: Entries,
 }
@@ -175,10 +197,9 @@ impl SmallBuckets {
     /// `None` for a second header, or a second entry of one name.
     fn add(&mut self, line: Line) -> Option<()> {
         let replaced = match line {
-            Line::Lease(line::Lease { id, ttl, remaining_ttl }) => self.leases.insert(
-                id.0.to_be_bytes().to_vec(),
-                Lease { id: id.0.cast_signed(), ttl, remaining_ttl }.encode_to_vec(),
-            ),
+            Line::Lease(line::Lease { id, ttl, remaining_ttl }) => {
+                return self.leases.insert(id.0, (ttl, remaining_ttl)).is_none().then_some(());
+            }
             Line::User(line::User { name, password_hash, roles, no_password }) => {
                 let user = User {
                     name: name.into_bytes(),
@@ -214,7 +235,7 @@ impl SmallBuckets {
         }
     }
 
-    fn with_header(self, header: &Header) -> [(&'static [u8], Entries); 6] {
+    fn with_header(self, header: &Header) -> [(&'static [u8], Entries); 5] {
         let entries = |all: &[(&[u8], Option<Vec<u8>>)]| {
             all.iter().filter_map(|(key, value)| Some((key.to_vec(), value.clone()?))).collect::<Entries>()
         };
@@ -236,7 +257,6 @@ impl SmallBuckets {
             (bucket::META, meta),
             (bucket::AUTH, auth),
             (bucket::CLUSTER, cluster),
-            (bucket::LEASE, self.leases),
             (bucket::AUTH_USERS, self.users),
             (bucket::AUTH_ROLES, self.roles),
         ]

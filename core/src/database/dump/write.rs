@@ -2,7 +2,7 @@ use std::io::Write;
 
 use sha2::{Digest, Sha256};
 
-use super::line::{self, Access, Bytes, Header, Line, MAX_ITEMS, MAX_LINE_LEN, Permission};
+use super::line::{self, Access, Bytes, Header, Held, Line, MAX_ITEMS, MAX_LINE_LEN, Permission};
 use super::{AUTH_REVISION, FORMAT, KIND, put_record};
 use crate::database::records::{self, Lease, Named, Role, User};
 use crate::database::{Counts, Database, KeyValue, bucket, summary};
@@ -12,6 +12,7 @@ struct Lines<'a> {
     output: &'a mut dyn Write,
     sha: Sha256,
     buffer: Vec<u8>,
+    held: Held,
 }
 
 impl Lines<'_> {
@@ -26,6 +27,10 @@ impl Lines<'_> {
             ))
             .next("use `etcdctl-plus backup export REF FILE` instead"));
         }
+        self.held.add(line).map_err(|limit| {
+            Error::failed(format!("the database is beyond a dump's limit of {limit}"))
+                .next("use `etcdctl-plus backup export REF FILE` instead")
+        })?;
         self.sha.update(&self.buffer);
         self.output
             .write_all(&self.buffer)
@@ -52,7 +57,7 @@ impl Database {
     /// The same database always gives the same bytes.
     pub(crate) fn write_dump(&self, output: &mut dyn Write) -> Result<Counts> {
         let auth = summary::entries(&self.bolt, bucket::AUTH)?;
-        let mut lines = Lines { output, sha: Sha256::new(), buffer: Vec::new() };
+        let mut lines = Lines { output, sha: Sha256::new(), buffer: Vec::new(), held: Held::default() };
         lines.push(&Line::Header(Header {
             kind: KIND.to_owned(),
             format: FORMAT,
