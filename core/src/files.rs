@@ -7,13 +7,11 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread;
 
-use tempfile::NamedTempFile;
-
+pub(crate) use crate::draft::Draft;
 use crate::error::IoContext;
 use crate::{Error, Result};
 
 const SYNC_LEN: usize = 32 << 20;
-const DRAFT_PREFIX: &str = ".etcdctl-plus-";
 
 pub(crate) fn parent_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
@@ -122,14 +120,6 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
     }
 }
 
-/// Removes the drafts that killed runs have left. The caller must be the only one that writes in `dir`.
-pub(crate) fn remove_drafts(dir: &Path) -> Result<()> {
-    let is_draft = |path: &&PathBuf| {
-        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes()))
-    };
-    list(dir)?.iter().filter(is_draft).try_for_each(|path| remove(path))
-}
-
 /// Lets `write` fill the file while another thread keeps the disk busy, so that the final sync has little left to do.
 pub(crate) fn write_and_sync_along(
     file: &File,
@@ -159,48 +149,4 @@ pub(crate) fn write_and_sync_along(
         let written = write(&mut Counting { file, unsynced: 0, to_syncer });
         written.and(crate::parallel::join(syncer))
     })
-}
-
-/// A file that gets its name only when it is whole. Until then it is a dot file beside its target.
-pub(crate) struct Draft {
-    file: NamedTempFile,
-    target: PathBuf,
-}
-
-impl Draft {
-    pub(crate) fn beside(target: &Path) -> Result<Self> {
-        let dir = parent_of(target);
-        let file = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempfile_in(dir);
-        // The crate's message names the random file, which means nothing to the user.
-        let plain = |error: io::Error| dir.metadata().err().unwrap_or_else(|| error.kind().into());
-        let file = file.map_err(plain).cannot("create a file in", dir)?;
-        Ok(Self { file, target: target.to_owned() })
-    }
-
-    pub(crate) fn file(&self) -> &File {
-        self.file.as_file()
-    }
-
-    /// Takes the mode and owner of the file at `path`.
-    pub(crate) fn copy_access_from(&self, path: &Path) -> Result<()> {
-        use std::os::unix::fs::MetadataExt;
-        let metadata = fs::metadata(path).cannot("examine", path)?;
-        self.file().set_permissions(metadata.permissions()).cannot("set the mode of", &self.target)?;
-        if rustix::process::geteuid().is_root() {
-            std::os::unix::fs::fchown(self.file(), Some(metadata.uid()), Some(metadata.gid()))
-                .cannot("set the owner of", &self.target)?;
-        }
-        Ok(())
-    }
-
-    pub(crate) fn publish(self, overwrite: bool) -> Result<()> {
-        self.file().sync_all().cannot("write", &self.target)?;
-        let persisted = if overwrite {
-            self.file.persist(&self.target)
-        } else {
-            self.file.persist_noclobber(&self.target)
-        };
-        persisted.cannot("create", &self.target)?;
-        sync_dir(parent_of(&self.target))
-    }
 }

@@ -5,6 +5,7 @@
 
 mod age_keys;
 mod context;
+mod draft;
 mod effect;
 mod error;
 mod files;
@@ -61,6 +62,7 @@ mod simulation;
 
 pub use age_keys::{Identities, Recipients};
 pub use context::{Context, Meter, Progress};
+pub use draft::{DRAFT_KEEPER_COMMAND, keep_draft};
 pub use error::{Error, ErrorKind, Result};
 pub use guard::{Finding, Guard, Severity};
 pub use id::Id;

@@ -116,6 +116,8 @@ pub(crate) enum Command {
     ManPages { dir: PathBuf },
     #[command(name = etcdplus_core::host::KEEPER_COMMAND, hide = true)]
     KeepSandbox,
+    #[command(name = etcdplus_core::DRAFT_KEEPER_COMMAND, hide = true)]
+    KeepDraft { draft: PathBuf },
 }
 
 pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
@@ -136,6 +138,7 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
         Command::Snapshot(command) => snapshot::run(command, session),
         Command::Endpoint(args) => endpoint::run(&args, session),
         Command::KeepSandbox => etcdplus_core::host::keep_sandbox(),
+        Command::KeepDraft { draft } => etcdplus_core::keep_draft(&draft),
         Command::ManPages { dir } => manual::write_man_pages(&Cli::command(), &dir)
             .map_err(|error| Error::failed(format!("cannot write to {}: {error}", dir.display()))),
         Command::Completions { shell } => {

@@ -6,8 +6,8 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use crate::error::IoContext;
-use crate::files::Draft;
-use crate::{Context, Error, Result};
+use crate::files::{Draft, parent_of};
+use crate::{Context, Error, Result, draft};
 
 /// Whether this name stands for standard input or output. A file of that name is `./-`.
 pub fn is_standard_stream(path: &Path) -> bool {
@@ -26,7 +26,7 @@ impl Destination {
         if is_standard_stream(path) {
             return require_no_terminal();
         }
-        // The file is renamed into place, which would put it where a pipe, a device or the link to one was.
+        // The file is moved into place, which would put it where a pipe, a device or the link to one was.
         let is_special = path.metadata().is_ok_and(|metadata| !metadata.is_file());
         if is_special || (path.is_symlink() && path.parent() == Some(Path::new("/dev"))) {
             return Err(Error::usage(format!("{} is not a regular file", path.display()))
@@ -43,7 +43,10 @@ impl Destination {
         Self::check(path, overwrite)?;
         Ok(match is_standard_stream(path) {
             true => Self::StandardOutput { scratch: context.scratch_file()? },
-            false => Self::File { draft: Draft::beside(path)?, overwrite },
+            false => {
+                draft::remove_abandoned(parent_of(path));
+                Self::File { draft: Draft::beside(path)?, overwrite }
+            }
         })
     }
 

@@ -4,7 +4,7 @@ use super::DataDir;
 use crate::database::Database;
 use crate::error::IoContext;
 use crate::files::{self, Draft};
-use crate::{Error, Result};
+use crate::{Error, Result, draft};
 
 impl DataDir {
     /// The file is replaced only by a copy that is checked, synced, and holds the same.
@@ -15,7 +15,7 @@ impl DataDir {
             return Err(Error::failed(format!("etcd is still running on {}", self.path.display())));
         }
         let source = Database::of_file(&file)?;
-        files::remove_drafts(files::parent_of(&path))?;
+        draft::remove_abandoned(files::parent_of(&path));
         let draft = Draft::beside(&path)?;
         let copy = source.rewrite(draft.file())?;
         copy.check()?;

@@ -12,6 +12,7 @@ use rustix::io::Errno;
 use super::{DataDir, snap, wal};
 use crate::database::{Bootstrap, Database};
 use crate::error::IoContext;
+use crate::files::Draft;
 use crate::parallel;
 use crate::{Error, ErrorKind, Id, Result, files};
 
@@ -25,6 +26,8 @@ pub(super) const COMPLETE: &str = "complete";
 pub(crate) struct Stage<'a> {
     dir: &'a DataDir,
     pub(crate) database: File,
+    /// The same file. Only `seal` gives it a name, so that a kill leaves no part of it.
+    draft: Option<Draft>,
     placed_blocker: bool,
 }
 
@@ -48,8 +51,10 @@ impl DataDir {
     pub(crate) fn begin_stage(&self) -> Result<Stage<'_>> {
         self.discard_staged()?;
         self.create_dirs(&self.staging().join("member/snap"))?;
-        let database = files::create_new(&self.staging().join("member/snap/db"))?;
-        let mut stage = Stage { dir: self, database, placed_blocker: false };
+        let path = self.staging().join("member/snap/db");
+        let draft = Draft::beside(&path)?;
+        let database = draft.file().try_clone().cannot("open", &path)?;
+        let mut stage = Stage { dir: self, database, draft: Some(draft), placed_blocker: false };
         stage.placed_blocker = self.block_if_absent()?;
         Ok(stage)
     }
@@ -201,6 +206,7 @@ impl CheckedStage<'_> {
     pub(crate) fn seal(mut self, bootstrap: &Bootstrap, member_id: Id) -> Result<()> {
         let dir = self.0.dir;
         let (staging, member) = (dir.staging(), dir.staging().join("member"));
+        self.0.draft.take().map_or(Ok(()), |draft| draft.publish(false))?;
         let (snap_name, snap_content) = snap::bootstrap_file(bootstrap);
         files::write(&member.join("snap").join(snap_name), &snap_content)?;
         files::create_dirs(&member.join("wal"))?;

@@ -3,12 +3,12 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use process_control::{ChildExt, Control};
-use tempfile::NamedTempFile;
 
 use crate::error::IoContext;
 use crate::release::Version;
@@ -41,8 +41,10 @@ pub(super) fn withhold<'c>(command: &'c mut Command, prefixes: &[&str]) -> &'c m
 /// The exit status and all output. That goes to a file: a daemon left behind would hold a pipe open for good.
 pub(super) fn run(command: &mut Command, limit: Duration) -> Result<(ExitStatus, String)> {
     let name = command.get_program().to_owned();
-    let log = NamedTempFile::new().cannot("create a file in", std::env::temp_dir())?;
-    let stream = || log.as_file().try_clone().cannot("open", log.path());
+    // It has no name, since the output can hold a container's secrets.
+    let dir = std::env::temp_dir();
+    let log = tempfile::tempfile().cannot("create a file in", &dir)?;
+    let stream = || log.try_clone().cannot("open a file in", &dir);
     let mut child = without_secrets(command)
         .stdin(Stdio::null())
         .stdout(stream()?)
@@ -53,7 +55,10 @@ pub(super) fn run(command: &mut Command, limit: Duration) -> Result<(ExitStatus,
         let limit = humantime::format_duration(limit);
         Error::failed(format!("waited {limit} for {} to end, and then killed it", name.display()))
     })?;
-    Ok((status, String::from_utf8_lossy(&std::fs::read(log.path()).cannot("read", log.path())?).into_owned()))
+    // A daemon shares the file's position, so that must not move.
+    let mut output = vec![0; log.metadata().cannot("read in", &dir)?.len() as usize];
+    log.read_exact_at(&mut output, 0).cannot("read in", &dir)?;
+    Ok((status, String::from_utf8_lossy(&output).into_owned()))
 }
 
 /// `None` if the child was killed at the limit.

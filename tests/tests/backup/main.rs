@@ -5,6 +5,7 @@ mod connecting;
 mod crashes;
 mod damage;
 mod discovery;
+mod drafts;
 mod drop_in;
 mod dumps;
 mod endpoints;
