@@ -48,6 +48,12 @@ pub trait Store: Send + Sync {
         Ok(None)
     }
 
+    /// The value of one of the object's tags; on Google, of its custom metadata. `None` if it has no such tag, or if
+    /// the store knows no tags. Tags that may not be read are an error.
+    fn tag(&self, _key: &str, _tag: &str) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// Removes an object. One that is already gone is no error.
     fn delete(&self, key: &str) -> Result<()>;
 

@@ -48,6 +48,10 @@ impl Store for LoggedStore {
         logged(SUBJECT, format_args!("examine {key}"), || self.0.modified(key))
     }
 
+    fn tag(&self, key: &str, tag: &str) -> Result<Option<String>> {
+        logged(SUBJECT, format_args!("read the tags of {key}"), || self.0.tag(key, tag))
+    }
+
     fn delete(&self, key: &str) -> Result<()> {
         logged(SUBJECT, format_args!("delete {key}"), || self.0.delete(key))
     }

@@ -3,7 +3,7 @@
 use object_store::azure::{AzureConfigKey, MicrosoftAzure, MicrosoftAzureBuilder};
 use object_store::client::{HttpConnector, ReqwestConnector};
 
-use super::{BlobDeleter, Cloud, client_options, no_retries, require_static_credentials, settings};
+use super::{Blobs, Cloud, client_options, no_retries, require_static_credentials, settings};
 use crate::remote::{checked_endpoint, describe};
 use crate::{Environment, Options};
 
@@ -42,13 +42,13 @@ pub(crate) fn open(container: &str, options: &Options) -> Result<Cloud<Microsoft
     // The crate's emulator mode would ignore the endpoint.
     let builder = builder.with_use_emulator(false).with_endpoint(endpoint).with_account(account);
     let store = builder.with_container_name(container).build().map_err(|error| describe(&error))?;
-    let deleter = BlobDeleter {
+    let blobs = Blobs {
         http: ReqwestConnector::default().connect(&client).map_err(|error| describe(&error))?,
         credentials: store.credentials().clone(),
         account: account.to_owned(),
         url,
     };
-    Ok(Cloud { store, deleter: Some(deleter) })
+    Ok(Cloud { store, blobs: Some(blobs) })
 }
 
 /// Adds, under the crate's names, what is set under those of the `az` program.

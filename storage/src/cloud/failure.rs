@@ -24,9 +24,11 @@ impl From<object_store::Error> for Failure {
 
 /// `text` holds the body of a refusal.
 pub(super) fn from_xml(status: u16, text: &str) -> Failure {
-    let element = |name: &str| {
-        let content = text.split_once(&format!("<{name}>")).and_then(|(_, rest)| rest.split_once('<'));
-        content.map_or("", |(content, _)| content)
-    };
-    Failure::from_reply(status, element("Code"), element("Message"))
+    Failure::from_reply(status, element(text, "Code"), element(text, "Message"))
+}
+
+/// The text of the first element of this name, or nothing.
+pub(super) fn element<'a>(xml: &'a str, name: &str) -> &'a str {
+    let content = xml.split_once(&format!("<{name}>")).and_then(|(_, rest)| rest.split_once('<'));
+    content.map_or("", |(content, _)| content)
 }

@@ -37,7 +37,7 @@ pub(crate) fn open(bucket: &str, options: &Options) -> Result<Cloud<GoogleCloudS
         builder = builder.with_base_url(endpoint);
     }
     match builder.with_bucket_name(bucket).build().map_err(|error| describe(&error)) {
-        Ok(store) => Ok(Cloud { store, deleter: None }),
+        Ok(store) => Ok(Cloud { store, blobs: None }),
         // The JSON parser's message quotes what it did not expect.
         Err(reason) if reason.contains("Unable to decode") => {
             Err("the credentials are not the JSON of a service account's key or of a user's login".to_owned())

@@ -1,7 +1,7 @@
 //! `gs://` and `az://`, through the object_store crate.
 
 pub(crate) mod azure;
-mod azure_delete;
+mod azure_requests;
 mod failure;
 pub(crate) mod google;
 mod google_listing;
@@ -12,11 +12,12 @@ use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path;
 use object_store::{
-    Certificate, ClientOptions, GetOptions, GetRange, ObjectStore, ObjectStoreExt, PutMode, RetryConfig,
+    Attribute, Certificate, ClientOptions, GetOptions, GetRange, ObjectStore, ObjectStoreExt, PutMode,
+    RetryConfig,
 };
 use std::time::SystemTime;
 
-use self::azure_delete::BlobDeleter;
+use self::azure_requests::Blobs;
 use crate::remote::{Body, Failure, Page, Reply, Role, Service, describe, read_authorities};
 use crate::{Environment, Object, Options};
 
@@ -25,7 +26,8 @@ const PAGE_SIZE: usize = 1000;
 
 pub(crate) struct Cloud<S> {
     store: S,
-    deleter: Option<BlobDeleter>,
+    /// Only on Azure.
+    blobs: Option<Blobs>,
 }
 
 impl<S: ObjectStore + MultipartStore + PaginatedListStore> Service for Cloud<S> {
@@ -74,6 +76,15 @@ impl<S: ObjectStore + MultipartStore + PaginatedListStore> Service for Cloud<S> 
         Ok(Some(self.store.head(&path(name)?).await?.last_modified.into()))
     }
 
+    async fn tag(&self, name: &str, tag: &str) -> Reply<Option<String>> {
+        if let Some(blobs) = &self.blobs {
+            return blobs.tag(name, tag).await;
+        }
+        let head =
+            self.store.get_opts(&path(name)?, GetOptions { head: true, ..GetOptions::default() }).await?;
+        Ok(head.attributes.get(&Attribute::Metadata(tag.to_owned().into())).map(|value| value.to_string()))
+    }
+
     async fn list_page(&self, prefix: &str, token: Option<String>) -> Reply<Page<Object>> {
         let options = PaginatedListOptions {
             page_token: token,
@@ -90,8 +101,8 @@ impl<S: ObjectStore + MultipartStore + PaginatedListStore> Service for Cloud<S> 
     }
 
     async fn delete(&self, name: &str) -> Reply<()> {
-        match &self.deleter {
-            Some(deleter) => deleter.delete(name).await,
+        match &self.blobs {
+            Some(blobs) => blobs.delete(name).await,
             None => Ok(self.store.delete(&path(name)?).await?),
         }
     }

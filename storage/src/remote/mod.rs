@@ -144,6 +144,15 @@ impl<S: Service> Store for Remote<S> {
         bucket.wait("examine", &name, bucket.retry_policy.retry(&name, || bucket.service.modified(&name)))
     }
 
+    fn tag(&self, key: &str, tag: &str) -> Result<Option<String>> {
+        let (bucket, name) = (&self.bucket, self.bucket.address.name_of(key));
+        bucket.wait(
+            "read the tags of",
+            &name,
+            bucket.retry_policy.retry(&name, || bucket.service.tag(&name, tag)),
+        )
+    }
+
     fn delete(&self, key: &str) -> Result<()> {
         let bucket = &self.bucket;
         let name = bucket.address.name_of(key);

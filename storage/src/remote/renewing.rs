@@ -85,6 +85,10 @@ impl<S: Service> Service for Renewing<S> {
         self.heed(self.service().modified(name).await)
     }
 
+    async fn tag(&self, name: &str, tag: &str) -> Reply<Option<String>> {
+        self.heed(self.service().tag(name, tag).await)
+    }
+
     async fn list_page(&self, prefix: &str, token: Option<String>) -> Reply<Page<Object>> {
         self.heed(self.service().list_page(prefix, token).await)
     }

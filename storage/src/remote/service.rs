@@ -51,6 +51,9 @@ pub(crate) trait Service: Send + Sync + 'static {
 
     fn modified(&self, name: &str) -> impl Future<Output = Reply<Option<SystemTime>>> + Send;
 
+    /// As `Store::tag`.
+    fn tag(&self, name: &str, tag: &str) -> impl Future<Output = Reply<Option<String>>> + Send;
+
     fn list_page(
         &self,
         prefix: &str,

@@ -177,6 +177,14 @@ impl Service for S3 {
         Ok(head.last_modified.and_then(|time| time.try_into().ok()))
     }
 
+    async fn tag(&self, name: &str, tag: &str) -> Reply<Option<String>> {
+        match self.client().await?.get_object_tagging().bucket(&self.bucket).key(name).send().await {
+            // Such a service cannot have tagged anything either.
+            Err(error) if error.code() == Some("NotImplemented") => Ok(None),
+            reply => Ok(reply?.tag_set.into_iter().find(|each| each.key == tag).map(|each| each.value)),
+        }
+    }
+
     async fn list_page(&self, prefix: &str, token: Option<String>) -> Reply<Page<Object>> {
         let request = self.client().await?.list_objects_v2().bucket(&self.bucket).prefix(prefix);
         let reply = request.set_continuation_token(token).send().await?;

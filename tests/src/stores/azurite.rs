@@ -46,17 +46,28 @@ impl Azurite {
     /// An empty store in a new container.
     pub fn store(self: Arc<Self>) -> TestStore {
         let container = new_bucket_name();
-        let target = format!("/{}/{container}?restype=container&{}", Self::ACCOUNT, Self::sas_token("rwc"));
-        let mut stream = TcpStream::connect(self.address()).unwrap();
-        write!(stream, "PUT {target} HTTP/1.0\r\nHost: 127.0.0.1\r\nContent-Length: 0\r\n\r\n").unwrap();
-        let mut reply = String::new();
-        stream.read_to_string(&mut reply).unwrap();
-        assert!(reply.starts_with("HTTP/1.1 201"), "cannot create a container: {reply}");
+        self.put(&format!("{container}?restype=container"), "");
         let credentials = [("AZURE_STORAGE_ACCOUNT", Self::ACCOUNT), ("AZURE_STORAGE_KEY", Self::KEY)];
         TestStore::new(Server::Azure(self), container, &credentials)
     }
 
-    /// A shared access signature for the whole account, with permissions out of `rwdlc`.
+    pub(super) fn tag(&self, container: &str, name: &str, tag: &str, value: &str) {
+        let tags = format!("<Tags><TagSet><Tag><Key>{tag}</Key><Value>{value}</Value></Tag></TagSet></Tags>");
+        self.put(&format!("{container}/{name}?comp=tags"), &tags);
+    }
+
+    fn put(&self, target: &str, xml: &str) {
+        let target = format!("/{}/{target}&{}", Self::ACCOUNT, Self::sas_token("rwct"));
+        let headers =
+            format!("Host: 127.0.0.1\r\nContent-Type: application/xml\r\nContent-Length: {}", xml.len());
+        let mut stream = TcpStream::connect(self.address()).unwrap();
+        write!(stream, "PUT {target} HTTP/1.0\r\n{headers}\r\n\r\n{xml}").unwrap();
+        let mut reply = String::new();
+        stream.read_to_string(&mut reply).unwrap();
+        assert!(reply.starts_with("HTTP/1.1 20"), "cannot put {target}: {reply}");
+    }
+
+    /// A shared access signature for the whole account, with permissions out of `rwdlct`.
     pub fn sas_token(permissions: &str) -> String {
         let (version, expiry) = ("2019-12-12", "2999-01-01");
         let signed = format!("{}\n{permissions}\nb\nsco\n\n{expiry}\n\n\n{version}\n", Self::ACCOUNT);

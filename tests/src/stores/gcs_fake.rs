@@ -43,6 +43,11 @@ impl GcsFake {
         )
     }
 
+    pub(super) fn tag(&self, name: &str, tag: &str, value: &str) {
+        let header = format!("x-goog-meta-{tag}").leak();
+        self.bucket.lock().unwrap().metadata.insert(name.to_owned(), (header, value.to_owned()));
+    }
+
     pub(super) fn unfinished_uploads(&self) -> Vec<String> {
         self.bucket.lock().unwrap().uploads.values().map(|upload| upload.name.clone()).collect()
     }
@@ -56,6 +61,8 @@ impl GcsFake {
 struct Bucket {
     objects: BTreeMap<String, Blob>,
     uploads: BTreeMap<String, Upload>,
+    /// For an object, a header and its value.
+    metadata: BTreeMap<String, (&'static str, String)>,
     generation: u64,
 }
 
@@ -117,7 +124,11 @@ impl Bucket {
             }
             Step::Abort => self.uploads.remove(&id).map(|_| Response::new(204, "")).ok_or_else(no_upload),
             Step::Delete => self.objects.remove(name).map(|_| Response::new(204, "")).ok_or_else(no_key),
-            Step::Get | Step::Head => self.objects.get(name).ok_or_else(no_key)?.get(request.header("range")),
+            Step::Get | Step::Head => {
+                let mut response = self.objects.get(name).ok_or_else(no_key)?.get(request.header("range"))?;
+                response.headers.extend(self.metadata.get(name).cloned());
+                Ok(response)
+            }
             Step::List => Ok(self.list(request)),
             Step::ListUploads => Err(Response::error(501, "NotImplemented")),
         }

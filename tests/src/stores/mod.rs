@@ -187,6 +187,17 @@ impl TestStore {
         }
     }
 
+    /// Gives an object this one tag; on Google, as custom metadata.
+    pub fn tag(&self, key: &str, tag: &str, value: &str) {
+        let name = format!("{}/{key}", self.prefix);
+        match &self.server {
+            Server::S3(server) => s3_client::tag(&server.client, &self.bucket, &name, tag, value),
+            Server::Azure(server) => server.tag(&self.bucket, &name, tag, value),
+            Server::Gcs(server) => server.tag(&name, tag, value),
+            Server::Directory(_) | Server::OtherS3(_) => panic!("the harness cannot tag in this store"),
+        }
+    }
+
     fn address(&self) -> Option<SocketAddr> {
         match &self.server {
             Server::Directory(_) => None,

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use aws_sdk_s3::config::retry::RetryConfig;
 use aws_sdk_s3::config::{BehaviorVersion, Credentials, Region, RequestChecksumCalculation};
+use aws_sdk_s3::types::{Tag, Tagging};
 use aws_sdk_s3::{Client, Config};
 
 use crate::client::RUNTIME;
@@ -18,6 +19,12 @@ pub(super) fn new(address: SocketAddr, key: &str, secret: &str) -> Client {
         .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
         .retry_config(RetryConfig::disabled());
     Client::from_conf(config.build())
+}
+
+pub(super) fn tag(client: &Client, bucket: &str, name: &str, tag: &str, value: &str) {
+    let tags =
+        Tagging::builder().tag_set(Tag::builder().key(tag).value(value).build().unwrap()).build().unwrap();
+    RUNTIME.block_on(client.put_object_tagging().bucket(bucket).key(name).tagging(tags).send()).unwrap();
 }
 
 pub(super) fn unfinished_uploads(client: &Client, bucket: &str) -> Vec<String> {

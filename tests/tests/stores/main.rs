@@ -10,6 +10,7 @@ mod garage;
 mod google;
 mod minio;
 mod s3;
+mod tags;
 
 use std::io::{Read, Write};
 

@@ -2,6 +2,7 @@
 
 mod chain;
 mod delta;
+mod excluded;
 mod file;
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) mod fuzz;

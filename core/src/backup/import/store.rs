@@ -114,7 +114,7 @@ pub struct StoreImport<'a> {
 }
 
 impl<'a> StoreImport<'a> {
-    /// Only lists the source.
+    /// Only lists the source, and reads its tags.
     pub fn prepare(
         context: &'a Context,
         from: &'a Repository,
@@ -122,7 +122,7 @@ impl<'a> StoreImport<'a> {
         skip_hash_check: bool,
         options: &'a CreateOptions,
     ) -> Result<Self> {
-        let (layout, location) = (Layout::of(&from.store.list("")?), from.location());
+        let (mut layout, location) = (Layout::of(&from.store.list("")?), from.location());
         if layout.own_stores.contains("") {
             let (from, to) = (shell::quote(location), shell::quote(to.location()));
             return Err(Error::usage(format!("{location} is a store of etcdctl-plus"))
@@ -131,6 +131,7 @@ impl<'a> StoreImport<'a> {
         if layout.snapshots.is_empty() && layout.deltas.is_empty() {
             return Err(no_snapshot(from));
         }
+        super::excluded::skip_excluded(&mut layout, from, to)?;
         Ok(Self { shelf: Shelf { context, from, skip_hash_check }, to, options, layout })
     }
 
