@@ -72,6 +72,13 @@ impl Error {
         Self { kind, ..self }
     }
 
+    /// A guard's refusal has its reasons in the findings.
+    pub(crate) fn in_one_line(&self) -> String {
+        self.findings
+            .iter()
+            .fold(self.message.clone(), |line, finding| format!("{line}: {}", finding.message))
+    }
+
     /// Puts the object or member that the error is about in front of the message.
     pub fn about(self, subject: impl Display) -> Self {
         Self { message: format!("{subject}: {}", self.message), ..self }

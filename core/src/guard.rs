@@ -63,6 +63,8 @@ guards! {
     EmptyStore = "empty-store",
     UnreadableValue = "unreadable-value",
     Objects = "kubernetes-objects",
+    WentBackwards = "went-backwards",
+    AuthChanges = "auth-changes",
 }
 
 impl Display for Guard {

@@ -57,6 +57,14 @@ pub(crate) fn now() -> DateTime<Utc> {
     current().now()
 }
 
+pub(crate) fn instant() -> Instant {
+    current().instant()
+}
+
+pub(crate) fn since(earlier: Instant) -> Duration {
+    instant().saturating_duration_since(earlier)
+}
+
 /// Runs `work` with `runtime` as this thread's.
 #[cfg(test)]
 pub(crate) fn enter<T>(runtime: impl Runtime + 'static, work: impl FnOnce() -> T) -> T {

@@ -1,6 +1,6 @@
 //! Waiting for something outside this process.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 
@@ -17,6 +17,28 @@ pub(crate) fn pauses(first: Duration, longest: Duration) -> impl FnMut() -> Dura
     let mut backoff =
         ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest).without_max_times().build();
     move || backoff.next().unwrap_or(longest)
+}
+
+/// Spaces out a remedy that is costly, for as long as it is needed again and again.
+#[derive(Default)]
+pub(crate) struct Backoff {
+    last: Option<Instant>,
+    delay: Duration,
+}
+
+impl Backoff {
+    /// How long the next must still wait.
+    pub(crate) fn left(&self) -> Option<Duration> {
+        self.delay.checked_sub(runtime::since(self.last?)).filter(|left| !left.is_zero())
+    }
+
+    /// The remedy was used. The delay doubles up to `longest`, unless it has not been needed for that long.
+    pub(crate) fn note(&mut self, longest: Duration) {
+        let is_soon = self.last.is_some_and(|last| runtime::since(last) < self.delay + longest);
+        self.delay =
+            if is_soon { (2 * self.delay).max(Duration::from_secs(1)).min(longest) } else { Duration::ZERO };
+        self.last = Some(runtime::instant());
+    }
 }
 
 /// Tries until `attempt` succeeds, fails for good, or `limit` has passed.

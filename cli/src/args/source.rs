@@ -5,6 +5,7 @@ use clap::{Arg, Args};
 use etcdplus_core::Error;
 use etcdplus_core::repository::Point;
 use etcdplus_core::shell;
+use etcdplus_core::source::Reference;
 
 #[derive(Args)]
 pub(crate) struct SourceArgs {
@@ -55,7 +56,11 @@ impl SourceArgs {
         format!("{}{}", shell::quote(&self.reference), revision.or(time).unwrap_or_default())
     }
 
-    pub(crate) fn point(&self) -> Option<Point> {
+    pub(crate) fn parsed(&self) -> Reference {
+        Reference { text: self.reference.clone(), point: self.point(), skip_hash_check: self.skip_hash_check }
+    }
+
+    fn point(&self) -> Option<Point> {
         self.to_revision.map(Point::Revision).or(self.to_time.as_ref().map(|(_, time)| Point::Time(*time)))
     }
 }

@@ -1,10 +1,11 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use etcdplus_core::Result;
 use etcdplus_core::backup::CreateOptions;
 use etcdplus_core::repository::{Backup, Label};
 use etcdplus_core::restore;
+use etcdplus_core::source;
+use etcdplus_core::{Guard, Result};
 
 use super::import;
 use super::{catalog, copy, drills, files, job, prune, verify};
@@ -124,7 +125,12 @@ impl NewBackupArgs {
 
 impl RecipientArgs {
     pub(crate) fn options(&self, session: &Session) -> Result<CreateOptions> {
-        Ok(CreateOptions { recipients: session.recipients(&self.recipient)?, ..CreateOptions::default() })
+        Ok(CreateOptions {
+            recipients: session.recipients(&self.recipient)?,
+            compression: session.options.compression.unwrap_or_default(),
+            accepts_setback: session.options.allow.contains(&Guard::WentBackwards),
+            ..CreateOptions::default()
+        })
     }
 }
 
@@ -165,7 +171,25 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
 fn set_pinned(reference: &str, pinned: bool, session: &Session) -> Result<()> {
     session.reject_dry_run()?;
     let repository = session.repository_to_change()?;
-    let backup = Backup { pinned, ..repository.show(reference)? };
+    let shown = match reference {
+        "latest" if pinned => {
+            let latest = session.source(&source::Reference::to(reference))?;
+            latest.require_good_and_warn(&session.context()?)?;
+            repository.catalog()?.show(reference)
+        }
+        _ => repository.catalog()?.show(reference),
+    };
+    if let Some(id) = (!pinned && shown.is_err())
+        .then(|| repository.unpin_without_manifest(reference))
+        .transpose()?
+        .flatten()
+    {
+        let result = serde_json::json!({ "id": id, "pinned": false });
+        return session
+            .output
+            .result(&result, |_| format!("Unpinned backup {id}, whose manifest is missing or damaged"));
+    }
+    let backup = Backup { pinned, ..shown? };
     repository.set_pinned(&backup.manifest.id, pinned)?;
     session.output.result(&backup, |backup| {
         format!("{} backup {}", if pinned { "Pinned" } else { "Unpinned" }, backup.manifest.id)

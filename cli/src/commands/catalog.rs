@@ -2,30 +2,20 @@
 
 use etcdplus_core::Result;
 use etcdplus_core::repository::{Backup, ChainSummary, Range};
-use serde::Serialize;
 
 use crate::output::{self, joined, or_dash};
 use crate::session::Session;
 use crate::table;
 
-#[derive(Serialize)]
-struct Listed {
-    #[serde(flatten)]
-    backup: Backup,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    changes: Option<ChainSummary>,
-}
-
 pub(super) fn list(session: &Session) -> Result<()> {
     let repository = session.repository()?;
-    let (listing, timeline) = (repository.list()?, repository.timeline()?);
-    let listed = |backup: Backup| Listed { changes: timeline.changes_of(&backup.manifest.id), backup };
-    let backups: Vec<Listed> = listing.backups.into_iter().map(listed).collect();
+    let catalog = repository.catalog()?;
+    let (backups, timeline) = (catalog.list(), catalog.timeline());
     let points = match timeline.has_changes() {
         true => format!("\n\nRestorable points:\n{}", ranges_text(&timeline.ranges())),
         false => String::new(),
     };
-    let row = |Listed { backup, .. }: &Listed| {
+    let row = |backup: &Backup| {
         let manifest = &backup.manifest;
         vec![
             manifest.id.to_string(),
@@ -50,18 +40,16 @@ pub(super) fn list(session: &Session) -> Result<()> {
         }
     })?;
     super::fail_with_last(
-        listing.unreadable.into_iter().map(|(_, error)| error).chain(timeline.damage()).collect(),
+        catalog.damage().into_iter().map(|(_, error)| error).chain(catalog.unlisted).collect(),
     )
 }
 
 pub(super) fn list_ranges(session: &Session) -> Result<()> {
-    session.output.result(&session.repository()?.timeline()?.ranges(), |ranges| ranges_text(ranges))
+    session.output.result(&session.repository()?.catalog()?.timeline().ranges(), |ranges| ranges_text(ranges))
 }
 
 pub(super) fn show(reference: &str, session: &Session) -> Result<()> {
-    let repository = session.repository()?;
-    let backup = repository.show(reference)?;
-    session.output.result(&Listed { changes: repository.changes_of(&backup.manifest)?, backup }, details)
+    session.output.result(&session.repository()?.catalog()?.show(reference)?, details)
 }
 
 pub(super) fn headline(backup: &Backup) -> String {
@@ -83,16 +71,14 @@ fn marks(backup: &Backup) -> Option<String> {
         (manifest.files.is_some(), "files"),
         (!manifest.files_left_out.is_empty(), "lacks-files"),
         (manifest.safety, "safety"),
-        (manifest.stale, "stale"),
-        (manifest.suspect, "suspect"),
-        (manifest.is_set_back(), "went-backwards"),
+        (backup.discarded, "discarded"),
         (backup.proof.as_ref().is_some_and(|proof| proof.passed), "proven"),
-        (backup.proof.as_ref().is_some_and(|proof| !proof.passed), "drill-failed"),
     ];
-    joined(all.iter().filter(|(applies, _)| *applies).map(|(_, mark)| (*mark).to_owned()), ",")
+    let marks = all.into_iter().filter_map(|(applies, mark)| applies.then_some(mark));
+    joined(marks.chain(backup.flaws.iter().map(|flaw| flaw.name())).map(str::to_owned), ",")
 }
 
-fn details(Listed { backup, changes }: &Listed) -> String {
+fn details(backup: &Backup) -> String {
     let manifest = &backup.manifest;
     let members = manifest.members.iter().map(|member| {
         let source = if Some(member.id) == manifest.source_member_id { " (source)" } else { "" };
@@ -135,7 +121,7 @@ fn details(Listed { backup, changes }: &Listed) -> String {
                 .map(|files| format!("{} from {}, in {}", files.count, files.host, files.data.key)),
         ),
         ("Files left out", joined(manifest.files_left_out.iter().cloned(), "\n")),
-        ("Changes", changes.as_ref().map(changes_text)),
+        ("Changes", backup.changes.as_ref().map(changes_text)),
         ("Warnings", joined(manifest.warnings.iter().cloned(), "\n")),
     ])
 }

@@ -36,11 +36,12 @@ pub(crate) fn run(args: &CopyArgs, session: &Session) -> Result<()> {
         None => shared,
     };
     let to = Repository::open(&args.to, &to_options, None)?;
-    let copying = Copying::prepare(&from, &to, &args.references)?;
+    let context = session.context()?;
+    let copying = Copying::prepare(&context, &from, &to, &args.references)?;
     if session.options.dry_run {
         return session.output.plan(&copying.plan());
     }
-    let copied = copying.run(&session.context()?)?;
+    let copied = copying.run()?;
     session.output.result(&copied, |copied| {
         let segments = match copied.segments {
             0 => String::new(),
@@ -53,6 +54,6 @@ pub(crate) fn run(args: &CopyArgs, session: &Session) -> Result<()> {
             copied.already_there
         )
     })?;
-    let state = format!("left out as damaged: {}; all others are copied", copied.errors.len());
+    let state = format!("left out as damaged or refused: {}; all others are copied", copied.errors.len());
     super::fail_with_last(copied.errors).map_err(|error| error.state(state))
 }

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use etcdplus_core::Result;
 use etcdplus_core::backup::{self, CreateOptions};
 use etcdplus_core::datadir::DataDir;
 use etcdplus_core::release::Minor;
 use etcdplus_core::repository::Repository;
+use etcdplus_core::{Guard, Result};
 
 use super::catalog;
 use crate::session::Session;
@@ -49,6 +49,7 @@ impl DiskArgs {
             options,
         )?;
         session.output.result(&backup, |backup| format!("Created {}", catalog::headline(backup)))?;
-        backup.manifest.require_all_files()
+        // A disk is asked for in the knowledge that no quorum confirms it.
+        backup.require_good(&[&session.options.allow[..], &[Guard::Stale]].concat())
     }
 }

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::BoolishValueParser;
-use etcdplus_core::backup::{CreateOptions, Extraction, FileEntry};
-use etcdplus_core::repository::{Included, Repository};
+use etcdplus_core::backup::{Extraction, FileEntry};
+use etcdplus_core::repository::Included;
 use etcdplus_core::{Error, Result};
 
 use crate::session::Session;
@@ -35,18 +35,16 @@ pub(crate) struct FilesArgs {
 }
 
 impl IncludeArgs {
-    /// The store to take backups into.
-    pub(super) fn repository(&self, session: &Session, options: &CreateOptions) -> Result<Repository> {
-        let repository = session.repository_to_change()?;
+    pub(super) fn files(&self, session: &Session) -> Result<Option<Included>> {
         if self.include.is_empty() && !self.include_kubeadm {
-            return Ok(repository);
+            return Ok(None);
         }
         let manifest = session.options.connection.kubeadm.clone().filter(|_| self.include_kubeadm);
         if self.include_kubeadm && manifest.is_none() {
             return Err(Error::usage("--include-kubeadm goes with --kubeadm").next("give both"));
         }
         let paths: Vec<PathBuf> = self.include.iter().chain(&session.options.cluster).cloned().collect();
-        Ok(repository.including(Some(Included::new(&paths, manifest, &options.recipients)?)))
+        Included::new(&paths, manifest).map(Some)
     }
 }
 

@@ -94,7 +94,10 @@ fn import_files(
     let (mut imported, mut errors): (Vec<Imported>, Vec<Error>) = (Vec::new(), Vec::new());
     for file in files {
         match backup::import(&context, &repository, file, skip_hash_check, &options) {
-            Ok(backup) => imported.push(backup),
+            Ok(one) => {
+                errors.extend(one.backup.require_good(&context.allowed).err());
+                imported.push(one);
+            }
             Err(error) => errors.push(error.state(format!("{} was not imported", file.display()))),
         }
     }

@@ -1,13 +1,12 @@
 //! `backup create` and `backup run`.
 
 use std::path::PathBuf;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use etcdplus_core::backup::CreateOptions;
-use etcdplus_core::job::{Drills, Job, Monitor, Ping, Routine, Schedule, Taken};
+use etcdplus_core::job::{Drills, Job, JobState, Monitor, Ping, Routine, Schedule, Taken};
 use etcdplus_core::restore::Etcd;
 use etcdplus_core::{Context, Guard, Result};
 
@@ -63,9 +62,9 @@ struct RoutineArgs {
     /// Without a quorum, take what a member has, and mark the backup stale
     #[arg(long)]
     allow_stale: bool,
-    /// Compare the members on all their data, as otherwise once a day; each holds up its writes meanwhile
-    #[arg(long, env = "ETCDPLUS_FULL_HASH", value_parser = BoolishValueParser::new())]
-    full_hash: bool,
+    /// The members are always compared on all their data
+    #[arg(long = "full-hash", hide = true)]
+    _full_hash: bool,
     /// After each attempt, write Prometheus metrics here, for the node exporter
     #[arg(long, env = "ETCDPLUS_METRICS_FILE", value_name = "FILE")]
     metrics_file: Option<PathBuf>,
@@ -91,7 +90,8 @@ impl RoutineArgs {
         Ok(context)
     }
 
-    fn routine(&self, options: CreateOptions) -> Result<Routine> {
+    fn routine(&self, options: CreateOptions, session: &Session) -> Result<Routine> {
+        let options = CreateOptions { files: self.included.files(session)?, ..options };
         let ping = self.ping_url.as_deref().filter(|url| !url.is_empty()).map(Ping::parse).transpose()?;
         Ok(Routine { options, retention: self.retention.policy(), ping })
     }
@@ -103,36 +103,30 @@ pub(crate) fn create(args: CreateArgs, session: &Session) -> Result<()> {
         if args.routine.metrics_file.is_some() || args.routine.ping_url.is_some() {
             tracing::warn!("no metrics are written and no ping is sent: they are about the running cluster");
         }
-        let options = args.new.options(session)?;
-        return args.disk.back_up(
-            &dir,
-            &args.routine.included.repository(session, &options)?,
-            &options,
-            session,
-        );
+        let options =
+            CreateOptions { files: args.routine.included.files(session)?, ..args.new.options(session)? };
+        return args.disk.back_up(&dir, &session.repository_to_change()?, &options, session);
     }
     let monitor = Monitor::new(args.routine.metrics_file.clone());
     let take = || {
         let (options, context) = (args.new.options(session)?, args.routine.context(session)?);
-        let repository = args.routine.included.repository(session, &options)?;
-        args.routine.routine(options)?.run(
-            &context,
-            &session.connector_for_data()?.hashing_in_full(args.routine.full_hash),
-            &repository,
-            &monitor,
-        )
+        let (routine, repository) =
+            (args.routine.routine(options, session)?, session.repository_to_change()?);
+        routine
+            .run(&context, &session.connector_for_data()?, &repository, &monitor)
+            .map(|taken| (taken, context.allowed))
     };
-    let taken = take().inspect_err(|error| monitor.failed(error))?;
+    let (taken, allowed) = take().inspect_err(|error| monitor.failed(error))?;
     session.output.result(&taken, |Taken { backup, pruned, .. }| {
         let pruned = pruned.as_ref().map_or(String::new(), |pruned| format!("\n{}", prune::text(pruned)));
         format!("Created {}{pruned}", catalog::headline(backup))
     })?;
-    taken.backup.manifest.require_all_files()
+    taken.backup.require_good(&allowed)
 }
 
 pub(crate) fn run(args: RunArgs, session: &Session) -> Result<()> {
     session.reject_dry_run()?;
-    let routine = args.routine.routine(args.recipients.options(session)?)?;
+    let routine = args.routine.routine(args.recipients.options(session)?, session)?;
     let schedule = |text: &str| Schedule::parse(text, routine.retention.timezone);
     let drills = match args.drill_schedule.zip(args.boot) {
         Some((text, etcd)) => Some(Drills { schedule: schedule(&text)?, etcd: Etcd::at(&etcd)? }),
@@ -142,14 +136,14 @@ pub(crate) fn run(args: RunArgs, session: &Session) -> Result<()> {
         schedule: schedule(args.schedule.as_deref().unwrap_or("@hourly"))?,
         continuous: args.continuous.then_some(args.flush_interval),
         context: &args.routine.context(session)?,
-        connect: &|| Ok(session.connector_for_data()?.hashing_in_full(args.routine.full_hash)),
-        repository: &args.routine.included.repository(session, &routine.options)?,
+        connect: &|| session.connector_anew(),
+        repository: &session.repository_to_change()?,
         monitor: &Monitor::new(args.routine.metrics_file),
         routine,
         drills,
         listen: args.listen,
         takeover_after: args.takeover_after,
-        backing_up: Mutex::default(),
+        state: JobState::default(),
     };
     let stopped = || session.output.result(&serde_json::json!({ "stopped": true }), |_| "Stopped".to_owned());
     job.run(|outcome| {

@@ -7,6 +7,7 @@ use clap::{Arg, Args, Subcommand};
 use etcdplus_core::keys::{self, Against, RestoreOptions, Shown, ValueDifference};
 use etcdplus_core::keys::{DifferenceKind, Key, KeyEvent, KeyInfo, KeysRestored, Restoration, View};
 use etcdplus_core::repository::Point;
+use etcdplus_core::source::Reference;
 use etcdplus_core::{Error, Result};
 use serde::Serialize;
 
@@ -145,17 +146,11 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
 }
 
 pub(super) fn open(source: &SourceArgs, session: &Session) -> Result<View> {
-    open_at(&source.reference, source.point(), source.skip_hash_check, session)
+    open_at(&source.parsed(), session)
 }
 
-fn open_at(reference: &str, point: Option<Point>, skip_hash_check: bool, session: &Session) -> Result<View> {
-    View::open(
-        &session.context()?,
-        reference,
-        session.optional_repository()?.as_ref(),
-        skip_hash_check,
-        point,
-    )
+fn open_at(reference: &Reference, session: &Session) -> Result<View> {
+    View::open(&session.context()?, reference, session.optional_repository()?.as_ref())
 }
 
 #[derive(Serialize)]
@@ -234,13 +229,7 @@ fn history(
 ) -> Result<()> {
     let (key, filter, spelling) = key.parse(is_prefix)?;
     let (context, repository) = (session.context()?, session.optional_repository()?);
-    let view = View::open_for_history(
-        &context,
-        &source.reference,
-        repository.as_ref(),
-        source.skip_hash_check,
-        source.point(),
-    )?;
+    let view = View::open_for_history(&context, &source.parsed(), repository.as_ref())?;
     let history = keys::history(&context, &view, &filter, since)?;
     let subject = format!("{} {}", if is_prefix { "a key under" } else { "the key" }, spelling.show(&key));
     let row = |event: &KeyEvent| {
@@ -285,9 +274,10 @@ fn diff(args: DiffArgs, session: &Session) -> Result<()> {
         keys::diff(&from, &to, &filter.prefer_keys_of(&from)?, shown)
     };
     let differences = match args.other.as_ref().or(against.map(|_| &args.source.reference)) {
-        Some(other) => {
-            compare(Against::View(&open_at(other, against, args.source.skip_hash_check, session)?))?
-        }
+        Some(other) => compare(Against::View(&open_at(
+            &Reference { text: other.clone(), point: against, ..args.source.parsed() },
+            session,
+        )?))?,
         None => compare(Against::Cluster(&session.connector_for_data()?))?,
     };
     let line = |ValueDifference { difference, diff }: &ValueDifference| {
@@ -313,7 +303,9 @@ fn restore(args: RestoreArgs, session: &Session) -> Result<()> {
             .next("give --prefix, --only or --namespace; --prefix '' means all keys"));
     }
     let connector = session.connector_for_data()?;
-    let view = open(&source, session)?;
+    let repository =
+        session.optional_repository()?.map(|repository| repository.of_cluster(&connector.identity()));
+    let view = View::open(&session.context()?, &source.parsed(), repository.as_ref())?;
     session.require_own_store(&view.source)?;
     let options = RestoreOptions { overwrite, before_delete, since, config: config.as_ref() };
     let restoration =

@@ -4,7 +4,7 @@ use clap::Args;
 use etcdplus_core::datadir::{DataDir, Owner};
 use etcdplus_core::operation::rebuild::{self, Auth, ClusterRestore};
 use etcdplus_core::release::Version;
-use etcdplus_core::repository::{Point, Repository};
+use etcdplus_core::repository::Repository;
 use etcdplus_core::restore::{self, IfEmpty, MemberRestore, Restored, Style, Untouched};
 use etcdplus_core::{Error, Result};
 
@@ -144,12 +144,13 @@ pub(crate) fn run(args: RestoreArgs, session: &Session) -> Result<()> {
     }
     let repository =
         args.other_store(session)?.map_or_else(|| session.optional_repository(), |other| Ok(Some(other)))?;
-    let source = session.source_in(repository.as_ref(), &args.source)?;
     let mut request = args.member.request(Style::Guarded, args.bump_revision, session);
     if let Some(manifest) = &args.static_pod {
         request = restore::member_of_static_pod(manifest, request)?;
     }
-    let restored = restore::restore_member(&session.context()?, &source, repository.as_ref(), &request)?;
+    let context = session.context()?;
+    let source = request.resolve(&context, &args.source.parsed(), repository.as_ref())?;
+    let restored = restore::restore_member(&context, &source, repository.as_ref(), &request)?;
     match request.dry_run {
         true => session.output.plan(&restored.plan),
         false if args.static_pod.is_some() => session.output.result(&restored, |restored| {
@@ -171,17 +172,11 @@ fn restore_if_empty(args: RestoreArgs, session: &Session) -> Result<()> {
     let request = IfEmpty {
         member,
         reference: args.as_typed(),
-        is_fixed: &|source| match (args.source.point(), source.manifest()) {
-            (Some(point), _) => matches!(point, Point::Revision(_)),
-            (None, manifest) => {
-                manifest.is_none_or(|manifest| manifest.id.to_string() == args.source.reference)
-            }
-        },
+        source: args.source.parsed(),
         store: &|| match args.other_store(session)? {
             Some(other) => Ok(Some((other, false))),
             None => Ok(session.optional_repository()?.map(|own| (own, true))),
         },
-        resolve: &|repository| session.source_in(repository, &args.source),
     };
     match restore::restore_if_empty(|| session.context(), request)? {
         Ok(restored) if is_dry_run => session.output.plan(&restored.plan),
@@ -224,6 +219,7 @@ fn restore_cluster(args: RestoreArgs, session: &Session) -> Result<()> {
     }
     let (mut site, foreign) = session.site_with_own_store()?;
     let request = ClusterRestore {
+        source: args.source.parsed(),
         reference: args.as_typed(),
         etcd_version: args.member.etcd_version,
         bump: args.bump_revision,
@@ -232,8 +228,7 @@ fn restore_cluster(args: RestoreArgs, session: &Session) -> Result<()> {
         auth: args.auth.auth(),
     };
     let Some(from) = &request.from else {
-        let resolve = || session.source_at(&args.source);
-        return carry_out_prepared(session, rebuild::restore_cluster(Env::real(&site), &request, resolve)?);
+        return carry_out_prepared(session, rebuild::restore_cluster(Env::real(&site), &request)?);
     };
     // With settings of its own, the same name can be a bucket of another service.
     let may_be_the_same = args.from_env_file.is_none() || !from.location().contains("://");
@@ -250,8 +245,7 @@ fn restore_cluster(args: RestoreArgs, session: &Session) -> Result<()> {
     }
     // --cluster-id picks a cluster in the other store.
     site.repository = site.repository.map(Repository::of_every_cluster);
-    let resolve = || session.source_in(Some(from), &args.source);
-    carry_out_prepared(session, rebuild::restore_cluster(Env::real(&site), &request, resolve)?)
+    carry_out_prepared(session, rebuild::restore_cluster(Env::real(&site), &request)?)
 }
 
 pub(crate) fn text(restored: &Restored) -> String {

@@ -2,7 +2,7 @@ use etcdplus_core::Result;
 use etcdplus_core::client::Agreement;
 use etcdplus_core::client::Certificate;
 use etcdplus_core::cluster::Env;
-use etcdplus_core::cluster::{self, ClusterStatus, MemberReport};
+use etcdplus_core::cluster::{self, ClusterStatus, MemberReport, Restorable};
 use etcdplus_core::cluster_file::ClusterFile;
 use etcdplus_core::operation::maintenance::{self, Diagnosis, HostsStatus, Problem};
 
@@ -98,6 +98,7 @@ fn text(status: &ClusterStatus, has_store: bool, file: Option<&ClusterFile>) -> 
         ("Alarms", Some(alarms.unwrap_or("unknown".to_owned()))),
         ("Hashes", Some(hashes)),
         ("Newest backup", backup),
+        ("Restorable", status.restorable.as_ref().map(restorable)),
     ]);
     let header =
         ["NAME", "ID", "ENDPOINT", "STATE", "VERSION", "REVISION", "TERM", "INDEX", "DB SIZE", "IN USE"];
@@ -111,6 +112,15 @@ fn text(status: &ClusterStatus, has_store: bool, file: Option<&ClusterFile>) -> 
             status.members.iter().map(|member| row(member, file))
         )
     )
+}
+
+fn restorable(Restorable { reference, moment, lost_revisions, .. }: &Restorable) -> String {
+    let loss = match lost_revisions {
+        Some(0) => "; a restore would lose nothing".to_owned(),
+        Some(count) => format!("; a restore would lose {count} revisions"),
+        None => String::new(),
+    };
+    format!("revision {} ({} ago), as {reference}{loss}", moment.revision, output::age(moment.time))
 }
 
 fn row(member: &MemberReport, file: Option<&ClusterFile>) -> Vec<String> {

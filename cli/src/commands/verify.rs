@@ -3,9 +3,9 @@ use std::time::Duration;
 
 use clap::Args;
 use etcdplus_core::objects::NeededKey;
-use etcdplus_core::repository::BackupId;
+use etcdplus_core::repository::{BackupId, Flaw};
 use etcdplus_core::restore::{self, Etcd};
-use etcdplus_core::source::{self, Source, Verification};
+use etcdplus_core::source::{self, Reference, Source, Verification};
 use etcdplus_core::{Error, ErrorKind, Result};
 use serde::Serialize;
 
@@ -97,13 +97,18 @@ pub(crate) fn run(args: &VerifyArgs, session: &Session) -> Result<()> {
         }
         None => verify(source).map(Outcome::valid).map_err(|error| mention_checksum(error, source)),
     };
+    let reference = Reference { skip_hash_check: args.skip_hash_check, ..Reference::to(&args.reference) };
     if let Some(limit) = args.max_age {
         let repository =
             if args.all { Some(session.repository()?) } else { session.optional_repository()? };
-        source::require_fresh(&args.reference, repository.as_ref(), limit)?;
+        source::require_fresh(&context, &reference, repository.as_ref(), limit)?;
     }
     if !args.all {
-        let outcome = check(&session.source(&args.reference, args.skip_hash_check)?)?;
+        let source = session.source(&reference)?;
+        let outcome = check(&source)?;
+        // A drill that passes now makes up for one that failed.
+        let source = if etcd.is_some() { source.despite(Flaw::DrillFailed) } else { source };
+        (args.reference == "latest").then(|| source.require_good_and_warn(&context)).transpose()?;
         return session.output.result(&outcome, |outcome| line(outcome, &args.reference));
     }
     let results = source::verify_all(&session.repository()?, check)?;

@@ -10,7 +10,7 @@ use etcdplus_core::client::Connector;
 use etcdplus_core::cluster::Site;
 use etcdplus_core::cluster_file::ClusterFile;
 use etcdplus_core::repository::Repository;
-use etcdplus_core::source::Source;
+use etcdplus_core::source::{Reference, Source};
 use etcdplus_core::{Context, Error, Plan, Result, Stop};
 use etcdplus_core::{Identities, Recipients};
 use tracing::Level;
@@ -67,35 +67,48 @@ impl Session {
 
     /// For a command that has work to do even if the client certificate has expired.
     pub(crate) fn connector_despite_expiry(&self) -> Result<Connector> {
-        self.checked_connector(ClusterFile::check_given_endpoints)
+        self.checked_connector(self.cluster_file()?, ClusterFile::check_given_endpoints)
     }
 
     /// For a command that reads or writes keys, and does not look at the hosts: the file's own URLs are checked too.
     pub(crate) fn connector_for_data(&self) -> Result<Connector> {
-        let connector = self.checked_connector(ClusterFile::check_endpoints)?;
+        self.connector_for_data_of(self.cluster_file()?)
+    }
+
+    /// As `connector_for_data`, by the cluster file as it is now: members move while a job runs.
+    pub(crate) fn connector_anew(&self) -> Result<Connector> {
+        let file = self.read_cluster_file().inspect_err(|error| tracing::warn!("{error}")).ok().flatten();
+        self.connector_for_data_of(file.as_ref().or(self.cluster_file()?))
+    }
+
+    fn connector_for_data_of(&self, file: Option<&ClusterFile>) -> Result<Connector> {
+        let connector = self.checked_connector(file, ClusterFile::check_endpoints)?;
         connector.require_current_certificate().map(|()| connector)
     }
 
     fn checked_connector(
         &self,
+        file: Option<&ClusterFile>,
         check: fn(&ClusterFile, &Context, &Connector) -> Result<()>,
     ) -> Result<Connector> {
-        let connector = self.options.connection.connector(self.cluster_file()?)?;
-        if let Some(file) = self.cluster_file()? {
+        let connector = self.options.connection.connector(file)?;
+        if let Some(file) = file {
             check(file, &self.context_with(Identities::default()), &connector)?;
         }
         Ok(connector)
     }
 
     pub(crate) fn cluster_file(&self) -> Result<Option<&ClusterFile>> {
-        let read = || {
-            self.options
-                .cluster
-                .as_deref()
-                .map(|path| ClusterFile::read(path, &self.options.connection.kubeconfig()))
-                .transpose()
-        };
-        self.cluster_file.get_or_init(read).as_ref().map(Option::as_ref).map_err(Clone::clone)
+        self.cluster_file
+            .get_or_init(|| self.read_cluster_file())
+            .as_ref()
+            .map(Option::as_ref)
+            .map_err(Clone::clone)
+    }
+
+    fn read_cluster_file(&self) -> Result<Option<ClusterFile>> {
+        let read = |path: &Path| ClusterFile::read(path, &self.options.connection.kubeconfig());
+        self.options.cluster.as_deref().map(read).transpose()
     }
 
     pub(crate) fn site(&self) -> Result<Site> {
@@ -111,6 +124,7 @@ impl Session {
             connector: self.connector_despite_expiry()?,
             repository: self.optional_repository()?,
             recipients: self.recipients(&from_variable.unwrap_or_default())?,
+            compression: self.options.compression.unwrap_or_default(),
             patience: self.options.wait,
         })
     }
@@ -136,8 +150,8 @@ impl Session {
             Error::usage("no store is given")
                 .next("give --store or ETCDPLUS_STORE: a directory, or an s3://, gs:// or az:// URL")
         })?;
-        Ok(Repository::open(location, settings, self.options.cluster_id)?
-            .compressing(self.options.compression.unwrap_or_default()))
+        let identity = self.cluster_file()?.map(ClusterFile::identity).unwrap_or_default();
+        Ok(Repository::open(location, settings, self.options.cluster_id)?.of_cluster(&identity))
     }
 
     fn store(&self) -> Result<Option<&str>> {
@@ -145,23 +159,12 @@ impl Session {
         Ok(given.or(self.cluster_file()?.and_then(|file| file.store.as_deref())))
     }
 
-    pub(crate) fn source(&self, reference: &str, skip_hash_check: bool) -> Result<Source> {
-        Source::resolve(reference, self.optional_repository()?.as_ref(), skip_hash_check)
+    pub(crate) fn source(&self, reference: &Reference) -> Result<Source> {
+        Source::resolve(&self.context()?, reference, self.optional_repository()?.as_ref())
     }
 
-    /// The REF, at the point that `--to-revision` or `--to-time` names.
     pub(crate) fn source_at(&self, args: &SourceArgs) -> Result<Source> {
-        self.source_in(self.optional_repository()?.as_ref(), args)
-    }
-
-    pub(crate) fn source_in(&self, repository: Option<&Repository>, args: &SourceArgs) -> Result<Source> {
-        let SourceArgs { reference, skip_hash_check, .. } = args;
-        match args.point() {
-            None => Source::resolve(reference, repository, *skip_hash_check),
-            Some(point) => {
-                Source::resolve_at(&self.context()?, reference, repository, *skip_hash_check, point)
-            }
-        }
+        self.source(&args.parsed())
     }
 
     /// Shows the plan, and returns whether to carry it out. That is false only in a dry run: a "no" is a refusal.

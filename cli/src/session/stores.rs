@@ -43,9 +43,9 @@ impl Session {
         );
         site.repository = Some(
             Repository::open(own, &self.options.store_settings.options_for(own), None)?
-                .compressing(self.options.compression.unwrap_or_default()),
+                .of_cluster(&site.file.identity()),
         );
-        Ok((site, Some(given)))
+        Ok((site, Some(given.of_another_cluster())))
     }
 
     /// The cluster whose store this is, and the cluster file's store, if both are others.

@@ -13,7 +13,7 @@ use crate::database::{Counts, Database};
 use crate::error::IoContext;
 use crate::release::Version;
 use crate::source::{Source, verify_into};
-use crate::{Context, Result};
+use crate::{Context, Finding, Result};
 
 pub enum DumpOf<'a> {
     Source(&'a Source),
@@ -33,8 +33,15 @@ pub struct Dumped {
 pub fn dump(context: &Context, origin: &DumpOf<'_>, path: &Path, overwrite: bool) -> Result<Dumped> {
     let draft = Destination::open(context, path, overwrite)?;
     let database: Database = match origin {
-        DumpOf::Source(source) => verify_into(context, source, &context.scratch_file()?)?.0.database,
-        DumpOf::Live(connector) => live_database(context, connector)?,
+        DumpOf::Source(source) => {
+            source.require_good_and_warn(context)?;
+            let database = verify_into(context, source, &context.scratch_file()?)?.0.database;
+            context.enforce_and_warn(source.check_alarms(&database.summary)).map(|()| database)?
+        }
+        DumpOf::Live(connector) => {
+            let (database, doubt) = live_database(context, connector)?;
+            context.enforce_and_warn(doubt).map(|()| database)?
+        }
     };
     let mut output = BufWriter::with_capacity(1 << 20, draft.file());
     let counts = database.write_dump(&mut output)?;
@@ -49,12 +56,14 @@ pub fn dump(context: &Context, origin: &DumpOf<'_>, path: &Path, overwrite: bool
     })
 }
 
-/// A current member's database, in a scratch file.
-pub(crate) fn live_database(context: &Context, connector: &Connector) -> Result<Database> {
+/// A current member's database, in a scratch file, and why it may hold damaged data.
+pub(crate) fn live_database(context: &Context, connector: &Connector) -> Result<(Database, Option<Finding>)> {
     let health = ClusterHealth::take(connector, connector.endpoints());
-    pick::first_that_serves(&pick::candidates(context, &health)?, |member| {
+    pick::first_that_serves(connector, &health, &pick::candidates(context, &health)?, |member, witnesses| {
         let file = context.scratch_file()?;
         let database = member.read_snapshot(|snapshot| download(context, snapshot, &file, false))?;
-        member.require_current(database.summary.revision).map(|()| database)
+        member.require_current(database.summary.revision)?;
+        let doubt = witnesses.compare(member, &database)?.check(&database);
+        Ok((database, doubt))
     })
 }

@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::error::IoContext;
 use crate::files::{self, Draft};
 use crate::host::kubelet::{self, KubeletState};
-use crate::repository::{BackupId, FileContent, Item, LATEST, Manifest, Repository};
+use crate::repository::{BackupId, Catalog, FileContent, History, Item, LATEST, Manifest, Repository};
 use crate::{Context, Error, Finding, Guard, Plan, Result};
 
 /// The files of one backup, verified and decrypted.
@@ -37,8 +37,9 @@ pub struct FileEntry {
 impl Extraction {
     /// `latest` is the newest backup that has all of its files: of this host if any has, since nodes differ in their files.
     pub fn open(context: &Context, repository: &Repository, reference: &str) -> Result<Self> {
+        let catalog = repository.read_until_settled()?;
         let manifest =
-            if reference == LATEST { latest(repository)? } else { repository.show(reference)?.manifest };
+            if reference == LATEST { latest(context, &catalog)? } else { catalog.show(reference)?.manifest };
         let Some(stored) = &manifest.files else {
             return Err(Error::failed(format!("backup {} has no files", manifest.id))
                 .next("give `latest`, which here means the newest backup that has any"));
@@ -165,9 +166,11 @@ impl Extraction {
     }
 }
 
-fn latest(repository: &Repository) -> Result<Manifest> {
-    repository.latest_files()?.ok_or_else(|| {
-        Error::failed(format!("no backup in {} has files", repository.location()))
+fn latest(context: &Context, catalog: &Catalog) -> Result<Manifest> {
+    let history = catalog.own()?;
+    context.enforce_and_warn(history.and_then(|history| catalog.check_latest(history)))?;
+    history.and_then(History::latest_files).cloned().ok_or_else(|| {
+        Error::failed(format!("no backup in {} has files", catalog.location()))
             .next("check --store; a backup has files only if it was taken with --include")
     })
 }

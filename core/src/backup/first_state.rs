@@ -5,7 +5,7 @@ use std::io::{Read, Seek};
 
 use super::CreateOptions;
 use super::prior::Prior;
-use crate::client::{ClusterHealth, Connector};
+use crate::client::{ClusterHealth, Connector, Match};
 use crate::database::Database;
 use crate::error::IoContext;
 use crate::repository::{Backup, Manifest, Repository, codec, data_key};
@@ -21,17 +21,18 @@ pub(crate) fn create_from_first_state(
     mut file: &File,
     database: &Database,
 ) -> Result<Backup> {
-    let (prior, health, summary) =
-        (Prior::read(repository)?, ClusterHealth::take(connector, connector.endpoints()), &database.summary);
+    let (catalog, summary) = (repository.catalog_for_writing()?, &database.summary);
+    let health = ClusterHealth::take(connector, connector.endpoints());
+    let prior = Prior::admit(context, repository, options, catalog, &health.identity())?;
     let (member, status) = health
         .healthy()
         .into_iter()
         .min_by_key(|(_, status)| status.is_leader())
         .ok_or_else(|| health.failure())?;
     let (members, now) = (member.members()?, runtime::now());
-    let id = prior.next_id(now);
+    let id = prior.catalog.next_id(now);
     let (key, meter) = (
-        data_key(&id, !options.recipients.is_empty()),
+        data_key(&id, !prior.recipients.is_empty()),
         context.progress.start("backing up", Some(summary.size)),
     );
     file.rewind().cannot("read in", &context.temp_dir)?;
@@ -42,7 +43,8 @@ pub(crate) fn create_from_first_state(
                 &mut file.take(summary.size),
                 repository,
                 key,
-                &options.recipients,
+                &prior.recipients,
+                options.compression,
                 meter.as_ref(),
             )
         },
@@ -52,12 +54,11 @@ pub(crate) fn create_from_first_state(
         cluster_id: Some(status.cluster_id),
         source_member_id: Some(status.member_id),
         members,
-        succeeds: options.succeeds,
         // Once a client has written, 3.4 no longer answers for the revision that the rebuild marked compacted.
         hash_kv: hash_kv.ok().filter(|hash| hash.compact_revision == summary.compact_revision),
-        ..Manifest::describing(id, now, summary.clone(), &encoded?)
+        ..Manifest::describing(id, now, database, &encoded?)?
     };
-    prior.review(&mut manifest, |_| None);
+    prior.review(&mut manifest, |_| Match::Unknown);
     manifest.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    repository.commit(manifest, options.pin)
+    prior.commit(manifest)
 }

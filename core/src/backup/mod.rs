@@ -1,5 +1,7 @@
 //! Takes backups of a cluster or a disk, follows its changes, and moves snapshots in and out of a store.
 
+mod compare;
+mod continuity;
 mod copy;
 mod create;
 mod destination;
@@ -14,6 +16,7 @@ mod pick;
 mod prior;
 mod transfer;
 
+pub(crate) use continuity::has_state_of;
 pub use copy::{Copied, Copying};
 pub use create::{CreateOptions, create};
 pub use destination::is_standard_stream;
@@ -22,6 +25,8 @@ pub use dump::{DumpOf, Dumped, dump};
 pub use files::{Extraction, FileEntry};
 pub(crate) use first_state::create_from_first_state;
 pub(crate) use follow::{Follower, Lag};
+#[cfg(test)]
+pub(crate) use follow::{Memory, Packer, Shipper};
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) use import::fuzz;
 pub use import::{Imported, import};

@@ -7,12 +7,13 @@ use std::time::Duration;
 use super::create::CreateOptions;
 use super::prior::Prior;
 use super::transfer::checksum_of;
+use crate::client::{ClusterIdentity, Match};
 use crate::database::{Database, Summary};
 use crate::datadir::{DataDir, Examination};
 use crate::error::IoContext;
 use crate::host::{self, Replay};
 use crate::release::Minor;
-use crate::repository::{Backup, Manifest, Repository, codec, data_key};
+use crate::repository::{Backup, Manifest, Repository};
 use crate::{Context, Error, Result, runtime};
 
 /// How long etcd may take to apply the log.
@@ -31,7 +32,7 @@ pub fn create_from_disk(
         let summary = files.database.as_ref().map_err(|error| {
             error.clone().next("copy the directory as it is; `etcdctl-plus recover --allow salvage` gets what can still be read")
         })?;
-        let mut warnings = files.faults();
+        let (mut warnings, mut lacks_writes) = (files.faults(), !files.is_valid() || files.log.ids.is_none());
         if files.log.ids.is_none() {
             warnings.push(format!(
                 "writes after revision {} may be missing; if etcd ran with --wal-dir, give that too",
@@ -45,6 +46,7 @@ pub fn create_from_disk(
                 "writes after revision {} are not in this backup: {error}{next}",
                 summary.revision
             ));
+            lacks_writes = true;
             dir.open_database()
         })?;
         let mut snapshot = snapshot_of(context, &source)?;
@@ -55,25 +57,30 @@ pub fn create_from_disk(
         }
         let size = append_checksum(&snapshot).cannot("write in", &context.temp_dir)?;
 
-        let (prior, now) = (Prior::read(repository)?, runtime::now());
-        let id = prior.next_id(now);
-        let (key, meter) =
-            (data_key(&id, !options.recipients.is_empty()), context.progress.start("backing up", Some(size)));
-        let encoded = codec::encode(&mut snapshot, repository, key, &options.recipients, meter.as_ref())?;
+        let (cluster_id, members) = (files.log.ids.map(|(_, cluster)| cluster), &database.summary.members);
+        let identity = ClusterIdentity::of(cluster_id, members);
+        let prior = Prior::admit(context, repository, options, repository.catalog_for_writing()?, &identity)?;
+        let now = runtime::now();
+        let id = prior.catalog.next_id(now);
+        let encoded =
+            prior.encode(&mut snapshot, &id, context.progress.start("backing up", Some(size)).as_ref())?;
         let mut manifest = Manifest {
-            label: options.label.clone().map(|label| label.0),
-            cluster_id: files.log.ids.map(|(_, cluster)| cluster),
+            cluster_id,
             source_member_id: files.log.ids.map(|(member, _)| member),
-            // No quorum has confirmed that this member had every write.
-            stale: true,
+            lacks_writes,
             warnings,
-            ..Manifest::describing(id, now, database.summary, &encoded)
+            ..Manifest::describing(id, now, &database, &encoded)?
         };
-        prior.review(&mut manifest, |_| None);
+        // Only a lone voter is its own quorum, and its disk may still be an old copy.
+        let is_alone = members.iter().filter(|member| !member.is_learner).count() == 1;
+        manifest.stale =
+            !is_alone || lacks_writes || prior.catalog.place(&manifest, |_| Match::Unknown).setback.is_some();
+        prior.review(&mut manifest, |_| Match::Unknown);
         manifest.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        Ok(manifest)
+        Ok((prior, manifest))
     };
-    repository.commit(take().map_err(|error: Error| error.state("no backup was stored"))?, options.pin)
+    let (prior, manifest) = take().map_err(|error: Error| error.state("no backup was stored"))?;
+    prior.commit(manifest)
 }
 
 fn examine(dir: &DataDir) -> Result<Examination> {
@@ -111,9 +118,7 @@ fn apply_log(
     let excerpt_len = excerpt.metadata().cannot("read in", &context.temp_dir)?.len();
     let replay =
         Replay { slot: 0, database_len: None, excerpt_len, raft_index: end, binary, timeout: TIMEOUT };
-    let scratch =
-        tempfile::tempdir_in(&context.temp_dir).cannot("create a directory in", &context.temp_dir)?;
-    host::replay(dir, &scratch.path().join("member"), &replay, &mut excerpt, |_| {
+    host::replay(dir, &context.temp_dir, &replay, &mut excerpt, |_| {
         Err(Error::failed("no binary is known on its host"))
     })
 }

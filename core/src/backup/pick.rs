@@ -1,8 +1,10 @@
 //! Chooses the member that a snapshot is taken from.
 
-use crate::client::{ClusterHealth, Connection, EndpointHealth, MemberStatus, Snapshot};
+use super::compare::Witnesses;
+use crate::client::{ClusterHealth, Connection, Connector, EndpointHealth, MemberStatus, Snapshot};
 use crate::{Context, Error, ErrorKind, Finding, Guard, Result};
 
+#[derive(Clone, Copy)]
 pub(super) struct Candidate<'a> {
     pub connection: &'a Connection,
     pub status: &'a MemberStatus,
@@ -14,14 +16,7 @@ pub(super) struct Candidate<'a> {
 /// that is allowed, the one that got furthest. A learner has no HashKV, so it serves only if no voter does.
 pub(super) fn candidates<'a>(context: &Context, health: &'a ClusterHealth) -> Result<Vec<Candidate<'a>>> {
     health.require_one_cluster()?;
-    let candidate = |endpoint: &'a EndpointHealth| {
-        endpoint.answering().map(|(connection, status)| Candidate {
-            connection,
-            status,
-            floor: endpoint.health.clone().ok(),
-        })
-    };
-    let mut candidates: Vec<Candidate<'a>> = health.endpoints.iter().filter_map(candidate).collect();
+    let mut candidates: Vec<Candidate<'a>> = health.endpoints.iter().filter_map(Candidate::of).collect();
     if health.has_quorum() {
         candidates.retain(|candidate| candidate.floor.is_some());
         candidates.sort_by_key(|candidate| candidate.status.is_leader());
@@ -65,33 +60,58 @@ impl From<Error> for Failure {
     }
 }
 
-/// Tries each in turn, until one serves. The error is the first one's.
+/// Tries each in turn until one serves, and then the members that a comparison has found. The error is the first one's.
 pub(super) fn first_that_serves<T>(
+    connector: &Connector,
+    health: &ClusterHealth,
     candidates: &[Candidate<'_>],
-    mut take: impl FnMut(&Candidate<'_>) -> Result<T, Failure>,
+    mut take: impl FnMut(&Candidate<'_>, &Witnesses<'_>) -> Result<T, Failure>,
 ) -> Result<T> {
-    let mut first_error: Option<Error> = None;
-    for (position, candidate) in candidates.iter().enumerate() {
-        let error = match take(candidate) {
+    let witnesses = Witnesses::new(connector, health);
+    let others = std::iter::once(()).filter_map(|()| witnesses.others()).flat_map(|others| &others.endpoints);
+    let others = others.filter_map(Candidate::of).filter(|candidate| candidate.floor.is_some());
+    let mut errors: Vec<Error> = Vec::new();
+    for candidate in candidates.iter().copied().chain(others) {
+        errors.last().inspect(|error| tracing::warn!("{error}; trying another member"));
+        match take(&candidate, &witnesses) {
             Ok(taken) => return Ok(taken),
             Err(Failure::Elsewhere(error)) => return Err(error),
-            Err(Failure::OfMember(error)) => error,
-        };
-        if position + 1 < candidates.len() {
-            tracing::warn!("{error}; trying another member");
+            Err(Failure::OfMember(error)) => errors.push(error),
         }
-        first_error.get_or_insert(error);
     }
-    Err(first_error.unwrap_or_else(|| Error::failed("no member answers")))
+    Err(errors.into_iter().next().unwrap_or_else(|| Error::failed("no member answers")))
 }
 
-impl Candidate<'_> {
+impl<'a> Candidate<'a> {
+    fn of(endpoint: &'a EndpointHealth) -> Option<Self> {
+        endpoint.answering().map(|(connection, status)| Self {
+            connection,
+            status,
+            floor: endpoint.health.clone().ok(),
+        })
+    }
+
+    /// A connection is dialled again when it breaks, so a restore can put another cluster behind it.
+    pub(super) fn require_same_cluster(&self) -> Result<(), Failure> {
+        match self.connection.status().map(|now| now.cluster_id) {
+            Ok(id) if id != self.status.cluster_id => Err(self.failure(
+                Error::failed(format!(
+                    "it was in cluster {}, and is now in cluster {id}",
+                    self.status.cluster_id
+                ))
+                .next("run the command again"),
+            )),
+            _ => Ok(()),
+        }
+    }
+
     /// Hands the member's snapshot to `copy`. A broken stream and damage in what it sent are the member's fault.
     pub(super) fn read_snapshot<T>(
         &self,
         copy: impl FnOnce(&mut Snapshot) -> Result<T>,
     ) -> Result<T, Failure> {
         let mut snapshot = self.connection.snapshot().map_err(Failure::OfMember)?;
+        self.require_same_cluster()?;
         copy(&mut snapshot).map_err(|error| match snapshot.has_broken {
             true => Failure::OfMember(error),
             false => self.attribute(error),

@@ -33,8 +33,10 @@ pub(crate) fn export_raised(
     overwrite: bool,
     raise: impl FnOnce(i64) -> Result<i64>,
 ) -> Result<Exported> {
+    source.require_good_and_warn(context)?;
     let draft = Destination::open(context, path, overwrite)?;
     let (mut unpacked, verification) = verify_into(context, source, draft.file())?;
+    context.enforce_and_warn(source.check_alarms(&unpacked.database.summary))?;
     let minor = unpacked.database.summary.minor();
     if unpacked.is_replayed && minor.is_unknown() {
         minor.traits().map_err(|error| {
@@ -85,19 +87,25 @@ pub struct Saved {
 pub fn save_snapshot(context: &Context, connector: &Connector, path: &Path) -> Result<Saved> {
     Destination::check(path, true)?;
     let health = ClusterHealth::take(connector, connector.endpoints());
-    let (draft, saved) = pick::first_that_serves(&pick::candidates(context, &health)?, |source| {
-        let draft = Destination::open(context, path, true)?;
-        let (database, version) = source.read_snapshot(|snapshot| {
-            Ok((
-                download(context, snapshot, draft.file(), draft.is_kept())?,
-                snapshot.storage_version.clone(),
-            ))
-        })?;
-        let (revision, size) =
-            (database.summary.revision, draft.file().metadata().cannot("examine", path)?.len());
-        source.require_current(revision)?;
-        Ok((draft, Saved { path: path.to_owned(), revision, size, version }))
-    })
+    let (draft, saved) = pick::first_that_serves(
+        connector,
+        &health,
+        &pick::candidates(context, &health)?,
+        |source, witnesses| {
+            let draft = Destination::open(context, path, true)?;
+            let (database, version) = source.read_snapshot(|snapshot| {
+                Ok((
+                    download(context, snapshot, draft.file(), draft.is_kept())?,
+                    snapshot.storage_version.clone(),
+                ))
+            })?;
+            let (revision, size) =
+                (database.summary.revision, draft.file().metadata().cannot("examine", path)?.len());
+            source.require_current(revision)?;
+            context.enforce_and_warn(witnesses.compare(source, &database)?.check(&database))?;
+            Ok((draft, Saved { path: path.to_owned(), revision, size, version }))
+        },
+    )
     .map_err(|error| match is_standard_stream(path) {
         true => error.state("nothing was written to standard output"),
         false => error.state(format!("{} was not touched", path.display())),

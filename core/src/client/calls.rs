@@ -14,7 +14,8 @@ use etcd_client::{
 use super::grpc::SCAN_TIMEOUT;
 use super::transport::Transport;
 use super::{
-    CallResult, Cause, Connector, DowngradeAction, EtcdApi, GrpcClient, MemberApi, MemberStatus, Snapshot,
+    CallResult, Cause, ChangesApi, Connector, DowngradeAction, EtcdApi, GrpcClient, MemberApi, MemberStatus,
+    Snapshot,
 };
 use crate::database::{Alarm, KvHash, Member};
 use crate::parallel;
@@ -28,6 +29,10 @@ pub(super) struct Grpc;
 impl EtcdApi for Grpc {
     fn connect(&self, connector: &Connector, endpoint: &str) -> CallResult<Arc<dyn MemberApi>> {
         Ok(Arc::new(connector.dial(endpoint)?))
+    }
+
+    fn connect_once(&self, connector: &Connector, endpoint: &str) -> CallResult<Arc<dyn ChangesApi>> {
+        Ok(Arc::new(connector.open(endpoint, false)?))
     }
 
     fn presented_chain(&self, connector: &Connector, url: &str) -> Vec<Vec<u8>> {
@@ -149,25 +154,6 @@ impl MemberApi for GrpcClient {
             None => ask(revision)?.0,
         };
         Ok(KvHash { hash: reply.hash, revision, compact_revision: reply.compact_revision.max(0) })
-    }
-
-    fn remembered_hash(&self, revision: i64) -> Option<KvHash> {
-        // A member that remembers nothing would read its whole database for the answer.
-        if revision == 0
-            || self.metric("etcd_debugging_mvcc_db_compaction_total_duration_milliseconds_count") == Some(0.0)
-        {
-            return None;
-        }
-        let reply = self
-            .call_within("HashKV", SCAN_TIMEOUT, |mut client| async move { client.hash_kv(revision).await })
-            .ok()?
-            .0;
-        // A remembered hash names the compaction before its own.
-        (reply.compact_revision < revision).then_some(KvHash {
-            hash: reply.hash,
-            revision,
-            compact_revision: reply.compact_revision.max(0),
-        })
     }
 
     fn snapshot(&self) -> Result<Snapshot> {

@@ -28,12 +28,13 @@ pub(crate) enum Cause {
     LeaseNotFound,
     TooLarge,
     NotForLearners,
+    EmptyKey,
     /// Any other answer from etcd.
     Other,
 }
 
 /// etcd gives many refusals the same gRPC code, so only their texts tell them apart.
-const TEXTS: [(&str, Cause); 16] = [
+const TEXTS: [(&str, Cause); 17] = [
     ("authentication is not enabled", Cause::AuthNotEnabled),
     ("authentication failed", Cause::WrongPassword),
     ("user name is empty", Cause::NoUser),
@@ -50,6 +51,7 @@ const TEXTS: [(&str, Cause); 16] = [
     ("request is too large", Cause::TooLarge),
     ("larger than max", Cause::TooLarge),
     ("rpc not supported for learner", Cause::NotForLearners),
+    ("key is not provided", Cause::EmptyKey),
 ];
 
 impl Cause {

@@ -1,7 +1,7 @@
 //! A connection to one member: dialling, deadlines and logging in.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use etcd_client::Client;
@@ -10,6 +10,7 @@ use tokio::runtime::Runtime;
 use tower::ServiceExt;
 use tower::util::BoxCloneSyncService;
 
+use super::auth_revision::AuthStatus;
 use super::failure::is_from_etcd;
 use super::transport::Transport;
 use super::{CallResult, Cause, Connector, Login, MemberApi, diagnosis};
@@ -24,9 +25,10 @@ pub(crate) struct GrpcClient {
     pub(crate) endpoint: String,
     pub(super) runtime: &'static Runtime,
     pub(super) transport: Transport,
+    pub(super) channel: etcd_client::Channel,
     client: Client,
+    pub(super) auth_status: Arc<Mutex<AuthStatus>>,
     pub(super) has_answered: Arc<AtomicBool>,
-    has_logged_in: Arc<AtomicBool>,
 }
 
 impl Connector {
@@ -35,12 +37,7 @@ impl Connector {
         self.open(endpoint, true)
     }
 
-    /// A connection that stays broken once it breaks, so that all its answers come from one etcd process.
-    pub(crate) fn dial_once(&self, endpoint: &str) -> CallResult<GrpcClient> {
-        self.open(endpoint, false)
-    }
-
-    fn open(&self, endpoint: &str, redials: bool) -> CallResult<GrpcClient> {
+    pub(super) fn open(&self, endpoint: &str, redials: bool) -> CallResult<GrpcClient> {
         let runtime = parallel::runtime().map_err(|error| Cause::NoAnswer.with(error))?;
         let wrong = |error: Error| Cause::WrongSettings.with(error);
         let transport = Transport { connector: self.clone(), endpoint: self.parse(endpoint).map_err(wrong)? };
@@ -58,19 +55,23 @@ impl Connector {
                     .map(|error| error.next("check that etcd runs and listens there"))),
             }
         };
-        let client = logged(endpoint, "connect", || runtime.block_on(dial))
+        let (channel, client) = logged(endpoint, "connect", || runtime.block_on(dial))
             .map_err(|failure| failure.map(|error| error.about(endpoint)))?;
         Ok(GrpcClient {
             endpoint: endpoint.to_owned(),
             runtime,
             transport,
+            channel,
             client,
+            auth_status: Arc::default(),
             has_answered: Arc::default(),
-            has_logged_in: Arc::default(),
         })
     }
 
-    async fn client_over(&self, channel: tonic::transport::Channel) -> Result<Client> {
+    async fn client_over(
+        &self,
+        channel: tonic::transport::Channel,
+    ) -> Result<(etcd_client::Channel, Client)> {
         let channel = match &self.options.login {
             Some(Login::Token(token)) => {
                 let token: hyper::header::HeaderValue = token.expose_secret().parse().map_err(|_| {
@@ -86,7 +87,7 @@ impl Connector {
             }
             _ => etcd_client::Channel::Tonic(channel),
         };
-        Client::from_channel(channel, None).await.map_err(Error::failed)
+        Ok((channel.clone(), Client::from_channel(channel, None).await.map_err(Error::failed)?))
     }
 }
 
@@ -104,7 +105,6 @@ impl GrpcClient {
         let call = async {
             let mut reply = self.attempt(name, limit, request(self.client.clone())).await?;
             if reply.as_ref().is_err_and(|error| Cause::of(error).wants_login()) && self.log_in().await? {
-                self.has_logged_in.store(true, Ordering::Relaxed);
                 reply = self.attempt(name, limit, request(self.client.clone())).await?;
             }
             reply.map_err(|error| diagnosis::explain_call(name, &error))
@@ -158,10 +158,5 @@ impl GrpcClient {
             .map_err(|failure| failure.map(|error| error.next(hint)))?
             .map(|()| true)
             .map_err(|error| diagnosis::explain_call(&name, &error))
-    }
-
-    /// Whether etcd has asked for a password, which shows that auth was on.
-    pub(crate) fn has_logged_in(&self) -> bool {
-        self.has_logged_in.load(Ordering::Relaxed)
     }
 }

@@ -1,8 +1,11 @@
 //! The etcd API: one connection per member, and a deadline on everything.
 
+mod advertised;
 mod agreement;
+mod auth_revision;
 mod calls;
 mod certificate;
+mod changes;
 mod counts;
 mod diagnosis;
 mod discovery;
@@ -10,6 +13,7 @@ mod endpoint;
 mod failure;
 mod grpc;
 mod health;
+mod identity;
 pub mod kubeadm;
 mod options;
 mod pages;
@@ -27,14 +31,17 @@ mod watch;
 pub use agreement::Agreement;
 pub(crate) use agreement::compare_hashes;
 pub use certificate::{Certificate, CertificateUsage};
+pub(crate) use changes::{ChangesApi, Watch};
 pub use discovery::Discovery;
 pub(crate) use failure::{CallError, CallResult, Cause};
 pub(crate) use grpc::GrpcClient;
 pub(crate) use health::{ClusterHealth, EndpointHealth};
+pub use identity::ClusterIdentity;
+pub(crate) use identity::{Match, address};
 pub use options::{ConnectOptions, Connector, Login};
 pub(crate) use peer::Peer;
 pub(crate) use put::GuardedPut;
 pub use replies::{DowngradeInfo, HashReply, Health, ReplyHeader, StatusReply};
 pub use seam::MemberStatus;
 pub(crate) use seam::{Connection, DowngradeAction, EtcdApi, MemberApi, Snapshot};
-pub(crate) use watch::{Event, Watch};
+pub(crate) use watch::Event;

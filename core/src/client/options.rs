@@ -98,18 +98,12 @@ pub struct Connector {
     pub(super) server_name: Option<Arc<str>>,
     pub(super) api: Arc<dyn EtcdApi>,
     pub(super) route: Option<Arc<Route>>,
-    /// Whether a backup has the members read their whole databases for a hash, even if they remember one.
-    pub(crate) hashes_in_full: bool,
 }
 
 impl Connector {
     pub fn new(options: ConnectOptions) -> Result<Self> {
         let connector = Self::despite_expiry(options)?;
         connector.require_current_certificate().map(|()| connector)
-    }
-
-    pub fn hashing_in_full(self, hashes_in_full: bool) -> Self {
-        Self { hashes_in_full, ..self }
     }
 
     /// For a command that has work to do without etcd's API. With an expired client certificate, each call fails.
@@ -134,7 +128,6 @@ impl Connector {
             options: Arc::new(options),
             server_name: None,
             api: Arc::new(Grpc),
-            hashes_in_full: false,
             route: route.cloned().map(Arc::new),
         };
         connector.endpoints().iter().try_for_each(|text| connector.parse(text).map(drop))?;

@@ -59,21 +59,8 @@ impl GrpcClient {
         }
     }
 
-    /// Fails if `revision` is below the compaction point.
-    pub(crate) fn require_uncompacted(&self, revision: i64) -> CallResult<()> {
-        let options = &GetOptions::new().with_revision(revision).with_serializable().with_count_only();
-        self.call("a read", |mut client| async move { client.get("health", Some(options.clone())).await })
-            .map(drop)
-    }
-
-    pub(crate) fn count_keys(&self, revision: i64) -> CallResult<u64> {
-        let reply =
-            self.read_at(&[0], revision, GetOptions::new().with_range([0]).with_count_only(), usize::MAX)?;
-        Ok(reply.unwrap_or_default().count.unsigned_abs())
-    }
-
     /// There is no reply if it is longer than `most` bytes.
-    fn read_at(
+    pub(super) fn read_at(
         &self,
         key: &[u8],
         revision: i64,
@@ -93,8 +80,7 @@ impl GrpcClient {
         })
     }
 
-    /// The granted TTL, in seconds, of each of these leases that is alive.
-    pub(crate) fn lease_ttls(&self, leases: &[i64]) -> Result<HashMap<i64, i64>> {
+    pub(super) fn granted_ttls(&self, leases: &[i64]) -> Result<HashMap<i64, i64>> {
         let mut ttls: HashMap<i64, i64> = HashMap::new();
         for leases in leases.chunks(PARALLEL_LEASE_CALLS) {
             let replies =

@@ -8,7 +8,7 @@ use chrono::TimeDelta;
 use serde::Serialize;
 
 use super::transport::Transport;
-use super::{CallResult, Connector};
+use super::{CallResult, ChangesApi, Connector};
 use crate::database::{Alarm, KvHash, Member};
 use crate::parallel;
 use crate::release::{Minor, Version};
@@ -17,6 +17,9 @@ use crate::{Id, Result};
 /// Reaches members by their URLs.
 pub(crate) trait EtcdApi: Send + Sync {
     fn connect(&self, connector: &Connector, endpoint: &str) -> CallResult<Arc<dyn MemberApi>>;
+
+    /// A connection that stays broken once it breaks, so that all its answers come from one etcd process.
+    fn connect_once(&self, connector: &Connector, endpoint: &str) -> CallResult<Arc<dyn ChangesApi>>;
 
     /// Whether anything listens at this URL.
     fn accepts_connections(&self, url: &str) -> bool;
@@ -53,9 +56,6 @@ pub(crate) trait MemberApi: Send + Sync {
     /// whole database, so members must be asked one after the other.
     fn hash_at(&self, revision: i64) -> CallResult<KvHash>;
 
-    /// The HashKV that the member worked out while it compacted at `revision`. From 3.5.6 on it remembers its last ten,
-    /// until it restarts, and answering holds up no write.
-    fn remembered_hash(&self, revision: i64) -> Option<KvHash>;
     /// The member serves its own state, current or not.
     fn snapshot(&self) -> Result<Snapshot>;
 
@@ -113,6 +113,10 @@ impl Connector {
     /// Only dials. Logging in needs a quorum, so it waits until a call asks for it.
     pub(crate) fn connect(&self, endpoint: &str) -> CallResult<Connection> {
         Ok(Connection { endpoint: endpoint.to_owned(), api: self.api.connect(self, endpoint)? })
+    }
+
+    pub(crate) fn connect_once(&self, endpoint: &str) -> CallResult<Arc<dyn ChangesApi>> {
+        self.api.connect_once(self, endpoint)
     }
 
     pub(crate) fn accepts_connections(&self, url: &str) -> bool {

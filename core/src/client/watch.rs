@@ -8,14 +8,18 @@ use etcd_client::{EventType, WatchOptions, WatchStream};
 use tonic::{Code, Status};
 
 use super::range::borrowed;
-use super::{GrpcClient, diagnosis};
+use super::{ChangesApi, GrpcClient, MemberApi, Watch, diagnosis};
 use crate::database::{Change, KeyValue};
 use crate::{Error, Result};
 
-/// Holds a delete of 50,000 keys. After a larger message, the watch asks for fragments.
+/// Holds a delete of 50,000 keys.
 const MAX_MESSAGE_LEN: usize = 6 << 20;
-/// A fragment holds at least one event, however large etcd allows that to be.
-const MAX_FRAGMENT_LEN: usize = 256 << 20;
+/// Of a fragment, which holds at least one event, or of a large delete.
+const MAX_LARGE_LEN: usize = 256 << 20;
+/// The time that etcd takes to cut a message into fragments grows with the square of its events.
+const LARGE_DELETE: u64 = 20_000;
+/// etcd sends no more in one message.
+const REVISIONS_IN_A_MESSAGE: i64 = 1000;
 /// The caller copies what it gets several times, so a large message is handed out in portions.
 const PORTION_LEN: usize = 1 << 20;
 
@@ -25,6 +29,16 @@ pub(crate) struct Event {
 }
 
 impl Event {
+    #[cfg(test)]
+    pub(crate) fn of(revision: i64, is_delete: bool, record: &KeyValue<'_>) -> Self {
+        let KeyValue { key, create_revision, version, value, lease, .. } = *record;
+        let (key, value) = (key.to_vec(), value.to_vec());
+        Self {
+            is_delete,
+            record: PbKeyValue { key, create_revision, mod_revision: revision, version, value, lease },
+        }
+    }
+
     pub(crate) fn revision(&self) -> i64 {
         self.record.mod_revision
     }
@@ -45,11 +59,19 @@ impl Event {
     }
 }
 
-/// One stream from one member. It fails when the member goes away or a compaction overtakes it.
-pub(crate) struct Watch {
+/// What a watch accepts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Messages {
+    Small,
+    /// For one large delete.
+    Large,
+    Fragmented,
+}
+
+pub(super) struct GrpcWatch {
     connection: GrpcClient,
     stream: WatchStream,
-    is_fragmented: bool,
+    messages: Messages,
     /// Whole revisions that have not been handed out.
     waiting: VecDeque<Event>,
     /// The first revision after those.
@@ -59,16 +81,16 @@ pub(crate) struct Watch {
 }
 
 impl GrpcClient {
-    pub(crate) fn watch_all(&self, from_revision: i64) -> Result<Watch> {
-        self.open_watch(from_revision, false)
+    pub(super) fn watch_from(&self, revision: i64) -> Result<GrpcWatch> {
+        self.open_watch(revision, Messages::Small)
     }
 
-    fn open_watch(&self, next: i64, is_fragmented: bool) -> Result<Watch> {
+    fn open_watch(&self, next: i64, messages: Messages) -> Result<GrpcWatch> {
         let options = WatchOptions::new().with_all_keys().with_start_revision(next);
-        let (options, limit) = &if is_fragmented {
-            (options.with_fragment(), MAX_FRAGMENT_LEN)
-        } else {
-            (options, MAX_MESSAGE_LEN)
+        let (options, limit) = &match messages {
+            Messages::Small => (options, MAX_MESSAGE_LEN),
+            Messages::Large => (options, MAX_LARGE_LEN),
+            Messages::Fragmented => (options.with_fragment(), MAX_LARGE_LEN),
         };
         let stream = self.call("Watch", |client| async move {
             let mut watcher = client.watch_client().max_decoding_message_size(*limit);
@@ -82,10 +104,10 @@ impl GrpcClient {
                 }
             }
         })?;
-        Ok(Watch {
+        Ok(GrpcWatch {
             connection: self.clone(),
             stream,
-            is_fragmented,
+            messages,
             waiting: VecDeque::new(),
             next,
             partial: Vec::new(),
@@ -93,12 +115,18 @@ impl GrpcClient {
     }
 }
 
-impl Watch {
-    /// The events of some whole revisions, or none if nothing came within `timeout`.
-    /// It does not check that no revision was skipped.
-    pub(crate) fn receive(&mut self, timeout: Duration) -> Result<Vec<Event>> {
+impl Watch for GrpcWatch {
+    fn is_fragmented(&self) -> bool {
+        self.messages == Messages::Fragmented
+    }
+
+    fn receive(&mut self, timeout: Duration) -> Result<Vec<Event>> {
         if self.waiting.is_empty() {
-            self.waiting = self.next_message(timeout)?.into();
+            let events = self.next_message(timeout)?;
+            if self.messages == Messages::Large && !events.is_empty() {
+                *self = self.connection.watch_from(self.next)?;
+            }
+            self.waiting = events.into();
         }
         let (mut portion, mut len): (Vec<Event>, usize) = (Vec::new(), 0);
         while let Some(event) = self.waiting.pop_front_if(|event| {
@@ -108,6 +136,20 @@ impl Watch {
             portion.push(event);
         }
         Ok(portion)
+    }
+}
+
+impl GrpcWatch {
+    /// After a message that was too large. Fragments bound a thousand revisions of large values, but not one large delete.
+    fn widen(&mut self) -> Result<()> {
+        let member = &self.connection;
+        let last = member.status()?.revision.min(self.next.saturating_add(REVISIONS_IN_A_MESSAGE - 1));
+        let deleted =
+            || Some(member.count_keys(self.next - 1).ok()?.saturating_sub(member.count_keys(last).ok()?));
+        let is_large_delete = self.messages == Messages::Small && deleted() > Some(LARGE_DELETE);
+        *self = member
+            .open_watch(self.next, if is_large_delete { Messages::Large } else { Messages::Fragmented })?;
+        Ok(())
     }
 
     fn next_message(&mut self, timeout: Duration) -> Result<Vec<Event>> {
@@ -124,12 +166,10 @@ impl Watch {
                 }
                 Ok(Ok(Some(reply))) => return Ok(self.whole_revisions(reply.0)),
                 Ok(Ok(None)) => Error::failed("the watch has ended"),
-                // A thousand revisions can come in one message. Fragments bound that, but cost etcd much time.
                 Ok(Err(etcd_client::Error::GRpcStatus(status)))
-                    if status.code() == Code::OutOfRange && !self.is_fragmented =>
+                    if status.code() == Code::OutOfRange && !self.is_fragmented() =>
                 {
-                    *self = self.connection.open_watch(self.next, true)?;
-                    return Ok(Vec::new());
+                    return self.widen().map(|()| Vec::new());
                 }
                 Ok(Err(error)) => diagnosis::explain_call("the watch", &error).error,
             };

@@ -1,6 +1,7 @@
 //! The hosts of a cluster, held by one operation.
 
 use std::fs::File;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::releases;
@@ -12,7 +13,7 @@ use crate::cluster_file::{ClusterFile, MemberSpec};
 use crate::database::Database;
 use crate::host::statefulset::{self, Replica};
 use crate::host::{Agents, Host, Hosts, Launch, Release, Report};
-use crate::repository::{Backup, Repository};
+use crate::repository::{Backup, Catalog, CompressionLevel, Repository};
 use crate::{Context, Error, Finding, Guard, Id, Result, guard, parallel, wait};
 
 /// Two rounds at etcd's default timeout.
@@ -25,6 +26,7 @@ pub struct Site {
     pub connector: Connector,
     pub repository: Option<Repository>,
     pub recipients: Recipients,
+    pub compression: CompressionLevel,
     /// How long a member may take to start, or to catch up.
     pub patience: Duration,
 }
@@ -53,6 +55,7 @@ pub(crate) struct Cluster<'a> {
     pub allowed_earlier: Vec<Guard>,
     /// What `--allow` names, and what a rollback has taken over from the operation that it undoes.
     pub allowed: Vec<Guard>,
+    pub(super) catalog: OnceLock<Result<Catalog>>,
 }
 
 impl<'a> Cluster<'a> {
@@ -82,6 +85,7 @@ impl<'a> Cluster<'a> {
             rebuilt_id: None,
             allowed_earlier: Vec::new(),
             allowed: site.context.allowed.clone(),
+            catalog: OnceLock::new(),
         }
     }
 
@@ -201,8 +205,8 @@ impl<'a> Cluster<'a> {
 
     /// Takes a backup from the healthy members.
     pub(crate) fn back_up(&self, options: CreateOptions) -> Result<Backup> {
-        self.back_up_by(options, |connector, repository, options| {
-            backup::create(&self.site.context, connector, repository, options)
+        self.back_up_by(options, |context, connector, repository, options| {
+            backup::create(context, connector, repository, options)
         })
     }
 
@@ -213,22 +217,15 @@ impl<'a> Cluster<'a> {
         database: &Database,
         options: CreateOptions,
     ) -> Result<Backup> {
-        self.back_up_by(options, |connector, repository, options| {
-            backup::create_from_first_state(
-                &self.site.context,
-                connector,
-                repository,
-                options,
-                file,
-                database,
-            )
+        self.back_up_by(options, |context, connector, repository, options| {
+            backup::create_from_first_state(context, connector, repository, options, file, database)
         })
     }
 
     fn back_up_by(
         &self,
         options: CreateOptions,
-        take: impl FnOnce(&Connector, &Repository, &CreateOptions) -> Result<Backup>,
+        take: impl FnOnce(&Context, &Connector, &Repository, &CreateOptions) -> Result<Backup>,
     ) -> Result<Backup> {
         let site = self.site;
         let repository = site
@@ -239,10 +236,13 @@ impl<'a> Cluster<'a> {
         view.require_quorum()?;
         let connector = site
             .connector
-            .with_endpoints(view.healthy().iter().map(|member| member.endpoint.clone()).collect())
-            .hashing_in_full(true);
+            .with_endpoints(view.healthy().iter().map(|member| member.endpoint.clone()).collect());
         let recipients =
-            if options.recipients.is_empty() { self.recipients()? } else { options.recipients.clone() };
-        take(&connector, repository, &CreateOptions { recipients, ..options })
+            if options.recipients.is_empty() { site.recipients.clone() } else { options.recipients.clone() };
+        let allowed = Vec::from_iter(self.allows(Guard::Plaintext).then_some(Guard::Plaintext));
+        // The plan has looked at whose store it is.
+        let options =
+            CreateOptions { recipients, compression: site.compression, owns_the_store: true, ..options };
+        take(&Context { allowed, ..site.context.clone() }, &connector, repository, &options)
     }
 }

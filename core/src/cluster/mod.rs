@@ -16,5 +16,5 @@ pub(crate) use condition::{Condition, Conflict, Disks, MemberDisk};
 pub use discover::{Discovered, Discovery, Subject, discover};
 pub(crate) use members::Cluster;
 pub use members::{Env, Site};
-pub use status::{ClusterStatus, MemberReport, status};
+pub use status::{ClusterStatus, MemberReport, Restorable, status};
 pub(crate) use view::{ClusterView, describes, quorum_of};

@@ -3,32 +3,45 @@
 use super::members::Cluster;
 use super::view::ClusterView;
 use crate::age_keys::Recipients;
+use crate::client::ClusterIdentity;
 use crate::cluster_file::ClusterFile;
-use crate::repository::Repository;
-use crate::{Error, Finding, Guard, Id, Plan, Result, parallel};
+use crate::repository::{Catalog, Repository};
+use crate::{Finding, Guard, Id, Plan, Result, guard, parallel};
 
 const NAME_A_RECIPIENT: &str = "set `recipients` in the cluster file, or ETCDPLUS_RECIPIENT";
 
 impl ClusterFile {
-    /// The ID of the cluster whose backups the store holds, if that has none of these members.
+    /// The ID of the cluster whose backups the store holds, if it holds none of these members. A store that cannot be
+    /// read shows nothing.
     pub fn other_cluster_in(&self, repository: &Repository) -> Option<Id> {
-        repository.foreign_to(&self.peer_urls(), &[])?.cluster_id
+        repository.read_until_settled().ok()?.other_cluster(&self.identity())?.cluster_id()
     }
 }
 
 impl Cluster<'_> {
-    /// Those that were given, or else those of the store's newest backup. Fails if that would mean plaintext in an
-    /// encrypted store.
+    /// All that the file, the journal and the members that answer say of it. `ids` are those that the disks show.
+    pub(crate) fn identity(&self, view: &ClusterView<'_>, ids: &[Id]) -> ClusterIdentity {
+        let answering = view.health.answering().map(|(_, status)| status.cluster_id);
+        let listed = ClusterIdentity::of(self.rebuilt_id, &view.member_list);
+        self.site.file.identity().and(&listed).with_ids(answering.chain(ids.iter().copied()))
+    }
+
+    /// Its store, as it was when a plan first asked.
+    pub(crate) fn catalog(&self) -> Option<&Result<Catalog>> {
+        let repository = self.site.repository.as_ref()?;
+        Some(self.catalog.get_or_init(|| repository.read_until_settled()))
+    }
+
+    /// Those that were given, or else those that the store calls for. Fails if that would mean plaintext in an encrypted
+    /// store.
     pub(crate) fn recipients(&self) -> Result<Recipients> {
         let site = self.site;
         let Some(repository) = site.repository.as_ref().filter(|_| site.recipients.is_empty()) else {
             return Ok(site.recipients.clone());
         };
-        let Some(encryption) = repository.encryption()? else { return Ok(Recipients::default()) };
-        match Recipients::parse(&encryption.recipients) {
-            Ok(recipients) if !recipients.is_empty() => Ok(recipients),
-            _ if self.allows(Guard::Plaintext) => Ok(Recipients::default()),
-            _ => Err(Error::refused(unknown_recipients(&encryption.backup)).next(NAME_A_RECIPIENT)),
+        match repository.catalog_for_writing()?.recipients_for(&self.identity(&self.view_now(), &[])) {
+            Err(_) if self.allows(Guard::Plaintext) => Ok(Recipients::default()),
+            found => found.or_else(|finding| guard::enforce([finding], &[]).map(|_| Recipients::default())),
         }
     }
 
@@ -40,48 +53,51 @@ impl Cluster<'_> {
         ids: &[Id],
         needs_one_first: bool,
     ) -> Plan {
-        let mut plan = Plan::default();
-        plan.findings.extend(self.check_whose_store(view, ids));
-        let repository = self.site.repository.as_ref().filter(|_| self.site.recipients.is_empty());
-        let Some(encryption) = repository.and_then(|repository| repository.encryption().ok()?) else {
-            return plan;
-        };
-        let unknown = unknown_recipients(&encryption.backup);
-        if Recipients::parse(&encryption.recipients).is_ok_and(|recipients| !recipients.is_empty()) {
-            // A post-quantum key is two thousand characters long.
-            let keys: Vec<String> = encryption.recipients.iter().map(|key| format!("{key:.62}")).collect();
-            plan.notes.push(format!(
-                "New backups are encrypted to the recipients of backup {}: {}.",
-                encryption.backup,
-                keys.join(", ")
-            ));
-        } else if needs_one_first || self.allows(Guard::Plaintext) {
-            let message = format!("{unknown}, so a new backup would hold every secret in the clear");
-            plan.findings.push(Finding::blocker(Guard::Plaintext, message, NAME_A_RECIPIENT));
-        } else {
-            let message = format!("{unknown}, so no backup is taken");
-            plan.findings.push(Finding::warning(Guard::Plaintext, message, NAME_A_RECIPIENT));
+        let (mut plan, identity) = (Plan::default(), self.identity(view, ids));
+        let Some(Ok(catalog)) = self.catalog() else { return plan };
+        plan.findings.extend(self.check_whose_store(catalog, &identity));
+        match self.site.recipients.is_empty().then(|| catalog.recipients_for(&identity)) {
+            Some(Ok(inherited)) if !inherited.is_empty() => {
+                // A post-quantum key is two thousand characters long.
+                let keys =
+                    Vec::from_iter(inherited.given().iter().map(|key| format!("{key:.62}"))).join(", ");
+                plan.notes.push(format!(
+                    "New backups are encrypted to the recipients of this cluster's backups: {keys}."
+                ));
+            }
+            Some(Err(Finding { message, .. })) => {
+                plan.findings.push(self.plaintext(&message, needs_one_first))
+            }
+            _ => {}
         }
         plan
     }
 
+    /// It never blocks bringing back a cluster that is down.
+    pub(crate) fn plaintext(&self, why: &str, blocks: bool) -> Finding {
+        match blocks || self.allows(Guard::Plaintext) {
+            true => {
+                let message = format!("{why}, so a new backup would hold every secret in the clear");
+                Finding::blocker(Guard::Plaintext, message, NAME_A_RECIPIENT)
+            }
+            false => {
+                Finding::warning(Guard::Plaintext, format!("{why}, so no backup is taken"), NAME_A_RECIPIENT)
+            }
+        }
+    }
+
     /// A store whose cluster has other addresses is either that of a cluster which is lost or has moved, or that of
     /// one which is still there.
-    fn check_whose_store(&self, view: &ClusterView<'_>, ids: &[Id]) -> Option<Finding> {
-        let repository = self.site.repository.as_ref()?;
-        let answering = view.health.answering().map(|(_, status)| status.cluster_id);
-        let ids: Vec<Id> = answering.chain(ids.iter().copied()).chain(self.rebuilt_id).collect();
-        let mut peer_urls = self.site.file.peer_urls();
-        peer_urls.extend(view.member_list.iter().flat_map(|member| &member.peer_urls).map(String::as_str));
-        let ids: Vec<Id> = if ids.is_empty() { repository.clusters_at(&peer_urls) } else { ids };
-        let foreign = repository.foreign_to(&peer_urls, &ids)?;
+    fn check_whose_store(&self, catalog: &Catalog, identity: &ClusterIdentity) -> Option<Finding> {
+        let other = catalog.other_cluster(identity)?;
         let holds = format!(
             "{} holds the backups of cluster {}, which has none of these members",
-            repository.location(),
-            foreign.cluster_id?
+            catalog.location(),
+            other.cluster_id()?
         );
         let remedy = "give this cluster a store of its own; to copy the other's data, restore with its store as --from-store";
-        let running = parallel::map(foreign.peer_urls(), |url| {
+        let theirs = other.identity();
+        let running = parallel::map(theirs.peer_urls(), |url| {
             self.site.connector.accepts_connections(url).then_some(url)
         });
         Some(match running.into_iter().flatten().next() {
@@ -97,8 +113,4 @@ impl Cluster<'_> {
             ),
         })
     }
-}
-
-fn unknown_recipients(backup: &impl std::fmt::Display) -> String {
-    format!("the store is encrypted, no recipient is given, and its newest backup, {backup}, names none")
 }

@@ -2,13 +2,16 @@
 
 use serde::Serialize;
 
-use crate::client::{self, Agreement, ClusterHealth, Connection, Connector, EndpointHealth, MemberStatus};
+use crate::client::{
+    self, Agreement, ClusterHealth, ClusterIdentity, Connection, Connector, EndpointHealth, MemberStatus,
+    address,
+};
 use crate::database::{Alarm, Member};
 use crate::release::Version;
-use crate::repository::{Manifest, Repository};
+use crate::repository::{BackupId, Catalog, Manifest, Moment, Repository};
 use crate::{Error, Id, Result};
 
-#[derive(Debug, Serialize)]
+#[derive(Serialize)]
 pub struct ClusterStatus {
     /// Every member is healthy, their hashes agree, and there is no alarm.
     pub healthy: bool,
@@ -24,11 +27,27 @@ pub struct ClusterStatus {
     pub alarms: Option<Vec<Alarm>>,
     pub hash_agreement: Agreement,
     pub newest_backup: Option<Manifest>,
+    /// The best good point of this cluster in the store.
+    pub restorable: Option<Restorable>,
     /// Why the store could not be asked.
     pub store_error: Option<String>,
     /// What a script should be told, if the cluster is not healthy.
     #[serde(skip)]
     pub failure: Option<Error>,
+    /// Read before the cluster's revision, or changes that are stored in between would seem to be ahead.
+    #[serde(skip)]
+    pub(crate) catalog: Option<Result<Catalog>>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Restorable {
+    /// As `restore` takes it.
+    pub reference: String,
+    pub backup_id: BackupId,
+    #[serde(flatten)]
+    pub moment: Moment,
+    /// How many revisions the cluster has made since, if that is known.
+    pub lost_revisions: Option<i64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -45,6 +64,7 @@ pub struct MemberReport {
 
 /// Members that the endpoints do not lead to are tried at the URLs that they advertise.
 pub fn status(connector: &Connector, repository: Option<&Repository>) -> ClusterStatus {
+    let catalog = repository.map(Repository::catalog);
     let mut health = ClusterHealth::take(connector, connector.endpoints());
     let listed =
         health.reference_member().map(|(reference_member, _)| reference_member.members()).transpose();
@@ -78,7 +98,7 @@ pub fn status(connector: &Connector, repository: Option<&Repository>) -> Cluster
     let voters: Vec<&Connection> =
         health.answering().filter(|(_, status)| !status.is_learner).map(|(member, _)| member).collect();
     let alarms = health.healthy().first().map(|(member, _)| member.alarms()).transpose();
-    let latest = repository.map(Repository::latest).transpose();
+    let identity = ClusterIdentity::of(reference_member.map(|(_, status)| status.cluster_id), &members);
     let mut status = ClusterStatus {
         healthy: false,
         has_quorum: health.has_quorum(),
@@ -93,8 +113,10 @@ pub fn status(connector: &Connector, repository: Option<&Repository>) -> Cluster
         members: reports,
         alarms: alarms.clone().ok().flatten(),
         hash_agreement: client::compare_hashes(&voters),
-        store_error: latest.as_ref().err().map(|error| error.message.clone()),
-        newest_backup: latest.ok().flatten().flatten(),
+        newest_backup: None,
+        restorable: None,
+        store_error: None,
+        catalog: catalog.map(|catalog| catalog.map(|catalog| catalog.of_cluster(&identity))),
         failure: None,
     };
     // Alarms are listed through the log, so that fails on a cluster that serves reads but commits nothing.
@@ -106,7 +128,6 @@ pub fn status(connector: &Connector, repository: Option<&Repository>) -> Cluster
 }
 
 fn leads_to(endpoint: &EndpointHealth, member: &Member) -> bool {
-    let address = |url: &str| url.rsplit("://").next().unwrap_or(url).trim_end_matches('/').to_owned();
     match endpoint.member_id() {
         Some(id) => id == member.id,
         None => member.client_urls.iter().any(|url| address(url) == address(&endpoint.url)),

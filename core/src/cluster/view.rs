@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::members::{Cluster, Site};
 use crate::client::{self, Agreement, ClusterHealth, Connection, Connector, EndpointHealth, MemberStatus};
-use crate::cluster_file::{MemberSpec, describe_none_of};
+use crate::cluster_file::{MemberSpec, is_other_cluster};
 use crate::database::Member;
 use crate::{Error, ErrorKind, Id, Result, wait};
 
@@ -221,7 +221,7 @@ impl<'a> ClusterView<'a> {
         if let Some((member, status)) = self
             .health
             .reference_member()
-            .filter(|_| describe_none_of(self.specs, &self.member_list, self.connector))
+            .filter(|_| is_other_cluster(self.specs, &self.member_list, self.connector))
         {
             return Err(Error::refused(format!(
                 "{} is a member of cluster {}, which has none of the cluster file's members",

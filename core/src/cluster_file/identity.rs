@@ -3,7 +3,7 @@
 use url::Url;
 
 use super::{ClusterFile, MemberSpec};
-use crate::client::Connector;
+use crate::client::{ClusterIdentity, Connector, address};
 use crate::database::Member;
 use crate::{Context, Finding, Guard, Id, Result, parallel};
 
@@ -26,14 +26,14 @@ impl ClusterFile {
             connector.endpoints().iter().filter(|one| !is_listed(one)).cloned().collect();
         let answers = ask(connector, &given);
         // A loopback address is the same on every host, so it says little of an endpoint that is elsewhere.
-        let is_proven = |answer: &Answer<'_>| self.shared_peers(answer).any(|url| !is_loopback(url));
+        let is_proven = |answer: &Answer<'_>| self.shared_peers(answer).iter().any(|url| !is_loopback(url));
         if answers.iter().all(is_proven) {
             return Ok(());
         }
         let own = ask(connector, &self.connect.endpoints);
         let is_foreign = |answer: &&Answer<'_>| match own.is_empty() {
             _ if is_proven(answer) => false,
-            true => self.shared_peers(answer).next().is_none(),
+            true => self.shared_peers(answer).is_empty(),
             false => own.iter().all(|own| own.cluster_id != answer.cluster_id),
         };
         let remedy = "leave out --endpoints and --kubeadm, and run `unset ETCDCTL_ENDPOINTS ETCDPLUS_KUBEADM`; \
@@ -48,7 +48,7 @@ impl ClusterFile {
         let used: Vec<String> = self.connect.endpoints.iter().filter(is_used).cloned().collect();
         let answers = ask(connector, &used);
         let foreign =
-            answers.iter().find(|answer| describe_none_of(&self.members, &answer.members, connector));
+            answers.iter().find(|answer| is_other_cluster(&self.members, &answer.members, connector));
         let remedy = "correct its client-url, or run this on a host from which that leads to the member";
         context.enforce_and_warn(foreign.map(|answer| self.refuse(answer, remedy)))
     }
@@ -58,13 +58,15 @@ impl ClusterFile {
         self.members.iter().find(|member| member.client_url == client_url).map(|member| member.name.as_str())
     }
 
-    pub(crate) fn peer_urls(&self) -> Vec<&str> {
-        self.members.iter().map(|member| member.peer_url.as_str()).collect()
+    pub fn identity(&self) -> ClusterIdentity {
+        identity_of(&self.members)
     }
 
-    fn shared_peers<'a>(&'a self, answer: &'a Answer<'_>) -> impl Iterator<Item = &'a String> {
-        let urls = answer.members.iter().flat_map(|member| &member.peer_urls);
-        urls.filter(|url| self.members.iter().any(|member| address(&member.peer_url) == address(url)))
+    fn shared_peers(&self, answer: &Answer<'_>) -> Vec<String> {
+        ClusterIdentity::of(None, &answer.members)
+            .shared_peer_urls(&self.identity())
+            .map(str::to_owned)
+            .collect()
     }
 
     fn refuse(&self, answer: &Answer<'_>, remedy: &str) -> Finding {
@@ -78,19 +80,14 @@ impl ClusterFile {
     }
 }
 
-/// The file may name a host otherwise than etcd does, so a member's name and port count as well.
-/// A lone member also works with a peer URL that a restore has got wrong.
-pub(crate) fn describe_none_of(specs: &[MemberSpec], members: &[Member], connector: &Connector) -> bool {
-    let port = |url: &str| Url::parse(url).ok()?.port_or_known_default();
-    let describes = |spec: &MemberSpec, member: &Member| {
-        member.peer_urls.iter().any(|url| {
-            address(url) == address(&spec.peer_url)
-                || (member.name == spec.name && port(url) == port(&spec.peer_url))
-        }) || (member.name == spec.name && members.len() == 1 && spec.listens_in_place_of(member, connector))
-    };
-    !specs.is_empty()
-        && !members.is_empty()
-        && !members.iter().any(|member| specs.iter().any(|spec| describes(spec, member)))
+fn identity_of(specs: &[MemberSpec]) -> ClusterIdentity {
+    ClusterIdentity::at(specs.iter().map(|spec| (spec.name.as_str(), spec.peer_url.as_str())))
+}
+
+/// Of the members that a running cluster lists. A lone member also works with a peer URL that a restore has got wrong.
+pub(crate) fn is_other_cluster(specs: &[MemberSpec], members: &[Member], connector: &Connector) -> bool {
+    let is_misplaced = |spec: &MemberSpec| matches!(members, [member] if member.name == spec.name && spec.listens_in_place_of(member, connector));
+    !identity_of(specs).may_describe(&ClusterIdentity::of(None, members)) && !specs.iter().any(is_misplaced)
 }
 
 /// Of those that answer. Neither call needs a quorum.
@@ -101,11 +98,6 @@ fn ask<'a>(connector: &Connector, endpoints: &'a [String]) -> Vec<Answer<'a>> {
         Some(Answer { endpoint, cluster_id, members: member.members().unwrap_or_default() })
     };
     parallel::map(endpoints, answer).into_iter().flatten().collect()
-}
-
-/// An endpoint may leave out the scheme.
-fn address(url: &str) -> &str {
-    url.split_once("://").map_or(url, |(_, address)| address).trim_end_matches('/')
 }
 
 fn is_loopback(url: &str) -> bool {

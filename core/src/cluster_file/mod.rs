@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use identity::describe_none_of;
+pub(crate) use identity::is_other_cluster;
 pub(crate) use schema::{
     ClientTable, Document, Engine, MemberTable, RouteKind, StatefulSetTable, SupervisorKind,
 };

@@ -8,6 +8,23 @@ use super::records::{Named, User};
 use super::{Database, bucket, summary};
 use crate::Result;
 
+/// Stands for the users, the roles, and whether etcd asks for a login.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct AuthState {
+    /// Rises with every change but turning auth on.
+    pub(crate) revision: Option<u64>,
+    pub(crate) is_enabled: bool,
+}
+
+impl AuthState {
+    pub(crate) fn is_newer_than(self, other: Self) -> bool {
+        match self.revision.zip(other.revision) {
+            Some((ours, theirs)) => (ours, self.is_enabled) > (theirs, other.is_enabled),
+            None => self.is_enabled != other.is_enabled,
+        }
+    }
+}
+
 impl Database {
     /// Why etcd would not give this user the root role. Without a password, a certificate names the user.
     pub(crate) fn why_not_root(&self, name: &str, password: Option<&SecretString>) -> Result<Option<String>> {

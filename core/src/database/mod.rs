@@ -3,6 +3,7 @@
 mod auth;
 mod content;
 pub(crate) mod dump;
+mod fingerprint;
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) mod fuzz;
 mod hash;
@@ -20,7 +21,9 @@ mod summary;
 use std::collections::BTreeMap;
 use std::fs::File;
 
+pub(crate) use auth::AuthState;
 pub(crate) use content::Content;
+pub use fingerprint::Fingerprint;
 pub use hash::{KvHash, SnapshotStatus};
 pub(crate) use inspection::open_to_inspection;
 pub(crate) use keyspace::Keyspace;

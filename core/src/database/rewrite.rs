@@ -30,7 +30,7 @@ impl Database {
             Error::damaged(format!("the rewritten database differs from its source in {what}"))
         };
         for name in DATA_BUCKETS {
-            if self.fingerprint(name)? != source.fingerprint(name)? {
+            if self.checksum(name)? != source.checksum(name)? {
                 return Err(differs(&format_args!("the bucket {}", name.escape_ascii())));
             }
         }
@@ -38,7 +38,7 @@ impl Database {
     }
 
     /// The number of entries, their length, and their CRC.
-    fn fingerprint(&self, name: &[u8]) -> Result<(u64, u64, u32)> {
+    fn checksum(&self, name: &[u8]) -> Result<(u64, u64, u32)> {
         let (mut count, mut len, mut crc): (u64, u64, u32) = (0, 0, 0);
         self.bolt.for_each(name, |key, value| {
             (count, len, crc) =

@@ -75,7 +75,9 @@ impl Replays {
             }
             DiskRequest::ReadDatabase => Reply::with_file(dir.open_database()?),
             DiskRequest::Replay(request) => {
-                let file = replay(dir, &dir.scratch().path, &request, payload, own_binary)?;
+                let scratch = &dir.scratch().path;
+                let replayed = replay(dir, scratch, &request, payload, own_binary);
+                let file = files::remove(scratch).and(replayed)?;
                 let content: Content = Database::of_file(&file)?.content()?;
                 self.0.insert(request.slot, file);
                 Reply::of(content)
@@ -103,26 +105,22 @@ pub(crate) fn replay(
     if request.database_len.is_none() && request.excerpt_len == 0 {
         return dir.open_database();
     }
-    let apply = || {
-        files::create_dirs(scratch)?;
-        let mut sandbox = Sandbox::create(scratch)?;
-        let file = Replica::database_in(&sandbox.data_dir())?;
-        match request.database_len {
-            Some(len) => copy_exactly(payload, &mut &file, len),
-            None => io::copy(&mut dir.open_database()?, &mut &file).map(drop),
-        }
-        .cannot("copy the database into", scratch)?;
-        let mut excerpt = BufReader::new(payload.take(request.excerpt_len));
-        let replica = Replica::create(sandbox.data_dir(), file, PEER_URL, &mut excerpt)?;
-        if replica.has_work {
-            run_etcd(&mut sandbox, &replica, request, own_binary)?;
-        }
-        // etcd must be gone before the file is written.
-        drop(sandbox);
-        replica.finish(request.raft_index)
-    };
-    let applied = apply();
-    files::remove(scratch).and(applied)
+    files::create_dirs(scratch)?;
+    let mut sandbox = Sandbox::create(scratch)?;
+    let file = Replica::database_in(&sandbox.data_dir())?;
+    match request.database_len {
+        Some(len) => copy_exactly(payload, &mut &file, len),
+        None => io::copy(&mut dir.open_database()?, &mut &file).map(drop),
+    }
+    .cannot("copy the database into", scratch)?;
+    let mut excerpt = BufReader::new(payload.take(request.excerpt_len));
+    let replica = Replica::create(sandbox.data_dir(), file, PEER_URL, &mut excerpt)?;
+    if replica.has_work {
+        run_etcd(&mut sandbox, &replica, request, own_binary)?;
+    }
+    // etcd must be gone before the file is written.
+    drop(sandbox);
+    replica.finish(request.raft_index)
 }
 
 fn run_etcd(

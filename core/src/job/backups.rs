@@ -7,15 +7,21 @@ use chrono::{DateTime, Utc};
 use super::claim::Claims;
 use super::metrics::{locked, seconds};
 use super::{Job, Task};
-use crate::client::{ClusterHealth, Connector};
-use crate::repository::Backup;
-use crate::{Error, Id, Result};
+use crate::backup::{CreateOptions, has_state_of};
+use crate::client::{Connection, Connector, Match};
+use crate::repository::{Backup, BackupId, Catalog, Cataloged, is_plausible};
+use crate::{Error, Id, Result, runtime};
+
+const CLAIM_POLL: Duration = Duration::from_millis(500);
 
 impl Job<'_> {
     /// Takes a full backup now, after any that is under way. Any of the job's threads may ask for one.
-    pub(crate) fn back_up(&self, connector: &Connector) -> Result<Backup> {
-        let _alone = locked(&self.backing_up);
-        let taken = self.routine.run(self.context, connector, self.repository, self.monitor)?;
+    fn back_up(&self, connector: &Connector) -> Result<Backup> {
+        let _alone = locked(&self.state.backing_up);
+        let is_followed = locked(&self.state.lag).is_following;
+        let options = CreateOptions { is_followed, ..self.routine.options.clone() };
+        let taken =
+            self.routine.run_with(self.context, connector, self.repository, self.monitor, &options)?;
         let manifest = &taken.backup.manifest;
         tracing::info!(
             id = %manifest.id,
@@ -24,35 +30,101 @@ impl Job<'_> {
             pruned = taken.pruned.map(|pruned| pruned.deleted.len()),
             "backup stored"
         );
+        taken.backup.require_good(&[]).err().inspect(|error| tracing::error!(next = error.next, "{error}"));
+        locked(&self.state.check).has_stored_a_doubtful_backup = !taken.backup.flaws.is_empty();
         // A prune has done this already.
         if self.continuous.is_some() && !self.routine.retention.has_rules() {
-            let recent =
-                self.repository.entries().and_then(|entries| self.repository.recent_chains(&entries));
-            if let Err(error) = recent.and_then(|chains| self.repository.merge_closed(&chains)) {
-                tracing::warn!("segments were not merged: {error}");
-            }
+            let merged = self.repository.catalog().and_then(|catalog| self.repository.merge_closed(&catalog));
+            merged.err().inspect(|error| tracing::warn!("segments were not merged: {error}"));
         }
         Ok(taken.backup)
     }
 
-    /// Whether anyone has stored a good backup of this cluster since `due`. In doubt nobody has: a manifest
-    /// that cannot be read must not end all backups.
-    fn is_backed_up(&self, cluster_id: Id, due: DateTime<Utc>) -> Result<bool> {
-        let newest =
-            self.repository.newest_good_of(cluster_id).inspect_err(|error| tracing::warn!("{error}"));
-        let Ok(Some(newest)) = newest else { return Ok(false) };
+    /// Whether anyone has stored a good backup since `due` that this very cluster went through. In doubt nobody has.
+    pub(super) fn is_backed_up(
+        &self,
+        catalog: &Catalog,
+        member: &Connection,
+        cluster_id: Id,
+        due: DateTime<Utc>,
+    ) -> Result<bool> {
+        let newest = catalog.newest_good_of(cluster_id).and_then(Cataloged::readable);
+        let Some(newest) = newest.filter(|newest| is_plausible(newest.created_at)) else { return Ok(false) };
         let is_done = newest.created_at >= due;
         // Another copy may have finished the run before this one only after that run's time was over.
         let is_news = seconds(newest.created_at) > self.monitor.metrics.last_success.get()
             && newest.created_at >= self.schedule.before(due)?;
-        match (is_done || is_news) && newest.require_all_files().is_ok() {
-            true => self.monitor.succeeded(&newest),
-            false => self.monitor.metrics.note_good_backup(&newest),
+        let is_known = self.monitor.last_good().as_ref() == Some(&newest.id);
+        // Two clusters that were started with the same flags have the same ID.
+        if (is_done || is_news) && !is_known && !matches!(has_state_of(&**member, newest), Ok(Match::Same)) {
+            return Ok(false);
         }
-        if is_done {
-            tracing::info!("backup {} is recent enough for this run", newest.id);
+        match (is_done || is_news) && newest.require_all_files().is_ok() {
+            true => self.monitor.succeeded(newest),
+            false => self.monitor.metrics.note_good_backup(newest),
         }
         Ok(is_done)
+    }
+
+    /// A backup of the cluster that is newer than `known`, and that changes can follow. One that the schedule or another
+    /// copy of the job takes meanwhile serves as well, so they all claim the same run.
+    pub(crate) fn backup_after(&self, cluster_id: Id, known: Option<&BackupId>) -> Result<BackupId> {
+        let newer = |catalog: &Catalog| {
+            let history = catalog.histories().rfind(|history| history.has_cluster(cluster_id))?;
+            let newest =
+                history.last_line_of(cluster_id).into_iter().rfind(|backup| backup.can_be_followed())?;
+            Some(newest.id().clone()).filter(|id| Some(id) > known)
+        };
+        let (catalog, due) =
+            (self.repository.catalog_for_writing()?, self.schedule.at_or_before(runtime::now())?);
+        let (task, due) = match catalog.newest_good_of(cluster_id).and_then(Cataloged::readable) {
+            Some(newest) if newest.created_at >= due => ("history", newest.created_at),
+            _ => ("backup", due),
+        };
+        let mut claims =
+            Claims::new(self.repository, &format!("{task}-{cluster_id}"), due, self.takeover_after);
+        let back_up = || match newer(&self.repository.catalog_for_writing()?) {
+            Some(id) => Ok((id, true)),
+            None => {
+                self.back_up(&self.reach()?.0).map(|backup| (backup.manifest.id, backup.flaws.is_empty()))
+            }
+        };
+        loop {
+            if let Some((id, _)) = claims.try_holding(back_up, |(_, is_good)| *is_good)? {
+                return Ok(id);
+            }
+            self.context.stop.wait(CLAIM_POLL);
+            self.context.stop.check()?;
+            if let Some(id) = newer(&self.repository.catalog_for_writing()?) {
+                return Ok(id);
+            }
+        }
+    }
+
+    /// Returns whether the run that was due then is over, here or at another copy.
+    pub(crate) fn run_due(&self, due: DateTime<Utc>, claims: &mut Option<Claims>) -> Result<bool> {
+        let (connector, health) = self.reach()?;
+        self.monitor.observe_certificates(&connector);
+        let (member, status) = health.reference_member().ok_or_else(|| health.failure())?;
+        self.monitor.observe_drills(self.repository).err().inspect(|error| tracing::warn!("{error}"));
+        let is_backed_up = || {
+            let catalog = self.repository.catalog_for_writing()?;
+            let is_done = self.is_backed_up(&catalog, member, status.cluster_id, due)?;
+            let newest = catalog.newest_good_of(status.cluster_id).filter(|_| is_done);
+            newest.inspect(|newest| tracing::info!("backup {} is recent enough for this run", newest.id()));
+            Ok::<bool, Error>(is_done)
+        };
+        if is_backed_up()? {
+            return Ok(true);
+        }
+        let task = format!("backup-{}", status.cluster_id);
+        // A restore between two attempts changes the cluster ID, and with it the claim that the others take.
+        claims.take_if(|claims| !claims.is_for(&task));
+        let claims =
+            claims.get_or_insert_with(|| Claims::new(self.repository, &task, due, self.takeover_after));
+        // After a doubtful backup this copy is through, and another may have a better member.
+        let back_up = || Ok(is_backed_up()? || self.back_up(&connector)?.flaws.is_empty());
+        Ok(claims.try_holding(back_up, |is_good| *is_good)?.is_some())
     }
 }
 
@@ -63,25 +135,11 @@ impl Task for Backups<'_> {
     const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
     fn attempt(&mut self, due: DateTime<Utc>, claims: &mut Option<Claims>) -> Result<bool> {
-        let Self(job) = self;
-        let connector = (job.connect)()?;
-        job.monitor.observe_certificates(&connector);
-        // Another cluster's backups in the store must not pass for this one's.
-        let health = ClusterHealth::take(&connector, connector.endpoints());
-        let cluster_id = health.reference_member().ok_or_else(|| health.failure())?.1.cluster_id;
-        job.monitor.observe_drills(job.repository)?;
-        if job.is_backed_up(cluster_id, due)? {
-            return Ok(true);
+        let is_over = self.0.run_due(due, claims)?;
+        if is_over {
+            self.0.check();
         }
-        let task = format!("backup-{cluster_id}");
-        // A restore between two attempts changes the cluster ID, and with it the claim that the others take.
-        claims.take_if(|claims| !claims.is_for(&task));
-        let claims =
-            claims.get_or_insert_with(|| Claims::new(job.repository, &task, due, job.takeover_after));
-        // After a stale or suspect backup this copy is through, and another may have a better member.
-        let back_up =
-            || Ok(job.is_backed_up(cluster_id, due)? || job.back_up(&connector)?.manifest.is_good());
-        Ok(claims.try_holding(back_up, |is_good| *is_good)?.is_some())
+        Ok(is_over)
     }
 
     fn failed(&self, error: &Error) {

@@ -11,7 +11,7 @@ use chrono::{DateTime, Utc};
 use etcdplus_storage::{Error as StoreError, Store};
 
 use crate::repository::Repository;
-use crate::{Result, Stop, parallel};
+use crate::{Result, Stop, parallel, runtime};
 
 const CLAIMS: &str = "claims";
 const RELEASED: &str = "_released";
@@ -19,7 +19,7 @@ const RELEASED: &str = "_released";
 const SETTLING: Duration = Duration::from_secs(2);
 
 /// One copy's view of the claims to one run.
-pub(super) struct Claims {
+pub(crate) struct Claims {
     store: Arc<dyn Store>,
     folder: String,
     /// Of the keys of this run's claims.
@@ -42,7 +42,7 @@ impl Claims {
     ) -> Self {
         let folder = format!("{CLAIMS}/{task}");
         let prefix = format!("{folder}/{}_", due.format("%Y%m%dT%H%M%SZ"));
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let host = runtime::host_name();
         let holder = format!("{host} {} {:016x}\n", std::process::id(), rand::random::<u64>());
         Self {
             store: repository.store.clone(),
@@ -105,10 +105,10 @@ impl Claims {
         });
         let Some((highest, is_released)) = claims.max() else { return Ok(Some(1)) };
         let since =
-            self.seen.filter(|(seen, _)| *seen == highest).map_or_else(Instant::now, |(_, since)| since);
+            self.seen.filter(|(seen, _)| *seen == highest).map_or_else(runtime::instant, |(_, since)| since);
         self.seen = Some((highest, since));
         let is_ours = self.held == Some(highest);
-        Ok((is_released || is_ours || since.elapsed() >= self.takeover_after).then_some(highest + 1))
+        Ok((is_released || is_ours || runtime::since(since) >= self.takeover_after).then_some(highest + 1))
     }
 
     fn key(&self, number: u32) -> String {

@@ -7,8 +7,9 @@ use chrono::{DateTime, TimeDelta, Utc};
 use super::claim::Claims;
 use super::schedule::Schedule;
 use super::{Job, Task};
+use crate::repository::LATEST;
 use crate::restore::{Etcd, drill};
-use crate::source::Source;
+use crate::source::{Reference, Source};
 use crate::{Error, ErrorKind, Result};
 
 const DRILL: &str = "drill";
@@ -71,7 +72,14 @@ impl Task for Drilling<'_> {
         if self.is_drilled(due)? {
             return Ok(true);
         }
-        let Some(source) = Source::latest(job.repository)? else { return Ok(false) };
+        if job.repository.entries()?.is_empty() {
+            return Ok(false);
+        }
+        let own = job
+            .repository
+            .clone()
+            .of_cluster(&job.reach().map(|(_, health)| health.identity()).unwrap_or_default());
+        let source = Source::resolve(job.context, &Reference::to(LATEST), Some(&own))?;
         // Where a backup is due at the same moment, that is the one to drill.
         let awaited = job.schedule.at_or_before(due)?;
         if source.moment().is_some_and(|moment| moment.time < awaited) && Utc::now() < due + BACKUP_AWAITED {

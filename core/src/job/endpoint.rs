@@ -36,7 +36,7 @@ pub(super) fn serve(address: &str, metrics: Arc<Metrics>, schedule: Schedule) ->
         Ok((listener.local_addr()?, tokio::net::TcpListener::from_std(listener)?))
     };
     let (bound, listener) = listen().map_err(|error: std::io::Error| {
-        Error::usage(format!("cannot listen on {address}: {error}"))
+        Error::usage(format!("cannot listen on {address:?}: {error}"))
             .next("give --listen a free address, such as 127.0.0.1:9743")
     })?;
     let service = service_fn(move |request: Request<_>| {

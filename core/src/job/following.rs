@@ -1,6 +1,5 @@
-//! The job's continuous backup: the follower, the full backups that it asks for, and its metrics.
+//! The job's continuous backup: the follower, and its metrics.
 
-use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -8,11 +7,9 @@ use chrono::{DateTime, Utc};
 use prometheus_client::metrics::counter::Counter;
 
 use super::Job;
-use super::claim::Claims;
 use super::metrics::{Metrics, Value, locked, seconds};
 use crate::backup::{Follower, Lag};
-use crate::repository::{BackupId, Manifest};
-use crate::{Id, Result, parallel};
+use crate::{Result, parallel};
 
 const CHANGES: &str = "changes";
 const REFRESH: Duration = Duration::from_millis(200);
@@ -20,27 +17,34 @@ const REFRESH: Duration = Duration::from_millis(200);
 const PUBLISH: Duration = Duration::from_secs(15);
 /// How much more than the flush interval the store may be behind before `/healthz` fails. It covers a failover.
 const TOLERATED_LAG: Duration = Duration::from_secs(60);
-const CLAIM_POLL: Duration = Duration::from_millis(500);
 
 impl Job<'_> {
-    /// Runs until the job is stopped.
-    pub(super) fn follow(&self, flush_interval: Duration, lag: &Mutex<Lag>) -> Result<()> {
-        let stop = &self.context.stop;
-        let follower = Follower {
+    pub(crate) fn with_follower<T>(
+        &self,
+        flush_interval: Duration,
+        work: impl FnOnce(&Follower<'_>) -> T,
+    ) -> T {
+        work(&Follower {
+            context: self.context,
             repository: self.repository,
-            recipients: &self.routine.options.recipients,
+            options: &self.routine.options,
             flush_interval,
-            connect: self.connect,
+            connect: &|| self.reach().map(|(connector, _)| connector),
             backup_after: &|cluster_id, known| self.backup_after(cluster_id, known),
-            stop,
-            lag,
-        };
+            lag: &self.state.lag,
+        })
+    }
+
+    /// Runs until the job is stopped.
+    pub(super) fn follow(&self, flush_interval: Duration) -> Result<()> {
+        let stop = &self.context.stop;
         let mut gauges = Gauges::register(&self.monitor.metrics);
-        let mut report = || gauges.show(*locked(lag), flush_interval, &self.monitor.metrics);
+        let mut report =
+            || gauges.show(&locked(&self.state.lag).clone(), flush_interval, &self.monitor.metrics);
         thread::scope(|scope| {
             let following = scope.spawn(|| {
                 let _stop_all = stop.when_dropped();
-                follower.run()
+                self.with_follower(flush_interval, |follower| follower.run())
             });
             let mut published = Instant::now();
             report();
@@ -53,40 +57,6 @@ impl Job<'_> {
             }
             parallel::join(following)
         })
-    }
-
-    /// A backup of the cluster that is newer than `known`. One that the schedule or another copy of the job
-    /// takes meanwhile serves as well, so they all claim the same run.
-    fn backup_after(&self, cluster_id: Id, known: Option<&BackupId>) -> Result<Manifest> {
-        let newer = || {
-            self.repository
-                .newest_good_of(cluster_id)
-                .map(|newest| newest.filter(|backup| Some(&backup.id) > known))
-        };
-        let due = self.schedule.at_or_before(Utc::now())?;
-        let (task, due) = match self.repository.newest_good_of(cluster_id)? {
-            Some(newest) if newest.created_at >= due => ("history", newest.created_at),
-            _ => ("backup", due),
-        };
-        let mut claims =
-            Claims::new(self.repository, &format!("{task}-{cluster_id}"), due, self.takeover_after);
-        let back_up = || match newer()? {
-            Some(backup) => Ok(backup),
-            None => {
-                let taken = (self.connect)().and_then(|connector| self.back_up(&connector));
-                taken.map(|backup| backup.manifest)
-            }
-        };
-        loop {
-            if let Some(backup) = claims.try_holding(back_up, Manifest::is_good)? {
-                return Ok(backup);
-            }
-            self.context.stop.wait(CLAIM_POLL);
-            self.context.stop.check()?;
-            if let Some(backup) = newer()? {
-                return Ok(backup);
-            }
-        }
     }
 }
 
@@ -120,7 +90,7 @@ impl Gauges {
         }
     }
 
-    fn show(&mut self, lag: Lag, flush_interval: Duration, metrics: &Metrics) {
+    fn show(&mut self, lag: &Lag, flush_interval: Duration, metrics: &Metrics) {
         if self.seen.0 != lag.stored_until {
             self.seen = (lag.stored_until, Instant::now());
         }
@@ -153,12 +123,12 @@ mod tests {
         let metrics = Metrics::resume(None);
         let mut gauges = Gauges::register(&metrics);
         let lag = Lag { stored_until: Some(Utc::now() + chrono::TimeDelta::days(1)), ..Lag::default() };
-        gauges.show(lag, Duration::ZERO, &metrics);
+        gauges.show(&lag, Duration::ZERO, &metrics);
         assert!(metrics.problems().is_empty());
 
         let waited = TOLERATED_LAG + Duration::from_secs(1);
         gauges.seen.1 -= waited;
-        gauges.show(lag, Duration::ZERO, &metrics);
+        gauges.show(&lag, Duration::ZERO, &metrics);
         assert!(gauges.lag_seconds.get() >= waited.as_secs_f64());
         assert!(gauges.stored_until.get() <= seconds(Utc::now()));
         assert_eq!(metrics.problems().len(), 1);

@@ -27,7 +27,8 @@ pub(crate) struct Metrics {
     last_revision: Value,
     last_size: Value,
     last_stored: Value,
-    went_backwards: Value,
+    pub(super) went_backwards: Value,
+    pub(super) latest_is_good: Value,
     pub(super) last_duration: Value,
     pub(super) last_run_succeeded: Value,
     pub(super) failures: Counter,
@@ -74,6 +75,10 @@ impl Metrics {
                 "backup_revision_went_backwards",
                 "1 if the cluster was wiped, or is behind an earlier backup",
             ),
+            latest_is_good: gauge(
+                "backup_latest_is_good",
+                "1 if `latest` could be restored at the last look",
+            ),
             last_duration: gauge("backup_last_duration_seconds", "How long this job's last good backup took"),
             last_run_succeeded: gauge("backup_last_run_succeeded", "1 if the last run left a good backup"),
             failures: counter("backup_failures", "Attempts that left no good backup"),
@@ -98,7 +103,6 @@ impl Metrics {
     pub(super) fn note_good_backup(&self, manifest: &Manifest) {
         self.last_success.set(seconds(manifest.created_at));
         self.last_revision.set(manifest.revision as f64);
-        self.went_backwards.set(f64::from(u8::from(manifest.is_set_back())));
         self.last_size.set(manifest.size as f64);
         self.last_stored.set(manifest.data.size as f64);
     }
@@ -122,7 +126,7 @@ impl Metrics {
         };
     }
 
-    pub(super) fn problems(&self) -> Vec<String> {
+    pub(crate) fn problems(&self) -> Vec<String> {
         locked(&self.problems).iter().map(|(part, problem)| format!("{part}: {problem}")).collect()
     }
 

@@ -1,6 +1,7 @@
 //! The long-running job: backups and drills, each on a schedule and a thread of its own, and changes.
 
 mod backups;
+mod check;
 mod claim;
 mod drills;
 mod endpoint;
@@ -22,8 +23,8 @@ pub use schedule::Schedule;
 
 use self::claim::Claims;
 use crate::backup::Lag;
-use crate::client::Connector;
-use crate::repository::Repository;
+use crate::client::{ClusterHealth, Connector};
+use crate::repository::{Included, Repository};
 use crate::{Context, Error, Result, parallel, wait};
 
 /// Below the 30 s that Kubernetes allows between SIGTERM and SIGKILL.
@@ -47,8 +48,16 @@ pub struct Job<'a> {
     pub listen: Option<String>,
     /// How long another copy of the job may be silent before its run is taken over.
     pub takeover_after: Duration,
+    pub state: JobState,
+}
+
+/// What the job's threads share.
+#[derive(Default)]
+pub struct JobState {
     /// Held while a full backup is taken.
-    pub backing_up: Mutex<()>,
+    backing_up: Mutex<()>,
+    pub(crate) lag: Mutex<Lag>,
+    check: Mutex<check::Memory>,
 }
 
 /// Something that the job does once for each moment of a schedule.
@@ -69,22 +78,29 @@ impl Job<'_> {
     pub fn run(&self, abandon: impl FnOnce(Result<()>)) -> Result<()> {
         (self.connect)()?;
         self.drills.as_ref().map(|drills| drills.check(self)).transpose()?;
+        if self.routine.options.files.is_some() && self.routine.options.recipients.is_empty() {
+            let is_encrypted =
+                self.repository.catalog_for_writing().map_or(true, |catalog| catalog.is_encrypted());
+            (!is_encrypted)
+                .then(|| Included::require_encryption(&self.routine.options.recipients))
+                .transpose()?;
+        }
         self.context.stop.on_signals()?;
         self.monitor.metrics.set_problem(routine::BACKUP, Some("the first run is not over yet".to_owned()));
         if let Some(address) = &self.listen {
             let bound = endpoint::serve(address, self.monitor.metrics.clone(), self.schedule.clone())?;
             tracing::info!("serving /healthz and /metrics on {bound}");
         }
-        let lag: Mutex<Lag> = Mutex::default();
         thread::scope(|scope| {
-            let mut loops: Vec<ScopedJoinHandle<'_, Result<()>>> =
-                vec![scope.spawn(|| self.repeat(&self.schedule, backups::Backups(self)))];
+            let mut loops: Vec<ScopedJoinHandle<'_, Result<()>>> = vec![
+                scope.spawn(|| self.repeat(&self.schedule, backups::Backups(self))),
+                scope.spawn(|| self.keep_checking()),
+            ];
             if let Some(drills) = &self.drills {
                 loops.push(scope.spawn(|| self.repeat(&drills.schedule, drills.task(self))));
             }
             if let Some(flush_interval) = self.continuous {
-                let lag = &lag;
-                loops.push(scope.spawn(move || self.follow(flush_interval, lag)));
+                loops.push(scope.spawn(move || self.follow(flush_interval)));
             }
             while !self.context.stop.wait(CLOCK_CHECK) {}
 
@@ -92,13 +108,33 @@ impl Job<'_> {
             while !loops.iter().all(ScopedJoinHandle::is_finished) {
                 if Instant::now() > deadline {
                     tracing::warn!("abandoning the run that is under way; no listed backup is harmed");
-                    abandon(metrics::locked(&lag).require_all_stored());
+                    abandon(metrics::locked(&self.state.lag).require_all_stored());
                     break;
                 }
                 thread::sleep(Duration::from_millis(10));
             }
             loops.into_iter().try_for_each(parallel::join)
         })
+    }
+
+    /// The endpoints that are given, or if none is healthy, the members that the cluster was last seen to have.
+    pub(crate) fn reach(&self) -> Result<(Connector, ClusterHealth)> {
+        let connector = (self.connect)()?;
+        let health = ClusterHealth::take(&connector, connector.endpoints());
+        let known = metrics::locked(&self.state.lag).members.clone().filter(|_| !health.has_quorum());
+        let moved = known.map(|(cluster_id, members)| health.of_others(&connector, cluster_id, &members));
+        let (connector, health) = match moved.filter(ClusterHealth::has_quorum) {
+            Some(moved) => {
+                (connector.with_endpoints(moved.endpoints.iter().map(|it| it.url.clone()).collect()), moved)
+            }
+            None => (connector, health),
+        };
+        if let Some((Ok(members), status)) =
+            health.healthy().first().map(|(member, status)| (member.members(), status))
+        {
+            metrics::locked(&self.state.lag).members = Some((status.cluster_id, members));
+        }
+        Ok((connector, health))
     }
 
     /// Starts with the last moment that has passed, which catches up a missed run. Runs never overlap, and
@@ -125,7 +161,7 @@ impl Job<'_> {
                             next = error.next,
                             "the {} failed, and will be tried again: {}",
                             T::NAME,
-                            routine::in_one_line(&error)
+                            error.in_one_line()
                         );
                         task.failed(&error);
                         self.sleep(next_pause(), next);

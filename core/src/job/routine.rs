@@ -1,45 +1,51 @@
 //! One unattended backup, and what goes with it: pruning, metrics and the ping.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use serde::Serialize;
 
-use super::metrics::{Metrics, seconds};
+use super::metrics::{Metrics, locked, seconds};
 use super::ping::Ping;
 use crate::backup::{self, CreateOptions};
 use crate::client::Connector;
 use crate::cluster;
-use crate::repository::{Backup, Manifest, Policy, Proof, Pruned, Repository, is_plausible};
+use crate::repository::{Backup, BackupId, Flaw, Manifest, Policy, Proof, Pruned, Repository, is_plausible};
 use crate::{Context, Error, Result};
 
 pub(super) const BACKUP: &str = "backup";
-
-/// A guard's refusal has its reasons in the findings.
-pub(super) fn in_one_line(error: &Error) -> String {
-    error.findings.iter().fold(error.message.clone(), |line, finding| format!("{line}: {}", finding.message))
-}
 
 /// Where the outcome of a run goes. It exists before anything else can fail, so that those failures show, too.
 pub struct Monitor {
     pub(crate) metrics: Arc<Metrics>,
     file: Option<PathBuf>,
+    last_good: Mutex<Option<BackupId>>,
 }
 
 impl Monitor {
     pub fn new(metrics_file: Option<PathBuf>) -> Self {
-        Self { metrics: Arc::new(Metrics::resume(metrics_file.as_deref())), file: metrics_file }
+        Self {
+            metrics: Arc::new(Metrics::resume(metrics_file.as_deref())),
+            file: metrics_file,
+            last_good: Mutex::default(),
+        }
     }
 
     pub fn failed(&self, error: &Error) {
         self.metrics.failures.inc();
         self.metrics.last_run_succeeded.set(0.0);
-        self.metrics.set_problem(BACKUP, Some(in_one_line(error)));
+        self.metrics.set_problem(BACKUP, Some(error.in_one_line()));
         self.publish();
     }
 
+    /// The last backup that was seen to be good, and of this very cluster.
+    pub(super) fn last_good(&self) -> Option<BackupId> {
+        locked(&self.last_good).clone()
+    }
+
     pub(super) fn succeeded(&self, manifest: &Manifest) {
+        *locked(&self.last_good) = Some(manifest.id.clone());
         self.metrics.note_good_backup(manifest);
         self.metrics.last_run_succeeded.set(1.0);
         self.metrics.set_problem(BACKUP, None);
@@ -93,24 +99,40 @@ impl Routine {
         repository: &Repository,
         monitor: &Monitor,
     ) -> Result<Taken> {
+        self.run_with(context, connector, repository, monitor, &self.options)
+    }
+
+    pub(super) fn run_with(
+        &self,
+        context: &Context,
+        connector: &Connector,
+        repository: &Repository,
+        monitor: &Monitor,
+        options: &CreateOptions,
+    ) -> Result<Taken> {
         if monitor.file.is_some() {
             monitor.observe_certificates(connector);
         }
         let started = Instant::now();
-        let backup = backup::create(context, connector, repository, &self.options)?;
+        let backup = backup::create(context, connector, repository, options)?;
         let manifest = &backup.manifest;
-        if let Err(error) = manifest.require_all_files() {
-            monitor.failed(&error);
-        } else if manifest.is_good() {
-            monitor.metrics.last_duration.set(started.elapsed().as_secs_f64());
-            monitor.succeeded(manifest);
-            if let Some(Err(error)) = self.ping.as_ref().map(|ping| ping.send(&context.stop)) {
-                tracing::warn!("{error}");
+        monitor.metrics.went_backwards.set(f64::from(u8::from(backup.flaws.contains(&Flaw::WentBackwards))));
+        monitor.metrics.latest_is_good.set(f64::from(u8::from(backup.flaws.is_empty())));
+        match backup.require_good(&[]) {
+            Err(error) => {
+                let next = error.next.as_ref().map_or(String::new(), |next| format!("; {next}"));
+                monitor.failed(&Error::failed(format!("{error}{next}")));
             }
-        } else {
-            monitor.failed(&Error::failed(format!("backup {} is marked stale or suspect", manifest.id)));
+            Ok(()) => {
+                monitor.metrics.last_duration.set(started.elapsed().as_secs_f64());
+                monitor.succeeded(manifest);
+                if let Some(Err(error)) = self.ping.as_ref().map(|ping| ping.send(&context.stop)) {
+                    tracing::warn!("{error}");
+                }
+            }
         }
-        let prune = || repository.prune(&repository.plan_prune(&self.retention, Some(&manifest.id))?);
+        let own = repository.clone().of_cluster(&manifest.identity());
+        let prune = || own.prune(&own.plan_prune(&self.retention, Some(&manifest.id))?);
         let (pruned, prune_error) = match self.retention.has_rules().then(prune).transpose() {
             Ok(pruned) => (pruned, None),
             Err(error) => {

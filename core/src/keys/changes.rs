@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{Filter, Key};
 use crate::database::Change;
-use crate::repository::{Range, Repository, Seen};
+use crate::repository::{History, Range, Repository, Seen};
 use crate::{Context, Error, ErrorKind, Result};
 
 /// The resources that Kubernetes writes all the time.
@@ -97,8 +97,12 @@ pub fn changes(
     if until.is_some_and(|until| until < since) {
         return Err(Error::usage("--until is before --since").next("give the earlier time as --since"));
     }
-    crate::repository::refuse_interleaved(&repository.entries()?)?;
-    let timeline = repository.timeline()?;
+    let catalog = repository.catalog()?;
+    let history = catalog.own()?;
+    context.enforce_and_warn(history.and_then(|history| catalog.check_latest(history)))?;
+    let timeline = history.map_or_else(|| catalog.timeline(), History::timeline);
+    let mut chains = Vec::from_iter(&timeline.chains);
+    chains.sort_by_key(|chain| (chain.line, chain.base.revision));
     let followed = timeline.chains.iter().filter(|chain| !chain.segments.is_empty());
     let Some(stored_until) = followed.map(|chain| chain.furthest().time).max() else {
         return Err(Error::refused(format!(
@@ -108,9 +112,10 @@ pub fn changes(
         .next("compare the last full backup with the cluster instead: `etcdctl-plus keys diff latest`"));
     };
     let (mut keys, mut folded): (BTreeMap<Key, KeyChanges>, BTreeMap<String, u64>) = Default::default();
-    let (mut unreadable, mut reached, mut has_late): (Vec<Error>, i64, bool) = (timeline.damage(), 0, false);
-    for (position, chain) in timeline.chains.iter().enumerate() {
-        if position > 0 && timeline.chains[position - 1].is_rewound_by(chain) {
+    let mut unreadable = Vec::from_iter(chains.iter().filter_map(|chain| chain.require_whole().err()));
+    let (mut reached, mut has_late): (i64, bool) = (0, false);
+    for (position, chain) in chains.iter().enumerate() {
+        if position > 0 && chains[position - 1].line != chain.line {
             reached = 0;
         }
         let later = chain.segments.iter().map(|segment| &segment.name);

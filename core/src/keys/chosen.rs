@@ -52,7 +52,7 @@ impl Chosen {
             Ok(())
         })?;
         self.keys.append(&mut wanted);
-        self.findings.extend(checks::source(&view.source));
+        self.findings.extend(view.source.findings().into_iter().chain(checks::clock(&view.source)));
         self.cluster_id = self.cluster_id.or(view.source.manifest().and_then(|manifest| manifest.cluster_id));
         Ok(())
     }

@@ -12,7 +12,7 @@ use super::view::Keys;
 use super::{Filter, Key, KeyInfo, View};
 use crate::database::KeyValue;
 use crate::objects::{self, EncryptionConfig};
-use crate::repository::{Chain, Repository};
+use crate::repository::{Chain, Flaw, Repository};
 use crate::source::Source;
 use crate::{Context, ErrorKind, Result};
 
@@ -39,13 +39,12 @@ pub(super) struct Search<'a> {
 impl Search<'_> {
     pub(super) fn run(&self, newest: &View) -> Result<Chosen> {
         let (mut chosen, mut lives) = (Chosen::new(self.context)?, BTreeMap::<Key, Life>::new());
-        let Source::Stored { repository, manifest, .. } = &newest.source else {
+        let Source::Stored { repository, .. } = &newest.source else {
             self.look_into(newest, Some(0), &mut lives, &mut chosen)?;
             return Ok(self.conclude(chosen, &lives));
         };
-        let timeline = repository.timeline()?;
         let (mut later, mut is_within_span): (Option<&Chain>, bool) = (None, true);
-        let chains = without_covered(timeline.leading_to(&manifest.id));
+        let chains = without_covered(&newest.source.chains_up_to_it()?);
         let at_since = chains.iter().rfind(|chain| Some(chain.start().time) <= self.since);
         let floor = at_since
             .zip(self.since)
@@ -72,8 +71,10 @@ impl Search<'_> {
                 Some(_) => {
                     tracing::info!("looking into backup {}", chain.base.id);
                     let open = || {
-                        let (manifest, end) = (repository.manifest(&chain.base)?, chain.end().revision);
-                        View::of(self.context, Source::chained(repository, manifest, chain.clone(), end))
+                        View::of(
+                            self.context,
+                            newest.source.at_the_end_of(chain)?.despite(Flaw::LacksAuthChanges),
+                        )
                     };
                     let view = open().map_err(|error| match error.kind {
                         ErrorKind::Damaged => {
@@ -219,13 +220,13 @@ impl Search<'_> {
 }
 
 /// Leaves out each backup that no job moved on to, since the changes of an earlier one go past it. The last stays.
-fn without_covered(chains: &[Chain]) -> Vec<&Chain> {
+fn without_covered<'c>(chains: &[&'c Chain]) -> Vec<&'c Chain> {
     let mut reached: i64 = 0;
-    let adds_something = |(position, chain): &(usize, &Chain)| {
+    let adds_something = |(position, chain): &(usize, &&Chain)| {
         let end = chain.end().revision;
         let is_new = end > reached;
         reached = reached.max(end);
         is_new || position + 1 == chains.len()
     };
-    chains.iter().enumerate().filter(adds_something).map(|(_, chain)| chain).collect()
+    chains.iter().enumerate().filter(adds_something).map(|(_, chain)| *chain).collect()
 }

@@ -8,7 +8,7 @@ use super::view::Keys;
 use super::{Filter, Shown};
 use super::{Key, KeyInfo, View};
 use crate::Result;
-use crate::client::{ClusterHealth, Connector, GrpcClient, MemberApi};
+use crate::client::{ChangesApi, ClusterHealth, Connector, GrpcClient, MemberApi};
 use crate::database::KeyValue;
 
 /// What happened to a key on the way from the first side to the second.
@@ -99,7 +99,8 @@ pub fn diff(
 pub(super) fn healthy_member(connector: &Connector) -> Result<GrpcClient> {
     let health = ClusterHealth::take(connector, connector.endpoints());
     health.require_one_cluster()?;
-    Ok(connector.dial(&health.healthy().first().ok_or_else(|| health.failure())?.0.endpoint)?)
+    let member = connector.dial(&health.healthy().first().ok_or_else(|| health.failure())?.0.endpoint)?;
+    member.require_true_keys().map(|()| member)
 }
 
 pub(super) fn live_keys(member: &GrpcClient, filter: &Filter) -> Result<Keys> {

@@ -61,8 +61,8 @@ pub fn history(
     }
     let mut complete_after = view.database.summary.compact_revision;
     let mut unreadable: Vec<Error> = Vec::new();
-    if let Source::Stored { repository, manifest, .. } = &view.source {
-        for chain in repository.timeline()?.leading_to(&manifest.id).iter().rev() {
+    if let Source::Stored { repository, .. } = &view.source {
+        for chain in view.source.chains_up_to_it()?.into_iter().rev() {
             let read = repository.scan_changes(
                 chain,
                 &context.identities,

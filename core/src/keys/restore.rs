@@ -90,6 +90,8 @@ impl<'a> Restoration<'a> {
             return Err(Error::usage("a file does not say when a key was deleted")
                 .next("leave out --since, or give --store and `latest`"));
         }
+        view.source.require_good(context)?;
+        context.enforce_and_warn(view.source.check_alarms(&view.database.summary))?;
         let member = healthy_member(connector)?;
         let live = live_keys(&member, filter)?;
         let mut chosen = match before_delete {

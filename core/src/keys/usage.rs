@@ -81,7 +81,7 @@ impl UsageQuery<'_> {
 
     /// Only a snapshot shows a cluster's history.
     pub fn of_cluster(&self, context: &Context, connector: &Connector) -> Result<Usage> {
-        let database = backup::live_database(context, connector)?;
+        let (database, _) = backup::live_database(context, connector)?;
         self.measure(&database, database.summary.revision)
     }
 

@@ -9,8 +9,8 @@ use super::Filter;
 use super::Key;
 use crate::database::{Database, KeyValue};
 use crate::objects::{self, Decoded, EncryptionConfig};
-use crate::repository::{Point, Repository};
-use crate::source::Source;
+use crate::repository::{Flaw, Point, Repository};
+use crate::source::{Reference, Source};
 use crate::{Context, Error, ErrorKind, Id, Result};
 
 /// All that etcd keeps of a key, but its value.
@@ -54,27 +54,18 @@ pub struct View {
 impl View {
     /// Unlike a restore, it can also look at a revision that lies before a backup or a file and that
     /// etcd had not yet compacted away.
-    pub fn open(
-        context: &Context,
-        reference: &str,
-        repository: Option<&Repository>,
-        skip_hash_check: bool,
-        point: Option<Point>,
-    ) -> Result<Self> {
-        Self::open_by(context, reference, repository, skip_hash_check, point, Self::of)
+    pub fn open(context: &Context, reference: &Reference, repository: Option<&Repository>) -> Result<Self> {
+        Self::open_by(context, reference, repository, Self::of)
     }
 
     /// As `open`, but the database lacks the changes after the full backup. Only a history can use that: it reads them itself.
     pub fn open_for_history(
         context: &Context,
-        reference: &str,
+        reference: &Reference,
         repository: Option<&Repository>,
-        skip_hash_check: bool,
-        point: Option<Point>,
     ) -> Result<Self> {
-        Self::open_by(context, reference, repository, skip_hash_check, point, |context, source| match &source
-        {
-            Source::Stored { repository, manifest, changes: Some(changes) } => {
+        Self::open_by(context, reference, repository, |context, source| match &source {
+            Source::Stored { repository, manifest, changes: Some(changes), .. } => {
                 let base = Self::of(context, Source::stored(repository, *manifest.clone()))?;
                 Ok(Self { revision: changes.until.revision, source, ..base })
             }
@@ -84,29 +75,32 @@ impl View {
 
     fn open_by(
         context: &Context,
-        reference: &str,
+        reference: &Reference,
         repository: Option<&Repository>,
-        skip_hash_check: bool,
-        point: Option<Point>,
         unpack: fn(&Context, Source) -> Result<Self>,
     ) -> Result<Self> {
-        let Some(point) = point else {
-            return unpack(context, Source::resolve(reference, repository, skip_hash_check)?);
+        // Keys do not depend on auth. And a doubtful backup that is asked for by name is what one has to look into.
+        let admit = |source: Source| {
+            let source = source.despite(Flaw::LacksAuthChanges);
+            match reference.is_latest() {
+                true => source.require_good_and_warn(context)?,
+                false => source.findings().iter().for_each(|finding| tracing::warn!("{}", finding.message)),
+            }
+            Ok::<Source, Error>(source)
         };
-        let (refusal, revision) =
-            match (Source::resolve_at(context, reference, repository, skip_hash_check, point), point) {
-                (Ok(source), _) => return unpack(context, source),
-                (Err(error), Point::Revision(revision))
-                    if matches!(error.kind, ErrorKind::Refused | ErrorKind::Usage) =>
-                {
-                    (error, revision)
-                }
-                (Err(error), _) => return Err(error),
-            };
-        let Some(later) = Source::after(reference, repository, skip_hash_check, revision)? else {
+        let (refusal, revision) = match (Source::resolve(context, reference, repository), reference.point) {
+            (Ok(source), _) => return unpack(context, admit(source)?),
+            (Err(error), Some(Point::Revision(revision)))
+                if matches!(error.kind, ErrorKind::Refused | ErrorKind::Usage) =>
+            {
+                (error, revision)
+            }
+            (Err(error), _) => return Err(error),
+        };
+        let Some(later) = Source::after(context, reference, repository, revision)? else {
             return Err(refusal);
         };
-        let view = Self::of(context, later)?;
+        let view = Self::of(context, admit(later)?)?;
         let held = view.database.summary.compact_revision.max(1)..=view.revision;
         if !held.contains(&revision) {
             let (source, first, last) = (&view.source, held.start(), held.end());
@@ -119,7 +113,10 @@ impl View {
     }
 
     pub(super) fn of(context: &Context, source: Source) -> Result<Self> {
-        let database = source.unpack(context, &context.scratch_file()?, false)?.database;
+        let database = source
+            .unpack(context, &context.scratch_file()?, false)
+            .map_err(|error| source.name_a_whole_point(error))?
+            .database;
         Ok(Self { source, revision: database.summary.revision, database })
     }
 

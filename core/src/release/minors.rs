@@ -58,6 +58,11 @@ impl Minor {
     pub(crate) fn may_hold_v2_keys(self) -> bool {
         self < OLDEST || self.traits().is_ok_and(|traits| traits.has_v2_store)
     }
+
+    /// An older member stops when it meets that call in the log.
+    pub(crate) fn has_auth_status(self) -> bool {
+        self >= V3_5
+    }
 }
 
 /// The minor that a database comes from. The cluster version is the best evidence: an older binary

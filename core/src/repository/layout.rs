@@ -1,16 +1,16 @@
 //! The layout of a store. Data is written first and the manifest last; deletion runs in reverse.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::io::Read;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use etcdplus_storage::{Error as StoreError, Options, Store};
 
-use super::included::{Included, files_key};
+use super::included::files_key;
 use super::logged::LoggedStore;
-use super::manifest::{Backup, BackupId, Manifest};
-use super::{CompressionLevel, Marker};
-use crate::{Error, Id, Plan, Result, parallel};
+use super::manifest::{BackupId, Manifest};
+use crate::client::ClusterIdentity;
+use crate::{Error, Id, Result, parallel};
 
 pub(super) const MANIFESTS: &str = "backups";
 pub(super) const DATA: &str = "data";
@@ -24,9 +24,13 @@ pub struct Repository {
     pub(crate) store: Arc<dyn Store>,
     /// Narrows a store that holds several clusters' backups to one.
     pub(crate) cluster_id: Option<Id>,
-    pub(super) included: Option<Arc<Included>>,
-    pub(crate) compression: CompressionLevel,
+    /// The cluster that the command is about, as far as that is known.
+    pub(super) whose: ClusterIdentity,
+    pub(super) manifests: Arc<Mutex<KnownManifests>>,
 }
+
+/// By the key and the size of their objects.
+type KnownManifests = HashMap<(String, u64), Arc<Manifest>>;
 
 /// What a manifest's name repeats of it, so that a listing alone can order and filter backups.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -54,12 +58,6 @@ impl Entry {
     }
 }
 
-/// Oldest first. A manifest that cannot be read is an error of its own, and hides no other.
-pub struct Listing {
-    pub backups: Vec<Backup>,
-    pub unreadable: Vec<(BackupId, Error)>,
-}
-
 impl std::fmt::Debug for Repository {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(self.location())
@@ -69,21 +67,21 @@ impl std::fmt::Debug for Repository {
 impl Repository {
     pub fn open(location: &str, options: &Options, cluster_id: Option<Id>) -> Result<Self> {
         let store = etcdplus_storage::open(location, options, parallel::runtime()?.handle())?;
-        Ok(Self {
-            store: Arc::new(LoggedStore(store)),
-            cluster_id,
-            included: None,
-            compression: CompressionLevel::default(),
-        })
+        Ok(Self { cluster_id, ..Self::of_store(Arc::new(LoggedStore(store))) })
     }
 
-    #[cfg(test)]
     pub(crate) fn of_store(store: Arc<dyn Store>) -> Self {
-        Self { store, cluster_id: None, included: None, compression: CompressionLevel::default() }
+        Self { store, cluster_id: None, whose: ClusterIdentity::default(), manifests: Arc::default() }
     }
 
-    pub fn compressing(self, compression: CompressionLevel) -> Self {
-        Self { compression, ..self }
+    /// Of several histories in the store, `latest` is then about this cluster's.
+    pub fn of_cluster(self, identity: &ClusterIdentity) -> Self {
+        Self { whose: self.whose.clone().and(identity), ..self }
+    }
+
+    /// For a store that is read as another cluster's.
+    pub fn of_another_cluster(self) -> Self {
+        Self { whose: ClusterIdentity::default(), ..self }
     }
 
     pub fn of_every_cluster(self) -> Self {
@@ -94,20 +92,30 @@ impl Repository {
         self.store.location()
     }
 
+    /// The objects in a folder whose names `parse` knows, in the order of their keys.
+    pub(super) fn parse_all<T>(&self, folder: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Vec<T>> {
+        Ok(self.store.list(folder)?.iter().filter_map(|object| parse(&object.key)).collect())
+    }
+
     /// Oldest first, and of every cluster.
-    pub(crate) fn all_entries(&self) -> Result<Vec<Entry>> {
-        Ok(self.store.list(MANIFESTS)?.iter().filter_map(|object| Entry::parse(&object.key)).collect())
-    }
-
-    /// Oldest first.
     pub(crate) fn entries(&self) -> Result<Vec<Entry>> {
-        let mut entries = self.all_entries()?;
-        entries.retain(|entry| self.covers(entry));
-        Ok(entries)
+        self.parse_all(MANIFESTS, Entry::parse)
     }
 
-    pub(crate) fn covers(&self, entry: &Entry) -> bool {
-        self.cluster_id.is_none() || entry.cluster_id == self.cluster_id
+    pub(super) fn covers(&self, cluster_id: Option<Id>) -> bool {
+        self.cluster_id.is_none() || cluster_id == self.cluster_id
+    }
+
+    pub(crate) fn exists(&self, key: &str) -> Result<bool> {
+        match self.store.read(key, 0, None) {
+            Err(StoreError::NotFound(_)) => Ok(false),
+            found => Ok(found.map(|_| true)?),
+        }
+    }
+
+    /// Whether a backup that was listed has been deleted since, which explains any failure to read it.
+    pub(crate) fn is_gone(&self, entry: &Entry) -> bool {
+        matches!(self.exists(&entry.key()), Ok(false))
     }
 
     pub(crate) fn read_small(&self, key: &str) -> Result<Vec<u8>> {
@@ -135,57 +143,23 @@ impl Repository {
         read().map_err(|error| error.about(format!("backup {}", entry.id)))
     }
 
-    /// In the order of `entries`.
-    pub(crate) fn manifests(&self, entries: &[Entry]) -> Vec<Result<Manifest>> {
-        let shares = entries.chunks(entries.len().div_ceil(PARALLEL_READS).max(1));
-        let read = |share: &[Entry]| {
-            share.iter().map(|entry| self.manifest(entry)).collect::<Vec<Result<Manifest>>>()
-        };
-        parallel::map(shares, read).into_iter().flatten().collect()
-    }
-
-    pub fn list(&self) -> Result<Listing> {
-        let (entries, pins, mut proofs) = (self.entries()?, self.pins()?, self.last_proofs()?);
-        let mut listing = Listing { backups: Vec::new(), unreadable: Vec::new() };
-        for (manifest, entry) in self.manifests(&entries).into_iter().zip(entries) {
-            match manifest {
-                Ok(manifest) => listing.backups.push(Backup {
-                    pinned: pins.contains(&entry.id),
-                    proof: proofs.remove(&entry.id),
-                    manifest,
-                }),
-                Err(error) => listing.unreadable.push((entry.id, error)),
-            }
-        }
-        // What a prune has deleted meanwhile is no failure.
-        if !listing.unreadable.is_empty() {
-            let remaining = self.entries()?;
-            listing.unreadable.retain(|(id, _)| remaining.iter().any(|entry| entry.id == *id));
-        }
-        Ok(listing)
-    }
-
-    pub fn show(&self, reference: &str) -> Result<Backup> {
-        let manifest = self.manifest(&self.resolve(reference)?)?;
-        let proof = self.last_proofs()?.remove(&manifest.id);
-        Ok(Backup { pinned: self.pins()?.contains(&manifest.id), proof, manifest })
-    }
-
     /// Makes a backup exist. Its data must be stored already.
-    pub(crate) fn commit(&self, mut manifest: Manifest, pinned: bool) -> Result<Backup> {
-        self.attach_files(&mut manifest);
+    pub(crate) fn commit(&self, manifest: &Manifest, pinned: bool) -> Result<()> {
         // The pin comes first, so that no prune ever sees this backup without it.
         if pinned {
             self.set_pinned(&manifest.id, true)?;
         }
-        let json = serde_json::to_vec_pretty(&manifest).map_err(Error::failed)?;
-        self.store.create(&Entry::of(&manifest).key(), &json)?;
-        Ok(Backup { manifest, pinned, proof: None })
+        let json = serde_json::to_vec_pretty(manifest).map_err(Error::failed)?;
+        Ok(self.store.create(&Entry::of(manifest).key(), &json)?)
     }
 
     pub(crate) fn pins(&self) -> Result<BTreeSet<BackupId>> {
         let id_of = |key: &str| BackupId::try_from(key.rsplit('/').next()?.to_owned()).ok();
-        Ok(self.store.list(PINS)?.iter().filter_map(|object| id_of(&object.key)).collect())
+        self.parse_all(PINS, id_of).map(BTreeSet::from_iter)
+    }
+
+    pub(super) fn is_pinned(&self, id: &BackupId) -> Result<bool> {
+        self.exists(&format!("{PINS}/{id}"))
     }
 
     pub fn set_pinned(&self, id: &BackupId, pinned: bool) -> Result<()> {
@@ -193,60 +167,6 @@ impl Repository {
         match if pinned { self.store.create(&key, b"") } else { self.store.delete(&key) } {
             Err(StoreError::AlreadyExists(_)) => Ok(()),
             outcome => Ok(outcome?),
-        }
-    }
-
-    /// A backup whose manifest is damaged can be deleted by its id, too.
-    pub fn plan_deletion(&self, reference: &str) -> Result<(BackupId, Plan)> {
-        let entry = self.resolve(reference)?;
-        self.refuse_if_pinned(&entry.id)?;
-        let note = match self.entries()?.as_slice() {
-            [_] => Some("It is the only backup in this store."),
-            [.., newest] if *newest == entry => Some("It is the newest backup in this store."),
-            _ => None,
-        };
-        let chain = self.chain(&entry)?;
-        let changes = chain.summary().map(|_| format!("delete its changes up to {}", chain.furthest()));
-        let plan = Plan {
-            summary: format!(
-                "Delete backup {} (revision {}) from {}",
-                entry.id,
-                entry.revision,
-                self.location()
-            ),
-            notes: note.into_iter().map(str::to_owned).collect(),
-            findings: Vec::new(),
-            steps: ["delete its manifest", "delete its data"]
-                .map(str::to_owned)
-                .into_iter()
-                .chain(changes)
-                .collect(),
-        };
-        Ok((entry.id, plan))
-    }
-
-    pub fn delete(&self, id: &BackupId) -> Result<()> {
-        self.refuse_if_pinned(id)?;
-        self.all_entries()?
-            .iter()
-            .filter(|entry| entry.id == *id)
-            .try_for_each(|entry| self.remove(entry, &self.markers()?))
-    }
-
-    pub(super) fn remove(&self, entry: &Entry, markers: &[Marker]) -> Result<()> {
-        let id = &entry.id;
-        self.store.delete(&entry.key())?;
-        let data = data_keys(id).iter().try_for_each(|key| self.store.delete(key));
-        data.map_err(Error::from)
-            .and_then(|()| self.remove_changes(entry, markers))
-            .map_err(|error| error.state("the backup is no longer listed, but its data still takes up space"))
-    }
-
-    fn refuse_if_pinned(&self, id: &BackupId) -> Result<()> {
-        match self.pins()?.contains(id) {
-            true => Err(Error::refused(format!("backup {id} is pinned"))
-                .next(format!("run `etcdctl-plus backup unpin {id}` first"))),
-            false => Ok(()),
         }
     }
 }

@@ -6,11 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use chrono::Utc;
-
 use super::layout::{DATA, MANIFESTS, Repository, data_keys};
 use super::manifest::BackupId;
-use crate::Result;
+use crate::{Result, runtime};
 
 /// No upload is taken to last longer.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
@@ -35,7 +33,7 @@ impl Repository {
 
     /// Comes before data is stored under an id from the past.
     pub(crate) fn announce(&self, id: &BackupId) -> Result<Pending<'_>> {
-        let key = format!("{PENDING}/{id}_{}", BackupId::at(Utc::now()));
+        let key = format!("{PENDING}/{id}_{}", BackupId::at(runtime::now()));
         self.store.create(&key, b"")?;
         Ok(Pending { repository: self, key })
     }
@@ -46,17 +44,23 @@ impl Repository {
     }
 
     /// Unnamed data is given up only if it is older than `newest_good`, in case its manifest was lost.
-    pub(super) fn leftovers(&self, newest_good: Option<&BackupId>) -> Result<Vec<String>> {
+    /// All that is left of the backups in `lost` stays.
+    pub(super) fn leftovers(&self, newest_good: Option<&BackupId>, lost: &[BackupId]) -> Result<Vec<String>> {
         // Listed against the order of writing, so that a writer at work shows in one of the later lists.
         let changes = self.change_objects()?;
         let (proofs, data) = (self.proofs()?, self.data_sizes()?);
         let (pending, pins) = (self.store.list(PENDING)?, self.pins()?);
         // A manifest's name counts even if the rest of it is in a form that this version does not know.
         let manifests = self.store.list(MANIFESTS)?;
-        let mut alive: BTreeSet<BackupId> =
-            manifests.iter().filter_map(|object| leading_id(&object.key)).chain(pins).collect();
+        let mut alive: BTreeSet<BackupId> = manifests
+            .iter()
+            .filter_map(|object| leading_id(&object.key))
+            .chain(pins)
+            .chain(lost.iter().cloned())
+            .collect();
 
-        let is_old = |id: &BackupId| (Utc::now() - id.time).to_std().is_ok_and(|age| age > ABANDONED_AFTER);
+        let is_old =
+            |id: &BackupId| (runtime::now() - id.time).to_std().is_ok_and(|age| age > ABANDONED_AFTER);
         let mut leftovers: Vec<String> = Vec::new();
         for object in pending {
             let began = object.key.rsplit_once('_').and_then(|(_, began)| leading_id(began));

@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::codec::Encoded;
 use super::included::StoredFiles;
 use super::proof::Proof;
-use super::setback::Setback;
-use crate::database::{Alarm, KvHash, Member, Summary};
+use super::{ChainSummary, Flaw};
+use crate::client::ClusterIdentity;
+use crate::database::{Alarm, Database, Fingerprint, KvHash, Member};
 use crate::release::Version;
-use crate::{Error, Id, Result};
+use crate::{Error, ErrorKind, Guard, Id, Result};
 
 const FORMAT: u32 = 1;
 pub(super) const ID_TIME: &str = "%Y%m%dT%H%M%S%.3fZ";
@@ -121,6 +122,15 @@ pub struct Manifest {
     pub succeeds: Option<Id>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub setback: Option<Setback>,
+    /// The backup with which an operator last accepted that this cluster had gone backwards.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accepted_at: Option<BackupId>,
+    /// Earlier releases took none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<Fingerprint>,
+    /// Taken from a stopped member whose WAL could not be applied.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_writes: bool,
     /// What the source member's clock showed at `created_at`, if it showed another time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub member_time: Option<DateTime<Utc>>,
@@ -132,6 +142,16 @@ pub struct Manifest {
     /// What was wrong with the cluster at the time.
     pub warnings: Vec<String>,
     pub tool_version: String,
+}
+
+/// The last stored point from before the cluster went backwards. Each later backup of that cluster repeats it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setback {
+    pub backup: BackupId,
+    /// That the backup, or its changes, reach.
+    pub revision: i64,
+    /// The first backup that was taken afterwards.
+    pub noticed_by: BackupId,
 }
 
 /// The object that holds the snapshot file, or the included files.
@@ -154,6 +174,35 @@ pub struct Backup {
     pub pinned: bool,
     /// Of its last drill.
     pub proof: Option<Proof>,
+    /// Why it is not good.
+    pub flaws: Vec<Flaw>,
+    /// A restore has since gone back to before it.
+    pub discarded: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<ChainSummary>,
+}
+
+impl Backup {
+    /// A doubtful backup is stored, but its run has failed, unless `allowed` asks for such a one.
+    pub fn require_good(&self, allowed: &[Guard]) -> Result<()> {
+        let Manifest { id, setback, .. } = &self.manifest;
+        let is_allowed = |flaw: &&Flaw| flaw.guard().is_some_and(|guard| allowed.contains(&guard));
+        let Some(flaw) = self.flaws.iter().find(|flaw| !is_allowed(flaw)) else {
+            return self.manifest.require_all_files();
+        };
+        let error = Error::failed(format!("backup {id} {}", flaw.describe()))
+            .state(format!("it is stored, and marked {}", flaw.name()));
+        Err(match (flaw, setback) {
+            (Flaw::WentBackwards, Some(Setback { backup, revision, .. })) => error.next(format!(
+                "see what `etcdctl-plus restore {backup} --to-revision {revision} --dry-run` brings back; or, if this \
+                 state is the one to keep, run `etcdctl-plus backup create --allow {}`",
+                Guard::WentBackwards
+            )),
+            (Flaw::LacksWrites, _) => error.next("run the command again with --etcd-binary, or with the member's --wal-dir"),
+            (Flaw::Suspect, _) => error.with_kind(ErrorKind::Damaged).next("run `etcdctl-plus status`"),
+            _ => error.next("compare the revisions in `etcdctl-plus backup list`"),
+        })
+    }
 }
 
 impl Manifest {
@@ -161,10 +210,11 @@ impl Manifest {
     pub(crate) fn describing(
         id: BackupId,
         created_at: DateTime<Utc>,
-        summary: Summary,
+        database: &Database,
         encoded: &Encoded,
-    ) -> Self {
-        Self {
+    ) -> Result<Self> {
+        let summary = database.summary.clone();
+        Ok(Self {
             format: FORMAT,
             id,
             created_at: created_at.trunc_subsecs(3),
@@ -191,26 +241,24 @@ impl Manifest {
             safety: false,
             succeeds: None,
             setback: None,
+            accepted_at: None,
+            fingerprint: Some(database.fingerprint()?),
+            lacks_writes: false,
             member_time: None,
             files: None,
             files_left_out: Vec::new(),
             warnings: Vec::new(),
             tool_version: env!("CARGO_PKG_VERSION").to_owned(),
-        }
+        })
     }
 
-    /// Whether `hash_kv` is the one from the members' last compaction. It covers history that the snapshot lacks.
+    /// Whether `hash_kv` is, as in earlier releases, the one from the members' last compaction. It covers history that the snapshot lacks.
     pub(crate) fn has_remembered_hash(&self) -> bool {
         self.hash_kv.is_some_and(|hash| hash.compact_revision < self.compact_revision)
     }
 
-    pub(crate) fn peer_urls(&self) -> Vec<&str> {
-        self.members.iter().flat_map(|member| &member.peer_urls).map(String::as_str).collect()
-    }
-
-    /// A cluster's ID changes with each rebuild, but its addresses stay.
-    pub(crate) fn has_peer_among(&self, peer_urls: &[&str]) -> bool {
-        self.peer_urls().iter().any(|url| peer_urls.contains(url))
+    pub(crate) fn identity(&self) -> ClusterIdentity {
+        ClusterIdentity::of(self.cluster_id, &self.members)
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Result<Self> {

@@ -1,10 +1,9 @@
 //! The record of a drill. Its name tells the outcome, so that a listing is enough.
 
-use std::collections::BTreeMap;
-
 use chrono::{DateTime, NaiveDateTime, SubsecRound, Utc};
 use serde::Serialize;
 
+use super::clock::is_plausible;
 use super::layout::Repository;
 use super::manifest::{BackupId, ID_TIME, Manifest};
 use crate::{Error, Id, Result, runtime};
@@ -47,6 +46,12 @@ impl Proof {
     }
 }
 
+/// The one that counts, of a backup's proofs in the order of the drills. One that is dated in the future must not hide
+/// those that have come since.
+pub(super) fn last_of(proofs: &[Proof]) -> Option<&Proof> {
+    proofs.iter().rfind(|proof| is_plausible(proof.drilled_at)).or(proofs.last())
+}
+
 impl Repository {
     /// In the order of the drills.
     pub(crate) fn proofs(&self) -> Result<Vec<Proof>> {
@@ -54,20 +59,10 @@ impl Repository {
     }
 
     pub(super) fn proofs_in(&self, folder: &str) -> Result<Vec<Proof>> {
-        let objects = self.store.list(folder)?;
-        let mut proofs: Vec<Proof> =
-            objects.iter().filter_map(|object| Proof::parse(folder, &object.key)).collect();
-        proofs.retain(|proof| self.cluster_id.is_none() || proof.cluster_id == self.cluster_id);
+        let mut proofs = self.parse_all(folder, |key| Proof::parse(folder, key))?;
+        proofs.retain(|proof| self.covers(proof.cluster_id));
         proofs.sort_by_key(|proof| proof.drilled_at);
         Ok(proofs)
-    }
-
-    /// The last drill of each backup that has had one.
-    pub(crate) fn last_proofs(&self) -> Result<BTreeMap<BackupId, Proof>> {
-        let mut proofs = self.proofs()?;
-        // A drill that is dated in the future must not hide those that have come since.
-        proofs.sort_by_key(|proof| super::clock::is_plausible(proof.drilled_at));
-        Ok(proofs.into_iter().map(|proof| (proof.backup.clone(), proof)).collect())
     }
 
     pub(crate) fn record_proof(&self, of: &Manifest, passed: bool, evidence: &impl Serialize) -> Result<()> {

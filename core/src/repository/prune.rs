@@ -1,15 +1,18 @@
 //! Gathers what retention needs to know, and deletes what it does not keep.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
-use chrono::Utc;
+use chrono::TimeDelta;
 use serde::Serialize;
 
-use super::changes::Timeline;
-use super::layout::{Entry, Listing, Repository};
-use super::manifest::{Backup, BackupId};
-use super::retention::{self, Facts, Grade, Policy, Verdict};
+use super::catalog::{Catalog, Cataloged, Flaw, History};
+use super::layout::{Entry, Repository};
+use super::manifest::BackupId;
+use super::retention::{self, Facts, Policy, Rank, Verdict};
 use crate::{Error, ErrorKind, Plan, Result};
+
+/// A job that stored changes this shortly before a backup may still be about to move on to it.
+const HANDOVER: TimeDelta = TimeDelta::minutes(10);
 
 #[derive(Debug, Serialize)]
 pub struct PrunePlan {
@@ -21,7 +24,10 @@ pub struct PrunePlan {
     #[serde(skip)]
     doomed: Vec<Entry>,
     #[serde(skip)]
-    newest_good: Option<BackupId>,
+    newest_good: Option<Entry>,
+    /// Backups whose manifest is missing.
+    #[serde(skip)]
+    lost: Vec<BackupId>,
 }
 
 impl PrunePlan {
@@ -45,29 +51,37 @@ impl Repository {
                 "give --keep-last, --keep-hourly, --keep-daily, --keep-weekly, --keep-monthly or --keep-within",
             ));
         }
-        super::catalog::refuse_interleaved(&self.entries()?)?;
-        let listing = self.list()?;
-        let mut notes: Vec<String> = Vec::new();
-        let newest_read = listing.backups.last().map(|backup| &backup.manifest.id);
-        for (id, error) in &listing.unreadable {
-            // Archive tiers list what they will not serve. They take old objects, so a new one is another fault.
-            if error.kind != ErrorKind::Damaged && Some(id) > newest_read {
-                return Err(error.clone().state("nothing was deleted"));
-            }
-            notes.push(format!("{error}; it stays until `etcdctl-plus backup delete {id}` removes it"));
-        }
-        let mut facts = self.facts(&listing.backups)?;
-        let newest_good = self.verify_newest_good(&listing.backups, &mut facts, just_taken)?;
-        let damaged = facts.iter().filter(|backup| backup.grade == Grade::Damaged);
+        let catalog = self.catalog()?;
+        let mut notes = describe_unreadable(&catalog)?;
+        let history = catalog.own_or_newest()?;
+        let (newest_good, damaged) = self.verify_newest_good(history, just_taken)?;
+        let own = Vec::from_iter(history.into_iter().flat_map(History::prunable));
+        let facts = Vec::from_iter(own.iter().filter_map(|backup| facts(backup, &damaged)));
+        let ranked = facts.iter().filter(|backup| backup.rank == Rank::Damaged);
         notes.extend(
-            damaged
-                .map(|backup| format!("backup {} is damaged, and counts for no retention rule", backup.id)),
+            ranked.map(|backup| format!("backup {} is damaged, and counts for no retention rule", backup.id)),
         );
+        let stray_pins =
+            self.pins()?.into_iter().filter(|id| self.cluster_id.is_none() && catalog.get(id).is_none());
+        notes
+            .extend(stray_pins.map(|id| {
+                format!("no backup has the pin {id}; `etcdctl-plus backup unpin {id}` removes it")
+            }));
 
-        let backups = retention::decide(policy, &facts, &self.needed(&listing)?, Utc::now());
-        let doomed = listing.backups.iter().zip(&backups).filter(|(_, verdict)| !verdict.keep);
-        let doomed: Vec<Entry> = doomed.map(|(backup, _)| Entry::of(&backup.manifest)).collect();
-        let leftovers = self.leftovers(newest_good.as_ref())?;
+        let needed = history.map(|history| needed(history, newest_good)).unwrap_or_default();
+        let mut backups = retention::decide(policy, &facts, &needed);
+        let decided = BTreeSet::from_iter(facts.iter().map(|backup| &backup.id));
+        let others =
+            catalog.backups.iter().filter_map(Cataloged::readable).filter(|it| !decided.contains(&it.id));
+        backups.extend(others.map(Verdict::of_another_cluster));
+        backups.sort_by(|one, other| one.id.cmp(&other.id));
+        let doomed =
+            backups.iter().filter(|verdict| !verdict.keep).filter_map(|verdict| catalog.get(&verdict.id));
+        let doomed: Vec<Entry> = doomed.map(|backup| backup.entry().clone()).collect();
+        let lost = Vec::from_iter(
+            catalog.damage().into_iter().map(|(id, _)| id).filter(|id| catalog.get(id).is_none()),
+        );
+        let leftovers = self.leftovers(newest_good.map(Cataloged::id), &lost)?;
         let steps =
             doomed.iter().map(|entry| format!("delete backup {} (revision {})", entry.id, entry.revision));
         let plan = Plan {
@@ -76,75 +90,38 @@ impl Repository {
             findings: Vec::new(),
             steps: steps.chain(leftovers.iter().map(|key| format!("delete the leftover {key}"))).collect(),
         };
-        Ok(PrunePlan { backups, leftovers, plan, doomed, newest_good })
+        Ok(PrunePlan {
+            backups,
+            leftovers,
+            plan,
+            doomed,
+            newest_good: newest_good.map(|backup| backup.entry().clone()),
+            lost,
+        })
     }
 
-    /// The backups that must stay whatever the rules say, each with the reason.
-    fn needed(&self, listing: &Listing) -> Result<Vec<(BackupId, String)>> {
-        let pinned = listing.backups.iter().filter(|backup| backup.pinned);
-        // The backups that operations take have no files, and must not push out the last that has.
-        let with_files = super::included::best_files(&listing.backups, None);
-        Ok(pinned
-            .map(|backup| (backup.manifest.id.clone(), "pinned".to_owned()))
-            .chain(with_files.map(|manifest| (manifest.id.clone(), "has the newest files".to_owned())))
-            .chain(self.needed_by_changes()?)
-            .collect())
-    }
-
-    fn facts(&self, backups: &[Backup]) -> Result<Vec<Facts>> {
-        let (sizes, timeline): (BTreeMap<String, u64>, Timeline) = (self.data_sizes()?, self.timeline()?);
-        let facts = |Backup { manifest, proof, .. }: &Backup| {
-            let is_whole = sizes.get(&manifest.data.key) == Some(&manifest.data.size);
-            let grade = match manifest {
-                _ if !is_whole || proof.as_ref().is_some_and(|proof| !proof.passed) => Grade::Damaged,
-                _ if manifest.safety => Grade::Safety,
-                _ if manifest.is_good() && !manifest.is_set_back() => Grade::Good,
-                _ => Grade::Doubtful,
-            };
-            Facts {
-                id: manifest.id.clone(),
-                created_at: manifest.created_at,
-                member_time: manifest.member_time,
-                changes_until: timeline.changes_of(&manifest.id).map(|changes| changes.time),
-                revision: manifest.revision,
-                before_setback: manifest.setback.as_ref().map(|setback| setback.backup.clone()),
-                cluster_id: manifest.cluster_id,
-                succeeds: manifest.succeeds,
-                grade,
-            }
-        };
-        let mut facts: Vec<Facts> = backups.iter().map(facts).collect();
-        retention::doubt_lower_revisions(&mut facts);
-        Ok(facts)
-    }
-
-    /// Marks good backups as damaged, from the newest on, until one's checksum holds.
-    fn verify_newest_good(
+    /// The newest good full backup whose checksum holds, and those after it whose checksum does not.
+    fn verify_newest_good<'a>(
         &self,
-        backups: &[Backup],
-        facts: &mut [Facts],
+        history: Option<History<'a>>,
         just_taken: Option<&BackupId>,
-    ) -> Result<Option<BackupId>> {
-        let own: Vec<BackupId> = retention::own_history(facts).iter().map(|own| own.id.clone()).collect();
-        for (backup, facts) in backups.iter().zip(facts).rev() {
-            if facts.grade != Grade::Good || own.binary_search(&facts.id).is_err() {
-                continue;
-            }
-            match (just_taken != Some(&facts.id)).then(|| self.check_stored(&backup.manifest)) {
-                None | Some(Ok(())) => return Ok(Some(facts.id.clone())),
-                Some(Err(error)) if error.kind == ErrorKind::Damaged => facts.grade = Grade::Damaged,
+    ) -> Result<(Option<&'a Cataloged>, BTreeSet<&'a BackupId>)> {
+        let mut damaged: BTreeSet<&BackupId> = BTreeSet::new();
+        for backup in history.map(History::good_backups).unwrap_or_default() {
+            let manifest = backup.readable().filter(|_| just_taken != Some(backup.id()));
+            match manifest.map(|manifest| self.check_stored(manifest)) {
+                None | Some(Ok(())) => return Ok((Some(backup), damaged)),
+                Some(Err(error)) if error.kind == ErrorKind::Damaged => damaged.insert(backup.id()),
                 Some(Err(error)) => return Err(error.state("nothing was deleted")),
-            }
+            };
         }
-        Ok(None)
+        Ok((None, damaged))
     }
 
     /// Deletes oldest first, and ends at the first failure.
     pub fn prune(&self, plan: &PrunePlan) -> Result<Pruned> {
         // A plan can wait long for its answer.
-        if let Some(id) = &plan.newest_good
-            && !self.all_entries()?.iter().any(|entry| entry.id == *id)
-        {
+        if let Some(Entry { id, .. }) = plan.newest_good.as_ref().filter(|entry| self.is_gone(entry)) {
             return Err(Error::refused(format!(
                 "backup {id}, which was to stay, has been deleted meanwhile"
             ))
@@ -154,12 +131,12 @@ impl Repository {
         let mut delete = || {
             let markers = self.markers()?;
             for entry in &plan.doomed {
-                if !self.pins()?.contains(&entry.id) {
-                    self.remove(entry, &markers)?;
+                if !self.is_pinned(&entry.id)? {
+                    self.remove(&entry.id, Some(entry), &markers)?;
                     deleted.push(entry.id.clone());
                 }
             }
-            let leftovers = self.leftovers(plan.newest_good.as_ref())?;
+            let leftovers = self.leftovers(plan.newest_good.as_ref().map(|entry| &entry.id), &plan.lost)?;
             self.delete_all(&leftovers)?;
             Ok(leftovers.len() + self.sweep_uploads()?)
         };
@@ -168,9 +145,73 @@ impl Repository {
                 .state(format!("{} of {} backups were deleted", deleted.len(), plan.doomed.len()))
                 .or_next("check that the credentials may delete, and run `etcdctl-plus backup prune` again")
         })?;
-        if let Err(error) = self.timeline().and_then(|timeline| self.merge_closed(&timeline.chains)) {
+        if let Err(error) = self.catalog().and_then(|catalog| self.merge_closed(&catalog)) {
             tracing::warn!("segments were not merged: {error}");
         }
         Ok(Pruned { kept: plan.backups.len() - deleted.len(), deleted, leftovers_removed })
     }
+}
+
+/// The notes on the manifests that cannot be read. It fails if what is not known could change the decision.
+fn describe_unreadable(catalog: &Catalog) -> Result<Vec<String>> {
+    let refuse = |error: &Error| Err(error.clone().state("nothing was deleted"));
+    let newest_read = catalog.backups.iter().rfind(|backup| backup.manifest.is_ok()).map(Cataloged::id);
+    let unreadable = catalog.backups.iter().filter_map(|it| Some((it.id(), it.manifest.as_ref().err()?)));
+    let describe = |(id, error): (&BackupId, &Error)| match error.kind {
+        // Archive tiers list what they will not serve. They take old objects, so a new one is another fault.
+        kind if kind != ErrorKind::Damaged && Some(id) > newest_read => refuse(error),
+        _ => Ok(format!("{error}; it stays until `etcdctl-plus backup delete {id}` removes it")),
+    };
+    catalog.unlisted.iter().map(refuse).chain(unreadable.map(describe)).collect()
+}
+
+fn facts(backup: &Cataloged, damaged: &BTreeSet<&BackupId>) -> Option<Facts> {
+    let manifest = backup.readable()?;
+    let rank = match backup.flaws.first() {
+        Some(Flaw::Damaged | Flaw::DrillFailed) => Rank::Damaged,
+        _ if damaged.contains(backup.id()) => Rank::Damaged,
+        _ if manifest.safety => Rank::Safety,
+        Some(_) => Rank::Doubtful,
+        None => Rank::Good,
+    };
+    Some(Facts {
+        id: manifest.id.clone(),
+        created_at: manifest.created_at,
+        member_time: manifest.member_time,
+        reach: backup.chain.furthest().revision,
+        revision: manifest.revision,
+        cluster_id: manifest.cluster_id,
+        succeeds: manifest.succeeds,
+        rank,
+    })
+}
+
+/// The backups that must stay whatever the rules say, each with the reason.
+fn needed(history: History<'_>, newest_good: Option<&Cataloged>) -> Vec<(BackupId, String)> {
+    let (newest, end) = (history.newest_backup(), history.end());
+    let is_set_back = newest.is_some_and(|backup| backup.flaws.contains(&Flaw::WentBackwards));
+    let why_good = if is_set_back { "the cluster has gone backwards since" } else { "newest good backup" };
+    let mut needed = Vec::from_iter(newest_good.map(|backup| (backup.id(), why_good.to_owned())));
+    // Without the end, `latest` would fall back unasked.
+    for point in [history.best_point(), end, history.latest().ok()].into_iter().flatten() {
+        let reason = match point.revision > point.backup.entry().revision {
+            true => format!("its changes reach revision {}", point.revision),
+            false => "the history ends with it".to_owned(),
+        };
+        if needed.iter().all(|(id, _)| *id != point.backup.id()) {
+            needed.push((point.backup.id(), reason));
+        }
+    }
+    let followed = history.backups().rfind(|backup| backup.chain.is_followed).filter(|followed| {
+        newest.is_some_and(|newest| {
+            followed.id() < newest.id()
+                && followed.chain.line == newest.chain.line
+                && followed.chain.furthest().time + HANDOVER > newest.chain.start().time
+        })
+    });
+    needed.extend(followed.map(|backup| (backup.id(), "a job may still be adding changes to it".to_owned())));
+    needed.extend(history.backups().filter(|it| it.pinned).map(|backup| (backup.id(), "pinned".to_owned())));
+    // The backups that operations take have no files, and must not push out the last that has.
+    needed.extend(history.best_files(None).map(|manifest| (&manifest.id, "has the newest files".to_owned())));
+    needed.into_iter().map(|(id, reason)| (id.clone(), reason)).collect()
 }

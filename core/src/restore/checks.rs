@@ -4,52 +4,19 @@ use bytesize::ByteSize;
 
 use crate::datadir::WAL_ROOM;
 use crate::source::Source;
-use crate::{Finding, Guard, runtime};
+use crate::{Context, Finding, Guard, Result, runtime};
 
-/// All that is doubtful about a source.
-pub(crate) fn source(source: &Source) -> Vec<Finding> {
-    let setback = source.better_point().map(|(reference, revision)| {
-        Finding::warning(
-            Guard::RevisionRewind,
-            format!(
-                "{source} was taken after the cluster was wiped or went backwards from revision {revision}"
-            ),
-            format!("the better backup may be the last one from before that: give `{reference}` as the REF"),
-        )
-    });
-    let clock = source.is_dated_in_the_future().then(|| {
+/// Refuses a source that is not good. Returns what is left to say of it.
+pub(crate) fn source(context: &Context, source: &Source) -> Result<Vec<Finding>> {
+    Ok(source.require_good(context)?.into_iter().chain(clock(source)).collect())
+}
+
+pub(crate) fn clock(source: &Source) -> Option<Finding> {
+    source.is_dated_in_the_future().then(|| {
         Finding::warning(
             Guard::Stale,
             format!("{source} is dated in the future, so a clock is wrong, and its age is not known"),
             "compare the revisions in `etcdctl-plus backup list`",
-        )
-    });
-    marks(source).into_iter().chain(setback).chain(clock).collect()
-}
-
-fn marks(source: &Source) -> Option<Finding> {
-    let manifest = source.manifest()?;
-    let remedy = "choose another with `etcdctl-plus backup list`";
-    if manifest.suspect {
-        let message = format!(
-            "{source} may hold damaged data: {}",
-            manifest.warnings.first().map_or("it was taken under a CORRUPT alarm", String::as_str)
-        );
-        return Some(Finding::blocker(Guard::SuspectBackup, message, remedy));
-    }
-    // Only a warning: if the damage is real, the restore finds it, and names a good backup.
-    if source.has_failed_its_drill() {
-        return Some(Finding::warning(
-            Guard::SuspectBackup,
-            format!("{source} failed its last drill"),
-            remedy,
-        ));
-    }
-    manifest.stale.then(|| {
-        Finding::warning(
-            Guard::Stale,
-            format!("{source} was taken without a quorum, and may be older than its time says"),
-            remedy,
         )
     })
 }

@@ -13,7 +13,7 @@ use crate::datadir::{InitialCluster, WAL_ROOM};
 use crate::error::IoContext;
 use crate::host::sandbox::{self, Ending, Sandbox};
 use crate::release::{self, Version};
-use crate::repository::Manifest;
+use crate::repository::{Entry, Manifest};
 use crate::source::{Drill, Source, Unpacked, Verification, with_all_changes};
 use crate::{Context, Error, ErrorKind, Finding, Guard, Id, Result, files};
 
@@ -68,7 +68,7 @@ pub fn drill(context: &Context, source: &Source, etcd: &Etcd) -> Result<Verifica
             repository.record_proof(manifest, true, &recorded).map(|()| *verification = recorded)
         }
         Err(error) if error.kind != ErrorKind::Damaged => Ok(()),
-        Err(_) if repository.entries().is_ok_and(|all| all.iter().all(|entry| entry.id != manifest.id)) => {
+        Err(_) if repository.is_gone(&Entry::of(manifest)) => {
             return Err(Error::failed(format!("{source} was deleted during the drill")));
         }
         // Damage in the changes says nothing against the full backup.
@@ -81,7 +81,7 @@ pub fn drill(context: &Context, source: &Source, etcd: &Etcd) -> Result<Verifica
     if let Err(error) = recorded {
         tracing::warn!("the outcome of the drill was not recorded: {error}");
     }
-    outcome
+    outcome.map_err(|error| source.name_a_whole_point(error))
 }
 
 fn restore_and_ask(context: &Context, source: &Source, etcd: &Etcd) -> Result<Verification> {

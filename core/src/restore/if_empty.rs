@@ -14,8 +14,8 @@ use super::{DEFAULT_BUMP, MemberRestore, Restored};
 use crate::client::{ConnectOptions, Connector, Peer};
 use crate::datadir::{DataDir, InitialCluster};
 use crate::release::Settings;
-use crate::repository::{Repository, RestorePoint, RestorePoints};
-use crate::source::{Source, SourceName};
+use crate::repository::{Point, Repository, RestorePoint, RestorePoints};
+use crate::source::{Reference, Source, SourceName};
 use crate::{Context, Error, Finding, Guard, Id, Result, files, parallel, runtime, shell};
 
 /// A point on which no member runs is chosen anew after this long.
@@ -23,13 +23,11 @@ const LIFETIME: TimeDelta = TimeDelta::days(1);
 
 pub struct IfEmpty<'a> {
     pub member: MemberRestore,
-    /// The REF and the point, as they were typed.
+    pub source: Reference,
+    /// The same, as it was typed.
     pub reference: String,
-    /// Whether that is a file, a revision, or a backup's id, which mean the same whenever they are looked up.
-    pub is_fixed: &'a dyn Fn(&Source) -> bool,
     /// The store to read from, and whether it may be written. It is opened only for a member with no data.
     pub store: &'a dyn Fn() -> Result<Option<(Repository, bool)>>,
-    pub resolve: &'a dyn Fn(Option<&Repository>) -> Result<Source>,
 }
 
 /// Why the directory was left alone.
@@ -116,7 +114,7 @@ pub fn restore_if_empty(
     context: impl FnOnce() -> Result<Context>,
     request: IfEmpty<'_>,
 ) -> Result<Result<Restored, Untouched>> {
-    let IfEmpty { mut member, reference, is_fixed, store, resolve } = request;
+    let IfEmpty { mut member, source: wanted, reference, store } = request;
     if member.data_dir.holds_member()? {
         return Ok(Err(Untouched::HasData));
     }
@@ -127,17 +125,26 @@ pub fn restore_if_empty(
     }
     let (context, store) = (&context()?, store()?);
     let repository = store.as_ref().map(|(repository, _)| repository);
-    let source = match resolve(repository) {
+    let source = match member.resolve(context, &wanted, repository) {
         Err(_)
             if let Some(repository) = repository
-                && repository.all_entries().is_ok_and(|all| all.is_empty()) =>
+                && repository
+                    .clone()
+                    .of_every_cluster()
+                    .catalog()
+                    .is_ok_and(|catalog| catalog.is_empty()) =>
         {
             return allow_empty_start(context, repository, &running).map(Err);
         }
         source => source?,
     };
 
-    let is_alone = cluster.len() == 1 || is_fixed(&source);
+    // A file, a revision and a backup's id mean the same whenever they are looked up.
+    let is_fixed = match wanted.point {
+        Some(point) => matches!(point, Point::Revision(_)),
+        None => source.manifest().is_none_or(|manifest| manifest.id.to_string() == wanted.text),
+    };
+    let is_alone = cluster.len() == 1 || is_fixed;
     let points = match &store {
         _ if is_alone => None,
         Some((repository, true)) => Some((repository, RestorePoints::of(repository, &cluster.to_string()))),
@@ -145,7 +152,7 @@ pub fn restore_if_empty(
     };
     let (mut source, mut point) = (source, None);
     if let Some((repository, points)) = points.as_ref().filter(|_| !member.dry_run) {
-        let Some(agreed) = agree(points, repository, &member, &reference, &source, &running)? else {
+        let Some(agreed) = agree(context, points, repository, &member, &reference, &source, &running)? else {
             return Ok(Err(Untouched::Joins));
         };
         source = Source::reopen(
@@ -197,6 +204,7 @@ fn allow_empty_start(context: &Context, repository: &Repository, running: &[Runn
 /// The point that another member has chosen, or else a new one at `source`. `None` if the cluster that runs was
 /// founded without a restore, and still waits for this member's first start.
 fn agree(
+    context: &Context,
     points: &RestorePoints<'_>,
     repository: &Repository,
     member: &MemberRestore,
@@ -224,7 +232,11 @@ fn agree(
     let SourceName::Stored { id, revision } = source.name() else {
         return Err(may_move(reference, &"it is a file"));
     };
-    let behind = repository.highest_revision()?.map_or(0, |highest| highest.max(revision).abs_diff(revision));
+    source.require_good_and_warn(context)?;
+    let behind = repository
+        .catalog()?
+        .highest_revision()
+        .map_or(0, |highest| highest.max(revision).abs_diff(revision));
     let point = RestorePoint {
         number,
         reference: reference.to_owned(),

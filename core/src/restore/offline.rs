@@ -7,11 +7,12 @@ use serde::Serialize;
 use super::build::{NewCluster, Target, stage_member};
 use super::checks;
 use super::revision::{self, DEFAULT_BUMP, HighWater};
+use crate::client::ClusterIdentity;
 use crate::database::{Bootstrap, Summary};
 use crate::datadir::{DataDir, InitialCluster, listen_urls};
 use crate::release::{self, DEFAULT_QUOTA, Traits, Version};
 use crate::repository::{BackupId, Repository};
-use crate::source::{Source, Unpacked, verify_into};
+use crate::source::{Reference, Source, Unpacked, verify_into};
 use crate::{Context, Error, Finding, Guard, Id, Plan, Result, files, runtime};
 
 const UPSTREAM_TOKEN: &str = "etcd-cluster";
@@ -94,7 +95,7 @@ pub(super) fn restore_member_if(
     let free = files::free_space(&dir.path)?;
     let space = size.and_then(|size| checks::disk_space(&dir.path.display().to_string(), free, size, 1));
     let early_findings =
-        context.enforce(checks::source(source).into_iter().chain(space).chain(missing_wal(dir)))?;
+        context.enforce(checks::source(context, source)?.into_iter().chain(space).chain(missing_wal(dir)))?;
     let job =
         Job { context, source, request, cluster, seen: highest_revision(dir, repository)?, early_findings };
 
@@ -108,8 +109,9 @@ pub(super) fn restore_member_if(
         restored.plan.findings.iter().for_each(|finding| tracing::warn!("{finding}"));
         Ok((target, restored))
     });
-    let (restored, ..) =
-        staged.map_err(|error| error.state(format!("{} is as it was", dir.path.display())))?;
+    let (restored, ..) = staged.map_err(|error| {
+        source.name_a_whole_point(error).state(format!("{} is as it was", dir.path.display()))
+    })?;
     if let Err(error) = last_check(&restored) {
         // A move aside that a killed run has begun still needs its blocker.
         let is_untouched = dir.unfinished_aside()?.is_none();
@@ -128,6 +130,22 @@ pub(super) fn restore_member_if(
 }
 
 impl MemberRestore {
+    /// Of several clusters in a store, `latest` is about the one at this member's addresses. A lone one may be moving here.
+    pub fn resolve(
+        &self,
+        context: &Context,
+        reference: &Reference,
+        repository: Option<&Repository>,
+    ) -> Result<Source> {
+        let cluster = self.cluster()?;
+        let peers = cluster
+            .members()
+            .flat_map(|(name, urls)| urls.iter().map(move |url| (name.as_str(), url.as_str())));
+        let repository =
+            repository.map(|repository| repository.clone().of_cluster(&ClusterIdentity::at(peers)));
+        Source::resolve(context, reference, repository.as_ref()).map(Source::of_any_cluster)
+    }
+
     pub(super) fn cluster(&self) -> Result<InitialCluster> {
         let cluster = match &self.initial_cluster {
             Some(text) => InitialCluster::parse(text)?,
@@ -177,7 +195,7 @@ fn highest_revision(dir: &DataDir, repository: Option<&Repository>) -> Result<Op
         .map(|revision| HighWater { revision, shown_by: format!("the old data in {}", dir.path.display()) });
     let in_store = repository.and_then(|repository| {
         let revision =
-            repository.highest_revision().inspect_err(|error| tracing::warn!("{error}")).ok()??;
+            repository.catalog().inspect_err(|error| tracing::warn!("{error}")).ok()?.highest_revision()?;
         Some(HighWater { revision, shown_by: format!("the store {}", repository.location()) })
     });
     Ok(on_disk.into_iter().chain(in_store).max_by_key(|seen| seen.revision))
@@ -248,7 +266,15 @@ impl Job<'_> {
             "give every member the same new --initial-cluster-token",
         ));
         let quota = checks::quota(summary.size, DEFAULT_QUOTA);
-        self.early_findings.iter().cloned().chain(rewind).chain(reused_ids).chain(quota).collect()
+        let alarm = self.source.check_alarms(summary).filter(|_| !is_upstream);
+        self.early_findings
+            .iter()
+            .cloned()
+            .chain(rewind)
+            .chain(reused_ids)
+            .chain(quota)
+            .chain(alarm)
+            .collect()
     }
 
     fn plan(&self, summary: &Summary, revision: i64, target: &Traits) -> Result<Plan> {

@@ -35,7 +35,7 @@ pub fn export(
         if let Source::Stored { repository, .. } = source
             && bump > 0
         {
-            let seen = repository.highest_revision()?;
+            let seen = repository.catalog()?.highest_revision();
             context.enforce_and_warn(seen.and_then(|seen| {
                 check_rewind(
                     from,

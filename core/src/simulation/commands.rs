@@ -24,7 +24,7 @@ use crate::operation::rebuild::{self, ClusterRestore, Recovery};
 use crate::operation::version::{self, DowngradeMethod, UpgradeMethod};
 use crate::release::Version;
 use crate::repository::Repository;
-use crate::source::Source;
+use crate::source::{Reference, Source};
 use crate::{Context, ErrorKind, Guard, Meter, Plan, Progress, Result, Stop};
 
 const RELEASES: [&str; 4] = ["3.4.45", "3.5.36", "3.6.17", "3.7.4"];
@@ -60,7 +60,15 @@ pub(super) fn site_of(file: ClusterFile, connector: Connector, timeout: Duration
         rate_limit: None,
         stop: Stop::default(),
     };
-    Site { context, file, connector, repository: None, recipients: Recipients::default(), patience: timeout }
+    Site {
+        context,
+        file,
+        connector,
+        repository: None,
+        recipients: Recipients::default(),
+        compression: Default::default(),
+        patience: timeout,
+    }
 }
 
 fn releases() -> impl Iterator<Item = (Version, String)> {
@@ -182,9 +190,11 @@ impl Operator {
             }
             ["cluster", "disarm"] => membership::disarm(env),
             ["restore", reference] => {
-                let request = ClusterRestore { reference: reference.to_owned(), ..ClusterRestore::default() };
-                let resolve = || Source::resolve(reference, self.site.repository.as_ref(), false);
-                rebuild::restore_cluster(env, &request, resolve)
+                let (source, reference) = (Reference::to(reference), reference.to_owned());
+                rebuild::restore_cluster(
+                    env,
+                    &ClusterRestore { source, reference, ..ClusterRestore::default() },
+                )
             }
             ["recover"] => rebuild::recover(env, &Recovery::default()),
             ["recover", "--from", name] => {
@@ -222,9 +232,9 @@ impl Operator {
     /// Verifies each listed backup that has not been seen before.
     pub(super) fn verify_backups(&self) {
         let repository = self.site.repository.as_ref().unwrap();
-        let listing = repository.list().unwrap();
-        self.require(listing.unreadable.is_empty(), || "a listed backup cannot be read".to_owned());
-        for manifest in listing.backups.into_iter().map(|backup| backup.manifest) {
+        let catalog = repository.catalog().unwrap();
+        self.require(catalog.damage().is_empty(), || format!("the store is damaged: {:?}", catalog.damage()));
+        for manifest in catalog.list().into_iter().map(|backup| backup.manifest) {
             if self.verified.borrow_mut().insert(format!("{} {}", manifest.id, manifest.sha256)) {
                 let verified =
                     crate::source::verify(&self.site.context, &Source::stored(repository, manifest), None);

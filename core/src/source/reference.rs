@@ -2,15 +2,36 @@
 
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::standing::Standing;
 use crate::error::IoContext;
 use crate::repository::{
-    BackupId, Chain, Changes, Entry, LATEST, Manifest, Moment, Point, Repository, is_plausible,
-    refuse_interleaved,
+    BackupId, Catalog, Cataloged, Changes, LATEST, Manifest, Moment, Point, Repository, StoredPoint,
+    is_plausible,
 };
 use crate::{Context, Error, ErrorKind, Result};
+
+/// A REF, and the point in its history.
+#[derive(Debug, Clone, Default)]
+pub struct Reference {
+    pub text: String,
+    /// With one, `latest` stands for the whole history, and a backup for itself and what goes on from it.
+    pub point: Option<Point>,
+    pub skip_hash_check: bool,
+}
+
+impl Reference {
+    pub fn to(text: impl Display) -> Self {
+        Self { text: text.to_string(), ..Self::default() }
+    }
+
+    pub(crate) fn is_latest(&self) -> bool {
+        self.text == LATEST
+    }
+}
 
 #[derive(Clone)]
 pub enum Source {
@@ -19,6 +40,7 @@ pub enum Source {
         repository: Repository,
         manifest: Box<Manifest>,
         changes: Option<Box<Changes>>,
+        standing: Standing,
     },
     File {
         path: PathBuf,
@@ -35,87 +57,128 @@ pub enum SourceName {
 }
 
 impl Source {
-    pub fn resolve(reference: &str, repository: Option<&Repository>, skip_hash_check: bool) -> Result<Self> {
-        let path = Path::new(reference);
-        let is_file = reference != LATEST && path.exists();
+    /// Whoever uses the data must then call `require_good`.
+    pub fn resolve(
+        context: &Context,
+        reference: &Reference,
+        repository: Option<&Repository>,
+    ) -> Result<Self> {
+        let (text, path) = (reference.text.as_str(), Path::new(&reference.text));
+        let is_file = !reference.is_latest() && path.exists();
+        let file = || match Self::file(path, reference.skip_hash_check)? {
+            file if reference.point.is_none() => Ok(file),
+            file => Err(Error::usage(format!("{file} is a file, which has no changes to stop in"))
+                .next("leave out --to-revision and --to-time, or give --store and `latest`")),
+        };
         let repository = match repository {
-            _ if reference.contains('/') => return Self::file(path, skip_hash_check),
-            None if is_file => return Self::file(path, skip_hash_check),
+            _ if text.contains('/') => return file(),
+            None if is_file => return file(),
             None => {
                 return Err(Error::usage(format!(
-                    "{reference:?} is not a file, and there is no store to look for it in"
+                    "{text:?} is not a file, and there is no store to look for it in"
                 ))
                 .next("give --store, or the path of a snapshot file"));
             }
-            Some(repository) if reference == LATEST => {
-                return Self::latest(repository)?.ok_or_else(|| repository.no_such_backup(reference));
-            }
             Some(repository) => repository,
         };
-        match (repository.find(reference), is_file && !path.is_dir()) {
-            (Ok(Some(entry)), false) => Ok(Self::stored(repository, repository.manifest(&entry)?)),
-            (Ok(Some(entry)), true) => Err(Error::usage(format!(
-                "{reference:?} is ambiguous: it is a file, and backup {}",
-                entry.id
-            ))
-            .next(format!("write ./{reference} or the backup's id"))),
-            (Ok(None), false) => Err(repository.no_such_backup(reference)),
-            (Ok(None), true) => Self::file(path, skip_hash_check),
+        let is_file = is_file && !path.is_dir();
+        let catalog = match repository.read_until_settled() {
             // A store that is down must not stand between the user and a file.
-            (Err(error), true) if error.kind == ErrorKind::Failed => {
-                tracing::warn!("taking {reference} for a file, since the store cannot be read: {error}");
-                Self::file(path, skip_hash_check)
+            Err(error) if is_file && error.kind == ErrorKind::Failed => {
+                tracing::warn!("taking {text} for a file, since the store cannot be read: {error}");
+                return file();
             }
-            (Err(error), _) => Err(error),
+            catalog => Arc::new(catalog?),
+        };
+        if reference.is_latest() {
+            return Self::latest(context, repository, &catalog, reference.point);
+        }
+        match (catalog.find(text)?, is_file) {
+            (Some(backup), true) => {
+                Err(Error::usage(format!("{text:?} is ambiguous: it is a file, and backup {}", backup.id()))
+                    .next(format!("write ./{text} or the backup's id")))
+            }
+            (Some(backup), false) => match reference.point {
+                None => Self::chosen(repository, &catalog, backup, None),
+                Some(point) => {
+                    let history = catalog.complete()?.history_of(backup);
+                    let (id, changes) =
+                        repository.locate(history, &context.identities, point, Some(backup.id()))?;
+                    Self::chosen(repository, &catalog, catalog.resolve(&id.to_string())?, changes)
+                }
+            },
+            (None, true) => file(),
+            (None, false) => Err(catalog.no_such_backup(text)),
         }
     }
 
-    /// As `resolve`, but stopping at `point`. `latest` then stands for the whole store, and a backup for
-    /// itself and the history that goes on from it.
-    pub fn resolve_at(
+    fn latest(
         context: &Context,
-        reference: &str,
-        repository: Option<&Repository>,
-        skip_hash_check: bool,
-        point: Point,
+        repository: &Repository,
+        catalog: &Arc<Catalog>,
+        point: Option<Point>,
     ) -> Result<Self> {
-        let (repository, from) = match repository {
-            Some(repository) if reference == LATEST => {
-                refuse_interleaved(&repository.entries()?)?;
-                (repository.clone(), None)
+        let history = catalog.complete()?.own()?.ok_or_else(|| catalog.no_such_backup(LATEST))?;
+        let (backup, changes) = match point {
+            None => history.latest().map(|latest| (latest.backup, latest.changes()))?,
+            Some(point) => {
+                let (id, changes) = repository.locate(history, &context.identities, point, None)?;
+                (catalog.resolve(&id.to_string())?, changes)
             }
-            _ => match Self::resolve(reference, repository, skip_hash_check)? {
-                Self::Stored { repository, manifest, .. } => (repository, Some(manifest.id)),
-                file => {
-                    return Err(Error::usage(format!("{file} is a file, which has no changes to stop in"))
-                        .next("leave out --to-revision and --to-time, or give --store and `latest`"));
-                }
-            },
         };
-        let (manifest, changes) = repository.locate(&context.identities, point, from.as_ref())?;
-        Ok(Self::Stored { repository, manifest: Box::new(manifest), changes: changes.map(Box::new) })
+        let mut source = Self::chosen(repository, catalog, backup, changes)?;
+        if let Self::Stored { standing, .. } = &mut source {
+            standing.other_cluster =
+                catalog.check_latest(history).filter(|_| repository.cluster_id.is_none());
+        }
+        Ok(source)
+    }
+
+    /// With what the catalog says of it.
+    pub(crate) fn chosen(
+        repository: &Repository,
+        catalog: &Arc<Catalog>,
+        backup: &Cataloged,
+        changes: Option<Changes>,
+    ) -> Result<Self> {
+        let revision = changes.as_ref().map_or(backup.entry().revision, |changes| changes.until.revision);
+        Ok(Self::Stored {
+            repository: repository.clone(),
+            manifest: Box::new(Manifest::clone(backup.manifest.as_ref().map_err(Error::clone)?)),
+            changes: changes.map(Box::new),
+            standing: Standing::of(catalog, backup.flaws_at(revision)),
+        })
+    }
+
+    /// For a caller that has judged the point itself.
+    pub(crate) fn of_point(repository: &Repository, point: StoredPoint<'_>) -> Result<Self> {
+        let manifest = Manifest::clone(point.backup.manifest.as_ref().map_err(Error::clone)?);
+        Ok(Self::stored(repository, manifest).with_changes(point.changes()))
+    }
+
+    pub(crate) fn with_changes(mut self, new: Option<Changes>) -> Self {
+        if let Self::Stored { changes, .. } = &mut self {
+            *changes = new.map(Box::new);
+        }
+        self
     }
 
     /// A file, or a backup taken after `revision` whose database may still hold the keys as they were then.
     /// For `latest` that is the first such backup, unless the cluster has passed that revision more than once.
     pub(crate) fn after(
-        reference: &str,
+        context: &Context,
+        reference: &Reference,
         repository: Option<&Repository>,
-        skip_hash_check: bool,
         revision: i64,
     ) -> Result<Option<Self>> {
-        let source = match repository.filter(|_| reference == LATEST) {
-            None => Self::resolve(reference, repository, skip_hash_check)?,
+        let source = match repository.filter(|_| reference.is_latest()) {
+            None => Self::resolve(context, &Reference { point: None, ..reference.clone() }, repository)?,
             Some(repository) => {
-                let timeline = repository.timeline()?;
-                let Some(newest) = timeline.chains.last() else { return Ok(None) };
-                let (all, line) = (&timeline.chains, timeline.leading_to(&newest.base.id));
-                let is_reused =
-                    all[..all.len() - line.len()].iter().any(|chain| chain.furthest().revision >= revision);
-                match line.iter().find(|chain| chain.base.revision > revision).filter(|_| !is_reused) {
-                    Some(chain) => Self::stored(repository, repository.manifest(&chain.base)?),
-                    None => return Ok(None),
-                }
+                let catalog = Arc::new(repository.catalog()?);
+                let Some(backup) = catalog.own()?.and_then(|history| history.first_after(revision)) else {
+                    return Ok(None);
+                };
+                Self::chosen(repository, &catalog, backup, None)?
             }
         };
         let holds_it =
@@ -123,38 +186,25 @@ impl Source {
         Ok(Some(source).filter(|source| source.manifest().is_none_or(holds_it)))
     }
 
-    /// The newest point that the store can restore.
-    pub fn latest(repository: &Repository) -> Result<Option<Self>> {
-        let entries = repository.entries()?;
-        let Some(newest) = repository.latest_of(&entries)? else { return Ok(None) };
-        let chain = repository.newest_chain(&entries, &newest)?;
-        chain.require_whole()?;
-        let manifest = if chain.base.id == newest.id { newest } else { repository.manifest(&chain.base)? };
-        let revision = chain.end().revision;
-        Ok(Some(Self::chained(repository, manifest, chain, revision)))
-    }
-
-    pub(crate) fn chained(repository: &Repository, manifest: Manifest, chain: Chain, revision: i64) -> Self {
-        let changes = chain.up_to(revision).map(Box::new);
-        Self::Stored { repository: repository.clone(), manifest: Box::new(manifest), changes }
-    }
-
-    /// Finds a source again, in a later run.
-    pub fn reopen(name: &SourceName, repository: Option<&Repository>) -> Result<Self> {
-        match name {
-            SourceName::Stored { id, revision } => match Self::resolve(&id.to_string(), repository, false)? {
-                Self::Stored { repository, manifest, .. } if manifest.revision != *revision => {
-                    let chain = repository.chain(&Entry::of(&manifest))?;
-                    if !(manifest.revision..=chain.end().revision).contains(revision) {
-                        return Err(Error::damaged(format!(
-                            "backup {id}: its changes no longer reach revision {revision}"
-                        )));
-                    }
-                    Ok(Self::chained(&repository, *manifest, chain, *revision))
+    /// Finds a source again, in a later run. The run that chose it has judged it.
+    pub(crate) fn reopen(name: &SourceName, repository: Option<&Repository>) -> Result<Self> {
+        match (name, repository) {
+            (SourceName::File { path, skip_hash_check }, _) => Self::file(path, *skip_hash_check),
+            (SourceName::Stored { id, .. }, None) => {
+                Err(Error::usage(format!("there is no store to look for backup {id} in"))
+                    .next("give --store"))
+            }
+            (SourceName::Stored { id, revision }, Some(repository)) => {
+                let catalog = repository.read_until_settled()?;
+                let backup = catalog.resolve(&id.to_string())?;
+                if !(backup.entry().revision..=backup.chain.end().revision).contains(revision) {
+                    catalog.complete()?;
+                    return Err(Error::damaged(format!(
+                        "backup {id}: its changes no longer reach revision {revision}"
+                    )));
                 }
-                source => Ok(source),
-            },
-            SourceName::File { path, skip_hash_check } => Self::file(path, *skip_hash_check),
+                Self::of_point(repository, StoredPoint { backup, revision: *revision })
+            }
         }
     }
 
@@ -168,6 +218,17 @@ impl Source {
                 path: std::path::absolute(path).unwrap_or_else(|_| path.clone()),
                 skip_hash_check: *skip_hash_check,
             },
+        }
+    }
+
+    /// As `restore` takes it.
+    pub(crate) fn reference(&self) -> String {
+        match self {
+            Self::Stored { manifest, changes: Some(changes), .. } => {
+                format!("{} --to-revision {}", manifest.id, changes.until.revision)
+            }
+            Self::Stored { manifest, .. } => manifest.id.to_string(),
+            Self::File { path, .. } => crate::shell::quote(path.display().to_string()).to_string(),
         }
     }
 
@@ -196,8 +257,13 @@ impl Source {
         }
     }
 
-    pub fn stored(repository: &Repository, manifest: Manifest) -> Self {
-        Self::Stored { repository: repository.clone(), manifest: Box::new(manifest), changes: None }
+    pub(crate) fn stored(repository: &Repository, manifest: Manifest) -> Self {
+        Self::Stored {
+            repository: repository.clone(),
+            manifest: Box::new(manifest),
+            changes: None,
+            standing: Standing::default(),
+        }
     }
 
     pub fn file(path: &Path, skip_hash_check: bool) -> Result<Self> {
@@ -208,10 +274,14 @@ impl Source {
         Ok(Self::File { path: path.to_owned(), skip_hash_check })
     }
 
-    /// The words that name the stored point from before its cluster went backwards, and that point's revision.
-    pub(crate) fn better_point(&self) -> Option<(String, i64)> {
-        let Self::Stored { repository, manifest, .. } = self else { return None };
-        repository.better_than(manifest).ok()?
+    pub(crate) fn is_encrypted(&self) -> bool {
+        match self {
+            Self::Stored { manifest, .. } => manifest.data.encrypted,
+            Self::File { path, .. } => {
+                let is_regular = path.metadata().is_ok_and(|metadata| metadata.is_file());
+                is_regular && std::fs::File::open(path).is_ok_and(|file| age::Decryptor::new(file).is_ok())
+            }
+        }
     }
 
     pub(crate) fn is_dated_in_the_future(&self) -> bool {

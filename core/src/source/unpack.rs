@@ -42,15 +42,6 @@ impl Source {
     pub(crate) fn with_source(&self, error: Error) -> Error {
         let error = error.about(self);
         match (error.kind, self) {
-            (ErrorKind::Damaged, Self::Stored { repository, manifest, changes }) => {
-                let advice = error.next.clone().or_else(|| match changes {
-                    // The full backup may be valid, with the damage in its changes.
-                    Some(_) => Some(repository.advise_on_damage(&repository.entries().ok()?)),
-                    None => repository.advise_if_latest(manifest),
-                });
-                Error { next: advice, ..error }
-                    .or_next("find a valid one with `etcdctl-plus backup verify --all`")
-            }
             (ErrorKind::Damaged, Self::File { .. }) => {
                 error.or_next("fetch the file again, or use another backup")
             }

@@ -1,7 +1,7 @@
 //! Verifies a backup or a file, without etcd.
 
+use std::collections::BTreeMap;
 use std::fs::File;
-use std::time::Duration;
 
 use serde::Serialize;
 
@@ -11,8 +11,7 @@ use crate::database::KeyValue;
 use crate::database::{Counts, KvHash, SnapshotStatus};
 use crate::objects::{EncryptionConfig, KeyCensus, NeededKey, require_none_missing};
 use crate::release::Version;
-use crate::repository::Changes;
-use crate::repository::{BackupId, Entry, LATEST, Listing, Manifest, Repository};
+use crate::repository::{BackupId, Changes, Entry, Manifest, Repository, StoredPoint};
 use crate::{Context, Error, Result};
 
 #[derive(Debug, Clone, Serialize)]
@@ -55,9 +54,12 @@ pub fn verify(
         repository.read_files(manifest, &context.identities)?;
     }
     let (source, mut census) = (with_all_changes(source)?, KeyCensus::new(config));
-    let unpacked = source.unpack(context, &context.scratch_file()?, false)?;
-    let verification =
-        verify_and_visit(&source, &unpacked, |record| census.observe(record.key, record.value))?;
+    let verification = source
+        .unpack(context, &context.scratch_file()?, false)
+        .and_then(|unpacked| {
+            verify_and_visit(&source, &unpacked, |record| census.observe(record.key, record.value))
+        })
+        .map_err(|error| source.name_a_whole_point(error))?;
     let keys = census.finish();
     require_none_missing(&keys).map_err(|error| error.about(&source))?;
     Ok((verification, keys))
@@ -73,8 +75,7 @@ pub(crate) fn with_all_changes(source: &Source) -> Result<Source> {
         repository.check_segments(&chain)?;
     }
     repository.check_stored_files(manifest)?;
-    let changes = chain.up_to(end).map(|changes| Box::new(Changes { is_strict: true, ..changes }));
-    Ok(Source::Stored { repository: repository.clone(), manifest: manifest.clone(), changes })
+    Ok(source.clone().with_changes(chain.up_to(end).map(|changes| Changes { is_strict: true, ..changes })))
 }
 
 /// Verifies only that the stored bytes are the ones that were written. It needs neither a key nor disk space.
@@ -83,7 +84,9 @@ pub fn verify_checksum(source: &Source) -> Result<&Manifest> {
         return Err(Error::usage(format!("{source} is a file, so no manifest holds its checksum"))
             .next("leave out --checksum-only"));
     };
-    repository.check_stored(manifest).map_err(|error| source.with_source(error))?;
+    repository
+        .check_stored(manifest)
+        .map_err(|error| source.name_a_whole_point(source.with_source(error)))?;
     repository.check_stored_files(manifest)?;
     repository.check_segments(&repository.chain(&Entry::of(manifest))?).map(|()| manifest.as_ref())
 }
@@ -94,8 +97,9 @@ pub(crate) fn verify_into(
     source: &Source,
     file: &File,
 ) -> Result<(Unpacked, Verification)> {
-    let unpacked = source.unpack(context, file, false)?;
-    verify_unpacked(source, &unpacked).map(|verification| (unpacked, verification))
+    let verify =
+        |unpacked: Unpacked| verify_unpacked(source, &unpacked).map(|verification| (unpacked, verification));
+    source.unpack(context, file, false).and_then(verify).map_err(|error| source.name_a_whole_point(error))
 }
 
 /// Checks every page and record, and compares the revision, the HashKV and the replayed keys with the recorded ones.
@@ -148,35 +152,29 @@ fn verify_and_visit(
     })
 }
 
-/// Runs `check` on every backup, oldest first. A manifest that cannot be read counts as a failure, and so does an
-/// empty store.
+/// Runs `check` on every backup that is not deleted meanwhile, oldest first. Each loss that the catalog shows counts as a
+/// failure, and so does an empty store.
 pub fn verify_all<T>(
     repository: &Repository,
     check: impl Fn(&Source) -> Result<T>,
 ) -> Result<Vec<(BackupId, Result<T>)>> {
-    let Listing { backups, unreadable, .. } = repository.list()?;
-    let manifests = backups.into_iter().map(|backup| backup.manifest);
-    let checked =
-        manifests.map(|manifest| (manifest.id.clone(), check(&Source::stored(repository, manifest))));
-    let mut results: Vec<_> =
-        checked.chain(unreadable.into_iter().map(|(id, error)| (id, Err(error)))).collect();
+    let catalog = repository.catalog()?;
+    let mut losses = BTreeMap::from_iter(catalog.damage());
+    let mut results: Vec<(BackupId, Result<T>)> = Vec::new();
+    for backup in &catalog.backups {
+        let point = StoredPoint { backup, revision: backup.entry().revision };
+        match losses.remove(backup.id()).map_or_else(|| check(&Source::of_point(repository, point)?), Err) {
+            Err(_) if repository.is_gone(backup.entry()) => tracing::info!("{point} was deleted meanwhile"),
+            result => results.push((backup.id().clone(), result)),
+        }
+    }
+    results.extend(losses.into_iter().map(|(id, error)| (id, Err(error))));
     results.sort_by(|one, other| one.0.cmp(&other.0));
     if results.is_empty() {
         return Err(Error::failed(format!("{} holds no backup to verify", repository.location()))
             .next("check --store"));
     }
     Ok(results)
-}
-
-/// Fails if the backup that `reference` names is older than `limit`. For `latest`, only a good backup counts.
-pub fn require_fresh(reference: &str, repository: Option<&Repository>, limit: Duration) -> Result<()> {
-    if let Some(repository) = repository.filter(|_| reference == LATEST) {
-        return repository.require_good_within(limit);
-    }
-    match Source::resolve(reference, repository, false)?.manifest() {
-        Some(manifest) => manifest.require_younger_than(limit),
-        None => Err(Error::usage("a file does not say when it was taken").next("leave out --max-age")),
-    }
 }
 
 /// Like etcdutl, takes a bare database as it is. Unlike etcdutl, checks the checksum if there is one.

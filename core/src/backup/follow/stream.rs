@@ -1,14 +1,16 @@
 //! Turns a watch into batches of revisions that are verified to be complete, with their times and their leases' TTLs.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
 
-use crate::client::{Cause, Event, GrpcClient, MemberApi, Watch};
+use super::watched::Watched;
+use crate::client::{Cause, ChangesApi, Event, Watch};
 use crate::database::{Change, Keyspace};
 use crate::repository::{Moment, append_change, clock};
-use crate::{Error, Result};
+use crate::{Error, Result, runtime};
 
 /// How long events gather before they are verified.
 pub(super) const TICK: Duration = Duration::from_millis(100);
@@ -35,8 +37,9 @@ pub(super) struct Batch {
 }
 
 pub(super) struct Stream {
-    member: GrpcClient,
-    watch: Watch,
+    member: Arc<dyn ChangesApi>,
+    endpoint: String,
+    watch: Box<dyn Watch>,
     keyspace: Keyspace,
     received: Moment,
     proven: i64,
@@ -56,22 +59,27 @@ pub(super) struct Stream {
 
 impl Stream {
     /// `keyspace` is as of `from`.
-    pub(super) fn open(member: &GrpcClient, from: Moment, keyspace: Keyspace) -> Result<Self> {
+    pub(super) fn open(
+        Watched { member, endpoint, .. }: &Watched,
+        from: Moment,
+        keyspace: Keyspace,
+    ) -> Result<Self> {
         let watch = member.watch_all(from.revision + 1)?;
-        let now = Moment { time: Utc::now(), revision: member.linearizable_revision()? };
+        let now = Moment { time: runtime::now(), revision: member.linearizable_revision()? };
         Ok(Self {
             member: member.clone(),
+            endpoint: endpoint.clone(),
             watch,
             keyspace,
             received: from,
             proven: from.revision,
             unproven: Vec::new(),
-            ttls: (Instant::now(), HashMap::new()),
+            ttls: (runtime::instant(), HashMap::new()),
             backlog_end: now.revision,
             ahead: Some(now),
             complete_until: from.time,
             cluster_revision: now.revision,
-            last_heartbeat: Instant::now(),
+            last_heartbeat: runtime::instant(),
             missed_a_heartbeat: false,
             quiet_since: None,
         })
@@ -83,7 +91,7 @@ impl Stream {
 
     /// Waits for about a tick. An error of the kind `Damaged` says that the watch has lost events.
     pub(super) fn next_batch(&mut self) -> Result<Option<Batch>> {
-        if self.last_heartbeat.elapsed() >= HEARTBEAT {
+        if runtime::since(self.last_heartbeat) >= HEARTBEAT {
             self.heartbeat()?;
         }
         self.note_progress();
@@ -126,11 +134,16 @@ impl Stream {
     /// A watch on a member that is cut off stays open and quiet, but a linearizable read there fails.
     /// One failure is put down to an election.
     fn heartbeat(&mut self) -> Result<()> {
-        let time = Utc::now();
+        let time = runtime::now();
         let outcome = self.member.linearizable_revision();
-        self.last_heartbeat = Instant::now();
+        self.last_heartbeat = runtime::instant();
         let missed_before = std::mem::replace(&mut self.missed_a_heartbeat, outcome.is_err());
         match outcome {
+            // Only a proxy keeps a connection open across a restore.
+            Ok(revision) if revision < self.cluster_revision => {
+                Err(Error::failed(format!("the cluster is back at revision {revision}"))
+                    .about(&self.endpoint))
+            }
             Ok(revision) => {
                 self.cluster_revision = revision;
                 self.ahead = self
@@ -145,9 +158,9 @@ impl Stream {
     }
 
     fn gather(&mut self) -> Result<()> {
-        let (began, before) = (Instant::now(), self.received.revision);
+        let (began, before) = (runtime::instant(), self.received.revision);
         let mut len: usize = 0;
-        while let Some(timeout) = TICK.checked_sub(began.elapsed()).filter(|_| len < BATCH_LEN) {
+        while let Some(timeout) = TICK.checked_sub(runtime::since(began)).filter(|_| len < BATCH_LEN) {
             let events = self.watch.receive(timeout)?;
             len += events.iter().map(Event::size).sum::<usize>();
             self.accept(events)?;
@@ -158,18 +171,21 @@ impl Stream {
         }
         let is_quiet = self.received.revision == before && before < self.cluster_revision;
         self.quiet_since = is_quiet.then(|| self.quiet_since.unwrap_or(began));
-        if self.quiet_since.is_some_and(|since| since.elapsed() > STALL) {
+        if self.quiet_since.is_some_and(|since| runtime::since(since) > STALL) {
             let message = format!(
                 "the watch stays at revision {before}, though the cluster is at {}",
                 self.cluster_revision
             );
-            return Err(Error::failed(message).about(&self.member.endpoint));
+            // Opening it again would only start the same work over.
+            let error =
+                if self.watch.is_fragmented() { Error::damaged(message) } else { Error::failed(message) };
+            return Err(error.about(&self.endpoint));
         }
         Ok(())
     }
 
     fn accept(&mut self, events: Vec<Event>) -> Result<()> {
-        let time = clock::advance(self.received.time, Utc::now().trunc_subsecs(3));
+        let time = clock::advance(self.received.time, runtime::now().trunc_subsecs(3));
         let mut is_within_a_revision = false;
         for event in events {
             let Change { revision, is_delete, record, .. } = event.change();
@@ -211,8 +227,8 @@ impl Stream {
     }
 
     fn ask_for_ttls(&mut self) -> Result<()> {
-        if self.ttls.0.elapsed() > TTL_MEMORY {
-            self.ttls = (Instant::now(), HashMap::new());
+        if runtime::since(self.ttls.0) > TTL_MEMORY {
+            self.ttls = (runtime::instant(), HashMap::new());
         }
         let mut unknown: Vec<i64> =
             self.unproven.iter().map(|(event, _)| event.change().record.lease).collect();
@@ -227,6 +243,6 @@ impl Stream {
     }
 
     fn lost(&self, how: String) -> Error {
-        Error::damaged(format!("the watch has lost events: {how}")).about(&self.member.endpoint)
+        Error::damaged(format!("the watch has lost events: {how}")).about(&self.endpoint)
     }
 }

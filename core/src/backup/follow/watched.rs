@@ -1,25 +1,18 @@
 //! One unbroken connection to one member. While it lasts, the cluster cannot have been restored.
 
-use chrono::{DateTime, SubsecRound, Utc};
+use std::sync::Arc;
 
-use crate::client::{Cause, ClusterHealth, Connector, GrpcClient, MemberApi};
+use crate::backup::has_state_of;
+use crate::client::{ChangesApi, ClusterHealth, Connector, Match};
 use crate::repository::{BackupId, Manifest};
 use crate::{Id, Result};
 
 pub(super) struct Watched {
-    pub member: GrpcClient,
+    pub member: Arc<dyn ChangesApi>,
+    pub endpoint: String,
     pub cluster_id: Id,
-    since: DateTime<Utc>,
     /// The newest backup that was listed when the connection had been made.
     pub newest_before: Option<BackupId>,
-}
-
-/// Whether a backup is a past state of the cluster as it runs now.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Verdict {
-    Same,
-    Different,
-    Unknown,
 }
 
 impl Watched {
@@ -30,33 +23,20 @@ impl Watched {
         let healthy = health.healthy().into_iter();
         let best = healthy
             .min_by_key(|(member, status)| (Some(member.endpoint.as_str()) == avoid, status.is_leader()));
-        let member = connector.dial_once(&best.ok_or_else(|| health.failure())?.0.endpoint)?;
-        let cluster_id = member.status()?.cluster_id;
-        Ok(Self { member, cluster_id, since: Utc::now().trunc_subsecs(3), newest_before: None })
+        let endpoint = best.ok_or_else(|| health.failure())?.0.endpoint.clone();
+        let member = connector.connect_once(&endpoint)?;
+        member.require_true_keys()?;
+        Ok(Self { cluster_id: member.status()?.cluster_id, member, endpoint, newest_before: None })
     }
 
-    pub(super) fn judge(&self, backup: &Manifest) -> Result<Verdict> {
-        if backup.cluster_id != Some(self.cluster_id)
-            || self.member.linearizable_revision()? < backup.revision
-        {
-            return Ok(Verdict::Different);
+    /// Whether a backup is a past state of the cluster as it runs now.
+    pub(super) fn judge(&self, backup: &Manifest) -> Result<Match> {
+        if backup.cluster_id != Some(self.cluster_id) {
+            return Ok(Match::Other);
         }
-        let ours = match backup.hash_kv {
-            None => None,
-            Some(theirs) if backup.has_remembered_hash() => self.member.remembered_hash(theirs.revision),
-            Some(_) => match self.member.hash_at(backup.revision) {
-                Err(error) if error.cause == Cause::Compacted => None,
-                hash => Some(hash?),
-            },
-        };
-        let was_taken_meanwhile =
-            backup.created_at >= self.since && Some(&backup.id) > self.newest_before.as_ref();
-        Ok(match ours.zip(backup.hash_kv).filter(|(ours, theirs)| ours.is_comparable_with(theirs)) {
-            Some((ours, theirs)) if ours != theirs => Verdict::Different,
-            // A remembered hash says nothing of the revisions after it.
-            Some((ours, _)) if ours.revision == backup.revision => Verdict::Same,
-            _ if was_taken_meanwhile => Verdict::Same,
-            _ => Verdict::Unknown,
+        Ok(match has_state_of(self.member.as_ref(), backup)? {
+            Match::Unknown if Some(&backup.id) > self.newest_before.as_ref() => Match::Same,
+            found => found,
         })
     }
 }

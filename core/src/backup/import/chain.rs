@@ -7,7 +7,7 @@ use chrono::{DateTime, SubsecRound, Utc};
 use super::delta::{self, Event};
 use super::layout::Delta;
 use super::store::{Shelf, StoreImported};
-use crate::age_keys::Recipients;
+use crate::backup::CreateOptions;
 use crate::database::{Change, Database, Keyspace};
 use crate::repository::{
     Entry, Marker, Moment, Repository, SEGMENT_LEN, Segment, SegmentName, append_change,
@@ -27,7 +27,7 @@ pub(super) struct Base {
 pub(super) struct ChainImport<'a> {
     pub shelf: &'a Shelf<'a>,
     pub repository: &'a Repository,
-    pub recipients: &'a Recipients,
+    pub options: &'a CreateOptions,
     pub base: &'a Base,
     pub next: Option<&'a Base>,
     /// All of its cluster, by first revision.
@@ -223,13 +223,14 @@ impl<'a> Packer<'a> {
             seen_at: self.at.time,
             plain_size,
             late_since: None,
+            lacks_auth_changes: false,
         };
         let segment = Segment::seal(
             name,
             self.keyspace.digest(),
             &self.plain,
-            self.import.recipients,
-            self.import.repository.compression,
+            &self.import.options.recipients,
+            self.import.options.compression,
         )?;
         self.import.repository.create_once(&segment.name.key(id), &segment.encode(id)?)?;
         self.stored = self.at.revision;

@@ -56,7 +56,7 @@ fn is_excluded(from: &Repository, item: &Item) -> Result<bool> {
 
 /// The tag may be newer than an earlier import.
 fn require_none_imported(excluded: &BTreeSet<String>, to: &Repository) -> Result<()> {
-    let backups = to.list()?.backups;
+    let backups = to.catalog()?.list();
     let imported = backups.iter().find_map(|backup| {
         Some((
             &backup.manifest.id,

@@ -7,13 +7,15 @@ use std::path::Path;
 use chrono::{DateTime, TimeDelta, Utc};
 use serde::Serialize;
 
+use crate::backup::prior::Prior;
 use crate::backup::transfer::append_trailer;
 use crate::backup::{CreateOptions, is_standard_stream};
+use crate::client::ClusterIdentity;
 use crate::error::IoContext;
 use crate::release::Version;
-use crate::repository::{Backup, BackupId, Entry, Manifest, Repository, codec, data_key, not_encrypted};
+use crate::repository::{Backup, BackupId, Cataloged, History, Manifest, Repository, codec};
 use crate::source::{Source, Unpacked, verify_into};
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Result, runtime};
 
 #[derive(Debug, Serialize)]
 pub struct Imported {
@@ -48,7 +50,7 @@ pub fn import(
     let modified = metadata.is_file().then(|| metadata.modified()).transpose().cannot("examine", path)?;
     let origin = Origin {
         name: path.file_name().map(|name| name.to_string_lossy().into_owned()),
-        time: modified.map_or_else(Utc::now, DateTime::<Utc>::from),
+        time: modified.map_or_else(runtime::now, DateTime::<Utc>::from),
         is_time_certain: false,
         etcd_version: None,
     };
@@ -66,15 +68,16 @@ pub(super) fn store_verified(
 ) -> Result<Imported> {
     let size = append_trailer(file, unpacked).cannot("write in", &context.temp_dir)?;
     file.rewind().cannot("read in", &context.temp_dir)?;
-    let (summary, entries) = (unpacked.database.summary.clone(), repository.all_entries()?);
-    let id = BackupId::at(place_in_history(&entries, &origin, summary.revision));
+    let (database, catalog) = (&unpacked.database, repository.catalog_for_writing()?);
+    let identity = ClusterIdentity::of(None, &database.summary.members);
+    let prior = Prior::admit(context, repository, options, catalog, &identity)?;
+    let history = prior.catalog.history_for(&identity);
+    let own = Vec::from_iter(history.into_iter().flat_map(History::backups));
+    let id = BackupId::at(place_in_history(&own, &origin, database.summary.revision));
     let pending = repository.announce(&id)?;
-    let key = data_key(&id, !options.recipients.is_empty());
-    let meter = context.progress.start("importing", Some(size));
-    let encoded = codec::encode(&mut file, repository, key, &options.recipients, meter.as_ref())?;
-    let described = Manifest::describing(id, origin.time.min(Utc::now()), summary, &encoded);
-    let mut manifest = Manifest {
-        label: options.label.clone().map(|label| label.0),
+    let encoded = prior.encode(&mut file, &id, context.progress.start("importing", Some(size)).as_ref())?;
+    let described = Manifest::describing(id, origin.time.min(runtime::now()), database, &encoded)?;
+    let manifest = Manifest {
         imported_from: origin.name,
         etcd_version: origin
             .etcd_version
@@ -82,36 +85,30 @@ pub(super) fn store_verified(
             .unwrap_or(described.etcd_version),
         ..described
     };
-    let same_revision: Vec<Entry> =
-        entries.into_iter().filter(|entry| entry.revision == manifest.revision).collect();
-    let is_twin = |other: &Manifest| {
+    let is_twin = |other: &&Manifest| {
         (&other.sha256, other.data.encrypted) == (&manifest.sha256, manifest.data.encrypted)
-            && (manifest.label.is_none() || other.label == manifest.label)
+            && options.label.as_ref().is_none_or(|label| other.label.as_ref() == Some(&label.0))
+            && repository.check_stored(other).is_ok()
     };
-    let is_valid = |other: &Manifest| repository.check_stored(other).is_ok();
-    let Some(twin) = repository
-        .manifests(&same_revision)
-        .into_iter()
-        .flatten()
-        .find(|other| is_twin(other) && is_valid(other))
-    else {
-        if !manifest.data.encrypted && repository.encryption().is_ok_and(|found| found.is_some()) {
-            tracing::warn!("{}", not_encrypted("the imported backup"));
-        }
-        manifest.warnings.extend(repository.warning_for_foreign_backup(&manifest));
-        manifest.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        let backup = repository.commit(manifest, options.pin)?;
+    let twin = prior.catalog.backups.iter().filter_map(Cataloged::readable).find(is_twin);
+    let stranger = history
+        .filter(|_| twin.is_none() && !options.owns_the_store)
+        .and_then(|it| it.check_content(&manifest));
+    let admitted = context.enforce_and_warn(stranger);
+    if twin.is_none() && admitted.is_ok() {
+        let backup = prior.commit(manifest)?;
         pending.finish();
         return Ok(Imported { backup, already_stored: false });
-    };
+    }
     pending.finish();
     if let Err(error) = repository.store.delete(&encoded.stored.key) {
         tracing::warn!("{error}");
     }
+    let mut backup = admitted.and_then(|()| prior.catalog.backup(&twin.unwrap_or(&manifest).id))?;
     if options.pin {
-        repository.set_pinned(&twin.id, true)?;
+        backup.pinned = repository.set_pinned(&backup.manifest.id, true).map(|()| true)?;
     }
-    Ok(Imported { backup: repository.show(&twin.id.to_string())?, already_stored: true })
+    Ok(Imported { backup, already_stored: true })
 }
 
 fn standard_input() -> Result<&'static Path> {
@@ -124,10 +121,11 @@ fn standard_input() -> Result<&'static Path> {
 
 /// A copy of an old file looks new. It is still put before every backup that holds a higher revision, or it would
 /// become `latest`. Among imports with certain times, a lower revision may be that of a restored cluster.
-fn place_in_history(entries: &[Entry], origin: &Origin, revision: i64) -> DateTime<Utc> {
-    let time = origin.time.min(Utc::now());
-    let first_higher = entries
+fn place_in_history(backups: &[&Cataloged], origin: &Origin, revision: i64) -> DateTime<Utc> {
+    let time = origin.time.min(runtime::now());
+    let first_higher = backups
         .iter()
+        .map(|backup| backup.entry())
         .find(|entry| entry.revision > revision && (entry.cluster_id.is_some() || !origin.is_time_certain));
     first_higher.map_or(time, |entry| time.min(entry.id.time - TimeDelta::milliseconds(1)))
 }

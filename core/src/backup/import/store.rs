@@ -12,11 +12,12 @@ use serde_json::Value;
 use super::chain::{self, Base, ChainImport};
 use super::file::{Imported, Origin, store_verified};
 use super::layout::{Item, Layout, NamedTime, Snapshot, split, unix_time};
-use crate::backup::CreateOptions;
+use crate::backup::{CreateOptions, prior};
+use crate::client::{ClusterIdentity, Match};
 use crate::database::Member;
 use crate::error::IoContext;
 use crate::release::Version;
-use crate::repository::{Backup, Entry, Repository, codec};
+use crate::repository::{Backup, Catalog, Entry, Flaw, Repository, codec};
 use crate::source::{Source, Unpacked, verify_unpacked};
 use crate::{Context, Error, ErrorKind, Plan, Result, shell};
 
@@ -167,14 +168,12 @@ impl<'a> StoreImport<'a> {
     }
 
     fn import_all(&self, outcome: &mut StoreImported) -> Result<()> {
-        let known = self.to.list()?.backups;
-        let mut clusters = group_by_cluster(self.examine(&known, outcome)?);
+        let catalog = self.to.catalog()?;
+        let mut clusters = group_by_cluster(self.examine(&catalog, outcome)?);
         let is_known = |cluster: &[Examined<'_>]| {
-            let newest = known.last().map_or(&[][..], |backup| &backup.manifest.members);
-            (
-                cluster.iter().any(|each| each.stored.is_some()),
-                cluster.iter().any(|each| share_a_member(&each.members, newest)),
-            )
+            let is_in_the_store =
+                |it: &Examined<'_>| !it.members.is_empty() && catalog.history_for(&it.identity()).is_some();
+            (cluster.iter().any(|each| each.stored.is_some()), cluster.iter().any(is_in_the_store))
         };
         let is_for_events = |cluster: &[Examined<'_>]| {
             cluster[0].snapshot.scope.as_ref().is_some_and(|scope| scope.ends_with("events"))
@@ -188,12 +187,13 @@ impl<'a> StoreImport<'a> {
             )
         });
         let own = clusters.pop().unwrap_or_default();
-        if !own.is_empty() && !known.is_empty() && is_known(&own) == (false, false) {
-            tracing::warn!(
-                "the source shares no member with the newest backup in {}; unless one cluster replaced the other, use another store",
-                self.to.location()
-            );
-        }
+        let identity = own.iter().fold(ClusterIdentity::default(), |all, each| all.and(&each.identity()));
+        let context = self.shelf.context;
+        context.enforce_and_warn(catalog.check_whose(&identity).filter(|_| !own.is_empty()))?;
+        let recipients = prior::recipients(context, &catalog, &self.options.recipients, &identity)?;
+        // Once one snapshot is in the store, the others belong with it.
+        let mut options =
+            CreateOptions { recipients, owns_the_store: is_known(&own).0, ..self.options.clone() };
         outcome.errors.extend(clusters.iter().map(|cluster| self.second_cluster(cluster)));
         let has_full = |scope: &String| {
             clusters.iter().chain([&own]).flatten().any(|each| each.snapshot.scope.as_ref() == Some(scope))
@@ -209,14 +209,16 @@ impl<'a> StoreImport<'a> {
         let mut bases: Vec<(usize, &Snapshot, Base)> = Vec::new();
         for Examined { snapshot, origin, stored, .. } in own {
             let time = origin.time;
-            let imported =
-                match stored.map_or_else(|| self.import_one(snapshot, origin), |backup| self.keep(backup)) {
-                    Err(error) if error.kind == ErrorKind::Damaged => {
-                        outcome.errors.push(error);
-                        continue;
-                    }
-                    imported => imported?,
-                };
+            let imported = match stored
+                .map_or_else(|| self.import_one(snapshot, origin, &options), |backup| self.keep(backup))
+            {
+                Err(error) if error.kind == ErrorKind::Damaged => {
+                    outcome.errors.push(error);
+                    continue;
+                }
+                imported => imported?,
+            };
+            options.owns_the_store = true;
             let entry = Entry::of(&imported.backup.manifest);
             if outcome.backups.iter().any(|earlier| earlier.imported.backup.manifest.id == entry.id) {
                 outcome
@@ -241,19 +243,23 @@ impl<'a> StoreImport<'a> {
             }));
             outcome.backups.push(ImportedFrom { imported, added_revisions: 0 });
         }
-        self.import_deltas(&bases, outcome)
+        outcome.errors.extend(
+            outcome.backups.last().and_then(|last| last.imported.backup.require_good(&context.allowed).err()),
+        );
+        self.import_deltas(&bases, &options, outcome)
     }
 
     /// Reads each new snapshot once before any is stored, since only its content tells its cluster.
-    fn examine(&self, known: &[Backup], outcome: &mut StoreImported) -> Result<Vec<Examined<'_>>> {
-        let (sizes, mut examined) = (self.to.data_sizes()?, Vec::<Examined<'_>>::new());
+    fn examine(&self, catalog: &Catalog, outcome: &mut StoreImported) -> Result<Vec<Examined<'_>>> {
+        let (known, mut examined) = (catalog.list(), Vec::<Examined<'_>>::new());
+        let encrypts = !self.options.recipients.is_empty() || catalog.is_encrypted();
         for snapshot in &self.layout.snapshots {
             let origin = self.shelf.origin(snapshot)?;
-            let is_it = |Backup { manifest, .. }: &&Backup| {
+            let is_it = |Backup { manifest, flaws, .. }: &&Backup| {
                 (&manifest.imported_from, manifest.created_at.timestamp_millis())
                     == (&origin.name, origin.time.timestamp_millis())
-                    && manifest.data.encrypted != self.options.recipients.is_empty()
-                    && sizes.get(&manifest.data.key) == Some(&manifest.data.size)
+                    && (manifest.data.encrypted || !encrypts)
+                    && !flaws.contains(&Flaw::Damaged)
             };
             let stored = known.iter().find(is_it).cloned();
             let facts = match &stored {
@@ -299,11 +305,11 @@ impl<'a> StoreImport<'a> {
         })
     }
 
-    fn import_one(&self, snapshot: &Snapshot, origin: Origin) -> Result<Imported> {
+    fn import_one(&self, snapshot: &Snapshot, origin: Origin, options: &CreateOptions) -> Result<Imported> {
         tracing::info!("importing {}", snapshot.item.key);
         let (file, unpacked) = self.shelf.unpack(&snapshot.item)?;
         verify_unpacked(&self.shelf.source(&snapshot.item), &unpacked)?;
-        store_verified(self.shelf.context, self.to, &file, &unpacked, origin, self.options)
+        store_verified(self.shelf.context, self.to, &file, &unpacked, origin, options)
     }
 
     fn keep(&self, mut backup: Backup) -> Result<Imported> {
@@ -314,7 +320,12 @@ impl<'a> StoreImport<'a> {
     }
 
     /// Each base comes with its place in `outcome.backups`.
-    fn import_deltas(&self, bases: &[(usize, &Snapshot, Base)], outcome: &mut StoreImported) -> Result<()> {
+    fn import_deltas(
+        &self,
+        bases: &[(usize, &Snapshot, Base)],
+        options: &CreateOptions,
+        outcome: &mut StoreImported,
+    ) -> Result<()> {
         let scope = bases.first().and_then(|(_, snapshot, _)| snapshot.scope.as_ref());
         let deltas =
             Vec::from_iter(self.layout.deltas.iter().filter(|delta| Some(&delta.scope) == scope).cloned());
@@ -330,15 +341,9 @@ impl<'a> StoreImport<'a> {
                     Ok(open()?.keyspace_at(base.entry.revision)?.digest())
                 })?;
             }
-            let (recipients, next) = (&self.options.recipients, bases.get(at + 1).map(|(.., next)| next));
-            let import = ChainImport {
-                shelf: &self.shelf,
-                repository: self.to,
-                recipients,
-                base,
-                next,
-                deltas: &deltas,
-            };
+            let next = bases.get(at + 1).map(|(.., next)| next);
+            let import =
+                ChainImport { shelf: &self.shelf, repository: self.to, options, base, next, deltas: &deltas };
             if at == 0 {
                 import.report_earlier(outcome);
             }
@@ -354,12 +359,11 @@ fn no_snapshot(from: &Repository) -> Error {
         .next("check --from")
 }
 
-/// No snapshot holds its cluster's ID. A restore changes the members' IDs, and a replacement their addresses, but
-/// seldom both at once.
-fn share_a_member(ours: &[Member], theirs: &[Member]) -> bool {
-    let is_same =
-        |a: &Member, b: &Member| a.id == b.id || a.peer_urls.iter().any(|url| b.peer_urls.contains(url));
-    ours.iter().any(|a| theirs.iter().any(|b| is_same(a, b)))
+impl Examined<'_> {
+    /// No snapshot holds its cluster's ID.
+    fn identity(&self) -> ClusterIdentity {
+        ClusterIdentity::of(None, &self.members)
+    }
 }
 
 /// Each cluster's snapshots stay in their order. A folder of Gardener or kOps is one cluster, whatever its members.
@@ -367,10 +371,9 @@ fn group_by_cluster(examined: Vec<Examined<'_>>) -> Vec<Vec<Examined<'_>>> {
     let mut clusters: Vec<Vec<Examined<'_>>> = Vec::new();
     for each in examined {
         let is_kin = |other: &Examined<'_>| {
-            let says_nothing =
-                each.snapshot.scope.is_some() || each.members.is_empty() || other.members.is_empty();
             each.snapshot.scope == other.snapshot.scope
-                && (says_nothing || share_a_member(&each.members, &other.members))
+                && (each.snapshot.scope.is_some()
+                    || each.identity().compare(&other.identity()) != Match::Other)
         };
         match clusters.iter_mut().find(|cluster| cluster.iter().any(is_kin)) {
             Some(cluster) => cluster.push(each),

@@ -16,7 +16,7 @@ use crate::error::IoContext;
 use crate::files::Draft;
 use crate::kubernetes::Kubeconfig;
 use crate::release::Version;
-use crate::repository::Repository;
+use crate::repository::{Catalog, History, Repository};
 use crate::{Error, Result};
 
 pub struct Discovery {
@@ -59,7 +59,7 @@ struct Found {
     guesses: Vec<String>,
 }
 
-/// If no recipients are given, the file gets those of the newest backup in `repository`.
+/// If no recipients are given, the file gets those of the backups in `repository`.
 pub fn discover(
     request: &Discovery,
     subject: &Subject,
@@ -123,19 +123,25 @@ impl Found {
     }
 
     fn recipients(&mut self, given: &Recipients, repository: Option<&Repository>) -> Vec<String> {
-        let (recipients, guess) = match repository.filter(|_| given.is_empty()).map(Repository::encryption) {
-            None | Some(Ok(None)) => return given.given().to_vec(),
-            Some(Ok(Some(found))) => match Recipients::parse(&found.recipients) {
-                Ok(recipients) if !recipients.is_empty() => {
-                    (found.recipients, format!("`recipients` are those of backup {}", found.backup))
-                }
-                _ => (Vec::new(), "the store is encrypted: add its public keys as `recipients`".to_owned()),
-            },
-            Some(Err(error)) => (
-                Vec::new(),
-                format!("add `recipients` if the store is encrypted, which is not known: {error}"),
-            ),
+        let inherited = |catalog: Catalog| {
+            let identity = catalog.own().ok().flatten().map(History::identity).unwrap_or_default();
+            catalog.recipients_for(&identity).ok()
         };
+        let (recipients, guess) =
+            match repository.filter(|_| given.is_empty()).map(|it| it.read_until_settled().map(inherited)) {
+                None => return given.given().to_vec(),
+                Some(Ok(Some(found))) if found.is_empty() => return Vec::new(),
+                Some(Ok(Some(found))) => {
+                    (found.given().to_vec(), "`recipients` are those of the backups in the store".to_owned())
+                }
+                Some(Ok(None)) => {
+                    (Vec::new(), "the store is encrypted: add its public keys as `recipients`".to_owned())
+                }
+                Some(Err(error)) => (
+                    Vec::new(),
+                    format!("add `recipients` if the store is encrypted, which is not known: {error}"),
+                ),
+            };
         self.guesses.push(guess);
         recipients
     }

@@ -79,6 +79,12 @@ pub(crate) struct RebuildState {
     pub wants_safety_backup: bool,
     #[serde(default)]
     pub disables_auth: bool,
+    /// The source is a file, or lies in another cluster's store.
+    #[serde(default)]
+    pub is_from_elsewhere: bool,
+    /// The source is encrypted, so no backup of the new cluster may be plaintext.
+    #[serde(default)]
+    pub is_secret: bool,
     /// What is known about writes that may be missing. The result repeats it.
     #[serde(default)]
     pub caveats: Vec<String>,

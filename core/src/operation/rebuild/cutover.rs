@@ -7,10 +7,12 @@ use crate::datadir::LogState;
 use crate::host::Report;
 use crate::operation::engine::Origin;
 use crate::operation::engine::{NewMember, Run};
+use crate::repository::RebuiltFrom;
 use crate::restore::DbFile;
 use crate::runtime;
+use crate::source::SourceName;
 use crate::wait;
-use crate::{Error, ErrorKind, Guard, Result};
+use crate::{Error, Guard, Result};
 use std::collections::BTreeSet;
 
 impl Rebuild {
@@ -35,9 +37,11 @@ impl Rebuild {
                 run.warn(format!("no safety backup was taken: {error}"))
             }
             Err(error) => {
-                return Err(error.about("the safety backup failed").next(
-                    "fix the store, or go on without a safety backup by adding --allow safety-backup",
-                ));
+                return Err(Error { message: error.in_one_line(), ..error }
+                    .about("the safety backup failed")
+                    .next(
+                        "fix the store, or go on without a safety backup by adding --allow safety-backup",
+                    ));
             }
         }
         run.record(self)
@@ -187,21 +191,39 @@ impl Rebuild {
             return Ok(());
         }
         let options = CreateOptions { succeeds: self.state.replaces, ..CreateOptions::default() };
-        let taken = match self.staged.take() {
-            Some(DbFile { file, database }) => run.cluster.back_up_first_state(&file, &database, options),
-            None => run.cluster.back_up(options),
+        // Only the record keeps the secrets of an encrypted source out of a plain backup.
+        let recorded = self.record_in_store(run);
+        let taken = match (recorded, self.staged.take()) {
+            (Err(error), _) if self.state.is_secret && run.cluster.site.recipients.is_empty() => Err(error),
+            (_, Some(DbFile { file, database })) => {
+                run.cluster.back_up_first_state(&file, &database, options)
+            }
+            (_, None) => run.cluster.back_up(options),
         };
         match taken {
             Ok(backup) => self.state.backup = Some(backup.manifest.id),
             Err(error) => {
-                let is_for_a_key =
-                    run.cluster.recipients().is_err_and(|error| error.kind == ErrorKind::Refused);
+                let is_for_a_key = error.findings.iter().any(|finding| finding.check == Guard::Plaintext);
                 let recipient = if is_for_a_key { " --recipient KEY" } else { "" };
                 run.warn(format!(
-                    "the new cluster has no backup yet: {error}; take one with `etcdctl-plus backup create{recipient}`"
+                    "the new cluster has no backup yet: {}; take one with `etcdctl-plus backup create{recipient}`",
+                    error.in_one_line()
                 ));
             }
         }
         run.record(self)
+    }
+
+    fn record_in_store(&self, run: &Run<'_>) -> Result<()> {
+        let (state, Some(repository)) = (&self.state, &run.cluster.site.repository) else { return Ok(()) };
+        let from = match &state.origin {
+            Origin::Backup { source: SourceName::Stored { id, revision } } if !state.is_from_elsewhere => {
+                RebuiltFrom::Stored(id.clone(), *revision)
+            }
+            Origin::Backup { .. } | Origin::Empty => RebuiltFrom::Elsewhere,
+            Origin::Survivors { .. } | Origin::FinalState { .. } => RebuiltFrom::Members,
+        };
+        let is_secret = state.is_secret && state.is_from_elsewhere;
+        repository.record_rebuild(state.bootstrap.cluster_id, state.replaces, from, is_secret)
     }
 }

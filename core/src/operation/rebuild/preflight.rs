@@ -1,9 +1,8 @@
 //! What every rebuild looks at and checks before it is planned.
 
-use std::sync::OnceLock;
-
 use super::Rebuild;
 use super::login::{self, Auth};
+use crate::client::ClusterIdentity;
 use crate::client::EndpointHealth;
 use crate::cluster::{Cluster, ClusterView, quorum_of, releases};
 use crate::database::Database;
@@ -24,7 +23,6 @@ pub(super) struct Preflight<'c, 'a> {
     /// The members whose disks are damaged or outvoted. Their revisions count for nothing.
     pub distrusted: Vec<String>,
     without: &'c [String],
-    stored_revision: OnceLock<Option<i64>>,
 }
 
 /// What a rebuild is to produce.
@@ -58,7 +56,6 @@ impl<'c, 'a> Preflight<'c, 'a> {
             reports: cluster.reports(),
             distrusted: Vec::new(),
             without,
-            stored_revision: OnceLock::new(),
         };
         for (host, report) in cluster.hosts.iter().zip(&preflight.reports) {
             let name = &host.spec.name;
@@ -151,6 +148,20 @@ impl<'c, 'a> Preflight<'c, 'a> {
         self.reports.iter().flatten().filter_map(|report| report.disk.as_ref())
     }
 
+    fn disk_ids(&self) -> Vec<Id> {
+        self.disks().filter_map(Disk::cluster_id).collect()
+    }
+
+    pub(super) fn identity(&self) -> ClusterIdentity {
+        self.cluster.identity(&self.view, &self.disk_ids())
+    }
+
+    /// Whether any member has ever taken a write.
+    pub(super) fn has_data(&self) -> bool {
+        self.view.health.answering().any(|(_, status)| status.revision > 1)
+            || self.disks().any(|disk| disk.revision() != Some(1))
+    }
+
     fn trusted_disks(&self) -> impl Iterator<Item = &Disk> {
         let all = self.cluster.hosts.iter().zip(&self.reports);
         all.filter(|(host, _)| !self.distrusted.contains(&host.spec.name))
@@ -169,12 +180,7 @@ impl<'c, 'a> Preflight<'c, 'a> {
 
     /// As `highest_revision`, but only what is known to have been reached.
     pub(super) fn highest_seen_revision(&self) -> Option<i64> {
-        let in_store = *self.stored_revision.get_or_init(|| {
-            let highest = self.cluster.site.repository.as_ref()?.highest_revision();
-            highest
-                .inspect_err(|error| tracing::warn!("the store's highest revision is not known: {error}"))
-                .ok()?
-        });
+        let in_store = self.cluster.catalog().and_then(|catalog| catalog.as_ref().ok()?.highest_revision());
         let view = self.view.health.answering().map(|(_, status)| status.revision);
         self.trusted_disks().filter_map(Disk::revision).chain(view).chain(in_store).max()
     }
@@ -226,13 +232,17 @@ impl<'c, 'a> Preflight<'c, 'a> {
             }));
         }
         plan.findings.extend(self.check_left_out());
+        if let Some(Err(error)) =
+            self.cluster.catalog().map(|catalog| catalog.as_ref().map_err(Error::clone)?.complete())
+        {
+            tracing::warn!("the store's highest revision is not known: {error}");
+        }
         // A new cluster gets no backup, and a change of version has checked its own.
         if !matches!(goal.origin, Origin::Empty | Origin::FinalState { .. }) {
             let needs_safety_backup =
                 self.view.health.has_quorum() && !self.cluster.allows(Guard::SafetyBackup);
-            let ids: Vec<Id> = self.disks().filter_map(Disk::cluster_id).collect();
             let Plan { notes, findings, .. } =
-                self.cluster.check_own_backups(&self.view, &ids, needs_safety_backup);
+                self.cluster.check_own_backups(&self.view, &self.disk_ids(), needs_safety_backup);
             plan.notes.extend(notes);
             plan.findings.extend(findings);
         }
@@ -255,6 +265,8 @@ impl<'c, 'a> Preflight<'c, 'a> {
             had_quorum: self.view.health.has_quorum(),
             wants_safety_backup: false,
             disables_auth: goal.auth == Auth::Disable,
+            is_from_elsewhere: false,
+            is_secret: false,
             caveats: Vec::new(),
             safety_backup: None,
             has_stopped: false,

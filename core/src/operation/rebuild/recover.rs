@@ -5,8 +5,10 @@ use super::Rebuild;
 use super::evidence::{Analysis, Criteria, ExaminedDisks};
 use super::preflight::{Goal, Preflight, flag, without_flags};
 use crate::cluster::{Cluster, Env};
+use crate::datadir::Disk;
 use crate::operation::engine::{JournaledCluster, Origin, Prepared, Releases};
 use crate::release::{self, Version};
+use crate::repository::{Catalog, Cataloged, History};
 use crate::restore::{DEFAULT_BUMP, checks};
 use crate::source::Source;
 use crate::{Error, Finding, Guard, Id, Plan, Result, files, shell};
@@ -80,20 +82,22 @@ pub fn recover<'a>(env: Env<'a>, request: &Recovery) -> Result<Prepared<'a>> {
         etcd_binary: etcd_binary.as_deref(),
         ignores_space: cluster.allows(Guard::DiskSpace),
     })?;
-    let latest = if from.is_some() { None } else { latest_in_store(&cluster, &mut findings) };
-    let cluster_id =
-        analysis.cluster_id().or_else(|| cluster_of_the_same_members(latest.as_ref()?, &analysis));
-    let is_ours = |latest: &&Source| {
-        latest.manifest().is_some_and(|it| cluster_id.is_some() && it.cluster_id == cluster_id)
-    };
-    let backup =
-        latest.as_ref().filter(is_ours).filter(|latest| latest.manifest().is_some_and(|it| !it.suspect));
+    let catalog = cluster.catalog().filter(|_| from.is_none()).and_then(|catalog| {
+        let catalog = catalog.as_ref().map_err(Error::clone).and_then(Catalog::complete);
+        catalog.inspect_err(|error| findings.push(not_compared(error))).ok()
+    });
+    let history = catalog.and_then(|catalog| catalog.history_for(&preflight.identity()));
+    let cluster_id = analysis.cluster_id().or_else(|| cluster_of_the_same_members(history?, &analysis));
+    let on_disk = preflight.disks().filter_map(Disk::revision).max().unwrap_or(0);
+    let stored =
+        history.zip(cluster_id).map(|(history, id)| best_of(&cluster, history, id, on_disk)).transpose();
+    let backup = stored.inspect_err(|error| findings.push(not_compared(error))).ok().flatten().flatten();
+    let backup = backup.as_ref();
     let verdict = analysis.decide(backup)?;
     let summary = &verdict.db_file.database.summary;
-    let foreign = latest.as_ref().filter(|latest| !is_ours(latest));
-    findings.extend(foreign.and_then(|latest| {
-        check_foreign(&cluster, latest, cluster_id, summary.revision, analysis.newest_member())
-    }));
+    let (revision, member) = (summary.revision, analysis.newest_member());
+    findings
+        .extend(history.and_then(|history| check_beyond(&cluster, history, cluster_id, revision, member)));
 
     preflight.distrusted.clone_from(&verdict.distrusted);
     let minor = release::restore_target(verdict.minor, *etcd_version)?.minor;
@@ -143,44 +147,64 @@ fn check_binary(preflight: &Preflight<'_, '_>, binary: &str) -> Option<Finding> 
     first_success.err().map(|error| Finding::blocker(Guard::Release, error, remedy))
 }
 
-fn latest_in_store(cluster: &Cluster<'_>, findings: &mut Vec<Finding>) -> Option<Source> {
-    let unknown = |error: &Error| {
-        Finding::warning(
-            Guard::MissingWrites,
-            format!("the store cannot be compared: {error}"),
-            "check that it holds nothing newer",
-        )
-    };
-    Source::latest(cluster.site.repository.as_ref()?)
-        .inspect_err(|error| findings.push(unknown(error)))
-        .ok()?
+fn not_compared(error: &Error) -> Finding {
+    Finding::warning(
+        Guard::MissingWrites,
+        format!("the store cannot be compared: {error}"),
+        "check that it holds nothing newer",
+    )
 }
 
 /// Where no WAL is left to name the cluster, a backup of the same members does.
-fn cluster_of_the_same_members(latest: &Source, analysis: &Analysis<'_>) -> Option<Id> {
-    let (manifest, ids) = (latest.manifest()?, analysis.member_ids());
-    manifest.cluster_id.filter(|_| manifest.members.iter().any(|member| ids.contains(&member.id)))
+fn cluster_of_the_same_members(history: History<'_>, analysis: &Analysis<'_>) -> Option<Id> {
+    let (mut manifests, ids) = (history.backups().filter_map(Cataloged::readable), analysis.member_ids());
+    manifests
+        .rfind(|it| it.cluster_id.is_some() && it.members.iter().any(|member| ids.contains(&member.id)))?
+        .cluster_id
 }
 
-/// Whether `latest`, which is of another cluster, came after the disks' own.
-fn check_foreign(
+/// The best point of the disks' own cluster, whatever is wrong with a newer one. The checksums of one that the disks
+/// have passed are left unread: it is only a witness.
+fn best_of(
     cluster: &Cluster<'_>,
-    latest: &Source,
+    history: History<'_>,
+    cluster_id: Id,
+    on_disk: i64,
+) -> Result<Option<Source>> {
+    let Some(repository) = &cluster.site.repository else { return Ok(None) };
+    let points = history.points_of(cluster_id);
+    let best = match points.first() {
+        Some(first) if first.revision <= on_disk => Some(*first),
+        _ => repository.best_whole(points)?,
+    };
+    best.map(|best| Source::of_point(repository, best)).transpose()
+}
+
+/// Whether the history goes on beyond the recovered `revision`: in a later cluster, or in a point that is not good.
+fn check_beyond(
+    cluster: &Cluster<'_>,
+    history: History<'_>,
     ours: Option<Id>,
     revision: i64,
     member: &str,
 ) -> Option<Finding> {
-    let repository = cluster.site.repository.as_ref()?;
-    let came_before =
-        || repository.all_entries().is_ok_and(|entries| entries.iter().any(|entry| entry.cluster_id == ours));
+    let end = history.end()?;
+    if ours.is_some() && end.backup.entry().cluster_id == ours {
+        let why = history.require_good(&[]).err().filter(|_| end.revision > revision)?;
+        let message = format!("the cluster had reached revision {}, but {why}", end.revision);
+        return Some(Finding::warning(
+            Guard::MissingWrites,
+            message,
+            "look for a copy of the store that is whole",
+        ));
+    }
     // On a host that was left out of a later rebuild, the journal is as old as the disk.
-    let is_newer = latest.revision()? > revision
-        || (ours.is_some()
-            && (latest.manifest()?.succeeds == ours || (cluster.rebuilt_id != ours && came_before())));
-    is_newer.then(|| {
+    let came_before = ours.is_some_and(|ours| cluster.rebuilt_id != Some(ours) && history.has_cluster(ours));
+    let is_successor = ours.is_some() && end.backup.readable().is_some_and(|it| it.succeeds == ours);
+    (end.revision > revision || came_before || is_successor).then(|| {
         Finding::blocker(
             Guard::MixedClusters,
-            format!("{latest} is of another cluster than the disk of {member}, and seems to be newer"),
+            format!("{end} is of another cluster than the disk of {member}, and seems to be newer"),
             format!(
                 "take it with `etcdctl-plus restore latest --cluster`, or the disk with --from {}",
                 shell::quote(member)

@@ -3,16 +3,17 @@
 use super::Auth;
 use super::Rebuild;
 use super::preflight::{Goal, Preflight, flag, without_flags};
-use crate::cluster::{Cluster, Env};
+use crate::cluster::Env;
 use crate::operation::engine::{JournaledCluster, Origin, Prepared, Releases};
 use crate::release::{self, Version};
-use crate::repository::Repository;
+use crate::repository::{History, Repository};
 use crate::restore::{DEFAULT_BUMP, DbFile, checks, revision};
-use crate::source::Source;
-use crate::{Finding, Guard, Plan, Result};
+use crate::source::{Reference, Source};
+use crate::{Context, Finding, Guard, Plan, Result};
 
 #[derive(Debug, Default)]
 pub struct ClusterRestore {
+    pub source: Reference,
     /// The REF and the point as they were typed. The same words finish an interrupted restore, whatever they mean by then.
     pub reference: String,
     pub etcd_version: Option<Version>,
@@ -23,13 +24,9 @@ pub struct ClusterRestore {
     pub auth: Auth,
 }
 
-/// `resolve` is not called for a restore that is being finished, which may no longer need its source.
-pub fn restore_cluster<'a>(
-    env: Env<'a>,
-    request: &ClusterRestore,
-    resolve: impl FnOnce() -> Result<Source>,
-) -> Result<Prepared<'a>> {
-    let ClusterRestore { reference, etcd_version, bump, without, from, auth } = request;
+/// The REF is not looked up for a restore that is being finished, which may no longer need its source.
+pub fn restore_cluster<'a>(env: Env<'a>, request: &ClusterRestore) -> Result<Prepared<'a>> {
+    let ClusterRestore { reference, etcd_version, bump, without, from, auth, .. } = request;
     let command = format!(
         "restore {reference}{}{}{}{}",
         flag("etcd-version", etcd_version),
@@ -40,7 +37,7 @@ pub fn restore_cluster<'a>(
     let cluster = JournaledCluster::lock(env)?;
     match cluster.unfinished(&command)? {
         Some(operation) => super::resume(cluster, operation, from.as_ref()),
-        None => plan_restore(cluster, command, request, &resolve()?, &Releases::new()),
+        None => plan_restore(cluster, command, request, &Releases::new()),
     }
 }
 
@@ -48,11 +45,13 @@ pub(crate) fn plan_restore<'a>(
     cluster: JournaledCluster<'a>,
     command: String,
     request: &ClusterRestore,
-    source: &Source,
     known: &Releases,
 ) -> Result<Prepared<'a>> {
     let site = cluster.site;
     let preflight = Preflight::run(&cluster, Some(&request.without))?;
+    let source = &resolve(&preflight, request)?;
+    let doubts =
+        checks::source(&Context { allowed: cluster.allowed.clone(), ..site.context.clone() }, source)?;
     let db_file =
         DbFile::of_source(&site.context, source).map_err(|error| error.state("nothing was changed"))?;
     let summary = &db_file.database.summary;
@@ -70,6 +69,11 @@ pub(crate) fn plan_restore<'a>(
         auth: request.auth,
     })?;
     let seen = preflight.highest_seen_revision();
+    let history =
+        cluster.catalog().and_then(|catalog| catalog.as_ref().ok()?.history_for(&preflight.identity()));
+    rebuild.state.replaces = rebuild.state.replaces.or(history.and_then(History::cluster_id));
+    rebuild.state.is_from_elsewhere = request.from.is_some() || source.manifest().is_none();
+    rebuild.state.is_secret = source.is_encrypted() && !cluster.allows(Guard::Plaintext);
     match &request.from {
         None => {
             rebuild.state.replaces =
@@ -80,21 +84,22 @@ pub(crate) fn plan_restore<'a>(
             plan.notes.insert(0, checks::how_far_back(source, summary.revision, reached));
         }
         Some(from) => {
-            rebuild.state.replaces =
-                rebuild.state.replaces.or_else(|| site.repository.as_ref()?.newest_cluster_id());
+            let lone = cluster.catalog().and_then(|catalog| catalog.as_ref().ok()?.own().ok()?);
+            rebuild.state.replaces = rebuild.state.replaces.or(lone.and_then(History::cluster_id));
             // The other cluster's clients may come over, as they do to a second site.
             rebuild.state.highest_revision =
-                rebuild.state.highest_revision.max(from.highest_revision()?.unwrap_or(0));
+                rebuild.state.highest_revision.max(from.catalog()?.highest_revision().unwrap_or(0));
             rebuild.source_store = Some(from.clone());
             plan.notes.insert(0, checks::how_far_back(source, summary.revision, None));
             plan.notes.insert(
                 1,
                 format!("It replaces all that this cluster holds. {} is only read.", from.location()),
             );
-            plan.findings.extend(check_secrets(&cluster, source));
         }
     }
-    plan.findings.extend(checks::source(source));
+    plan.findings.extend(
+        doubts.into_iter().chain(source.check_alarms(summary)).chain(check_secrets(&preflight, source)),
+    );
     if bump > 0 {
         let revision = revision::bumped(summary.revision.max(rebuild.state.highest_revision), bump)?;
         plan.notes.push(format!("The revision is raised to {revision}, and marked compacted."));
@@ -129,15 +134,19 @@ pub(crate) fn plan_restore<'a>(
     Ok(Prepared::new(cluster, command, plan, Rebuild { planned: Some(db_file), ..rebuild }))
 }
 
+/// Members without data have nothing to lose, so the only cluster in the store may be moving to them.
+fn resolve(preflight: &Preflight<'_, '_>, request: &ClusterRestore) -> Result<Source> {
+    let site = preflight.cluster.site;
+    let own = site.repository.clone().map(|repository| repository.of_cluster(&preflight.identity()));
+    let source = Source::resolve(&site.context, &request.source, request.from.as_ref().or(own.as_ref()))?;
+    Ok(if preflight.has_data() { source } else { source.of_any_cluster() })
+}
+
 /// The copy of an encrypted cluster has the same secrets, and a store that may never have needed a key.
-fn check_secrets(cluster: &Cluster<'_>, source: &Source) -> Option<Finding> {
-    let store = cluster.site.repository.as_ref()?.location();
-    let is_exposed = source.manifest()?.data.encrypted && cluster.recipients().ok()?.is_empty();
-    is_exposed.then(|| {
-        Finding::warning(
-            Guard::Plaintext,
-            format!("{source} is encrypted, but the backups of its copy in {store} will not be"),
-            "set `recipients` in the cluster file",
-        )
+fn check_secrets(preflight: &Preflight<'_, '_>, source: &Source) -> Option<Finding> {
+    let (cluster, catalog) = (preflight.cluster, preflight.cluster.catalog()?.as_ref().ok()?);
+    (source.is_encrypted() && cluster.site.recipients.is_empty() && !catalog.is_encrypted()).then(|| {
+        let why = format!("{source} is encrypted, and no recipient is given for {}", catalog.location());
+        cluster.plaintext(&why, preflight.view.health.has_quorum())
     })
 }

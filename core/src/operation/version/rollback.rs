@@ -15,7 +15,7 @@ use crate::operation::rebuild::{self, ClusterRestore, put_back};
 use crate::operation::rolling::{Facts, MemberFacts, Method, RollingUpdate, recorded_minor};
 use crate::release::Version;
 use crate::repository::BackupId;
-use crate::source::Source;
+use crate::source::Reference;
 use crate::{Error, Finding, Guard, Plan, Result, Severity};
 
 const ROLLBACK: &str = "upgrade rollback";
@@ -229,16 +229,19 @@ fn swap_back<'a>(
     Ok(Prepared::new(cluster, command.to_owned(), plan, RollingUpdate { state }))
 }
 
-fn restore_checkpoint(cluster: JournaledCluster<'_>, record: Option<UpgradeRecord>) -> Result<Prepared<'_>> {
+fn restore_checkpoint(
+    mut cluster: JournaledCluster<'_>,
+    record: Option<UpgradeRecord>,
+) -> Result<Prepared<'_>> {
     let Some((id, record)) = record.and_then(|record| Some((record.checkpoint.clone()?, record))) else {
         return Err(Error::refused("no checkpoint of an upgrade is on record")
             .next("pick a backup with `etcdctl-plus backup list`, and restore it"));
     };
-    let source = Source::resolve(&id.to_string(), cluster.site.repository.as_ref(), false)?;
-    let request =
-        ClusterRestore { etcd_version: Some(record.oldest().minor.into()), ..ClusterRestore::default() };
-    let mut prepared =
-        rebuild::plan_restore(cluster, TO_CHECKPOINT.to_owned(), &request, &source, &record.from)?;
+    // A checkpoint is the cluster as it was, whatever had happened to it before.
+    cluster.also_allow(vec![Guard::WentBackwards]);
+    let etcd_version = Some(record.oldest().minor.into());
+    let request = ClusterRestore { source: Reference::to(id), etcd_version, ..ClusterRestore::default() };
+    let mut prepared = rebuild::plan_restore(cluster, TO_CHECKPOINT.to_owned(), &request, &record.from)?;
     prepared.plan.notes.extend(record.checkpoints().iter().skip(1).map(|later| {
         format!("A later minor of the upgrade has the checkpoint {later}; `restore {later}` goes back only that far.")
     }));

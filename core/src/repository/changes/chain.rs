@@ -1,6 +1,6 @@
 //! A full backup and its segments, as listings show them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::io::Read;
 
@@ -12,11 +12,8 @@ use super::name::{MARKERS, Marker, SEGMENTS, SegmentName};
 use super::segment::{MAX_STORED_LEN, Segment};
 use crate::repository::clock;
 use crate::repository::layout::{Entry, Repository};
-use crate::repository::manifest::{BackupId, Manifest};
-use crate::{Error, Result, parallel};
-
-/// Jobs move on to each new backup, so only the newest few chains can be growing.
-const RECENT_CHAINS: usize = 4;
+use crate::repository::manifest::BackupId;
+use crate::{Error, Result};
 
 /// A revision, and a time by which it had been written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -46,8 +43,12 @@ pub(crate) struct Listed {
 pub(crate) struct Chain {
     pub(crate) base: Entry,
     /// When its backup was taken.
-    pub(super) began_at: DateTime<Utc>,
-    pub(super) follows: Vec<BackupId>,
+    pub(crate) began_at: DateTime<Utc>,
+    pub(crate) follows: Vec<BackupId>,
+    /// Whether it has a marker or a segment.
+    pub(crate) is_followed: bool,
+    /// Of the catalog. Within one, a revision means one state.
+    pub(crate) line: usize,
     /// By first revision. They overlap where several jobs ran.
     pub(crate) segments: Vec<Listed>,
 }
@@ -74,6 +75,29 @@ pub struct Changes {
 }
 
 impl Chain {
+    /// IDs never go back, so once a clock was ahead, those of later backups are ahead too. Only then is `created_at`
+    /// asked for the manifest's time.
+    pub(crate) fn new(
+        base: Entry,
+        segments: Vec<Listed>,
+        created_at: impl FnOnce() -> Option<DateTime<Utc>>,
+    ) -> Self {
+        let first_seen = segments.first().map(|segment| segment.name.seen_at);
+        let is_valid = |time: &DateTime<Utc>| {
+            clock::is_plausible(*time) && first_seen.is_none_or(|seen| clock::is_in_order(*time, seen))
+        };
+        let began_at =
+            Some(base.id.time).filter(is_valid).or_else(|| created_at().filter(is_valid)).or(first_seen);
+        Self {
+            began_at: began_at.unwrap_or(base.id.time),
+            base,
+            follows: Vec::new(),
+            is_followed: false,
+            line: 0,
+            segments,
+        }
+    }
+
     pub(crate) fn start(&self) -> Moment {
         Moment { revision: self.base.revision, time: self.began_at }
     }
@@ -88,13 +112,21 @@ impl Chain {
         self.segments.iter().fold(self.start(), reach)
     }
 
+    /// The last revision at which a job saw the users, the roles and the auth state that the backup has.
+    pub(crate) fn end_with_auth(&self) -> i64 {
+        let names = self.segments.iter().map(|segment| &segment.name);
+        let confirmed = names.filter(|name| !name.lacks_auth_changes).map(|name| name.last).max();
+        confirmed.unwrap_or(0).clamp(self.base.revision, self.end().revision)
+    }
+
     /// The last point that was ever stored, whether or not it can be reached.
     pub(crate) fn furthest(&self) -> Moment {
         let last = self.segments.iter().map(|segment| &segment.name).max_by_key(|name| name.last);
+        let last = last.filter(|name| name.last > self.base.revision);
         last.map_or(self.start(), |name| Moment { revision: name.last, time: name.seen_at })
     }
 
-    pub(super) fn is_broken(&self) -> bool {
+    pub(crate) fn is_broken(&self) -> bool {
         self.furthest().revision > self.end().revision
     }
 
@@ -129,14 +161,6 @@ impl Chain {
             is_strict: false,
         })
     }
-
-    /// Whether the revision went back between this chain and a later one, so that the two reuse numbers.
-    pub(crate) fn is_rewound_by(&self, later: &Self) -> bool {
-        let (end, start) = (self.furthest(), later.start());
-        let clusters = self.base.cluster_id.zip(later.base.cluster_id);
-        let is_replaced = end.time < start.time || clusters.is_some_and(|(ours, theirs)| ours != theirs);
-        end.revision > start.revision && is_replaced && !later.follows.contains(&self.base.id)
-    }
 }
 
 impl Changes {
@@ -154,11 +178,11 @@ impl Changes {
 
 impl Repository {
     pub(crate) fn markers(&self) -> Result<Vec<Marker>> {
-        Ok(self.store.list(MARKERS)?.iter().filter_map(|object| Marker::parse(&object.key)).collect())
+        self.parse_all(MARKERS, Marker::parse)
     }
 
     /// The segments below `folder`, by backup.
-    pub(super) fn segments(&self, folder: &str) -> Result<BTreeMap<BackupId, Vec<Listed>>> {
+    pub(crate) fn segments(&self, folder: &str) -> Result<BTreeMap<BackupId, Vec<Listed>>> {
         let mut chains: BTreeMap<BackupId, Vec<Listed>> = BTreeMap::new();
         for object in self.store.list(folder)? {
             if let Some((base, name)) = SegmentName::parse(&object.key) {
@@ -168,47 +192,16 @@ impl Repository {
         Ok(chains)
     }
 
-    /// One backup's chain, without its link to an earlier one.
+    /// One backup's segments as they are now, without what a catalog adds.
     pub(crate) fn chain(&self, base: &Entry) -> Result<Chain> {
         let list = || {
             let segments = self.segments(&format!("{SEGMENTS}/{}", base.id))?.remove(&base.id);
-            Ok(self.chain_of(base.clone(), segments.unwrap_or_default()))
+            Ok(Chain::new(base.clone(), segments.unwrap_or_default(), || {
+                Some(self.manifest(base).ok()?.created_at)
+            }))
         };
         // A listing that runs beside a job can miss one new segment and show the next.
         list().and_then(|chain: Chain| if chain.is_broken() { list() } else { Ok(chain) })
-    }
-
-    /// IDs never go back, so once a clock was ahead, those of later backups are ahead too. Only then is the
-    /// manifest read for the time.
-    pub(super) fn chain_of(&self, base: Entry, segments: Vec<Listed>) -> Chain {
-        let first_seen = segments.first().map(|segment| segment.name.seen_at);
-        let is_valid = |time: &DateTime<Utc>| {
-            clock::is_plausible(*time) && first_seen.is_none_or(|seen| clock::is_in_order(*time, seen))
-        };
-        let recorded = || self.manifest(&base).ok().map(|manifest| manifest.created_at).filter(is_valid);
-        let began_at = Some(base.id.time).filter(is_valid).or_else(recorded).or(first_seen);
-        Chain { began_at: began_at.unwrap_or(base.id.time), base, follows: Vec::new(), segments }
-    }
-
-    pub fn changes_of(&self, backup: &Manifest) -> Result<Option<ChainSummary>> {
-        Ok(self.chain(&Entry::of(backup))?.summary())
-    }
-
-    /// The newest chains of these backups that jobs have followed, oldest first.
-    pub(crate) fn recent_chains(&self, entries: &[Entry]) -> Result<Vec<Chain>> {
-        let markers = self.markers()?;
-        let recent = entries.iter().rev().filter(|entry| is_marked(&markers, entry)).take(RECENT_CHAINS);
-        parallel::map(recent, |entry| self.chain(entry)).into_iter().rev().collect()
-    }
-
-    /// The chains that may reach a higher revision than any backup: the newest, and the last of each history.
-    pub(crate) fn leading_chains(&self, entries: &[Entry]) -> Result<Vec<Chain>> {
-        let markers = self.markers()?;
-        let continued: BTreeSet<&BackupId> =
-            markers.iter().filter_map(|marker| marker.follows.as_ref()).collect();
-        let followed = entries.iter().rev().filter(|entry| is_marked(&markers, entry)).enumerate();
-        let leading = followed.filter(|(age, entry)| *age < RECENT_CHAINS || !continued.contains(&entry.id));
-        leading.map(|(_, entry)| self.chain(entry)).collect()
     }
 
     /// Reads a stored object whole, and verifies its checksum. That needs no key. `None` if it is gone.
@@ -239,9 +232,4 @@ impl Repository {
             outcome => Ok(outcome?),
         }
     }
-}
-
-/// `markers` are in the order of their backups.
-fn is_marked(markers: &[Marker], entry: &Entry) -> bool {
-    markers.binary_search_by(|marker| marker.base.cmp(&entry.id)).is_ok()
 }

@@ -51,7 +51,14 @@ fn seeds() -> Result<Vec<Vec<u8>>> {
             seen_at,
         );
     }
-    let name = SegmentName { first: 2, last: 3, seen_at, plain_size: plain.len() as u64, late_since: None };
+    let name = SegmentName {
+        first: 2,
+        last: 3,
+        seen_at,
+        plain_size: plain.len() as u64,
+        late_since: None,
+        lacks_auth_changes: false,
+    };
     let key = name.key(&BackupId::at(seen_at));
     let head = format!("{key}\n{{\"format\":1,\"key\":\"{key}\",\"encrypted\":false,\"keyspace\":\"\"}}\n");
     let packed = zstd::bulk::compress(&plain, 1).cannot("pack", "the seed")?;

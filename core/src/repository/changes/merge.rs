@@ -1,9 +1,9 @@
 //! Merges the many small segments of a chain into a few objects. That needs no key: each goes in as it was stored.
 
-use super::chain::{Chain, Listed};
+use super::chain::Listed;
 use super::name::{SEGMENTS, SegmentName};
 use super::segment::Segment;
-use crate::repository::{BackupId, Repository};
+use crate::repository::{BackupId, Catalog, Repository};
 use crate::{Error, ErrorKind, Result};
 
 /// Of a merged object. It is held in memory a few times over.
@@ -17,7 +17,7 @@ pub(super) fn stretches(segments: &[Listed]) -> Vec<&[Listed]> {
     while let Some(first) = rest.first() {
         let (mut size, mut reached) = (first.size, first.name.last);
         let fits = |Listed { name, size: own }: &&Listed| {
-            let follows = name.first - 1 <= reached && name.late_since.or(first.name.late_since).is_none();
+            let follows = name.first - 1 <= reached && name.can_be_merged() && first.name.can_be_merged();
             (size, reached) = (size.saturating_add(*own), reached.max(name.last));
             follows && size <= MERGED_LEN
         };
@@ -36,14 +36,11 @@ pub(super) fn in_order(mut parts: Vec<Segment>) -> Vec<Segment> {
 }
 
 impl Repository {
-    /// Merges in the chains that a job has moved on from. `chains` are oldest first. It does nothing where the
+    /// Merges in the chains that a job has moved on from. It does nothing where the
     /// credentials cannot delete, since all would then be stored twice.
-    pub(crate) fn merge_closed(&self, chains: &[Chain]) -> Result<()> {
-        let markers = self.markers()?;
-        let open = chains
-            .iter()
-            .rposition(|chain| markers.iter().any(|marker| marker.base == chain.base.id))
-            .unwrap_or(0);
+    pub(crate) fn merge_closed(&self, catalog: &Catalog) -> Result<()> {
+        let chains = Vec::from_iter(catalog.backups.iter().map(|backup| &backup.chain));
+        let open = chains.iter().rposition(|chain| chain.is_followed).unwrap_or(0);
         for chain in chains[..open].iter().filter(|chain| chain.segments.len() >= FEWEST_TO_MERGE) {
             let (base, stretches) = (&chain.base.id, stretches(&chain.segments));
             if stretches.len() > chain.segments.len() / 2 {
@@ -53,6 +50,7 @@ impl Repository {
             }
             for stretch in stretches.into_iter().filter(|stretch| stretch.len() > 1) {
                 match self.merge(base, stretch) {
+                    Err(_) if self.is_gone(&chain.base) => break,
                     Err(error) if error.kind == ErrorKind::Damaged => {
                         tracing::warn!("segments were not merged: {error}")
                     }

@@ -1,8 +1,7 @@
 //! Continuous backup: the changes between full backups. docs/format.md specifies what is stored.
 //!
 //! A *segment* holds whole revisions. A *chain* is one full backup and the segments that follow on from it;
-//! it needs nothing else to be restored, and is deleted as one. A *history* is a run of chains of which each
-//! is verified to continue the one before.
+//! it needs nothing else to be restored, and is deleted as one.
 
 mod chain;
 #[cfg(any(test, feature = "fuzz"))]
@@ -17,9 +16,9 @@ mod tests;
 mod timeline;
 mod upkeep;
 
-pub(crate) use chain::Chain;
+pub(crate) use chain::{Chain, Listed};
 pub use chain::{ChainSummary, Changes, Moment};
-pub(crate) use name::{Marker, SegmentName};
+pub(crate) use name::{Marker, SEGMENTS, SegmentName};
 pub use point::Point;
 pub(crate) use read::Seen;
 pub(crate) use segment::{SEGMENT_LEN, Segment, append_change};

@@ -1,5 +1,6 @@
 //! Which backup, and how many of its changes, give a revision or a time.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::time::Duration;
 
@@ -10,8 +11,7 @@ use super::name::SegmentName;
 use super::timeline::Timeline;
 use crate::age_keys::Identities;
 use crate::database::Change;
-use crate::repository::layout::{Entry, Repository};
-use crate::repository::manifest::{BackupId, Manifest};
+use crate::repository::{BackupId, History, Repository};
 use crate::{Error, Result};
 
 /// Where a restore stops.
@@ -68,42 +68,46 @@ impl Display for Point {
 }
 
 impl Timeline {
-    /// The newest chain that holds the point, and the one that it continues if that holds it too.
-    /// It looks at all chains, or at the history that goes on from the backup `from`.
+    /// The newest chain that holds the point, a good one if there is any, and the one that it continues if that holds
+    /// it too. It looks at all chains, or at those that go on from the backup `from`.
     pub(super) fn chain_for(
         &self,
         point: Point,
         from: Option<&BackupId>,
+        is_good: impl Fn(&Chain) -> bool,
     ) -> Result<(&Chain, Option<&Chain>)> {
         let mut chains: Vec<&Chain> = self.chains.iter().collect();
         if let Some(from) = from {
-            let mut histories = self.histories().into_iter();
-            chains = histories
-                .find(|history| history.iter().any(|chain| chain.base.id == *from))
+            let mut stretches = self.stretches().into_iter();
+            chains = stretches
+                .find(|stretch| stretch.iter().any(|chain| chain.base.id == *from))
                 .unwrap_or_default();
             chains.retain(|chain| chain.base.id >= *from);
         }
+        // Nothing was written between a chain's end and a backup of that very revision which continues it.
+        let later = chains.iter().filter(|next| !point.is_after(next.start()));
+        let idle_at: BTreeSet<(&BackupId, i64)> =
+            later.flat_map(|next| next.follows.iter().map(|id| (id, next.base.revision))).collect();
         let holds = |chain: &&Chain| {
             let end = chain.end();
-            // Nothing was written between a chain's end and a backup of that very revision which continues it.
-            let is_idle_until = |next: &&Chain| {
-                next.follows.contains(&chain.base.id)
-                    && next.base.revision == end.revision
-                    && !point.is_after(next.start())
-            };
-            !point.is_before(chain.start()) && (!point.is_after(end) || chains.iter().any(is_idle_until))
+            !point.is_before(chain.start())
+                && (!point.is_after(end) || idle_at.contains(&(&chain.base.id, end.revision)))
         };
         let holders: Vec<&Chain> = chains.iter().copied().filter(holds).collect();
-        let Some(newest) = holders.last() else { return Err(not_stored(point, &chains, from)) };
-        let lineage = self.leading_to(&newest.base.id).first().map(|chain| &chain.base.id);
-        match holders.iter().rfind(|other| Some(&other.base.id) < lineage) {
-            Some(other) if from.is_none() && matches!(point, Point::Revision(_)) => Err(Error::usage(format!(
-                "{point} is ambiguous: the cluster was restored to an earlier revision, and reached it twice"
-            ))
-            .next(format!(
-                "in place of `latest`, name backup {} for the first time or {} for the second",
-                other.base.id, newest.base.id
-            ))),
+        let Some(newest) = holders.iter().max_by_key(|chain| is_good(chain)) else {
+            return Err(not_stored(point, &chains, from));
+        };
+        match holders.iter().rfind(|other| other.line != newest.line) {
+            Some(other) if from.is_none() && matches!(point, Point::Revision(_)) => {
+                Err(Error::usage(format!(
+                    "{point} is ambiguous: the cluster went back to an earlier revision, and reached it twice"
+                ))
+                .next(format!(
+                    "in place of `latest`, name backup {} for the first time or {} for the second",
+                    (&other.base.id).min(&newest.base.id),
+                    (&other.base.id).max(&newest.base.id)
+                )))
+            }
             _ => Ok((newest, holders.iter().copied().rfind(|other| newest.follows.contains(&other.base.id)))),
         }
     }
@@ -136,15 +140,17 @@ fn not_stored(point: Point, chains: &[&Chain], from: Option<&BackupId>) -> Error
 }
 
 impl Repository {
-    /// The backup to start from, and the changes to apply to it.
+    /// The backup of this history to start from, and the changes to apply to it.
     pub(crate) fn locate(
         &self,
+        history: History<'_>,
         identities: &Identities,
         point: Point,
         from: Option<&BackupId>,
-    ) -> Result<(Manifest, Option<Changes>)> {
-        let timeline = self.timeline()?;
-        let (mut chain, earlier) = timeline.chain_for(point, from)?;
+    ) -> Result<(BackupId, Option<Changes>)> {
+        let (timeline, good) = (history.timeline(), history.good_points());
+        let good = BTreeSet::from_iter(good.iter().map(|point| point.backup.id()));
+        let (mut chain, earlier) = timeline.chain_for(point, from, |chain| good.contains(&chain.base.id))?;
         let mut until = self.moment_of(chain, identities, point)?;
         // A backup's time is from just before its snapshot, which can hold later writes. The watch knows better.
         if let Some(earlier) = earlier.filter(|_| until == chain.start())
@@ -154,7 +160,7 @@ impl Repository {
             (chain, until) = (earlier, seen);
         }
         let changes = chain.clone().up_to(until.revision).map(|changes| Changes { until, ..changes });
-        Ok((self.manifest(&chain.base)?, changes))
+        Ok((chain.base.id.clone(), changes))
     }
 
     /// Reads only the segments that the point lies in.
@@ -197,31 +203,5 @@ impl Repository {
             }
             _ => Ok(found),
         }
-    }
-
-    /// The chain that reaches the newest point, given the newest backup that can be `latest`.
-    ///
-    /// That is the backup's own, unless a job went on with an earlier one after it was taken.
-    pub(crate) fn newest_chain(&self, entries: &[Entry], newest: &Manifest) -> Result<Chain> {
-        let base = Entry::of(newest);
-        let mut chains = self.recent_chains(entries)?;
-        let own = match chains.iter().position(|chain| chain.base == base) {
-            Some(position) => chains.remove(position),
-            None => self.chain(&base)?,
-        };
-        // An imported file has no cluster, and no time that says anything: the backup before it stands in.
-        let anchor =
-            entries.iter().rfind(|entry| entry.id <= base.id && entry.cluster_id.is_some()).unwrap_or(&base);
-        let taken_at = if *anchor == base { own.began_at } else { anchor.id.time };
-        let goes_on = |chain: &Chain| {
-            let is_from_before_a_setback =
-                newest.setback.as_ref().is_some_and(|setback| chain.base.id <= setback.backup);
-            chain.base.cluster_id == anchor.cluster_id
-                && chain.furthest().time > taken_at
-                && !is_from_before_a_setback
-        };
-        let candidates = chains.into_iter().filter(goes_on);
-        let furthest = candidates.max_by_key(|chain| chain.furthest().revision);
-        Ok(furthest.filter(|chain| chain.furthest().revision > own.furthest().revision).unwrap_or(own))
     }
 }

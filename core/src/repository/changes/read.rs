@@ -95,6 +95,19 @@ impl Repository {
         })
     }
 
+    /// The last revision that the segments whose checksums hold lead to. That needs no key.
+    pub(crate) fn whole_until(&self, chain: &Chain) -> Result<i64> {
+        let mut reached = chain.base.revision;
+        self.fetch(&chain.base.id, &chain.segments, |name, segment| match segment {
+            Err(error) if error.kind != ErrorKind::Damaged => Err(error),
+            segment => {
+                reached = if segment.is_ok() && name.holds(reached + 1) { name.last } else { reached };
+                Ok(())
+            }
+        })?;
+        Ok(reached)
+    }
+
     /// Verifies the checksum of every segment, and that none is missing. That needs no key.
     pub(crate) fn check_segments(&self, chain: &Chain) -> Result<()> {
         self.fetch(&chain.base.id, &chain.segments, |_, segment| segment.map(drop))

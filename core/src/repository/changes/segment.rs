@@ -44,7 +44,7 @@ pub(crate) struct Segment {
     pub name: SegmentName,
     /// The digest of all keys as of the last revision.
     pub keyspace: String,
-    encrypted: bool,
+    pub(super) encrypted: bool,
     body: Vec<u8>,
 }
 
@@ -91,7 +91,7 @@ impl Segment {
         header.around(&self.body)
     }
 
-    /// One object for all of `parts`, which are in the order of their names, leave no hole, and were not seen late.
+    /// One object for all of `parts`, which are in the order of their names, leave no hole, and can be merged.
     pub(super) fn merge(base: &BackupId, parts: &[Self]) -> Result<(SegmentName, Vec<u8>)> {
         let name = merged_name(parts).ok_or_else(|| Error::failed("these segments cannot be merged"))?;
         let mut body: Vec<u8> = Vec::new();
@@ -226,7 +226,7 @@ fn merged_name(parts: &[Segment]) -> Option<SegmentName> {
         };
         (earlier.name < *name && name.first - 1 <= whole.last).then_some(merged)
     };
-    let first = parts.first().filter(|_| parts.iter().all(|part| part.name.late_since.is_none()))?;
+    let first = parts.first().filter(|_| parts.iter().all(|part| part.name.can_be_merged()))?;
     parts.iter().zip(&parts[1..]).try_fold(first.name.clone(), add)
 }
 

@@ -18,7 +18,14 @@ fn at(seconds: i64) -> DateTime<Utc> {
 }
 
 fn name(first: i64, last: i64, seconds: i64) -> SegmentName {
-    SegmentName { first, last, seen_at: at(seconds), plain_size: 0, late_since: None }
+    SegmentName {
+        first,
+        last,
+        seen_at: at(seconds),
+        plain_size: 0,
+        late_since: None,
+        lacks_auth_changes: false,
+    }
 }
 
 /// Each segment is its first and last revision, and the second of the last.
@@ -26,6 +33,8 @@ fn chain(revision: i64, seconds: i64, follows: Option<&Chain>, segments: &[(i64,
     Chain {
         base: Entry { id: BackupId::at(at(seconds)), cluster_id: Some(Id(1)), revision },
         began_at: at(seconds),
+        is_followed: true,
+        line: 0,
         follows: follows.map(|earlier| earlier.base.id.clone()).into_iter().collect(),
         segments: segments
             .iter()
@@ -36,7 +45,10 @@ fn chain(revision: i64, seconds: i64, follows: Option<&Chain>, segments: &[(i64,
 
 /// The revision of the backup that a restore would start from.
 fn base_for(timeline: &Timeline, point: Point) -> Result<i64, ErrorKind> {
-    timeline.chain_for(point, None).map(|(chain, _)| chain.base.revision).map_err(|error| error.kind)
+    timeline
+        .chain_for(point, None, |_| true)
+        .map(|(chain, _)| chain.base.revision)
+        .map_err(|error| error.kind)
 }
 
 fn spans(timeline: &Timeline) -> Vec<(bool, i64, i64)> {
@@ -79,8 +91,12 @@ fn what_lies_behind_a_missing_segment_is_damage_and_not_a_gap() {
 
 #[test]
 fn a_revision_that_was_reached_twice_is_ambiguous_but_its_times_are_not() {
-    let timeline =
-        Timeline { chains: vec![chain(10, 0, None, &[(11, 30, 5)]), chain(20, 60, None, &[(21, 40, 70)])] };
+    let timeline = Timeline {
+        chains: vec![
+            chain(10, 0, None, &[(11, 30, 5)]),
+            Chain { line: 1, ..chain(20, 60, None, &[(21, 40, 70)]) },
+        ],
+    };
     let bases = [15, 25, 35].map(|revision| base_for(&timeline, Point::Revision(revision)));
     assert_eq!(bases, [Ok(10), Err(ErrorKind::Usage), Ok(20)]);
     assert_eq!([3, 65].map(|seconds| base_for(&timeline, Point::Time(at(seconds)))), [Ok(10), Ok(20)]);

@@ -1,30 +1,19 @@
-//! Deleting and copying chains, and which of them a prune must keep. None of it needs a key.
+//! Deleting and copying chains. Neither needs a key.
 
-use std::collections::BTreeSet;
-
-use chrono::TimeDelta;
-
-use super::chain::Chain;
-use super::chain::Listed;
+use super::chain::{Chain, Listed};
 use super::merge::{FEWEST_TO_MERGE, in_order, stretches};
 use super::name::{SEGMENTS, SegmentName};
 use super::{Marker, Segment};
-use crate::repository::layout::{Entry, Repository};
+use crate::repository::layout::Repository;
 use crate::repository::manifest::BackupId;
 use crate::{Error, ErrorKind, Result, parallel};
 
-/// A job that stored changes this shortly before a backup may still be about to move on to it.
-const HANDOVER: TimeDelta = TimeDelta::minutes(10);
-
 impl Repository {
-    /// The manifest must be gone already, since half a chain looks damaged. `markers` include any of this backup.
-    pub(crate) fn remove_changes(&self, base: &Entry, markers: &[Marker]) -> Result<()> {
-        let listed =
-            self.store.list(&format!("{SEGMENTS}/{}", base.id))?.into_iter().map(|object| object.key);
-        self.delete_all(&Vec::from_iter(listed.filter(|key| SegmentName::parse(key).is_some())))?;
-        self.delete_all(&Vec::from_iter(
-            markers.iter().filter(|marker| marker.base == base.id).map(Marker::key),
-        ))
+    /// The manifest must be gone already, since half a chain looks damaged.
+    pub(crate) fn remove_changes(&self, base: &BackupId, markers: &[Marker]) -> Result<()> {
+        let key = |key: &str| SegmentName::parse(key).map(|_| key.to_owned());
+        self.delete_all(&self.parse_all(&format!("{SEGMENTS}/{base}"), key)?)?;
+        self.delete_all(&Vec::from_iter(Marker::of(markers, base).iter().map(Marker::key)))
     }
 
     pub(crate) fn delete_all(&self, keys: &[String]) -> Result<()> {
@@ -38,58 +27,6 @@ impl Repository {
         Ok(segments
             .chain(self.markers()?.into_iter().map(|marker| (marker.base.clone(), marker.key())))
             .collect())
-    }
-
-    /// The backups that must stay for the sake of their changes, each with the reason.
-    pub(crate) fn needed_by_changes(&self) -> Result<Vec<(BackupId, String)>> {
-        let entries = self.entries()?;
-        let Some(newest) = entries.iter().rfind(|entry| entry.cluster_id.is_some()) else {
-            return Ok(Vec::new());
-        };
-        let mut needed: Vec<(BackupId, String)> = Vec::new();
-        let taken_at = self.chain_of(newest.clone(), Vec::new()).began_at;
-        let recent = self.recent_chains(&entries)?;
-        for (age, chain) in recent.iter().rev().enumerate().filter(|(_, chain)| chain.base != *newest) {
-            let end = chain.furthest();
-            let newer = &recent[recent.len() - age..];
-            let is_unmatched = newer
-                .iter()
-                .all(|newer| newer.furthest().revision < end.revision || chain.is_rewound_by(newer));
-            let is_followed = age == 0 && end.time + HANDOVER > taken_at;
-            if is_unmatched && end.revision > newest.revision {
-                needed.push((chain.base.id.clone(), format!("its changes reach revision {}", end.revision)));
-            } else if is_followed && chain.base.cluster_id == newest.cluster_id {
-                needed.push((chain.base.id.clone(), "a job may still be adding changes to it".to_owned()));
-            }
-        }
-        Ok(needed)
-    }
-
-    /// Copies what `to` lacks of the changes of these backups, whose manifests are there. Returns how many
-    /// segments that was. One that is damaged is left out, and added to `errors`.
-    pub(crate) fn copy_changes(
-        &self,
-        to: &Self,
-        backups: &BTreeSet<&BackupId>,
-        errors: &mut Vec<Error>,
-    ) -> Result<usize> {
-        let ((timeline, markers), (there, markers_there)) = parallel::both(
-            || parallel::both(|| self.timeline(), || self.markers()),
-            || parallel::both(|| to.segments(SEGMENTS), || to.markers()),
-        );
-        let (timeline, mut there, markers_there) = (timeline?, there?, markers_there?);
-        for marker in
-            markers?.iter().filter(|marker| backups.contains(&marker.base) && !markers_there.contains(marker))
-        {
-            to.create_once(&marker.key(), b"")?;
-        }
-        let mut copied: usize = 0;
-        for chain in timeline.chains.into_iter().rev().filter(|chain| backups.contains(&chain.base.id)) {
-            errors.extend(chain.require_whole().err());
-            copied +=
-                self.copy_chain(to, &chain, &there.remove(&chain.base.id).unwrap_or_default(), errors)?;
-        }
-        Ok(copied)
     }
 
     /// Of `there`, which this store lists, those that hold several of the chain's segments. One that is not as long as
@@ -120,11 +57,14 @@ impl Repository {
     }
 
     /// Writes in order, so that the copy has no hole at any moment. Many small segments are therefore merged on the way.
-    fn copy_chain(
+    /// Returns how many segments were copied. One that is damaged is left out, and added to `errors`. `admit` is asked
+    /// before plaintext is stored.
+    pub(crate) fn copy_chain(
         &self,
         to: &Self,
         chain: &Chain,
         there: &[Listed],
+        admit: impl Fn() -> Result<()>,
         errors: &mut Vec<Error>,
     ) -> Result<usize> {
         let id = &chain.base.id;
@@ -155,6 +95,15 @@ impl Repository {
                     Ok(())
                 }
             })?;
+            // What a prune has not yet deleted would lie behind a hole.
+            if !damage.is_empty() && self.is_gone(&chain.base) {
+                break;
+            } else if parts.iter().any(|part| !part.encrypted)
+                && let Err(refusal) = admit()
+            {
+                errors.push(refusal.about(format!("the changes of backup {id}")));
+                break;
+            }
             if damage.is_empty() && twin(&stretch[0]).is_some() {
                 to.store.delete(&stretch[0].name.key(id))?;
             }
@@ -165,10 +114,7 @@ impl Repository {
                 }
             }
             copied += stretch.len() - damage.len();
-            // A prune may have taken the backup meanwhile.
-            if !damage.is_empty() && self.all_entries()?.contains(&chain.base) {
-                errors.append(&mut damage);
-            }
+            errors.append(&mut damage);
         }
         Ok(copied)
     }

@@ -99,9 +99,10 @@ pub(crate) fn encode(
     repository: &Repository,
     key: String,
     recipients: &Recipients,
+    level: CompressionLevel,
     meter: &dyn Meter,
 ) -> Result<Encoded> {
-    encode_with(input, false, repository, key, recipients, meter)
+    encode_with(input, false, repository, key, recipients, level, meter)
 }
 
 /// As `encode`, for a database without the checksum that makes it a snapshot.
@@ -110,9 +111,10 @@ pub(crate) fn encode_database(
     repository: &Repository,
     key: String,
     recipients: &Recipients,
+    level: CompressionLevel,
     meter: &dyn Meter,
 ) -> Result<Encoded> {
-    encode_with(input, true, repository, key, recipients, meter)
+    encode_with(input, true, repository, key, recipients, level, meter)
 }
 
 fn encode_with(
@@ -121,9 +123,10 @@ fn encode_with(
     repository: &Repository,
     key: String,
     recipients: &Recipients,
+    level: CompressionLevel,
     meter: &dyn Meter,
 ) -> Result<Encoded> {
-    let (store, level) = (&repository.store, repository.compression);
+    let store = &repository.store;
     let mut sink = Sink { upload: store.upload(&key)?, sha: Sha256::new(), size: 0 };
     let unwritable =
         |error: io::Error| Error::failed(format!("cannot write {key} to {}: {error}", store.location()));

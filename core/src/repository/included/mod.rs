@@ -5,26 +5,26 @@ mod kubeadm;
 
 use std::io::{Read, Write};
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 pub(crate) use archive::{Content, Item};
 
+use super::catalog::{Cataloged, History};
 use super::codec::{StoredReader, read_failure};
-use super::layout::{DATA, Listing, Repository};
-use super::manifest::{Backup, BackupId, Manifest, StoredData};
+use super::layout::{DATA, Repository};
+use super::manifest::{BackupId, Manifest, StoredData};
 use crate::age_keys::{Identities, Recipients};
 use crate::error::IoContext;
 use crate::{Error, Result, runtime};
 
 /// What `--include` and `--include-kubeadm` name. The files are read anew for each backup.
+#[derive(Debug, Clone)]
 pub struct Included {
     paths: Vec<PathBuf>,
     /// etcd's static pod manifest.
     control_plane: Option<PathBuf>,
-    recipients: Recipients,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,24 +41,35 @@ pub(crate) fn files_key(id: &BackupId) -> String {
 }
 
 impl Included {
-    pub fn new(paths: &[PathBuf], control_plane: Option<PathBuf>, recipients: &Recipients) -> Result<Self> {
-        if recipients.is_empty() {
-            return Err(Error::usage("files are only ever stored encrypted, and there is no recipient")
-                .state("no backup was stored")
-                .next("give --recipient with an age public key, as `age-keygen` makes one"));
-        }
+    pub fn new(paths: &[PathBuf], control_plane: Option<PathBuf>) -> Result<Self> {
         let absolute = |path: &PathBuf| std::path::absolute(path).cannot("find", path);
         Ok(Self {
             paths: paths.iter().map(absolute).collect::<Result<_>>()?,
             control_plane: control_plane.as_ref().map(absolute).transpose()?,
-            recipients: recipients.clone(),
         })
+    }
+
+    pub(crate) fn require_encryption(recipients: &Recipients) -> Result<()> {
+        match recipients.is_empty() {
+            true => Err(Error::usage("files are only ever stored encrypted, and there is no recipient")
+                .next("give --recipient with an age public key, as `age-keygen` makes one")),
+            false => Ok(()),
+        }
+    }
+
+    /// No trouble with the files keeps etcd's data from being stored. The manifest then records it.
+    pub(crate) fn attach(&self, repository: &Repository, recipients: &Recipients, manifest: &mut Manifest) {
+        match self.store(repository, recipients, &manifest.id, &mut manifest.files_left_out) {
+            Ok(files) => manifest.files = Some(files),
+            Err(error) => manifest.files_left_out.push(error.message),
+        }
     }
 
     /// Adds to `left_out` why anything is not in the archive.
     fn store(
         &self,
         repository: &Repository,
+        recipients: &Recipients,
         id: &BackupId,
         left_out: &mut Vec<String>,
     ) -> Result<StoredFiles> {
@@ -66,7 +77,7 @@ impl Included {
         let of_kubeadm = of_kubeadm.inspect_err(|error| left_out.push(error.message.clone())).ok().flatten();
         let items = archive::gather(self.paths.iter().chain(of_kubeadm.iter().flatten()), left_out)?;
         let (plain, mut sealed) = (archive::pack(&items)?, Vec::new());
-        let writer = self.recipients.encryptor()?.0.wrap_output(&mut sealed);
+        let writer = recipients.encryptor()?.0.wrap_output(&mut sealed);
         writer
             .and_then(|mut writer| writer.write_all(&plain).and_then(|()| writer.finish()))
             .cannot("encrypt", "the files")?;
@@ -76,27 +87,40 @@ impl Included {
         upload.commit()?;
         let (size, sha256) = (sealed.len() as u64, hex::encode(Sha256::digest(&sealed)));
         Ok(StoredFiles {
-            data: StoredData {
-                key,
-                size,
-                sha256,
-                encrypted: true,
-                recipients: self.recipients.given().to_vec(),
-            },
+            data: StoredData { key, size, sha256, encrypted: true, recipients: recipients.given().to_vec() },
             host: runtime::host_name(),
             count: items.iter().filter(|item| item.content != Content::Directory).count(),
         })
     }
 }
 
-/// The newest backup that has all of its files, of `host` if there is one. Else the newest that has any.
-pub(crate) fn best_files<'b>(backups: &'b [Backup], host: Option<&str>) -> Option<&'b Manifest> {
-    let with_files =
-        backups.iter().filter_map(|backup| Some((&backup.manifest, backup.manifest.files.as_ref()?)));
-    let best = with_files.max_by_key(|(manifest, files)| {
-        (manifest.files_left_out.is_empty(), Some(files.host.as_str()) == host)
-    });
-    best.map(|(manifest, _)| manifest)
+impl<'a> History<'a> {
+    /// The newest backup that has all of its files, of `host` if there is one. Else the newest that has any.
+    pub(crate) fn best_files(self, host: Option<&str>) -> Option<&'a Manifest> {
+        let with_files =
+            self.backups().filter_map(|it| Some((it, it.readable()?, it.readable()?.files.as_ref()?)));
+        let best = with_files.max_by_key(|(backup, manifest, files)| {
+            let is_own = !backup.flaws.contains(&super::Flaw::WentBackwards);
+            (is_own, manifest.files_left_out.is_empty(), Some(files.host.as_str()) == host)
+        });
+        best.map(|(_, manifest, _)| manifest)
+    }
+
+    /// The backup whose files `latest` means.
+    pub(crate) fn latest_files(self) -> Option<&'a Manifest> {
+        self.backups()
+            .filter_map(|it| it.manifest.as_ref().err())
+            .for_each(|error| tracing::warn!("{error}"));
+        let best = self.best_files(Some(&runtime::host_name()));
+        let newest = self.backups().filter_map(Cataloged::readable).rfind(|it| it.files.is_some());
+        if let Some(newer) = newest.filter(|newest| Some(*newest) != best) {
+            tracing::warn!(
+                "backup {} has newer files, but lacks some, is of another host, or went backwards",
+                newer.id
+            );
+        }
+        best
+    }
 }
 
 impl Manifest {
@@ -115,38 +139,6 @@ impl Manifest {
 }
 
 impl Repository {
-    /// Every backup that is taken into the returned store has these files.
-    pub fn including(self, included: Option<Included>) -> Self {
-        Self { included: included.map(Arc::new), ..self }
-    }
-
-    /// No trouble with the files keeps etcd's data from being stored. The manifest then records it.
-    pub(super) fn attach_files(&self, manifest: &mut Manifest) {
-        let Some(included) = &self.included else { return };
-        match included.store(self, &manifest.id, &mut manifest.files_left_out) {
-            Ok(files) => manifest.files = Some(files),
-            Err(error) => manifest.files_left_out.push(error.message),
-        }
-    }
-
-    /// The backup whose files `latest` means.
-    pub(crate) fn latest_files(&self) -> Result<Option<Manifest>> {
-        let Listing { backups, unreadable } = self.list()?;
-        unreadable.iter().for_each(|(_, error)| tracing::warn!("{error}"));
-        let host = runtime::host_name();
-        let (best, newest) = (
-            best_files(&backups, Some(&host)),
-            backups.iter().rfind(|backup| backup.manifest.files.is_some()),
-        );
-        if let Some(newer) = newest.filter(|newest| Some(&newest.manifest) != best) {
-            tracing::warn!(
-                "backup {} has newer files, but lacks some or is of another host",
-                newer.manifest.id
-            );
-        }
-        Ok(best.cloned())
-    }
-
     /// Needs no key.
     pub(crate) fn check_stored_files(&self, manifest: &Manifest) -> Result<()> {
         let check = |files: &StoredFiles| StoredReader::open(self.store.as_ref(), &files.data)?.finish();

@@ -17,15 +17,15 @@ fn seeded() -> ProptestConfig {
 struct Run {
     /// How wrong the clock is from this run on, if it is set.
     sets_clock: Option<TimeDelta>,
-    grade: Grade,
+    rank: Rank,
     is_pinned: bool,
 }
 
 fn runs(errors: impl Strategy<Value = TimeDelta>) -> impl Strategy<Value = Vec<Run>> {
-    let grades = prop_oneof![12 => Just(Grade::Good), 1 => Just(Grade::Doubtful), 1 => Just(Grade::Damaged)];
-    let run = (prop::option::weighted(0.1, errors), grades, prop::bool::weighted(0.03));
+    let ranks = prop_oneof![12 => Just(Rank::Good), 1 => Just(Rank::Doubtful), 1 => Just(Rank::Damaged)];
+    let run = (prop::option::weighted(0.1, errors), ranks, prop::bool::weighted(0.03));
     prop::collection::vec(
-        run.prop_map(|(sets_clock, grade, is_pinned)| Run { sets_clock, grade, is_pinned }),
+        run.prop_map(|(sets_clock, rank, is_pinned)| Run { sets_clock, rank, is_pinned }),
         1..90,
     )
 }
@@ -67,21 +67,20 @@ fn simulate(
         store
             .iter_mut()
             .filter(|last| last.revision + 1 == i64::from(number))
-            .for_each(|last| last.changes_until = Some(now));
+            .for_each(|last| last.reach = number.into());
         store.push(Facts {
             id,
             created_at: now,
             member_time: (has_witness && !error.is_zero()).then_some(truth),
-            changes_until: None,
             revision: number.into(),
-            before_setback: None,
+            reach: number.into(),
             cluster_id: Some(Id(1)),
             succeeds: None,
-            grade: run.grade,
+            rank: run.rank,
         });
         let newest_good =
-            store.iter().rfind(|backup| backup.grade == Grade::Good).map(|backup| backup.id.clone());
-        let verdicts = decide(policy, &store, &pins, now);
+            store.iter().rfind(|backup| backup.rank == Rank::Good).map(|backup| backup.id.clone());
+        let verdicts = decide(policy, &store, &pins);
         for (backup, _) in store.iter().zip(&verdicts).filter(|(_, verdict)| !verdict.keep) {
             prop_assert_ne!(Some(&backup.id), newest_good.as_ref());
             prop_assert!(pins.iter().all(|(id, _)| *id != backup.id), "run {number} deletes a pinned backup");
@@ -110,7 +109,7 @@ proptest! {
         simulate(&policy, TimeDelta::minutes(minutes), &runs, true)?;
     }
 
-    /// Without the members' clocks, only a jump that is long beside the schedule can be told from a late run.
+    /// Without the members' clocks, a jump is told from a late run by its length.
     #[test]
     fn they_survive_a_clock_that_is_wrong_by_days_and_has_no_second_clock(
         policy in policies(),

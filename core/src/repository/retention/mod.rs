@@ -14,8 +14,7 @@ use chrono_tz::Tz;
 use serde::Serialize;
 
 use self::age::{Age, ages};
-use super::clock::is_in_order;
-use super::manifest::BackupId;
+use super::manifest::{BackupId, Manifest};
 use crate::Id;
 
 /// A backup stays if any rule wants it. A count of 0 is no rule.
@@ -47,34 +46,36 @@ impl Policy {
     }
 
     /// What the rules want of `backups`, which are newest first.
-    fn select<'a>(&self, backups: &[&'a Facts], now: DateTime<Utc>) -> Vec<(&'a Facts, String)> {
+    fn select<'a>(&self, backups: &[&'a Facts]) -> Vec<(&'a Facts, String)> {
         let last = backups.iter().zip(1..=self.last);
         let mut wanted: Vec<(&Facts, String)> =
             last.map(|(backup, rank)| (*backup, format!("last {rank}"))).collect();
-        let ages = ages(backups, now);
+        let ages = ages(backups);
         for (rule, count, format) in self.periods().into_iter().filter(|(_, count, _)| *count > 0) {
             let mut seen: BTreeSet<(usize, String)> = BTreeSet::new();
-            for (backup, Age { jumps, .. }) in backups.iter().zip(&ages) {
+            for (backup, Age { steps_back, .. }) in backups.iter().zip(&ages) {
                 // A wrong clock makes up a period, and cuts a real one in two. Neither may cost an older one its place.
-                if seen.len() >= count as usize + 2 * jumps {
+                if seen.len() >= count as usize + 2 * steps_back {
                     continue;
                 }
                 let period = backup.created_at.with_timezone(&self.timezone).format(format).to_string();
-                if seen.insert((*jumps, period.clone())) {
+                if seen.insert((*steps_back, period.clone())) {
                     wanted.push((backup, format!("{rule} {period}")));
                 }
             }
         }
         if let Some((span, name)) = self.window() {
-            let mut next_is_within = false;
-            for (backup, Age { elapsed, .. }) in backups.iter().zip(&ages) {
-                if *elapsed <= span {
-                    wanted.push((backup, format!("within {name}")));
-                } else if backup.has_changes_within(*elapsed - span, next_is_within, now) {
-                    wanted.push((backup, format!("its changes are within {name}")));
-                }
-                next_is_within = *elapsed <= span;
-            }
+            let (within, older) = backups.split_at(ages.partition_point(|age| age.elapsed <= span));
+            wanted.extend(within.iter().map(|backup| (*backup, format!("within {name}"))));
+            // The span begins somewhere in the changes after the newest of the older backups.
+            let reaches_in = |backup: &&&Facts| {
+                older
+                    .first()
+                    .is_some_and(|edge| edge.cluster_id == backup.cluster_id && backup.reach > edge.revision)
+            };
+            wanted.extend(
+                older.iter().filter(reaches_in).map(|it| (*it, format!("its changes are within {name}"))),
+            );
         }
         wanted
     }
@@ -95,24 +96,10 @@ impl Policy {
     }
 }
 
-impl Facts {
-    /// Whether its changes reach into a window that begins `distance` after it. If their time cannot be right, they
-    /// are taken to reach the next backup.
-    fn has_changes_within(&self, distance: TimeDelta, next_is_within: bool, now: DateTime<Utc>) -> bool {
-        self.changes_until.is_some_and(|until| {
-            match is_in_order(self.created_at, until) && is_in_order(until, now) {
-                true => until - self.created_at >= distance,
-                false => next_is_within,
-            }
-        })
-    }
-}
-
-/// Best first. A backup never takes the place of one with a better grade.
+/// Best first. A backup never takes the place of one with a better rank.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Grade {
+pub(super) enum Rank {
     Good,
-    /// Stale, suspect, or of a cluster that has gone backwards.
     Doubtful,
     Safety,
     Damaged,
@@ -123,14 +110,12 @@ pub(super) struct Facts {
     pub id: BackupId,
     pub created_at: DateTime<Utc>,
     pub member_time: Option<DateTime<Utc>>,
-    /// When the last of its changes was seen.
-    pub changes_until: Option<DateTime<Utc>>,
     pub revision: i64,
-    /// The last backup from before its cluster went backwards.
-    pub before_setback: Option<BackupId>,
+    /// The revision that its changes reach.
+    pub reach: i64,
     pub cluster_id: Option<Id>,
     pub succeeds: Option<Id>,
-    pub grade: Grade,
+    pub rank: Rank,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -143,67 +128,29 @@ pub struct Verdict {
     pub reasons: Vec<String>,
 }
 
-/// An etcd that has lost its data starts again from revision 1, with the same cluster ID. `backups` are oldest first.
-pub(super) fn doubt_lower_revisions(backups: &mut [Facts]) {
-    let mut highest: BTreeMap<Id, i64> = BTreeMap::new();
-    for backup in backups.iter_mut().filter(|backup| backup.grade == Grade::Good) {
-        let Some(cluster_id) = backup.cluster_id else { continue };
-        let highest = highest.entry(cluster_id).or_default();
-        match backup.revision < *highest {
-            true => backup.grade = Grade::Doubtful,
-            false => *highest = backup.revision,
-        }
+impl Verdict {
+    pub(super) fn of_another_cluster(manifest: &Manifest) -> Self {
+        let reason = match manifest.cluster_id {
+            Some(id) => format!("of another cluster (prune it with --cluster-id {id})"),
+            None => "imported, and possibly of another cluster".to_owned(),
+        };
+        let Manifest { created_at, revision, .. } = *manifest;
+        Self { id: manifest.id.clone(), created_at, revision, keep: true, reasons: vec![reason] }
     }
 }
 
-/// The backups of the newest one's cluster, and of the clusters that it was rebuilt from.
-/// Imported backups name no cluster, so they count only where there is no other that they could be of.
-pub(super) fn own_history(backups: &[Facts]) -> Vec<&Facts> {
-    let mut clusters: BTreeSet<Option<Id>> = BTreeSet::new();
-    for backup in backups.iter().rev().filter(|backup| backup.cluster_id.is_some()) {
-        if clusters.is_empty() || clusters.contains(&backup.cluster_id) {
-            clusters.extend([backup.cluster_id, backup.succeeds].into_iter().filter(Option::is_some));
-        }
-    }
-    if backups.iter().all(|backup| backup.cluster_id.is_none() || clusters.contains(&backup.cluster_id)) {
-        clusters.insert(None);
-    }
-    backups.iter().filter(|backup| clusters.contains(&backup.cluster_id)).collect()
-}
-
-/// `backups` and the result are oldest first. `needed` names backups that must stay, each with its reason.
-pub(super) fn decide(
-    policy: &Policy,
-    backups: &[Facts],
-    needed: &[(BackupId, String)],
-    now: DateTime<Utc>,
-) -> Vec<Verdict> {
-    let own = own_history(backups);
-    let mut kept: Vec<(&BackupId, String)> = Vec::new();
-    let newest_good = own.iter().rfind(|backup| backup.grade == Grade::Good);
-    kept.extend(newest_good.map(|backup| (&backup.id, "newest good backup".to_owned())));
-    let furthest =
-        own.iter().filter(|backup| backup.grade == Grade::Good).max_by_key(|backup| backup.revision);
-    let furthest =
-        furthest.filter(|furthest| newest_good.is_some_and(|newest| newest.revision < furthest.revision));
-    let before_setbacks: BTreeSet<&BackupId> = own
-        .iter()
-        .filter_map(|backup| backup.before_setback.as_ref())
-        .chain(furthest.map(|backup| &backup.id))
-        .collect();
-    kept.extend(before_setbacks.into_iter().map(|id| (id, "the revision has gone back since".to_owned())));
-    kept.extend(needed.iter().map(|(id, reason)| (id, reason.clone())));
-    for grade in [Grade::Good, Grade::Doubtful, Grade::Safety, Grade::Damaged] {
-        let rivals: Vec<&Facts> = own.iter().rev().copied().filter(|backup| backup.grade <= grade).collect();
-        let wanted = policy.select(&rivals, now).into_iter().filter(|(backup, _)| backup.grade == grade);
+/// `backups`, which are of one history, and the result are oldest first. `needed` names backups that must stay, each with
+/// its reason.
+pub(super) fn decide(policy: &Policy, backups: &[Facts], needed: &[(BackupId, String)]) -> Vec<Verdict> {
+    let mut kept: Vec<(&BackupId, String)> = needed.iter().map(|(id, reason)| (id, reason.clone())).collect();
+    for rank in [Rank::Good, Rank::Doubtful, Rank::Safety, Rank::Damaged] {
+        let rivals: Vec<&Facts> = backups.iter().rev().filter(|backup| backup.rank <= rank).collect();
+        let wanted = policy.select(&rivals).into_iter().filter(|(backup, _)| backup.rank == rank);
         kept.extend(wanted.map(|(backup, reason)| (&backup.id, reason)));
     }
-    let mut reasons: BTreeMap<&BackupId, Vec<String>> = own.iter().map(|own| (&own.id, Vec::new())).collect();
-    for backup in backups {
-        reasons.entry(&backup.id).or_insert_with(|| vec![foreign(backup)]);
-    }
+    let mut reasons: BTreeMap<&BackupId, Vec<String>> = BTreeMap::new();
     kept.into_iter().for_each(|(id, reason)| reasons.entry(id).or_default().push(reason));
-    keep_links(&own, &mut reasons);
+    keep_links(backups, &mut reasons);
 
     let verdict = |backup: &Facts| {
         let reasons = reasons.remove(&backup.id).unwrap_or_default();
@@ -218,16 +165,9 @@ pub(super) fn decide(
     backups.iter().map(verdict).collect()
 }
 
-fn foreign(backup: &Facts) -> String {
-    match backup.cluster_id {
-        Some(id) => format!("of another cluster (prune it with --cluster-id {id})"),
-        None => "imported, and possibly of another cluster".to_owned(),
-    }
-}
-
 /// Without the backup that names a cluster's predecessor, the predecessor's backups would pass for another
 /// cluster's, and stay for ever.
-fn keep_links<'a>(own: &[&'a Facts], reasons: &mut BTreeMap<&'a BackupId, Vec<String>>) {
+fn keep_links<'a>(own: &'a [Facts], reasons: &mut BTreeMap<&'a BackupId, Vec<String>>) {
     let mut surviving: BTreeSet<Id> = BTreeSet::new();
     for backup in own {
         let reasons = reasons.entry(&backup.id).or_default();

@@ -13,12 +13,11 @@ fn good(created_at: DateTime<Utc>) -> Facts {
         id,
         created_at,
         member_time: None,
-        changes_until: None,
-        before_setback: None,
         revision: 1,
+        reach: 1,
         cluster_id: Some(Id(1)),
         succeeds: None,
-        grade: Grade::Good,
+        rank: Rank::Good,
     }
 }
 
@@ -27,7 +26,7 @@ fn hourly(count: i64) -> Vec<Facts> {
 }
 
 fn survivors(policy: &Policy, backups: &[Facts], needed: &[(BackupId, String)]) -> Vec<Facts> {
-    let verdicts = decide(policy, backups, needed, at("2030-01-01T00:00:00Z"));
+    let verdicts = decide(policy, backups, needed);
     backups.iter().zip(verdicts).filter(|(_, verdict)| verdict.keep).map(|(kept, _)| kept.clone()).collect()
 }
 
@@ -48,7 +47,7 @@ fn each_period_keeps_its_newest_backup() {
     // These end on Tuesday, 10 February.
     assert_eq!(
         times(&policy, &hourly(40 * 24 + 6)),
-        ["01-31 23", "02-01 23", "02-08 23", "02-09 23", "02-10 04", "02-10 05"]
+        ["01-31 23", "02-01 23", "02-08 23", "02-09 23", "02-10 02", "02-10 03", "02-10 04", "02-10 05"]
     );
 }
 
@@ -61,12 +60,11 @@ fn days_end_at_midnight_in_the_time_zone() {
 #[test]
 fn neither_an_outage_nor_a_wrong_clock_expires_recent_backups() {
     let policy = Policy { within: Some(Duration::from_secs(2 * 3600)), ..Policy::default() };
-    let mut backups = hourly(5);
-    assert_eq!(times(&policy, &backups), ["01-01 02", "01-01 03", "01-01 04"]);
+    let mut backups = hourly(7);
+    assert_eq!(ids(&survivors(&policy, &backups, &[])), ids(&backups[2..]));
 
-    let now = backups[4].created_at;
     backups.push(good(at("2040-01-01T00:00:00Z")));
-    assert_eq!(decide(&policy, &backups, &[], now).iter().filter(|verdict| verdict.keep).count(), 4);
+    assert_eq!(ids(&survivors(&policy, &backups, &[])), ids(&backups[3..]));
 }
 
 #[test]
@@ -74,11 +72,16 @@ fn an_hourly_rule_keeps_every_backup_of_its_hours_and_the_changes_that_reach_int
     let start = at("2026-01-01T00:05:00Z");
     let mut backups: Vec<Facts> = (0..10).map(|step| good(start + TimeDelta::minutes(25 * step))).collect();
     let policy = Policy { hourly: 1, ..Policy::default() };
-    assert_eq!(ids(&survivors(&policy, &backups, &[])), ids(&backups[7..]));
+    assert_eq!(ids(&survivors(&policy, &backups, &[])), ids(&backups[5..]));
 
-    backups[5].changes_until = Some(backups[6].created_at);
-    backups[6].changes_until = Some(backups[7].created_at);
-    assert_eq!(ids(&survivors(&policy, &backups, &[])), ids(&backups[6..]));
+    for (backup, revision) in backups.iter_mut().zip(1..) {
+        (backup.revision, backup.reach) = (revision, revision + 1);
+    }
+    assert_eq!(ids(&survivors(&policy, &backups, &[])), ids(&backups[4..]));
+
+    // A job that could not move on has stored recent changes in an old chain.
+    backups[1].reach = 8;
+    assert_eq!(ids(&survivors(&policy, &backups, &[])), ids([&backups[1]].into_iter().chain(&backups[4..])));
 }
 
 #[test]
@@ -86,8 +89,8 @@ fn a_host_whose_own_clock_is_ahead_expires_nothing_until_the_span_has_passed() {
     let policy = Policy { within: Some(Duration::from_secs(2 * 3600)), ..Policy::default() };
     let mut backups = hourly(8);
     backups[5..].iter_mut().for_each(|backup| *backup = good(backup.created_at + TimeDelta::days(365)));
-    assert_eq!(ids(&survivors(&policy, &backups[..6], &[])), ids(&backups[2..6]));
-    assert_eq!(ids(&survivors(&policy, &backups, &[])), ids(&backups[4..]));
+    assert_eq!(ids(&survivors(&policy, &backups[..6], &[])), ids(&backups[1..6]));
+    assert_eq!(ids(&survivors(&policy, &backups, &[])), ids(&backups[3..]));
 }
 
 #[test]
@@ -99,31 +102,14 @@ fn backups_that_are_taken_in_bursts_still_expire() {
 }
 
 #[test]
-fn backups_of_a_wiped_cluster_push_out_no_real_one_and_the_last_real_one_outlasts_their_revisions() {
-    let policy = Policy { last: 2, ..Policy::default() };
-    let mut backups = hourly(8);
-    for (backup, revision) in backups.iter_mut().zip([10, 20, 30, 1, 2, 3, 40, 50]) {
-        backup.revision = revision;
-    }
-    doubt_lower_revisions(&mut backups);
-    assert_eq!(ids(&survivors(&policy, &backups[..6], &[])), ids([1, 2, 4, 5].map(|index| &backups[index])));
-
-    backups[7].before_setback = Some(backups[2].id.clone());
-    assert_eq!(ids(&survivors(&policy, &backups, &[])), ids([2, 6, 7].map(|index| &backups[index])));
-}
-
-#[test]
-fn a_predecessor_is_pruned_with_its_successor_but_a_stranger_is_not() {
+fn the_backup_that_names_a_predecessor_stays_as_long_as_any_of_that_one() {
     let mut backups = hourly(6);
-    backups[0].cluster_id = Some(Id(7));
     backups[3..].iter_mut().for_each(|backup| backup.cluster_id = Some(Id(2)));
-    let policy = Policy { last: 1, ..Policy::default() };
-    assert_eq!(times(&policy, &backups), ["01-01 00", "01-01 01", "01-01 02", "01-01 05"]);
-
     backups[3].succeeds = Some(Id(1));
-    assert_eq!(times(&policy, &backups), ["01-01 00", "01-01 05"]);
+    let policy = Policy { last: 1, ..Policy::default() };
+    assert_eq!(times(&policy, &backups), ["01-01 05"]);
     let pinned = [(backups[1].id.clone(), "pinned".to_owned())];
-    assert_eq!(ids(&survivors(&policy, &backups, &pinned)), ids([0, 1, 3, 5].map(|index| &backups[index])));
+    assert_eq!(ids(&survivors(&policy, &backups, &pinned)), ids([1, 3, 5].map(|index| &backups[index])));
 }
 
 fn policies() -> impl Strategy<Value = Policy> {
@@ -136,23 +122,23 @@ fn policies() -> impl Strategy<Value = Policy> {
     )
 }
 
-/// A window reaches across an unusual gap between backups, and what is unusual changes as they are deleted.
+/// A window reaches across the longest steps between backups, and those change as backups are deleted.
 fn policies_without_a_window() -> impl Strategy<Value = Policy> {
     policies().prop_map(|policy| Policy { hourly: 0, within: None, ..policy })
 }
 
 /// Of one cluster, with gaps from minutes to weeks.
 fn histories() -> impl Strategy<Value = Vec<Facts>> {
-    let grades = prop_oneof![
-        4 => Just(Grade::Good),
-        3 => prop::sample::select(vec![Grade::Doubtful, Grade::Safety, Grade::Damaged]),
+    let ranks = prop_oneof![
+        4 => Just(Rank::Good),
+        3 => prop::sample::select(vec![Rank::Doubtful, Rank::Safety, Rank::Damaged]),
     ];
-    prop::collection::vec((prop_oneof![1..90i64, 90..3000i64, 3000..40_000i64], grades, 1..9i64), 1..60)
+    prop::collection::vec((prop_oneof![1..90i64, 90..3000i64, 3000..40_000i64], ranks, 1..9i64), 1..60)
         .prop_map(|steps| {
             let mut time = at("2025-10-01T00:00:00Z");
-            let backup = |(minutes, grade, revision)| {
+            let backup = |(minutes, rank, revision)| {
                 time += TimeDelta::minutes(minutes);
-                Facts { grade, revision, ..good(time) }
+                Facts { rank, revision, ..good(time) }
             };
             steps.into_iter().map(backup).collect()
         })
@@ -160,24 +146,16 @@ fn histories() -> impl Strategy<Value = Vec<Facts>> {
 
 proptest! {
     #[test]
-    fn the_newest_good_the_needed_and_other_clusters_always_stay(
-        policy in policies(),
-        mut backups in histories(),
-        needed: prop::sample::Index,
-        first_own: prop::sample::Index,
-    ) {
-        let first_own = first_own.index(backups.len());
-        backups[..first_own].iter_mut().for_each(|backup| backup.cluster_id = Some(Id(2)));
+    fn a_needed_backup_always_stays(policy in policies(), backups in histories(), needed: prop::sample::Index) {
         let needed = needed.get(&backups);
-        let newest_good = backups.iter().rfind(|backup| backup.grade == Grade::Good);
         let kept = ids(&survivors(&policy, &backups, &[(needed.id.clone(), "needed".to_owned())]));
-        prop_assert!(kept.is_superset(&ids(backups[..first_own].iter().chain([needed]).chain(newest_good))));
+        prop_assert!(kept.contains(&needed.id));
     }
 
     #[test]
     fn lesser_backups_never_change_which_good_ones_stay(policy in policies(), backups in histories()) {
         let only_good = |backups: &[Facts]| -> Vec<Facts> {
-            backups.iter().filter(|backup| backup.grade == Grade::Good).cloned().collect()
+            backups.iter().filter(|backup| backup.rank == Rank::Good).cloned().collect()
         };
         let among_all = only_good(&survivors(&policy, &backups, &[]));
         prop_assert_eq!(ids(&among_all), ids(&survivors(&policy, &only_good(&backups), &[])));
@@ -198,7 +176,7 @@ proptest! {
             survivors(&policy, &[kept, vec![next.clone()]].concat(), &[])
         });
         let at_once = survivors(&policy, &backups, &[]);
-        prop_assert!(ids(&stepwise).is_superset(&ids(at_once.iter().filter(|kept| kept.grade == Grade::Good))));
+        prop_assert!(ids(&stepwise).is_superset(&ids(at_once.iter().filter(|kept| kept.rank == Rank::Good))));
     }
 
     #[test]

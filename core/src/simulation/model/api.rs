@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::raft::has_storage_version;
 use super::{Change, Model};
 use crate::client::{
-    CallResult, Cause, Connector, DowngradeAction, EtcdApi, MemberApi, MemberStatus, Snapshot,
+    CallResult, Cause, ChangesApi, Connector, DowngradeAction, EtcdApi, MemberApi, MemberStatus, Snapshot,
 };
 use crate::database::{Alarm, KvHash, Member};
 use crate::release::Version;
@@ -24,6 +24,10 @@ impl EtcdApi for Simulation {
             Some(at) => Ok(Arc::new(Client { simulation: self.clone(), at })),
             None => Err(Cause::NoAnswer.with(Error::failed("cannot connect").about(endpoint))),
         }
+    }
+
+    fn connect_once(&self, _: &Connector, _: &str) -> CallResult<Arc<dyn ChangesApi>> {
+        Err(Cause::Other.with(Error::failed("no job follows this model")))
     }
 
     fn presented_chain(&self, _: &Connector, _: &str) -> Vec<Vec<u8>> {
@@ -148,10 +152,6 @@ impl MemberApi for Client {
         });
         hash.map_err(|error| Cause::Other.with(error))?
             .ok_or_else(|| Cause::Compacted.with(Error::failed("etcdserver: it has been compacted")))
-    }
-
-    fn remembered_hash(&self, _: i64) -> Option<KvHash> {
-        None
     }
 
     fn snapshot(&self) -> Result<Snapshot> {

@@ -1,6 +1,6 @@
 //! What the members, their hosts, the journal and the store show, as plain values.
 
-use super::store::{Store, StoreFacts};
+use super::store::{self, Seen, StoreFacts};
 use crate::client::{Agreement, EndpointHealth};
 use crate::cluster::{ClusterStatus, ClusterView, Conflict, Disks, MemberDisk};
 use crate::cluster_file::MemberSpec;
@@ -87,9 +87,8 @@ impl Facts {
     pub(super) fn gather(
         cluster: &JournaledCluster<'_>,
         reports: &[Result<Report>],
-        status: &ClusterStatus,
+        status: &mut ClusterStatus,
     ) -> Self {
-        let store = Store::read(cluster.site);
         let view = cluster.view_now();
         let disks = Disks::examine(cluster, reports, &view);
         let serving = view.require_quorum().ok();
@@ -168,10 +167,17 @@ impl Facts {
                 .find(|url| client_urls().filter(|other| other == url).count() > 1)
                 .cloned(),
             revision,
-            store: store.compare(
-                disks.cluster_id,
-                revision.or(disks.highest_revision),
-                disks.members.iter().any(|disk| disk.holds_data),
+            store: store::compare(
+                status,
+                &Seen {
+                    cluster_id: disks.cluster_id,
+                    revision: revision.or(disks.highest_revision),
+                    to_verify: cluster
+                        .site
+                        .repository
+                        .as_ref()
+                        .filter(|_| !disks.members.iter().any(|disk| disk.holds_data)),
+                },
             ),
         }
     }

@@ -44,6 +44,8 @@ pub enum Check {
     SharedClientUrl,
     WentBackwards,
     OtherCluster,
+    NoGoodBackup,
+    StoreUnreadable,
     Unreachable,
     Unhealthy,
     Certificate,
@@ -86,6 +88,11 @@ pub fn diagnose(status: &mut ClusterStatus, connector: &Connector, env: Option<E
         Ok(cluster.damage().is_none().then(|| describe_hosts(cluster, &reports)))
     };
     let hosts = cluster.map(look).and_then(Result::transpose);
+    if status.catalog.is_some() {
+        let seen =
+            store::Seen { revision: status.revision.filter(|_| status.has_quorum), ..store::Seen::default() };
+        problems.extend(store::compare(status, &seen).warnings(status.has_quorum));
+    }
     match problems.first().filter(|worst| worst.severity != Urgency::Warning) {
         Some(worst) => {
             let failure = status.failure.take().unwrap_or_else(|| Error::damaged(&worst.message));

@@ -10,7 +10,12 @@ const LATEST: &str = "latest";
 const START: &str = "cluster start";
 const ABANDON: &str = "operation abandon";
 
-fn problem(check: Check, severity: Urgency, message: impl Into<String>, command: Option<&str>) -> Problem {
+pub(super) fn problem(
+    check: Check,
+    severity: Urgency,
+    message: impl Into<String>,
+    command: Option<&str>,
+) -> Problem {
     Problem {
         check,
         severity,
@@ -32,6 +37,13 @@ pub(super) fn problems(facts: &Facts) -> Vec<Problem> {
         (None, true) => with_quorum(facts),
         (None, false) => without_quorum(facts),
     };
+    let is_said = |warning: &Problem| {
+        all.iter()
+            .any(|it| it.check == warning.check || [Check::NoData, Check::OnlyTheStore].contains(&it.check))
+    };
+    let of_store =
+        Vec::from_iter(facts.store.warnings(facts.has_quorum).into_iter().filter(|it| !is_said(it)));
+    all.extend(of_store);
     if let Some(operation) = &facts.operation {
         all.insert(0, unfinished(facts, operation, all.first()));
     }
@@ -108,9 +120,7 @@ fn way_to_a_quorum(facts: &Facts) -> Problem {
         );
         return critical(Check::Unreachable, message, None);
     }
-    if let Some(point) =
-        facts.store.ahead.as_ref().filter(|point| able >= needed && point.reference == LATEST)
-    {
+    if let Some(point) = facts.store.ahead.as_ref().filter(|_| able >= needed && !facts.store.is_set_back) {
         let message = format!("the disks are behind {}, as if they were old copies", point.name);
         return critical(Check::WentBackwards, message, Some("recover"));
     }
@@ -352,15 +362,6 @@ fn risks(facts: &Facts) -> Vec<Problem> {
             )),
         });
     }
-    all.extend(facts.store.ahead.as_ref().map(|point| {
-        let message =
-            format!("the cluster is behind {}, as if it had started empty or from an old copy", point.name);
-        warning(Check::WentBackwards, message, Some(&format!("restore {} --cluster", point.reference)))
-    }));
-    all.extend(facts.store.foreign.as_ref().map(|backup| {
-        let message = format!("the newest in the store, {backup}, has none of these members; check --store and ETCDPLUS_STORE, and give each cluster a store of its own");
-        warning(Check::OtherCluster, message, None)
-    }));
     all.extend(facts.shared_client_url.as_ref().map(|url| {
         warning(
             Check::SharedClientUrl,

@@ -1,6 +1,6 @@
 use super::facts::{Answer, Facts, MemberFacts, OperationKind, Unfinished, Unlisted};
 use super::rules::problems;
-use super::store::{StoreFacts, StoredPoint};
+use super::store::{NamedPoint, StoreFacts};
 use super::{Check, Urgency};
 use crate::cluster::{Condition, Conflict, MemberDisk};
 use crate::{Error, Id};
@@ -42,8 +42,8 @@ fn first(facts: &Facts) -> (Check, String) {
     (all[0].check, all[0].command.as_deref().unwrap_or("-").replace("etcdctl-plus ", ""))
 }
 
-fn point(reference: &str) -> Option<StoredPoint> {
-    Some(StoredPoint { reference: reference.to_owned(), name: String::new() })
+fn point(reference: &str) -> Option<NamedPoint> {
+    Some(NamedPoint { reference: reference.to_owned(), name: String::new() })
 }
 
 #[test]

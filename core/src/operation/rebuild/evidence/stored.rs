@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 
 use crate::cluster::Site;
+use crate::repository::Cataloged;
 use crate::restore::DbFile;
 use crate::source::Source;
 use crate::{Error, ErrorKind, Result};
@@ -39,7 +40,7 @@ impl<'a> Stored<'a> {
     pub(super) fn confirmed(&self) -> Result<Option<&Point>, &Error> {
         let unpack = || {
             let newest = Some(self.newest.clone()).filter(|it| it.manifest().is_some_and(|it| !it.stale));
-            let earlier = self.newest.good_backups_up_to_it().filter(|it| it.name() != self.newest.name());
+            let earlier = self.good_backups().filter(|it| it.name() != self.newest.name());
             self.first_undamaged(newest.into_iter().chain(earlier))
         };
         self.confirmed.get_or_init(unpack).as_ref().map(Option::as_ref)
@@ -47,7 +48,7 @@ impl<'a> Stored<'a> {
 
     /// As `confirmed`, but without changes: they have no raft index, so a log can only go on from a full backup.
     pub(super) fn confirmed_backup(&self) -> Result<Option<Point>> {
-        self.first_undamaged(self.newest.good_backups_up_to_it())
+        self.first_undamaged(self.good_backups())
     }
 
     /// The newest undamaged full backup, wherever it was taken from.
@@ -55,7 +56,24 @@ impl<'a> Stored<'a> {
         let stale = self.newest.manifest().filter(|manifest| manifest.stale);
         let stale = stale.zip(self.site.repository.as_ref());
         let stale = stale.map(|(manifest, repository)| Source::stored(repository, manifest.clone()));
-        self.first_undamaged(stale.into_iter().chain(self.newest.good_backups_up_to_it()))
+        self.first_undamaged(stale.into_iter().chain(self.good_backups()))
+    }
+
+    /// The full backup of the newest point and those before it on its line, newest first, as far as they are good.
+    fn good_backups(&self) -> impl Iterator<Item = Source> {
+        let list = || {
+            let (repository, id) = (self.site.repository.as_ref()?, &self.newest.manifest()?.id);
+            let catalog = repository.read_until_settled().ok()?;
+            let newest = catalog.get(id)?;
+            let is_before = |it: &&Cataloged| {
+                it.chain.line == newest.chain.line && it.entry().revision <= newest.entry().revision
+            };
+            let earlier = catalog.history_of(newest).good_backups().into_iter().filter(is_before);
+            Some(Vec::from_iter(
+                earlier.filter_map(|it| Some(Source::stored(repository, it.readable()?.clone()))),
+            ))
+        };
+        list().into_iter().flatten()
     }
 
     /// Fails where a backup may be whole and cannot be read, as without its key.

@@ -52,10 +52,8 @@ impl Analysis<'_> {
             None => stored.revision() > revision,
         };
         let alternative = stored.as_ref().map(|stored| {
-            format!(
-                "or go back to revision {} with `etcdctl-plus restore latest --cluster`",
-                stored.revision()
-            )
+            let (reference, revision) = (stored.newest.reference(), stored.revision());
+            format!("or go back to revision {revision} with `etcdctl-plus restore {reference} --cluster`")
         });
         if let Some(stored) = stored.filter(is_newer) {
             let from = stored.newest.to_string();
