@@ -12,6 +12,14 @@ groups:
           severity: critical
         annotations:
           summary: etcd has had no good backup for two hours.
+      # A job that knows of no good backup at all fires EtcdBackupTooOld.
+      - alert: EtcdLatestNotRestorable
+        expr: max(etcdplus_backup_latest_is_good) == 0 and max(etcdplus_backup_last_success_timestamp_seconds) > 0
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: The latest stored point of etcd cannot be restored, or the store cannot be read.
       - alert: EtcdBackupMetricsAbsent
         expr: absent(etcdplus_backup_last_success_timestamp_seconds)
         for: 30m
