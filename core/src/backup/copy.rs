@@ -63,7 +63,8 @@ fn check_whose(history: History<'_>, there: &Catalog) -> Option<Finding> {
     let identity = history.identity().with_ids(history.backups().filter_map(|it| it.entry().cluster_id));
     let by_content = || there.history_for(&identity)?.check_content(history.newest_backup()?.readable()?);
     let goes_on = history.backups().any(|backup| there.get(backup.id()).is_some());
-    (!goes_on).then(|| there.check_whose(&identity).or_else(by_content))?
+    (!goes_on)
+        .then(|| there.check_whose(&identity).or_else(by_content).or_else(|| history.check_beside(there)))?
 }
 
 fn is_plain(backup: &Cataloged) -> bool {

@@ -15,9 +15,13 @@ use crate::{Error, Id, Result, runtime};
 const CLAIM_POLL: Duration = Duration::from_millis(500);
 
 impl Job<'_> {
-    /// Takes a full backup now, after any that is under way. Any of the job's threads may ask for one.
-    fn back_up(&self, connector: &Connector) -> Result<Backup> {
+    /// Any of the job's threads may ask for a full backup. Each waits for the one under way, which may serve it too.
+    fn alone<T>(&self, work: impl FnOnce() -> T) -> T {
         let _alone = locked(&self.state.backing_up);
+        work()
+    }
+
+    fn back_up(&self, connector: &Connector) -> Result<Backup> {
         let is_followed = locked(&self.state.lag).is_following;
         let options = CreateOptions { is_followed, ..self.routine.options.clone() };
         let taken =
@@ -90,7 +94,7 @@ impl Job<'_> {
             }
         };
         loop {
-            if let Some((id, _)) = claims.try_holding(back_up, |(_, is_good)| *is_good)? {
+            if let Some((id, _)) = claims.try_holding(|| self.alone(back_up), |(_, is_good)| *is_good)? {
                 return Ok(id);
             }
             self.context.stop.wait(CLAIM_POLL);
@@ -124,7 +128,7 @@ impl Job<'_> {
             claims.get_or_insert_with(|| Claims::new(self.repository, &task, due, self.takeover_after));
         // After a doubtful backup this copy is through, and another may have a better member.
         let back_up = || Ok(is_backed_up()? || self.back_up(&connector)?.flaws.is_empty());
-        Ok(claims.try_holding(back_up, |is_good| *is_good)?.is_some())
+        Ok(claims.try_holding(|| self.alone(back_up), |is_good| *is_good)?.is_some())
     }
 }
 

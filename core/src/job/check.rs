@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use super::Job;
 use super::metrics::locked;
 use crate::backup::Lag;
-use crate::client::ClusterHealth;
-use crate::database::AuthState;
+use crate::client::{ClusterHealth, ClusterIdentity, Match};
+use crate::database::{AuthState, Member};
 use crate::repository::{BackupId, Catalog, Flaw, StoredPoint};
 use crate::wait::Backoff;
 use crate::{Error, ErrorKind, Id, Result, runtime};
@@ -42,7 +42,8 @@ struct Outcome {
     at: Instant,
     /// Until the next check. Trouble that passes soon is seen to pass soon.
     pause: Duration,
-    auth: Option<AuthState>,
+    /// A change to either calls for a check at once.
+    seen: (Option<AuthState>, Option<(Id, Vec<Member>)>),
     remedy: Option<Remedy>,
     is_healthy: bool,
 }
@@ -52,7 +53,34 @@ struct Outcome {
 struct Remedy {
     cluster_id: Id,
     newest: Option<BackupId>,
-    is_for_auth: bool,
+    reason: Reason,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Reason {
+    Unrestorable,
+    AuthChanged,
+    Moved,
+}
+
+impl Reason {
+    fn describe(self) -> &'static str {
+        match self {
+            Self::Unrestorable => "`latest` cannot be restored",
+            Self::AuthChanged => "users, roles or the use of auth have changed",
+            Self::Moved => "every member has moved",
+        }
+    }
+
+    /// Users and roles are in no watch. And with the cluster down, only a backup's members tell whose it is.
+    fn of_outdated(catalog: &Catalog, cluster_id: Id, lag: &Lag, members: &[Member]) -> Option<Self> {
+        let newest = catalog.newest_good_of(cluster_id)?.readable()?;
+        let (then, now) = (ClusterIdentity::of(None, &newest.members), ClusterIdentity::of(None, members));
+        match lag.auth.filter(|_| lag.is_following) {
+            Some(seen) if seen.is_newer_than(newest.auth()) => Some(Self::AuthChanged),
+            _ => (then.compare(&now) == Match::Other).then_some(Self::Moved),
+        }
+    }
 }
 
 impl Job<'_> {
@@ -60,8 +88,9 @@ impl Job<'_> {
     pub(super) fn keep_checking(&self) -> Result<()> {
         let _stop_all = self.context.stop.when_dropped();
         while !self.context.stop.wait(TICK) {
-            let auth = locked(&self.state.lag).auth;
-            let is_due = |last: &Outcome| runtime::since(last.at) >= last.pause || last.auth != auth;
+            let Lag { auth, members, .. } = locked(&self.state.lag).clone();
+            let seen = (auth, members);
+            let is_due = |last: &Outcome| runtime::since(last.at) >= last.pause || last.seen != seen;
             if locked(&self.state.check).last.as_ref().is_some_and(is_due) {
                 self.check();
             }
@@ -78,15 +107,18 @@ impl Job<'_> {
             self.repository.catalog_for_writing().and_then(|it| it.complete().map(drop).map(|()| it));
         let health =
             self.reach().map(|(_, health)| health).unwrap_or(ClusterHealth { endpoints: Vec::new() });
+        let members = locked(&self.state.lag).members.clone();
         let catalog = catalog.map(|catalog| catalog.of_cluster(&health.identity()));
         let found =
             catalog.as_ref().map_err(Error::clone).and_then(|catalog| self.examine(catalog, &health, &lag));
         let live = health.healthy().first().map(|(member, status)| ((*member).clone(), status.cluster_id));
         let mut remedy: Option<Remedy> = None;
         if let Some((catalog, (member, cluster_id))) = catalog.as_ref().ok().zip(live) {
-            let is_for_auth = is_auth_outdated(catalog, cluster_id, &lag);
+            let members = members.as_ref().map_or(&[][..], |(_, members)| members);
+            let reason = Reason::of_outdated(catalog, cluster_id, &lag, members)
+                .or(found.is_err().then_some(Reason::Unrestorable));
             let newest = catalog.backups.last().map(|backup| backup.id().clone());
-            remedy = (found.is_err() || is_for_auth).then_some(Remedy { cluster_id, newest, is_for_auth });
+            remedy = reason.map(|reason| Remedy { cluster_id, newest, reason });
             // A run that failed is made up for by any good backup, as after a restore.
             if found.is_ok() && locked(&self.state.check).has_stored_a_doubtful_backup {
                 let due = self.schedule.at_or_before(runtime::now());
@@ -96,9 +128,10 @@ impl Job<'_> {
         }
         let problem = match &found {
             Err(error) => Some(error.in_one_line()),
-            Ok(()) => remedy.as_ref().map(|_| {
-                "users, roles or the use of auth have changed since the last full backup".to_owned()
-            }),
+            Ok(()) => remedy
+                .as_ref()
+                .filter(|remedy| remedy.reason == Reason::AuthChanged)
+                .map(|remedy| format!("{} since the last full backup", remedy.reason.describe())),
         };
         let is_healthy = problem.is_none();
         let mut memory = locked(&self.state.check);
@@ -108,7 +141,8 @@ impl Job<'_> {
         } else {
             unhealthy_for.map_or(FIRST_PAUSE, |pause| INTERVAL.min(2 * pause))
         };
-        memory.last = Some(Outcome { at: runtime::instant(), pause, auth: lag.auth, remedy, is_healthy });
+        memory.last =
+            Some(Outcome { at: runtime::instant(), pause, seen: (lag.auth, members), remedy, is_healthy });
         drop(memory);
         problem
             .as_ref()
@@ -188,25 +222,16 @@ impl Job<'_> {
             return;
         };
         drop(memory);
-        match remedy.is_for_auth {
-            true => {
-                tracing::info!("taking a full backup, since users, roles or the use of auth have changed")
-            }
-            false => tracing::info!("taking a full backup, since `latest` cannot be restored"),
-        }
+        tracing::info!("taking a full backup, since {}", remedy.reason.describe());
         let began = runtime::instant();
         if let Err(error) = self.backup_after(remedy.cluster_id, remedy.newest.as_ref()) {
             tracing::warn!(next = error.next, "no full backup was taken: {}", error.in_one_line());
         }
-        let longest =
-            if remedy.is_for_auth { INTERVAL.max(AUTH_SHARE * runtime::since(began)) } else { LONGEST_DELAY };
+        let longest = match remedy.reason {
+            Reason::AuthChanged => INTERVAL.max(AUTH_SHARE * runtime::since(began)),
+            _ => LONGEST_DELAY,
+        };
         locked(&self.state.check).backup_delay.note(longest);
         self.check();
     }
-}
-
-/// Users and roles are in no watch, so a change to them calls for a new full backup.
-fn is_auth_outdated(catalog: &Catalog, cluster_id: Id, lag: &Lag) -> bool {
-    let newest = catalog.newest_good_of(cluster_id).and_then(|backup| backup.readable());
-    lag.auth.zip(newest).is_some_and(|(seen, newest)| lag.is_following && seen.is_newer_than(newest.auth()))
 }

@@ -26,12 +26,8 @@ pub(crate) fn run() {
     let follower = cluster.access_to(cluster.followers()[0]).flags();
     let save =
         SCATTERED.etcd.etcdctl().args(follower).words("snapshot save").arg(cluster.dir().join("snapshot.db"));
-    let loads = [
-        ("etcdctl snapshot save", Some(save)),
-        ("backup create", Some(create())),
-        ("backup create --full-hash", Some(create().arg("--full-hash"))),
-        ("no backup", None),
-    ];
+    let loads =
+        [("etcdctl snapshot save", Some(save)), ("backup create", Some(create())), ("no backup", None)];
     let clients = [0, 1, 2].map(|member| cluster.client_of(member));
     let (mut times, mut longest) =
         (loads.each_ref().map(|_| Vec::new()), loads.each_ref().map(|_| Vec::new()));

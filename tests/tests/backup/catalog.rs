@@ -66,7 +66,8 @@ fn latest_is_refused_once_two_clusters_interleave() {
     let [ours, theirs] = [(); 2].map(|()| Setup::members(1).start(Etcd::V3_6));
     let store = Store::new();
     store.back_up(&ours);
-    let foreign = store.create(&theirs.access()).run().ok().mentions("another store").json();
+    store.create(&theirs.access()).run().exits(3).mentions("other-cluster");
+    let foreign = store.create(&theirs.access()).words("--allow other-cluster").run().ok().json();
     store.back_up(&ours);
     store.command("backup show latest").run().exits(3).mentions("--cluster-id");
     let picked =

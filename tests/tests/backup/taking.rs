@@ -94,7 +94,9 @@ fn a_backup_is_taken_with_a_member_down_and_as_stale_with_two_down() {
     let stale = store.create(&cluster.access()).arg("--allow-stale").run().ok().json();
     assert_eq!((revision(&stale), &stale["stale"]), (last, &true.into()));
     cluster.destroy_all();
-    store.restore("latest", &cluster, 0).run().ok().mentions("without a quorum");
+    store.restore(id(&stale), &cluster, 0).run().exits(3).mentions("no quorum confirmed");
+    store.restore(id(&stale), &cluster, 0).words("--allow stale").run().ok();
+    assert_eq!(store.restore("latest", &cluster, 1).run().ok().json()["backup_id"], backup["id"]);
 }
 
 #[test]
@@ -167,8 +169,13 @@ fn a_member_with_altered_data_is_outvoted_and_without_a_majority_the_backup_is_s
     assert_eq!(outvoted["suspect"], false);
     product().arg("status").args(access.flags()).run().exits(4).mentions("DISAGREE");
 
-    access.endpoints.pop();
-    assert_eq!(store.create(&access).run().ok().json()["suspect"], true);
+    // The others are found at the URLs that they advertise.
+    let alone = cluster.access().at(&cluster.members[victim].client_url);
+    store.create(&alone).run().exits(4).mentions("HashKV differs");
+
+    let absent = cluster.followers().into_iter().find(|member| *member != victim).unwrap();
+    cluster.members[absent].kill();
+    assert_eq!(store.create(&access).run().exits(4).json()["suspect"], true);
 
     cluster.destroy_all();
     (0..3).for_each(|index| drop(store.restore(id(&outvoted), &cluster, index).run().ok()));
@@ -181,16 +188,19 @@ fn alarms_are_recorded_and_not_restored_and_corruption_marks_the_backup_suspect(
     for etcd in minors(&[Etcd::V3_5]) {
         let (mut cluster, store) = (Setup::members(1).start(etcd), Store::new());
         let status = product().arg("status").args(cluster.access().flags());
+        let older = store.back_up(&cluster);
+        cluster.client().put("/newer", "");
         raise_alarm(&cluster, AlarmType::Nospace);
         let full = store.back_up(&cluster);
         assert_eq!((&full["alarms"][0]["alarm"], &full["suspect"]), (&"NOSPACE".into(), &false.into()));
         status.run().exits(1).mentions("NOSPACE");
         raise_alarm(&cluster, AlarmType::Corrupt);
-        assert_eq!(store.back_up(&cluster)["suspect"], true);
+        assert_eq!(store.create(&cluster.access()).run().exits(4).json()["suspect"], true);
         status.run().exits(4).mentions("CORRUPT");
+        store.command("backup delete --yes").arg(id(&full)).run().ok();
 
         cluster.destroy_all();
-        store.restore("latest", &cluster, 0).run().exits(3).mentions("suspect-backup");
+        store.restore("latest", &cluster, 0).run().exits(3).mentions("suspect-backup").mentions(&id(&older));
         store.restore("latest", &cluster, 0).words("--allow suspect-backup").run().ok();
         cluster.start_all(etcd);
         assert_eq!(cluster.client().alarms(), []);
@@ -221,7 +231,7 @@ fn a_limited_rate_is_never_exceeded() {
 }
 
 #[test]
-fn members_are_compared_by_the_hashes_that_they_remember_and_one_that_has_diverged_is_still_found() {
+fn a_majority_hashes_its_present_data_for_every_backup_even_right_after_a_compaction() {
     let (mut cluster, store) = (Setup::members(3).start(Etcd::V3_5), Store::new());
     let scans = |cluster: &Cluster| {
         [0, 1, 2].map(|member| metric(cluster, member, "etcd_mvcc_hash_rev_duration_seconds_count"))
@@ -237,25 +247,23 @@ fn members_are_compared_by_the_hashes_that_they_remember_and_one_that_has_diverg
         wait_until("every member has compacted", || {
             counts().iter().zip(before).all(|(now, then)| *now > then)
         });
-        cluster.client().put("/later", "");
     };
     etcdplus_tests::workload::load(&cluster.client(), 16);
     compact(&cluster);
-    let first = store.back_up(&cluster);
+    store.back_up(&cluster);
+    cluster.client().put("/later", "");
     let before = scans(&cluster);
     let second = store.back_up(&cluster);
-    let day = |backup: &Value| backup["created_at"].as_str().unwrap()[..10].to_owned();
-    assert_eq!(scans(&cluster) == before, day(&first) == day(&second));
+    assert_eq!(scans(&cluster).iter().zip(before).filter(|(now, then)| *now > then).count(), 2);
     assert_eq!((&second["warnings"], second.get("setback")), (&Value::Array(Vec::new()), None));
-    store.command("backup verify").run().ok();
     store.create(&cluster.access()).arg("--full-hash").run().ok();
-    assert!(scans(&cluster).iter().zip(before).all(|(now, then)| *now > then));
     store.command("backup verify").run().ok().mentions("HashKV equals the source's");
 
-    crate::corrupt_a_follower(&mut cluster, Etcd::V3_5);
+    let victim = crate::corrupt_a_follower(&mut cluster, Etcd::V3_5);
     compact(&cluster);
-    let doubted = store.back_up(&cluster)["warnings"].to_string();
-    assert!(doubted.contains("HashKV"), "{doubted}");
+    cluster.client().put("/later", "");
+    let alone = cluster.access().at(&cluster.members[victim].client_url);
+    store.create(&alone).run().exits(4).mentions("HashKV differs");
 }
 
 fn metric(cluster: &Cluster, member: usize, name: &str) -> u64 {

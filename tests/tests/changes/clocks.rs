@@ -80,9 +80,9 @@ fn after_a_wipe_the_plan_names_the_last_change_from_before_it() {
     cluster.start_all(Etcd::V3_7);
     cluster.client().put("other", "value");
 
-    archive.online("backup create --keep-last 1", &cluster).run().ok().mentions("went backwards");
+    archive.online("backup create --keep-last 1", &cluster).run().exits(1).mentions("went backwards");
     let point = format!("{} --to-revision {last}", archive.ids()[0]);
-    archive.try_restore("latest").run().ok().mentions(&point);
+    archive.try_restore("latest").run().exits(3).mentions(&point);
     assert_eq!(
         archive.command("keys get").words(&point.replace(" --", " key --")).run().ok().stdout,
         "three"

@@ -265,6 +265,8 @@ fn a_stock_restore_with_the_same_ids_and_revisions_starts_a_new_history() {
         proxy.heal();
         assert!(job.wait_for_line("other keys").contains(NEW_HISTORY));
         job.wait_for_line(FOLLOWING);
+        archive.try_restore("latest").run().exits(3).mentions("went-backwards");
+        archive.online("backup create --allow went-backwards", &cluster).run().ok();
         client.put("later", "still");
         archive.assert_latest_equals(&client, etcd);
         let old = archive.restore(&format!("{} --to-revision {fork}", archive.ids()[0]), etcd);
@@ -276,6 +278,7 @@ fn a_stock_restore_with_the_same_ids_and_revisions_starts_a_new_history() {
         proxy.heal();
         job.wait_for_line(NEW_HISTORY);
         job.wait_for_line(FOLLOWING);
+        archive.online("backup create --allow went-backwards", &cluster).run().ok();
         assert_eq!(cluster.client().put("balance", "third history"), fork);
         job.terminate().ok();
         assert_eq!(archive.command("keys get balance").run().ok().stdout, "third history");
@@ -292,7 +295,7 @@ fn changes_never_chain_across_a_restore_even_if_the_keys_are_the_same() {
     cluster.destroy_all();
     archive.command("restore latest --bump-revision 0").args(cluster.restore_flags(0)).run().ok();
     cluster.start(0, Etcd::V3_6);
-    job.wait_for_line("another cluster ID");
+    job.wait_for_line("no backup of this cluster ID");
     job.wait_for_line(FOLLOWING);
     archive.wait_until_stored(cluster.client().put("key", "newer"));
     assert_eq!(archive.ranges(), [(1, revision), (revision, revision + 1)]);

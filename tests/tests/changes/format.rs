@@ -115,8 +115,11 @@ fn listing_and_finding_latest_read_no_segment() {
     let (proxy, store) = chain.archive.store.proxied();
     let archive = Archive::on(store);
     assert_eq!(archive.ranges(), [(1, 2500)]);
-    // Without its data, the restore ends just after it has chosen its point.
-    archive.store.open().delete(&format!("data/{}.db.zst", chain.id)).unwrap();
+    // With damaged data, the restore ends just after it has chosen its point.
+    let data = format!("data/{}.db.zst", chain.id);
+    let size = archive.store.open().list("data").unwrap()[0].size;
+    archive.store.open().delete(&data).unwrap();
+    archive.store.open().create(&data, &vec![0; size as usize]).unwrap();
     archive.try_restore("latest").run().exits(4).mentions("changes up to revision 2500");
     let reads = proxy.requests(Step::Get);
     assert!(reads.len() < 10 && reads.iter().all(|request| !request.path().ends_with(".seg")), "{reads:?}");

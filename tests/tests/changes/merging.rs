@@ -12,7 +12,7 @@ const COUNT: i64 = 60;
 /// Returns the id of the backup that has the segments.
 fn with_a_closed_chain(archive: &Archive) -> String {
     let cluster = Setup::members(1).start(Etcd::V3_6);
-    let id = archive.back_up(&cluster);
+    let (id, next) = (archive.back_up(&cluster), archive.back_up(&cluster));
     segments::write(archive.store.open().as_ref(), &archive.backups()[0], COUNT);
     archive.command("backup prune --keep-last 9").run().ok();
     assert_eq!(
@@ -20,7 +20,7 @@ fn with_a_closed_chain(archive: &Archive) -> String {
         COUNT as usize,
         "a job may still be adding to it"
     );
-    archive.store.open().create(&format!("chains/{}", archive.back_up(&cluster)), b"").unwrap();
+    archive.store.open().create(&format!("chains/{next}"), b"").unwrap();
     id
 }
 

@@ -65,6 +65,7 @@ fn an_expiry_is_announced_and_prevents_no_stop_no_backup_from_disk_and_no_recove
     let (site, member, pki) = (Site::of(&cluster), &cluster.members[0], cluster.pki());
     let (served, client) = (member.identity.as_ref().unwrap(), cluster.access().identity.unwrap());
     cluster.client().put("/key", "kept");
+    site.json("backup create");
     assert_eq!(site.json("status")["findings"], serde_json::json!([]));
 
     let soon = SystemTime::now() + Duration::from_secs(29 * 24 * 3600);

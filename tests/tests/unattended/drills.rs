@@ -89,7 +89,7 @@ fn a_drill_goes_by_what_etcd_says() {
     site.drill(&empty).run().exits(4).mentions("its revision is 1, and should be 2");
     site.run("backup list").ok().mentions("drill-failed").never_mentions("proven");
     let restore = site.command("restore latest --dry-run").flag("--data-dir", site.path("new"));
-    restore.run().ok().mentions("failed its last drill");
+    restore.run().exits(3).mentions("failed its last drill");
     site.run("backup verify --max-age 1h").exits(1).mentions("no good backup");
 
     // At the same revision, only the hash tells the two apart.

@@ -71,10 +71,10 @@ fn backups_of_a_cluster_that_came_back_empty_do_not_push_out_the_last_real_one()
     let real = site.create("");
     site.cluster.destroy_all();
     site.cluster.start_all(ETCD);
-    let [_, empty] = [(); 2].map(|()| site.create("--keep-last 1"));
+    let [_, empty] = [(); 2].map(|()| site.run("backup create --keep-last 1 -w json").exits(1).json());
     assert_eq!(empty["cluster_id"], real["cluster_id"]);
     assert_eq!(site.ids(), [id(&real), id(&empty)]);
-    site.run("backup prune --keep-last 1 --dry-run").ok().mentions("the revision has gone back");
+    site.run("backup prune --keep-last 1 --dry-run").ok().mentions("the cluster has gone backwards since");
 }
 
 #[test]
@@ -82,12 +82,11 @@ fn another_clusters_backups_are_pruned_only_when_it_is_named() {
     let ours = Site::new();
     let theirs = Site { cluster: Setup::members(1).start(ETCD), store: ours.store.clone() };
     let [first, second] = [(); 2].map(|()| theirs.create(""));
-    ours.create("");
+    ours.create("--allow other-cluster");
     let own = ours.create("--keep-last 1");
     assert_eq!(ours.ids(), [id(&first), id(&second), id(&own)]);
 
-    let third = theirs.create("--keep-last 1");
-    assert!(third["prune_error"]["message"].as_str().unwrap().contains("interleave"), "{third}");
+    let third = theirs.create("");
     ours.run("backup prune --keep-last 1 --yes").exits(3).mentions("--cluster-id");
     let cluster_id = third["cluster_id"].as_str().unwrap();
     ours.command("backup prune --keep-last 1 --yes").flag("--cluster-id", cluster_id).run().ok();

@@ -8,10 +8,10 @@ use serde_json::Value;
 use crate::site::{ETCD, Site, id, samples};
 
 /// The outcome of a backup that keeps only itself, and the metric that it leaves.
-fn back_up(site: &Site) -> (Outcome, f64) {
+fn back_up(site: &Site, flags: &str) -> (Outcome, f64) {
     let file = site.path("metrics.prom");
     let outcome =
-        site.command("backup create --keep-last 1 -w json").flag("--metrics-file", &file).run().ok();
+        site.command("backup create --keep-last 1 -w json").words(flags).flag("--metrics-file", &file).run();
     (outcome, samples(&fs::read_to_string(file).unwrap())["backup_revision_went_backwards"])
 }
 
@@ -23,44 +23,42 @@ fn write(site: &Site, count: usize, value: &str) {
 fn wiped() -> (Site, Value) {
     let mut site = Site::new();
     write(&site, 5, "real");
-    let (real, metric) = back_up(&site);
+    let (real, metric) = back_up(&site, "");
     assert_eq!(metric, 0.0);
     site.cluster.destroy_all();
     site.cluster.start_all(ETCD);
-    (site, real.never_mentions("warning:").json())
+    (site, real.ok().never_mentions("warning:").json())
 }
 
 fn plan(site: &Site) -> Outcome {
-    site.run("restore latest --data-dir unused --dry-run").ok()
+    site.run("restore latest --data-dir unused --dry-run")
 }
 
 #[test]
-fn a_wipe_is_reported_until_the_revision_is_made_up_and_the_real_backup_stays_even_then() {
+fn a_wipe_is_reported_until_it_is_accepted_and_the_real_backup_stays_until_then() {
     let (site, real) = wiped();
-    for _ in 0..2 {
-        let (outcome, metric) = back_up(&site);
-        outcome.mentions("the revision went backwards").mentions(&id(&real));
-        assert_eq!(metric, 1.0);
+    for count in [0, 0, 20, 0] {
+        write(&site, count, "since");
+        let (outcome, metric) = back_up(&site, "");
+        let stored = outcome.exits(1).mentions("went backwards").mentions(&id(&real)).json();
+        assert_eq!((site.ids(), metric), (vec![id(&real), id(&stored)], 1.0));
+        plan(&site).exits(3).mentions(&format!("give `{}` as the REF", id(&real)));
     }
-    plan(&site).mentions(&format!("give `{}` as the REF", id(&real)));
     site.run("backup list").ok().mentions("went-backwards");
 
-    write(&site, 20, "since");
-    for _ in 0..2 {
-        let (outcome, metric) = back_up(&site);
-        assert_eq!((site.ids(), metric), (vec![id(&real), id(&outcome.json())], 0.0));
+    for flags in ["--allow went-backwards", ""] {
+        let (outcome, metric) = back_up(&site, flags);
+        assert_eq!((outcome.ok().json().get("setback"), metric), (None, 0.0));
+        plan(&site).ok().never_mentions("backwards");
     }
-    site.command("backup delete --yes").arg(id(&real)).run().ok();
-    assert!(back_up(&site).0.json()["setback"].is_null());
-    plan(&site).never_mentions("backwards");
 }
 
 #[test]
 fn a_wipe_is_noticed_when_the_revision_was_made_up_before_the_next_backup() {
     let (site, real) = wiped();
     write(&site, 20, "since");
-    let (outcome, metric) = back_up(&site);
-    outcome.mentions("went backwards");
+    let (outcome, metric) = back_up(&site, "");
+    outcome.exits(1).mentions("went backwards");
     assert_eq!((site.ids().len(), metric), (2, 1.0));
-    plan(&site).mentions(&id(&real));
+    plan(&site).exits(3).mentions(&id(&real));
 }

@@ -69,7 +69,11 @@ impl<'a> History<'a> {
     /// The line that its cluster is on: the head, unless the newest backup is set back.
     fn last_line(self) -> Option<&'a Line> {
         let is_witness = |backup: &&Cataloged| {
-            let is_elsewhere = || backup.identity().compare(&self.catalog.whose) == Match::Other;
+            let whose = &self.catalog.whose;
+            let is_elsewhere = || {
+                backup.identity().compare(whose) == Match::Other
+                    && self.identity().compare(whose) == Match::Same
+            };
             !backup.is_safety() && !backup.is_stale() && !(self.line_of(backup).is_set_back && is_elsewhere())
         };
         let newest = self.backups().rfind(is_witness).map(|backup| self.line_of(backup));
@@ -80,13 +84,16 @@ impl<'a> History<'a> {
     /// The backup of the last line that `reach` puts furthest. At one revision, a doubtful one adds nothing.
     fn furthest(self, reach: impl Fn(&Chain) -> i64) -> Option<&'a Cataloged> {
         let backups = self.backups_of(self.last_line()?).filter(|backup| !backup.is_safety());
-        backups.max_by_key(|backup| {
-            let is_sure = !backup.flaws.iter().any(|flaw| flaw.is_doubt());
-            let auth = backup
-                .readable()
-                .map_or((u64::MAX, true), |it| (it.auth_revision.unwrap_or(0), it.auth_enabled));
-            (reach(&backup.chain), is_sure, backup.entry().revision, auth, backup.id())
-        })
+        let rank = |backup: &Cataloged| {
+            (reach(&backup.chain), !backup.flaws.iter().any(|flaw| flaw.is_doubt()), backup.entry().revision)
+        };
+        let backups = Vec::from_iter(backups);
+        let top = backups.iter().map(|backup| rank(backup)).max()?;
+        let tied = || backups.iter().copied().filter(|backup| rank(backup) == top);
+        // Auth changes make no revision, and of two backups that overlapped the earlier ID can have the later state.
+        let auth = |backup: &Cataloged| backup.readable().map(|it| (it.auth_revision, it.auth_enabled));
+        let best = tied().max_by_key(|backup| (auth(backup), backup.id()))?;
+        tied().filter(|backup| backup.readable().is_none()).chain([best]).max_by_key(|backup| backup.id())
     }
 
     /// The last full backup, good or not.

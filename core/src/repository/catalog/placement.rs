@@ -104,6 +104,25 @@ impl<'a> History<'a> {
         ))
     }
 
+    /// Blocks a copy into a store whose cluster was backed up at the same addresses and at the same time as this one.
+    pub(crate) fn check_beside(self, there: &Catalog) -> Option<Finding> {
+        let mut both = there.clone();
+        both.backups.extend(self.backups().cloned());
+        both.backups.sort_by(|one, other| one.id().cmp(other.id()));
+        both.rebuilds.extend(self.rebuilds().into_iter().cloned());
+        let other = there.histories().next_back()?;
+        (both.judged().histories().count() > there.histories().count()).then(|| {
+            Finding::blocker(
+                Guard::OtherCluster,
+                format!(
+                    "its backups interleave with those of another cluster in {}: {other}",
+                    there.location
+                ),
+                "give each cluster a store of its own",
+            )
+        })
+    }
+
     /// The highest point that the line is known to have reached.
     fn peak_of(self, line: &'a Line) -> Option<StoredPoint<'a>> {
         let point =
