@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use etcdplus_core::Result;
 use etcdplus_core::backup::{self, CreateOptions};
 use etcdplus_core::datadir::DataDir;
 use etcdplus_core::release::Minor;
 use etcdplus_core::repository::Repository;
-use etcdplus_core::{Guard, Result};
 
 use super::catalog;
 use crate::session::Session;
@@ -41,15 +41,14 @@ impl DiskArgs {
         let file = session.cluster_file()?;
         let wal_dir = dir.wal_dir.clone().or_else(|| file?.local_wal_dir(&dir.path));
         let binary = |minor: Minor| self.etcd_binary.or_else(|| file?.local_binary(minor));
-        let backup = backup::create_from_disk(
+        let taken = backup::create_from_disk(
             &session.context()?,
             &DataDir { wal_dir, ..dir.clone() },
             binary,
             repository,
             options,
         )?;
-        session.output.result(&backup, |backup| format!("Created {}", catalog::headline(backup)))?;
-        // A disk is asked for in the knowledge that no quorum confirms it.
-        backup.require_good(&[&session.options.allow[..], &[Guard::Stale]].concat())
+        session.output.result(&taken.backup, |backup| format!("Created {}", catalog::headline(backup)))?;
+        taken.require_good(&session.options.allow)
     }
 }

@@ -31,6 +31,6 @@ pub(crate) use follow::{Memory, Packer, Shipper};
 pub(crate) use import::fuzz;
 pub use import::{Imported, import};
 pub use import::{ImportedFrom, StoreImport, StoreImported};
-pub use of_disk::create_from_disk;
+pub use of_disk::{DiskBackup, create_from_disk};
 pub use transfer::{Exported, Saved, save_snapshot};
 pub(crate) use transfer::{download, export_raised};

@@ -14,10 +14,29 @@ use crate::error::IoContext;
 use crate::host::{self, Replay};
 use crate::release::Minor;
 use crate::repository::{Backup, Manifest, Repository};
-use crate::{Context, Error, Result, runtime};
+use crate::{Context, Error, Guard, Result, runtime};
 
 /// How long etcd may take to apply the log.
 const TIMEOUT: Duration = Duration::from_secs(600);
+
+pub struct DiskBackup {
+    pub backup: Backup,
+    /// No other etcd or WAL directory would give more of it.
+    is_damaged: bool,
+}
+
+impl DiskBackup {
+    /// A disk is asked for in the knowledge that no quorum confirms it, so it may be stale.
+    pub fn require_good(&self, allowed: &[Guard]) -> Result<()> {
+        let needs_salvage = self.is_damaged && !allowed.contains(&Guard::MissingWrites);
+        self.backup.require_good(&[allowed, &[Guard::Stale]].concat()).map_err(|error| match needs_salvage {
+            true => error.next(
+                "see what else the damaged files hold with `etcdctl-plus recover --dry-run --allow salvage`",
+            ),
+            false => error,
+        })
+    }
+}
 
 /// `binary` gives the etcd that applies what the database lacks of the log.
 pub fn create_from_disk(
@@ -26,7 +45,7 @@ pub fn create_from_disk(
     binary: impl FnOnce(Minor) -> Option<String>,
     repository: &Repository,
     options: &CreateOptions,
-) -> Result<Backup> {
+) -> Result<DiskBackup> {
     let take = || {
         let files = examine(dir)?;
         let summary = files.database.as_ref().map_err(|error| {
@@ -77,10 +96,10 @@ pub fn create_from_disk(
             !is_alone || lacks_writes || prior.catalog.place(&manifest, |_| Match::Unknown).setback.is_some();
         prior.review(&mut manifest, |_| Match::Unknown);
         manifest.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        Ok((prior, manifest))
+        Ok((prior, manifest, files.log.ids.is_some() && !files.is_valid()))
     };
-    let (prior, manifest) = take().map_err(|error: Error| error.state("no backup was stored"))?;
-    prior.commit(manifest)
+    let (prior, manifest, is_damaged) = take().map_err(|error: Error| error.state("no backup was stored"))?;
+    Ok(DiskBackup { backup: prior.commit(manifest)?, is_damaged })
 }
 
 fn examine(dir: &DataDir) -> Result<Examination> {
