@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use etcdplus_tests::{Etcd, Site, State};
+use etcdplus_tests::{Command, Etcd, Setup, Site, State};
 
-use crate::damage::{flip_a_value, flush_and_kill, put_keys, restored};
-use crate::scene::{assert_cluster_is, text};
+use crate::damage::{flip_a_value, flush_and_kill, overwrite, put_keys, restored};
+use crate::scene::{assert_cluster_is, seeded, text};
 
 /// Takes a backup, and then loses its data.
 pub(crate) fn take_a_damaged_backup(site: &Site) {
@@ -36,5 +36,24 @@ fn salvage_goes_on_from_an_earlier_backup_if_the_newest_is_damaged() {
     cluster.kill_all();
     fs::remove_file(cluster.members[0].db_path()).unwrap();
     site.run("recover --allow salvage").ok().mentions("nothing up to that revision is missing");
+    assert_cluster_is(&cluster, &[0], &state);
+}
+
+#[test]
+fn an_old_disk_gives_way_to_the_best_good_backup_if_a_newer_one_is_damaged() {
+    let (mut cluster, site) = seeded(Setup::members(1), Etcd::V3_6);
+    flush_and_kill(&cluster);
+    let (data_dir, old) = (cluster.members[0].data_dir.clone(), cluster.dir().join("old"));
+    Command::new("cp").arg("-a").args([&data_dir, &old]).run().ok();
+    cluster.start_all(Etcd::V3_6);
+    put_keys(&cluster.client(), 0..10);
+    let (state, good) = (State::of(&cluster.client()), text(&site.json("backup create")["id"]));
+    let reached = cluster.client().put("/lost", "with the newer backup");
+    // No listing shows this damage.
+    overwrite(&site.store().join(text(&site.json("backup create")["data"]["key"])), 100, b"damage");
+    cluster.destroy_all();
+    fs::rename(old, data_dir).unwrap();
+
+    site.run("recover").ok().mentions(&good).mentions(&format!("had reached revision {reached}"));
     assert_cluster_is(&cluster, &[0], &state);
 }

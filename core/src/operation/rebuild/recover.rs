@@ -96,8 +96,9 @@ pub fn recover<'a>(env: Env<'a>, request: &Recovery) -> Result<Prepared<'a>> {
     let verdict = analysis.decide(backup)?;
     let summary = &verdict.db_file.database.summary;
     let (revision, member) = (summary.revision, analysis.newest_member());
-    findings
-        .extend(history.and_then(|history| check_beyond(&cluster, history, cluster_id, revision, member)));
+    findings.extend(
+        history.and_then(|history| check_beyond(&cluster, history, cluster_id, backup, revision, member)),
+    );
 
     preflight.distrusted.clone_from(&verdict.distrusted);
     let minor = release::restore_target(verdict.minor, *etcd_version)?.minor;
@@ -181,16 +182,24 @@ fn best_of(
 }
 
 /// Whether the history goes on beyond the recovered `revision`: in a later cluster, or in a point that is not good.
+/// `whole` is the best point that could be used.
 fn check_beyond(
     cluster: &Cluster<'_>,
     history: History<'_>,
     ours: Option<Id>,
+    whole: Option<&Source>,
     revision: i64,
     member: &str,
 ) -> Option<Finding> {
     let end = history.end()?;
     if ours.is_some() && end.backup.entry().cluster_id == ours {
-        let why = history.require_good(&[]).err().filter(|_| end.revision > revision)?;
+        let why = match (end.revision > revision).then(|| history.require_good(&[]))? {
+            Err(error) => error.to_string(),
+            Ok(latest) if whole.and_then(Source::revision) < Some(latest.revision) => {
+                format!("{latest} cannot be read whole")
+            }
+            Ok(_) => return None,
+        };
         let message = format!("the cluster had reached revision {}, but {why}", end.revision);
         return Some(Finding::warning(
             Guard::MissingWrites,
