@@ -305,6 +305,10 @@ fn restore(args: RestoreArgs, session: &Session) -> Result<()> {
     let connector = session.connector_for_data()?;
     let repository =
         session.optional_repository()?.map(|repository| repository.of_cluster(&connector.identity()));
+    if source.parsed().is_latest() {
+        // `latest` would be refused too, but without naming the variable that is the cause.
+        session.repository_to_change()?;
+    }
     let view = View::open(&session.context()?, &source.parsed(), repository.as_ref())?;
     session.require_own_store(&view.source)?;
     let options = RestoreOptions { overwrite, before_delete, since, config: config.as_ref() };

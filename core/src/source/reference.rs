@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::standing::Standing;
 use crate::error::IoContext;
 use crate::repository::{
-    BackupId, Catalog, Cataloged, Changes, LATEST, Manifest, Moment, Point, Repository, StoredPoint,
+    BackupId, Catalog, Cataloged, Changes, History, LATEST, Manifest, Moment, Point, Repository, StoredPoint,
     is_plausible,
 };
 use crate::{Context, Error, ErrorKind, Result};
@@ -28,7 +28,7 @@ impl Reference {
         Self { text: text.to_string(), ..Self::default() }
     }
 
-    pub(crate) fn is_latest(&self) -> bool {
+    pub fn is_latest(&self) -> bool {
         self.text == LATEST
     }
 }
@@ -120,7 +120,11 @@ impl Source {
     ) -> Result<Self> {
         let history = catalog.complete()?.own()?.ok_or_else(|| catalog.no_such_backup(LATEST))?;
         let (backup, changes) = match point {
-            None => history.latest().map(|latest| (latest.backup, latest.changes()))?,
+            None => {
+                let latest =
+                    history.latest().map_err(|error| name_a_whole_point(repository, history, error))?;
+                (latest.backup, latest.changes())
+            }
             Some(point) => {
                 let (id, changes) = repository.locate(history, &context.identities, point, None)?;
                 (catalog.resolve(&id.to_string())?, changes)
@@ -294,6 +298,14 @@ impl Source {
             Self::Stored { manifest, .. } => Some(manifest),
             Self::File { .. } => None,
         }
+    }
+}
+
+/// The catalog's advice goes by listings. A store that has lost one object may have damaged others.
+fn name_a_whole_point(repository: &Repository, history: History<'_>, error: Error) -> Error {
+    match (error.kind == ErrorKind::Damaged).then(|| repository.best_whole(history.good_points())) {
+        Some(Ok(best)) => error.next(StoredPoint::advice(best)),
+        _ => error,
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use etcdplus_tests::{Cluster, Command, Etcd, Runbook, Setup, Site, State, product};
 
-use crate::scene::{assert_cluster_is, assert_voters_are, seeded};
+use crate::scene::{assert_cluster_is, assert_voters_are, seeded, text};
 
 const ETCD: Etcd = Etcd::V3_6;
 
@@ -81,7 +81,8 @@ fn another_clusters_store_is_only_read_however_it_is_named() {
     let ((theirs, their_site), (ours, site)) = (production(), staging());
     let (store, before) = (their_site.store(), contents(&their_site.store()));
     let drill = format!("backup verify --boot {}", ETCD.etcd_path().display());
-    site.command("status").env("ETCDPLUS_STORE", &store).run().ok().mentions("has none of these members");
+    let status = site.command("status -w json").env("ETCDPLUS_STORE", &store).run().ok().json();
+    assert_eq!(status["findings"][0]["check"], "other-cluster");
     for words in [
         "restore latest",
         "backup create",
@@ -93,7 +94,9 @@ fn another_clusters_store_is_only_read_however_it_is_named() {
         site.command(words).env("ETCDPLUS_STORE", &store).run().exits(3).mentions("unset ETCDPLUS_STORE");
     }
     let copied_file = with_store(&site, &store);
-    for words in ["restore latest", "upgrade run --to 3.7"] {
+    copied_file.run("restore latest").exits(3).mentions("other-cluster").mentions("name a backup's id");
+    let by_id = format!("restore {}", text(&their_site.json("backup show latest")["id"]));
+    for words in [&by_id, "upgrade run --to 3.7"] {
         copied_file.run(words).exits(3).mentions("other-cluster").mentions("--from-store");
     }
     copied_file.command("restore latest").flag("--from-store", &store).run().exits(3).mentions("own store");
@@ -103,8 +106,17 @@ fn another_clusters_store_is_only_read_however_it_is_named() {
     assert_cluster_is(&ours, &[0], &State::of(&theirs.client()));
     assert_eq!((contents(&store), backups(&site)), (before, 2));
 
-    let joined = site.command("backup create -w json").flag("--store", &store).run().ok();
-    assert!(joined.mentions("another cluster").json()["warnings"][0].as_str().unwrap().contains("no member"));
+    site.command("backup create").flag("--store", &store).run().exits(3).mentions("other-cluster");
+    assert_eq!(backups(&their_site), 1);
+}
+
+#[test]
+fn latest_is_refused_from_the_store_of_another_cluster_that_is_down() {
+    let ((theirs, their_site), (ours, site)) = (production(), staging());
+    theirs.kill_all();
+    with_store(&site, &their_site.store()).run("restore latest").exits(3).mentions("other-cluster");
+    assert_eq!(ours.client().value("/who").unwrap(), "staging");
+    assert_eq!(backups(&their_site), 1);
 }
 
 #[test]
@@ -180,11 +192,12 @@ fn the_runbook_moves_a_cluster_to_new_addresses_either_way() {
 }
 
 #[test]
-fn an_import_from_another_cluster_says_so() {
+fn an_import_from_another_cluster_is_refused() {
     let ((_theirs, their_site), (ours, site)) = (production(), staging());
     let file = ours.dir().join("staging.db");
     site.command("snapshot save").arg(&file).run().ok();
-    their_site.command("backup import").arg(&file).run().ok().mentions("shares no member");
+    their_site.command("backup import").arg(&file).run().exits(3).mentions("other-cluster");
+    assert_eq!(backups(&their_site), 1);
     site.run("backup create").ok();
     site.command("backup import").arg(&file).run().ok().never_mentions("warning");
 }
