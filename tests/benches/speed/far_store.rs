@@ -27,7 +27,8 @@ pub(crate) fn run() {
 fn costs(count: i64, delay: Duration) -> [(&'static str, Cost); 6] {
     let (cluster, near) = (data::server(), Backend::S3.store());
     let back_up = |store: &TestStore| data::create(store, &cluster).words("-w json").run().ok().json();
-    let backup = back_up(&near);
+    // After the made-up changes, a backup would show that the cluster went backwards.
+    let (backup, next) = (back_up(&near), back_up(&near));
     segments::write(near.open().as_ref(), &backup, count);
     let (proxy, far) = near.proxied();
     proxy.delay(delay);
@@ -38,7 +39,7 @@ fn costs(count: i64, delay: Duration) -> [(&'static str, Cost); 6] {
         ("keys history", cost("keys history /k/1")),
         ("backup copy", cost(&format!("backup copy --to {}", far.at("copy").url()))),
         ("backup prune, which merges", {
-            near.open().create(&format!("chains/{}", back_up(&near)["id"].as_str().unwrap()), b"").unwrap();
+            near.open().create(&format!("chains/{}", next["id"].as_str().unwrap()), b"").unwrap();
             cost("backup prune --keep-last 9 --yes")
         }),
         ("backup verify, once merged", cost(&format!("backup verify {id}"))),

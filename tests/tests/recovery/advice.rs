@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::damage::{self, flip_a_value, flush_and_kill, put_keys, zero_blocks_of};
 use crate::scene::{assert_cluster_is, full, minors, seeded, text, wait_until_leaderless};
 
-const MOST_COMMANDS: usize = 3;
+const MOST_COMMANDS: usize = 4;
 
 fn findings(site: &Site) -> Vec<Value> {
     site.run("status -w json").json()["findings"].as_array().unwrap().clone()
@@ -65,7 +65,11 @@ fn members_that_are_stopped_lost_or_damaged() {
             .exits(1)
             .mentions("m1: its disk is damaged")
             .mentions("Run this, and then status again");
-        follow_advice(&site, &["stopped", "disk-damaged"], &["cluster start", "member replace m1"]);
+        follow_advice(
+            &site,
+            &["stopped", "disk-damaged"],
+            &["cluster start", "member replace m1", "backup create"],
+        );
 
         cluster.members[2].kill();
         cluster.members[2].wipe();
@@ -123,7 +127,7 @@ fn a_diverged_member_and_corrupt_alarms() {
         flip_a_value(&cluster.members[2], 30);
         cluster.start_all(etcd);
         raise(&cluster, 2);
-        follow_advice(&site, &["diverged", "corrupt"], &["member replace m2"]);
+        follow_advice(&site, &["diverged", "corrupt"], &["member replace m2", "backup create"]);
         raise(&cluster, 1);
         follow_advice(&site, &["corrupt"], &["cluster disarm"]);
         assert_all_hold(&cluster, &state);
@@ -135,7 +139,7 @@ fn a_full_database() {
     for etcd in minors(&[Etcd::V3_7]) {
         let (cluster, site) = full(etcd);
         cluster.client().delete_prefix("/filler/");
-        follow_advice(&site, &["nospace"], &["cluster defrag --compact"]);
+        follow_advice(&site, &["nospace"], &["cluster defrag --compact", "backup create"]);
         cluster.client().put("/after", "the alarm");
     }
 }
@@ -183,7 +187,8 @@ fn one_snapshot_that_became_a_cluster_on_each_host() {
             cluster.client_of(member).revision();
         }
         site.run("status").exits(4).mentions("m1 is no member");
-        let expected = ["member update m0", "member add m1 --move-aside", "member add m2 --move-aside"];
+        let expected =
+            ["member update m0", "member add m1 --move-aside", "member add m2 --move-aside", "backup create"];
         follow_advice(&site, &["separate-clusters", "member-list"], &expected);
         assert_all_hold(&cluster, &state);
     }
@@ -220,7 +225,7 @@ fn a_majority_that_started_empty_and_has_written_more_since() {
     put_keys(&cluster.client_of(0), 1000..1300);
     let state = State::of(&cluster.client_of(0));
     site.run("status").exits(1).mentions("have committed different entries");
-    follow_advice(&site, &["separate-clusters"], &["member replace m2"]);
+    follow_advice(&site, &["separate-clusters"], &["member replace m2", "backup create"]);
     assert_all_hold(&cluster, &state);
 }
 
@@ -295,7 +300,7 @@ fn the_backup_from_before_a_wipe_is_advised_whatever_was_stored_since() {
         cluster.members[0].extra_flags.push(format!("--initial-cluster-token={token}"));
         cluster.start_all(Etcd::V3_6);
         assert_eq!(findings(&site)[0]["check"], "went-backwards");
-        site.run("backup create").ok();
+        site.run("backup create").exits(1).mentions("marked went-backwards").mentions(&before);
         if is_lost_again {
             cluster.destroy_all();
         }
@@ -314,7 +319,9 @@ fn the_newest_backup_is_not_advised_if_it_is_damaged_or_another_clusters() {
     assert!(text(&findings(&site)[0]["command"]).contains(&format!("restore {good}")));
 
     other_site.run("backup create").ok();
-    other_site.command("backup copy").flag("--to", site.store()).run().ok().mentions("another cluster");
+    let copy = other_site.command("backup copy").flag("--to", site.store());
+    copy.run().exits(3).mentions("other-cluster");
+    copy.words("--allow other-cluster").run().ok().mentions("another cluster");
     follow_advice(&site, &["only-the-store"], &[&format!("restore {good}")]);
     assert_all_hold(&cluster, &state);
 }

@@ -1,7 +1,7 @@
 //! An encrypted store, and commands that run in a shell which names no recipient.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use etcdplus_tests::{Cluster, Command, Etcd, Setup, Site, product, tools};
 use serde_json::{Value, json};
@@ -13,13 +13,18 @@ struct Encrypted {
     recipient: String,
 }
 
+/// Returns the public key.
+fn keygen(file: &Path) -> String {
+    let keygen = Command::new(tools::path("age", "age-keygen"));
+    keygen.clone().arg("-o").arg(file).run().ok();
+    keygen.arg("-y").arg(file).run().ok().stdout.trim().to_owned()
+}
+
 impl Encrypted {
     fn new() -> Self {
         let cluster = Setup::members(1).start(Etcd::V3_5);
         let (site, key) = (Site::of(&cluster), cluster.dir().join("key.txt"));
-        let keygen = Command::new(tools::path("age", "age-keygen"));
-        keygen.clone().arg("-o").arg(&key).run().ok();
-        let recipient = keygen.arg("-y").arg(&key).run().ok().stdout.trim().to_owned();
+        let recipient = keygen(&key);
         site.command("backup create").flag("--recipient", &recipient).run().ok();
         Self { cluster, site, key, recipient }
     }
@@ -82,29 +87,41 @@ fn unknown_recipients_block_all_but_a_restore_in_a_disaster() {
     assert!(restored["warnings"].to_string().contains("--recipient"), "{restored}");
     assert_eq!(store.stored().len(), 1);
 
-    store.with_key("restore latest --allow plaintext").run().ok().mentions("not encrypted");
+    store.with_key("restore latest --allow plaintext").run().ok().mentions("in the clear");
     assert_eq!(store.stored()[1]["encrypted"], false);
 }
 
 #[test]
-fn a_backup_an_import_or_a_copy_says_when_it_brings_plaintext_in() {
+fn a_backup_or_an_import_inherits_the_recipients_and_plaintext_comes_in_only_if_allowed() {
     let store = Encrypted::new();
-    let [file, plain] = ["snapshot.db", "plain"].map(|name| store.cluster.dir().join(name));
-    store.site.command("snapshot save").arg(&file).run().ok();
-    store
-        .site
-        .command("backup import")
-        .arg(&file)
-        .flag("--store", &plain)
-        .run()
-        .ok()
-        .never_mentions("encrypted");
-    let copy = product().words("backup copy").flag("--store", &plain).flag("--to", store.site.store());
-    for command in [store.site.command("backup create"), store.site.command("backup import").arg(&file), copy]
-    {
-        store.site.command("backup create").flag("--recipient", &store.recipient).run().ok();
-        command.run().ok().mentions("is not encrypted");
-    }
+    let writers = |name: &str| {
+        let [file, source] = ["db", "store"].map(|kind| store.cluster.dir().join(format!("{name}.{kind}")));
+        store.cluster.client().put(name, "imported");
+        store.site.command("snapshot save").arg(&file).run().ok();
+        store.cluster.client().put(name, "copied");
+        store.site.command("backup create").flag("--store", &source).run().ok().never_mentions("encrypted");
+        [
+            store.site.command("backup import").arg(&file),
+            product().words("backup copy").flag("--store", &source).flag("--to", store.site.store()),
+            store.site.command("backup create"),
+        ]
+    };
+    let [import, copy, create] = writers("first");
+    import.run().ok();
+    copy.run().exits(3).mentions("plaintext");
+    create.run().ok();
+    let recipients: Vec<Value> = store.stored().iter().map(|data| data["recipients"].clone()).collect();
+    assert_eq!(recipients, vec![json!([store.recipient]); 3]);
+    store.with_key("backup verify --all").run().ok();
+
+    // With two sets of recipients, there is none to inherit.
+    let another = keygen(&store.cluster.dir().join("another.txt"));
+    store.site.command("backup create").flag("--recipient", another).run().ok();
+    let writers = writers("second");
+    writers.iter().for_each(|writer| drop(writer.run().exits(3).mentions("plaintext")));
+    assert_eq!(fs::read_dir(store.site.store().join("data")).unwrap().count(), 4);
+    writers.into_iter().for_each(|writer| drop(writer.words("--allow plaintext").run().ok()));
+    assert_eq!(store.stored().iter().filter(|data| data["encrypted"] == false).count(), 3);
 }
 
 #[test]
@@ -123,12 +140,12 @@ fn salvage_asks_for_the_key_to_a_backup_that_it_needs() {
 }
 
 #[test]
-fn a_plain_backup_of_a_stopped_member_does_not_end_the_encryption() {
+fn a_backup_of_a_stopped_member_goes_to_the_stores_recipients() {
     let scene = Encrypted::new();
     scene.cluster.kill_all();
     let of_disk = scene.site.command("backup create").flag("--data-dir", &scene.cluster.members[0].data_dir);
-    of_disk.run().ok().mentions("is not encrypted");
+    of_disk.run().ok();
     scene.site.run("recover").ok();
-    let encrypted: Vec<Value> = scene.stored().iter().map(|data| data["encrypted"].clone()).collect();
-    assert_eq!(encrypted, [true, false, true]);
+    let recipients: Vec<Value> = scene.stored().iter().map(|data| data["recipients"].clone()).collect();
+    assert_eq!(recipients, vec![json!([scene.recipient]); 3]);
 }
