@@ -161,3 +161,22 @@ fn an_export_does_not_take_the_place_of_a_pipe() {
     product().words("backup export --overwrite").args([&file, &pipe]).run().exits(2).mentions("regular file");
     assert!(!pipe.is_file());
 }
+
+#[test]
+fn a_backup_that_has_lost_its_manifest_is_unpinned_and_deleted_by_its_id() {
+    let (cluster, store) = (Setup::members(1).start(Etcd::V3_6), Store::new());
+    let kept = store.back_up(&cluster);
+    let lost = store.create(&cluster.access()).arg("--pin").run().ok().json();
+    // As a continuous job marks the backup that it follows.
+    fs::create_dir(store.path().join("chains")).unwrap();
+    fs::write(store.path().join("chains").join(id(&lost)), "").unwrap();
+    fs::remove_file(store.manifest_of(&lost)).unwrap();
+
+    let delete = store.command("backup delete --yes").arg(id(&lost));
+    store.command("backup verify latest").run().exits(4).mentions("manifest is missing");
+    delete.run().exits(3).mentions("backup unpin");
+    store.command("backup unpin").arg(id(&lost)).run().ok();
+    delete.run().ok();
+    assert!(tree::paths(&store.path()).iter().all(|path| !path.to_string_lossy().contains(id(&lost))));
+    assert_eq!(store.command("backup verify latest -w json").run().ok().json()["id"], kept["id"]);
+}

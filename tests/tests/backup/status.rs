@@ -1,8 +1,10 @@
 //! `status`, as members fail one by one.
 
+use std::fs;
 use std::net::TcpStream;
 
-use etcdplus_tests::{Command, Etcd, Port, Setup, product, wait_until};
+use etcdplus_tests::{Cluster, Command, Etcd, Port, Setup, product, wait_until};
+use serde_json::Value;
 
 use crate::store::Store;
 use crate::{cluster_id, minors};
@@ -82,4 +84,26 @@ fn a_grpc_proxy_is_not_taken_for_a_member() {
     let status = product().words("status -w json").flag("--endpoints", &address).run();
     let status = status.exits(1).mentions("is a gRPC proxy").json();
     assert!(status["members"].as_array().unwrap().iter().all(|member| member["id"] != "0"), "{status}");
+}
+
+#[test]
+fn what_is_wrong_with_the_store_is_a_finding_and_leaves_the_exit_code_alone() {
+    let ([ours, theirs], store) = ([(); 2].map(|()| Setup::members(1).start(Etcd::V3_6)), Store::new());
+    let assert_finds = |cluster: &Cluster, checks: &[&str]| {
+        let status = store.command("status --command-timeout 60s -w json").args(cluster.access().flags());
+        let status = status.run().ok().json();
+        let found: Vec<&Value> =
+            status["findings"].as_array().unwrap().iter().map(|it| &it["check"]).collect();
+        assert_eq!(found, checks, "{status}");
+        assert_eq!(status["restorable"].is_null(), !checks.is_empty(), "{status}");
+    };
+    assert_finds(&ours, &["no-good-backup"]);
+    let backup = store.back_up(&ours);
+    assert_finds(&ours, &[]);
+    assert_finds(&theirs, &["other-cluster"]);
+    fs::remove_file(store.data_of(&backup)).unwrap();
+    assert_finds(&ours, &["no-good-backup"]);
+    fs::remove_dir_all(store.path()).unwrap();
+    std::os::unix::fs::symlink(store.path(), store.path()).unwrap();
+    assert_finds(&ours, &["store-unreadable"]);
 }

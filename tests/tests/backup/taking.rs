@@ -169,10 +169,6 @@ fn a_member_with_altered_data_is_outvoted_and_without_a_majority_the_backup_is_s
     assert_eq!(outvoted["suspect"], false);
     product().arg("status").args(access.flags()).run().exits(4).mentions("DISAGREE");
 
-    // The others are found at the URLs that they advertise.
-    let alone = cluster.access().at(&cluster.members[victim].client_url);
-    store.create(&alone).run().exits(4).mentions("HashKV differs");
-
     let absent = cluster.followers().into_iter().find(|member| *member != victim).unwrap();
     cluster.members[absent].kill();
     assert_eq!(store.create(&access).run().exits(4).json()["suspect"], true);
@@ -181,6 +177,31 @@ fn a_member_with_altered_data_is_outvoted_and_without_a_majority_the_backup_is_s
     (0..3).for_each(|index| drop(store.restore(id(&outvoted), &cluster, index).run().ok()));
     cluster.start_all(Etcd::V3_6);
     assert_eq!(cluster.client_of(victim).value("/balance").as_deref(), Some("original-value"));
+}
+
+#[test]
+fn a_backup_a_snapshot_or_a_dump_comes_from_another_member_if_the_only_endpoint_is_outvoted() {
+    let (mut cluster, store) = (Setup::members(3).start(Etcd::V3_6), Store::new());
+    let victim = corrupt_a_follower(&mut cluster, Etcd::V3_6);
+    let alone = cluster.access_to(victim);
+    let [saved, dumped] = ["saved.db", "dump.jsonl"].map(|name| store.beside(name));
+    let save = product().words("snapshot save --command-timeout 60s").arg(&saved).args(alone.flags());
+    let dump = product().words("dump --command-timeout 60s").flag("--out", &dumped).args(alone.flags());
+    for command in [&store.create(&alone), &save, &dump] {
+        command.run().ok().mentions("HashKV differs");
+    }
+    for reference in ["latest".as_ref(), saved.as_path(), &dumped] {
+        store.command("keys get").arg(reference).arg("/balance").run().ok().mentions("original-value");
+    }
+
+    // One against one, and a file cannot be marked as suspect.
+    let absent = cluster.followers().into_iter().find(|member| *member != victim).unwrap();
+    cluster.members[absent].kill();
+    for (command, file) in [(save, saved), (dump, dumped)] {
+        fs::remove_file(&file).unwrap();
+        command.run().exits(3).mentions("suspect-backup");
+        assert!(!file.exists());
+    }
 }
 
 #[test]
@@ -263,7 +284,8 @@ fn a_majority_hashes_its_present_data_for_every_backup_even_right_after_a_compac
     compact(&cluster);
     cluster.client().put("/later", "");
     let alone = cluster.access().at(&cluster.members[victim].client_url);
-    store.create(&alone).run().exits(4).mentions("HashKV differs");
+    let backup = store.create(&alone).run().ok().mentions("HashKV differs").json();
+    assert_ne!(backup["source_member_id"], format!("{:x}", cluster.member_id(victim)));
 }
 
 fn metric(cluster: &Cluster, member: usize, name: &str) -> u64 {

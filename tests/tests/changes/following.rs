@@ -3,9 +3,11 @@
 use etcdplus_tests::etcd_client::{Txn, TxnOp};
 use etcdplus_tests::stores::{ALWAYS, Backend, HttpFault, Step};
 use etcdplus_tests::workload::{self, LONG_TTL};
-use etcdplus_tests::{Cluster, Etcd, Port, Setup, Signal, State, auth, full_matrix, wait_until};
+use etcdplus_tests::{
+    Client, Cluster, Etcd, PATIENCE, Port, Setup, Signal, State, auth, full_matrix, wait_until,
+};
 
-use crate::archive::{Archive, assert_same_keys, following, metric};
+use crate::archive::{Archive, FOLLOWING, assert_same_keys, following, metric};
 use crate::minors;
 
 #[test]
@@ -42,15 +44,19 @@ fn an_idle_cluster_writes_nothing_and_shows_no_lag() {
     assert_eq!((metric(&port, "lag_revisions"), metric(&port, "following")), (0.0, 1.0));
 }
 
+fn put_many(client: &Client, count: usize) {
+    for batch in 0..count / 2000 {
+        let puts = (0..2000).map(|n| TxnOp::put(format!("/many/{batch}/{n:0100}"), "", None));
+        client.txn(Txn::new().and_then(Vec::from_iter(puts)));
+    }
+}
+
 #[test]
 fn a_delete_of_40000_keys_in_one_revision_is_stored_whole() {
     for etcd in minors(Etcd::V3_7) {
         let (cluster, archive) = (Setup::members(1).flag("--max-txn-ops=2000").start(etcd), Archive::new());
         let client = cluster.client();
-        for batch in 0..20 {
-            let puts = (0..2000).map(|n| TxnOp::put(format!("/many/{batch}/{n:0100}"), "", None));
-            client.txn(Txn::new().and_then(Vec::from_iter(puts)));
-        }
+        put_many(&client, 40_000);
         client.put("/survivor", "");
         let _job = archive.follow(&cluster);
         let deleted = client.delete_prefix("/many/");
@@ -58,6 +64,19 @@ fn a_delete_of_40000_keys_in_one_revision_is_stored_whole() {
         let before = archive.restore(&format!("latest --to-revision {}", deleted - 1), etcd);
         assert_eq!(before.client().count("/many/"), 40_000);
     }
+}
+
+#[test]
+#[ignore = "`make test-full` runs it"]
+fn a_delete_of_500000_keys_is_passed_without_watching_it_over_and_over() {
+    let (cluster, archive) = (Setup::members(1).flag("--max-txn-ops=2000").start(Etcd::V3_6), Archive::new());
+    let client = cluster.client().with_deadline(PATIENCE);
+    put_many(&client, 500_000);
+    let job = archive.follow(&cluster);
+    client.delete_prefix("/many/");
+    archive.wait_until_stored(client.put("/after", "the delete"));
+    assert_same_keys(&State::of(&archive.restore("latest", Etcd::V3_6).client()), &State::of(&client));
+    assert!(job.stderr().matches(FOLLOWING).count() <= 3, "{}", job.stderr());
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod importing;
 mod keys;
 mod kubernetes;
 mod merging;
+mod noticing;
 mod points;
 mod undoing;
 mod upkeep;

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::path::Path;
 
 use chrono::{DateTime, Utc};
 use etcdplus_tests::stores::{ALWAYS, Backend, FaultProxy, HttpFault, Seaweed, Step};
-use etcdplus_tests::{Fault, Setup, wait_until, workload};
+use etcdplus_tests::{Cluster, Fault, Setup, wait_until, workload};
 use serde_json::{Value, json};
 
 use crate::site::{ETCD, Job, Site, hours_ago, id, keys, listing};
@@ -190,4 +191,40 @@ fn a_wrong_configuration_ends_the_job_at_once() {
     ] {
         site.command("backup run").words(flags).run().exits(2).mentions(cause);
     }
+}
+
+#[test]
+fn the_backups_of_a_twin_with_the_same_id_do_not_make_the_job_healthy() {
+    let site = Site::new();
+    let revision = site.cluster.client().put("/who", "the first");
+    let (first, mut twin) = (site.create(""), Cluster::on(Setup::members(1).partitionable().layout()));
+    twin.members[0].peer_url = site.cluster.members[0].peer_url.clone();
+    twin.start_all(ETCD);
+    // First behind the other's backup, and then ahead of it.
+    for writes in [1, revision] {
+        (0..writes).for_each(|_| _ = twin.client().put("/whose", "the twin"));
+        let store = Backend::Directory.store();
+        site.command("backup copy").flag("--to", store.url()).run().ok();
+        let run = site.command_on(&store, "backup run --schedule @yearly").args(twin.access().flags());
+        let job = Job::start(run);
+        job.wait_for_health(503, "went backwards");
+        assert_eq!(listing(&store)[1]["cluster_id"], first["cluster_id"]);
+        site.command_on(&store, "restore latest --data-dir unused --dry-run")
+            .run()
+            .exits(3)
+            .mentions(&id(&first));
+    }
+}
+
+#[test]
+fn proofs_that_cannot_be_listed_stop_no_backup() {
+    let site = Site::new();
+    site.create("");
+    let proofs = Path::new(&site.store.url()).join("proofs");
+    std::os::unix::fs::symlink(&proofs, &proofs).unwrap();
+    site.create("");
+    let mut job = site.job("@every 1s", "");
+    job.process.wait_for_line("backup stored");
+    job.wait_until_healthy();
+    site.run("restore latest --data-dir unused --dry-run").ok().mentions("has passed its drills");
 }
