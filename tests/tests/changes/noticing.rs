@@ -69,10 +69,16 @@ fn a_job_that_logs_in_by_certificate_notices_auth_changes() {
 
 #[test]
 fn a_job_with_a_password_notices_auth_changes_where_no_metrics_are_served() {
-    for etcd in [Etcd::V3_5, Etcd::V3_7] {
-        let elsewhere = Port::reserve();
-        let flag = format!("--listen-client-http-urls=http://{}", elsewhere.address());
-        let mut cluster = Cluster::on(Setup::members(1).flag(flag).layout());
+    // On 3.5 the job must first ask the others for their versions. Each auth change makes a JWT invalid.
+    for (etcd, members, has_jwt) in [(Etcd::V3_5, 3, false), (Etcd::V3_7, 1, true)] {
+        let mut cluster = Cluster::on(Setup::members(members).layout());
+        let (ports, key) = ([(); 3].map(|()| Port::reserve()), cluster.dir().join("jwt.key"));
+        std::fs::write(&key, "a key for signing the tokens of this test").unwrap();
+        let jwt = has_jwt.then(|| format!("--auth-token=jwt,priv-key={},sign-method=HS256", key.display()));
+        for (member, port) in cluster.members.iter_mut().zip(&ports) {
+            member.extra_flags.push(format!("--listen-client-http-urls=http://{}", port.address()));
+            member.extra_flags.extend(jwt.clone());
+        }
         cluster.start_all(etcd);
         assert!(cluster.access().http_get("/metrics").is_err());
         assert_auth_changes_are_stored(&cluster, &cluster.access().with_login(auth::ROOT), etcd);
