@@ -143,7 +143,7 @@ pub(crate) fn run(args: RunArgs, session: &Session) -> Result<()> {
         drills,
         listen: args.listen,
         takeover_after: args.takeover_after,
-        state: JobState::default(),
+        state: &JobState::default(),
     };
     let stopped = || session.output.result(&serde_json::json!({ "stopped": true }), |_| "Stopped".to_owned());
     job.run(|outcome| {

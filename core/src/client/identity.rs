@@ -73,9 +73,8 @@ impl ClusterIdentity {
 
     /// A cluster file may name a host otherwise than etcd does. Only a member's name and port are then the same.
     pub(crate) fn may_describe(&self, other: &Self) -> bool {
-        let port = |url: &str| Url::parse(url).ok()?.port_or_known_default();
         let is_namesake = |(name, url): &(String, String)| {
-            other.peer_urls.iter().any(|(theirs, their_url)| theirs == name && port(their_url) == port(url))
+            other.peer_urls.iter().any(|(theirs, their_url)| theirs == name && may_be_alias(url, their_url))
         };
         self.compare(other) != Match::Other || self.peer_urls.iter().any(is_namesake)
     }
@@ -109,6 +108,18 @@ pub(crate) fn address(url: &str) -> &str {
     url.split_once("://").map_or(url, |(_, address)| address).trim_end_matches('/')
 }
 
+/// By an address for a name, or a short name for a long one. Two addresses, or two other names, are two hosts.
+fn may_be_alias(one: &str, other: &str) -> bool {
+    let (Ok(one), Ok(other)) = (Url::parse(one), Url::parse(other)) else { return false };
+    let is_short_for =
+        |short: &str, long: &str| long.strip_prefix(short).is_some_and(|rest| rest.starts_with('.'));
+    one.port_or_known_default() == other.port_or_known_default()
+        && match (one.domain(), other.domain()) {
+            (Some(one), Some(other)) => is_short_for(one, other) || is_short_for(other, one),
+            (one, other) => one.is_some() != other.is_some(),
+        }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -123,5 +134,8 @@ mod tests {
         assert_eq!(production.compare(&ClusterIdentity::default().with_ids([Id(2)])), Match::Unknown);
         assert!(production.may_describe(&at("http://node1:2380")));
         assert!(!production.may_describe(&at("http://node1:2480")));
+        assert!(!production.may_describe(&at("http://10.1.0.1:2380")));
+        assert!(at("http://etcd.prod:2380").may_describe(&at("http://etcd.prod.example.com:2380")));
+        assert!(!at("http://etcd.prod:2380").may_describe(&at("http://etcd.staging:2380")));
     }
 }

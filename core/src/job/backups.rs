@@ -23,7 +23,9 @@ impl Job<'_> {
 
     fn back_up(&self, connector: &Connector) -> Result<Backup> {
         let is_followed = locked(&self.state.lag).is_following;
-        let options = CreateOptions { is_followed, ..self.routine.options.clone() };
+        // A job lives long, and what was accepted at its start must not cover the next wipe.
+        let accepts_setback = self.routine.options.accepts_setback && self.monitor.last_good().is_none();
+        let options = CreateOptions { is_followed, accepts_setback, ..self.routine.options.clone() };
         let taken =
             self.routine.run_with(self.context, connector, self.repository, self.monitor, &options)?;
         let manifest = &taken.backup.manifest;
@@ -97,7 +99,7 @@ impl Job<'_> {
             if let Some((id, _)) = claims.try_holding(|| self.alone(back_up), |(_, is_good)| *is_good)? {
                 return Ok(id);
             }
-            self.context.stop.wait(CLAIM_POLL);
+            runtime::current().sleep(CLAIM_POLL);
             self.context.stop.check()?;
             if let Some(id) = newer(&self.repository.catalog_for_writing()?) {
                 return Ok(id);

@@ -48,7 +48,7 @@ pub struct Job<'a> {
     pub listen: Option<String>,
     /// How long another copy of the job may be silent before its run is taken over.
     pub takeover_after: Duration,
-    pub state: JobState,
+    pub state: &'a JobState,
 }
 
 /// What the job's threads share.

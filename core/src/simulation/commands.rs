@@ -50,18 +50,21 @@ impl Meter for Unseen {
     fn advance(&self, _: u64) {}
 }
 
-/// With no store.
-pub(super) fn site_of(file: ClusterFile, connector: Connector, timeout: Duration) -> Site {
-    let context = Context {
+pub(super) fn context() -> Context {
+    Context {
         allowed: Vec::new(),
         temp_dir: std::env::temp_dir(),
         identities: Default::default(),
         progress: Arc::new(Unseen),
         rate_limit: None,
         stop: Stop::default(),
-    };
+    }
+}
+
+/// With no store.
+pub(super) fn site_of(file: ClusterFile, connector: Connector, timeout: Duration) -> Site {
     Site {
-        context,
+        context: context(),
         file,
         connector,
         repository: None,

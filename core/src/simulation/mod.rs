@@ -8,6 +8,7 @@ mod explore;
 mod model;
 mod promises;
 mod scenario;
+mod store;
 mod world;
 
 macro_rules! scenarios {

@@ -96,14 +96,6 @@ pub(crate) struct Memory {
     backup_delay: Backoff,
 }
 
-impl Memory {
-    /// A chain that the store has lost shows in the next listing. Events that the watch has lost do not.
-    pub(crate) fn note_end(&mut self, watched: &Result<()>) {
-        let lost = watched.as_ref().err().filter(|error| error.kind == ErrorKind::Damaged);
-        self.broken_by = lost.map(|error| error.message.clone());
-    }
-}
-
 impl Follower<'_> {
     /// Returns once it is asked to stop, and fails only if it then holds changes that it cannot store.
     pub(crate) fn run(&self) -> Result<()> {
@@ -159,6 +151,13 @@ impl Follower<'_> {
         let shipper =
             Shipper::new(self.repository, watched.clone(), base, at.revision, auth, needs_a_plain_store);
         Ok((Packer::new(stream, watched, recipients, auth), shipper))
+    }
+
+    /// A chain that the store has lost shows in the next listing. Events that the watch has lost do not.
+    pub(crate) fn note_end(&self, memory: &mut Memory, watched: &Result<()>) {
+        self.lag().is_following = false;
+        let lost = watched.as_ref().err().filter(|error| error.kind == ErrorKind::Damaged);
+        memory.broken_by = lost.map(|error| error.message.clone());
     }
 
     fn start(&self, watched: &mut Watched, memory: &mut Memory) -> Result<(Start, Recipients)> {

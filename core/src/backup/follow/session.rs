@@ -37,8 +37,7 @@ impl Follower<'_> {
             let finished = packer.finish(self);
             let watched = watched.and(finished).and(hand_over(&mut packer, &sender, queue));
             drop(sender);
-            self.lag().is_following = false;
-            memory.note_end(&watched);
+            self.note_end(memory, &watched);
             parallel::join(storing).and(watched)
         })
     }

@@ -148,7 +148,7 @@ impl<'a> History<'a> {
     pub(super) fn lost_backup(self) -> Option<(BackupId, Error)> {
         let (end, line) = (self.end()?, self.last_line()?);
         let (first, newest) =
-            (self.backups_of(line).map(Cataloged::id).min()?, self.backups().next_back()?.id());
+            (self.backups_of(line).map(Cataloged::id).min()?, self.catalog.newest_listed.as_ref()?);
         let is_alone = self.catalog.histories().count() == 1;
         let is_beyond = |orphan: &&Chain| {
             let follows = orphan.follows.iter().filter_map(|id| self.catalog.get(id)).next_back();

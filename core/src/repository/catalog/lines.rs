@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::placement::RAISED_BY;
 use super::{Catalog, Cataloged};
 use crate::Id;
 use crate::client::Match;
@@ -59,6 +60,8 @@ struct Sorter<'a> {
     history_of: HashMap<Id, usize>,
     /// The clusters that this tool has rebuilt, each with the one that it replaced.
     rebuilt: HashMap<Id, Option<Id>>,
+    /// A backup of each cluster whose manifest can be read.
+    described: HashMap<Id, &'a Cataloged>,
     /// The place of each cluster's last backup that a quorum gave.
     last_seen: HashMap<Id, usize>,
     /// The lines that are not set back.
@@ -70,6 +73,7 @@ impl Lines {
         let manifests = catalog.backups.iter().filter_map(Cataloged::readable);
         let successors = manifests.filter_map(|it| Some((it.cluster_id?, Some(it.succeeds?))));
         let recorded = catalog.rebuilds.iter().map(|it| (it.cluster_id, it.replaces));
+        let readable = catalog.backups.iter().rev().filter(|backup| backup.readable().is_some());
         let confirmed = catalog.backups.iter().enumerate().filter(|(_, backup)| !backup.is_stale());
         let mut sorter = Sorter {
             catalog,
@@ -77,6 +81,7 @@ impl Lines {
             tips: Vec::new(),
             history_of: HashMap::new(),
             rebuilt: recorded.chain(successors).collect(),
+            described: readable.filter_map(|backup| Some((backup.entry().cluster_id?, backup))).collect(),
             last_seen: confirmed.filter_map(|(at, backup)| Some((backup.entry().cluster_id?, at))).collect(),
             known: BTreeMap::new(),
         };
@@ -154,23 +159,49 @@ impl Sorter<'_> {
         let backup = &self.catalog.backups[at];
         let ancestors = std::iter::successors(backup.entry().cluster_id, |id| *self.rebuilt.get(id)?);
         let by_id = ancestors.take(self.rebuilt.len() + 1).find_map(|id| self.history_of.get(&id).copied());
-        by_id.or_else(|| {
-            let identity = backup.identity();
+        let by_setback = || self.line_named_by(backup).map(|line| line.history);
+        by_id.or_else(by_setback).or_else(|| {
+            let described = backup.entry().cluster_id.and_then(|id| self.described.get(&id));
+            let identity =
+                described.copied().filter(|_| backup.readable().is_none()).unwrap_or(backup).identity();
             let matches = |tip: &Tip| self.catalog.backups[tip.newest].identity().compare(&identity);
             let same =
                 self.tips.iter().rposition(|tip| matches(tip) == Match::Same && !self.runs_on(tip, at));
-            same.or_else(|| self.tips.iter().rposition(|tip| matches(tip) == Match::Unknown))
+            // Of a history whose manifests are all damaged, the ID is still known.
+            let may_be = |tip: &Tip| {
+                matches(tip) == Match::Unknown
+                    && (described.is_none() || self.catalog.backups[tip.newest].entry().cluster_id.is_none())
+            };
+            same.or_else(|| self.tips.iter().rposition(may_be))
         })
+    }
+
+    /// The line that a backup's writer found its cluster to have left.
+    fn line_named_by(&self, backup: &Cataloged) -> Option<&Line> {
+        let named = &backup.readable()?.setback.as_ref()?.backup;
+        let at = self.catalog.backups.binary_search_by(|it| it.id().cmp(named)).ok()?;
+        self.sorted.line_of.get(at).map(|line| &self.sorted.lines[*line])
     }
 
     /// Whether a history's cluster is still backed up after another has appeared at its addresses. They are then two.
     fn runs_on(&self, tip: &Tip, at: usize) -> bool {
         let newcomer = &self.catalog.backups[at];
         let cluster_id = tip.head.and_then(|head| self.sorted.lines[head].cluster_id);
+        let earlier = &self.catalog.backups[tip.newest];
+        // A wipe gives a rebuilt cluster its first ID again.
+        let goes_on = |later: &Cataloged| {
+            later.entry().revision >= earlier.entry().revision
+                && later
+                    .readable()
+                    .zip(earlier.readable())
+                    .is_none_or(|(later, earlier)| !later.contradicts(earlier))
+        };
+        let last = cluster_id.and_then(|id| self.last_seen.get(&id)).filter(|last| **last > at);
         newcomer.entry().cluster_id.is_some()
+            && newcomer.entry().revision - earlier.entry().revision < RAISED_BY
             && !newcomer.is_stale()
             && newcomer.readable().is_some_and(|it| it.setback.is_none())
-            && cluster_id.and_then(|id| self.last_seen.get(&id)).is_some_and(|last| *last > at)
+            && last.is_some_and(|last| goes_on(&self.catalog.backups[*last]))
     }
 
     /// A writer that took a fingerprint had compared its cluster with the head, so its word counts: it may have a lower
@@ -178,10 +209,8 @@ impl Sorter<'_> {
     fn is_set_back(&self, backup: &Cataloged, history: usize) -> bool {
         let (entry, manifest) = (backup.entry(), backup.readable());
         let is_rebuilt = entry.cluster_id.is_some_and(|id| self.rebuilt.contains_key(&id));
-        if let Some(setback) = manifest.and_then(|it| it.setback.as_ref()) {
-            let named = self.catalog.backups.binary_search_by(|it| it.id().cmp(&setback.backup)).ok();
-            let line = named.and_then(|at| self.sorted.line_of.get(at)).map(|line| &self.sorted.lines[*line]);
-            let is_void = line.is_some_and(|line| {
+        if manifest.is_some_and(|it| it.setback.is_some()) {
+            let is_void = self.line_named_by(backup).is_some_and(|line| {
                 let is_its_rebuild = is_rebuilt && line.cluster_id != entry.cluster_id;
                 let is_head = || self.tips[history].head.map(|it| self.sorted.lines[it].cluster_id);
                 line.history != history

@@ -48,6 +48,8 @@ pub struct Catalog {
     /// The chains whose manifest is gone.
     orphans: Vec<Chain>,
     /// Of any cluster, whatever `--cluster-id` leaves out.
+    newest_listed: Option<BackupId>,
+    /// The same, with rebuilds, and backups whose manifest is gone.
     newest_id: Option<BackupId>,
     has_encrypted_data: bool,
     /// Why the pins or the proofs are not known.

@@ -13,7 +13,7 @@ use crate::repository::manifest::{Backup, BackupId, Manifest, Setback};
 use crate::{Finding, Guard, Id, Result};
 
 /// No cluster makes this many revisions between two backups, but a restore raises the revision by twice as much.
-const RAISED_BY: i64 = 500_000_000;
+pub(super) const RAISED_BY: i64 = 500_000_000;
 
 /// What a new manifest records of its place.
 #[derive(Debug, Default, PartialEq)]
@@ -64,6 +64,7 @@ impl Catalog {
         let chain = Chain::new(Entry::of(&manifest), Vec::new(), || Some(manifest.created_at));
         let at = self.backups.partition_point(|backup| *backup.id() < manifest.id);
         self.newest_id = self.newest_id.max(Some(manifest.id.clone()));
+        self.newest_listed = self.newest_listed.max(Some(manifest.id.clone()));
         self.has_encrypted_data |= manifest.data.encrypted;
         self.backups.insert(at, Cataloged { pinned, ..Cataloged::new(chain, Ok(Arc::new(manifest))) });
         self.judged()
@@ -146,7 +147,7 @@ impl<'a> History<'a> {
         let Some(peak) = self.peak_of(line) else { return Match::Unknown };
         if new.revision < peak.revision {
             return Match::Other;
-        } else if new.revision - peak.revision >= RAISED_BY {
+        } else if new.suspect || new.revision - peak.revision >= RAISED_BY {
             return Match::Unknown;
         }
         let is_witness = |it: &&Cataloged| it.readable().is_some_and(|it| !it.suspect && !it.stale);

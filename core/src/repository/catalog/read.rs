@@ -210,6 +210,7 @@ impl Catalog {
                 .collect(),
             markers: reading.markers.clone(),
             proofs,
+            newest_listed: ids.clone().max().cloned(),
             newest_id: ids.chain(other_ids).max().cloned(),
             has_encrypted_data: present().any(is_encrypted)
                 || reading.rebuilds.iter().any(|it| it.is_encrypted),

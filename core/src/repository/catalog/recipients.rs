@@ -16,14 +16,20 @@ impl Catalog {
         self.has_encrypted_data
     }
 
-    /// For a writer that was given none: those that all good backups of its cluster name, or none in a plain store.
+    /// For a writer that was given none: those that all backups of its cluster name, or none in a plain store.
     /// Whoever can write to the store can add a backup, so no single one decides.
     pub(crate) fn recipients_for(&self, identity: &ClusterIdentity) -> Result<Recipients, Finding> {
         if !self.is_encrypted() {
             return Ok(Recipients::default());
         }
-        let own = self.history_for(identity).into_iter().flat_map(|history| history.backups());
-        let manifests = own.filter(|backup| backup.is_good()).filter_map(Cataloged::readable);
+        let own =
+            Vec::from_iter(self.history_for(identity).into_iter().flat_map(|history| history.backups()));
+        let has_a_good_one = own.iter().any(|backup| backup.is_good());
+        // Such a writer can also make the true ones seem flawed, as with the record of a failed drill.
+        let has_a_say = |backup: &&Cataloged| {
+            has_a_good_one && (backup.is_good() || backup.readable().is_some_and(|it| it.data.encrypted))
+        };
+        let manifests = own.into_iter().filter(has_a_say).filter_map(Cataloged::readable);
         let mut named =
             BTreeSet::from_iter(manifests.map(|it| BTreeSet::from_iter(it.data.recipients.iter().cloned())));
         let why = match (named.pop_first(), named.is_empty()) {

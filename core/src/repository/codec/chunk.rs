@@ -13,6 +13,7 @@ pub(super) const CHUNK_LEN: usize = 1 << 20;
 /// Its buffer is used again once it is dropped: fresh memory costs page faults, and has to be zeroed.
 pub(crate) struct Chunk {
     bytes: Vec<u8>,
+    len: usize,
     home: Sender<Vec<u8>>,
 }
 
@@ -20,7 +21,7 @@ impl Deref for Chunk {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.bytes
+        &self.bytes[..self.len]
     }
 }
 
@@ -44,8 +45,8 @@ impl<'a> Chunks<'a> {
 
     /// Only the last chunk is short, and none is empty.
     pub(crate) fn read(&mut self) -> Result<Option<Chunk>> {
-        let (mut bytes, mut len): (Vec<u8>, usize) = (self.spare.try_recv().unwrap_or_default(), 0);
-        bytes.resize(CHUNK_LEN, 0);
+        let (mut bytes, mut len): (Vec<u8>, usize) =
+            (self.spare.try_recv().unwrap_or_else(|_| vec![0; CHUNK_LEN]), 0);
         while len < CHUNK_LEN {
             match self.input.read(&mut bytes[len..]) {
                 Ok(0) => break,
@@ -54,7 +55,6 @@ impl<'a> Chunks<'a> {
                 Err(error) => return Err(read_failure(error)),
             }
         }
-        bytes.truncate(len);
-        Ok((len > 0).then(|| Chunk { bytes, home: self.home.clone() }))
+        Ok((len > 0).then(|| Chunk { bytes, len, home: self.home.clone() }))
     }
 }

@@ -17,7 +17,7 @@ use crate::release::{Minor, Version};
 type Entries = BTreeMap<Vec<u8>, Vec<u8>>;
 
 /// The smallest that bbolt takes.
-const PAGE_SIZE: usize = 1024;
+pub(crate) const PAGE_SIZE: usize = 1024;
 
 /// No key is put twice or deleted, so a compaction removes no record.
 #[derive(Clone, Default, PartialEq)]
@@ -165,7 +165,7 @@ impl Data {
     }
 }
 
-pub(super) fn bytes_of(mut file: &File) -> Vec<u8> {
+pub(crate) fn bytes_of(mut file: &File) -> Vec<u8> {
     let mut bytes: Vec<u8> = Vec::new();
     file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
     bytes

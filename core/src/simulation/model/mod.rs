@@ -10,7 +10,7 @@ mod store;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub(super) use data::{Change, Data};
+pub(super) use data::{Change, Data, PAGE_SIZE, bytes_of};
 
 use crate::Id;
 use crate::database::Bootstrap;
