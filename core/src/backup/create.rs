@@ -24,8 +24,6 @@ pub struct CreateOptions {
     pub accepts_setback: bool,
     /// The caller has settled that the backup belongs in this store, whatever else that holds.
     pub owns_the_store: bool,
-    /// The caller follows the cluster's changes, and so knows that it went through the stored ones.
-    pub is_followed: bool,
     /// See the manifest's fields of the same names.
     pub safety: bool,
     pub succeeds: Option<Id>,
@@ -43,7 +41,7 @@ pub fn create(
         let health = ClusterHealth::take(connector, connector.endpoints());
         let candidates = pick::candidates(context, &health)?;
         let prior = Prior::admit(context, repository, options, catalog, &health.identity())?;
-        let job = Job { context, connector, repository, options, health: &health, prior: &prior };
+        let job = Job { context, connector, repository, health: &health, prior: &prior };
         let mut failures: Vec<String> = Vec::new();
         let mut manifest =
             pick::first_that_serves(connector, &health, &candidates, |candidate, witnesses| {
@@ -66,7 +64,6 @@ struct Job<'a> {
     context: &'a Context,
     connector: &'a Connector,
     repository: &'a Repository,
-    options: &'a CreateOptions,
     health: &'a ClusterHealth,
     prior: &'a Prior<'a>,
 }
@@ -117,9 +114,6 @@ impl Job<'_> {
     fn went_through(&self, source: &Candidate<'_>, snapshot: &Manifest, point: StoredPoint<'_>) -> Match {
         let found = match point.backup.readable() {
             _ if snapshot.suspect || snapshot.compact_revision > point.revision => return Match::Unknown,
-            _ if point.revision > point.backup.entry().revision && self.options.is_followed => {
-                return Match::Unknown;
-            }
             _ if point.revision > point.backup.entry().revision => {
                 let member = self.connector.connect_once(&source.connection.endpoint).map_err(Error::from);
                 member.and_then(|member| has_keys_of(member.as_ref(), self.repository, point))

@@ -22,10 +22,9 @@ impl Job<'_> {
     }
 
     fn back_up(&self, connector: &Connector) -> Result<Backup> {
-        let is_followed = locked(&self.state.lag).is_following;
         // A job lives long, and what was accepted at its start must not cover the next wipe.
         let accepts_setback = self.routine.options.accepts_setback && self.monitor.last_good().is_none();
-        let options = CreateOptions { is_followed, accepts_setback, ..self.routine.options.clone() };
+        let options = CreateOptions { accepts_setback, ..self.routine.options.clone() };
         let taken =
             self.routine.run_with(self.context, connector, self.repository, self.monitor, &options)?;
         let manifest = &taken.backup.manifest;

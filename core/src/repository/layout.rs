@@ -150,7 +150,18 @@ impl Repository {
             self.set_pinned(&manifest.id, true)?;
         }
         let json = serde_json::to_vec_pretty(manifest).map_err(Error::failed)?;
-        Ok(self.store.create(&Entry::of(manifest).key(), &json)?)
+        self.store.create(&Entry::of(manifest).key(), &json)?;
+        // Where clocks are a day apart, a prune takes data that has no manifest yet for a leftover.
+        if matches!(self.exists(&manifest.data.key), Ok(false)) {
+            drop(self.store.delete(&Entry::of(manifest).key()));
+            return Err(Error::failed(format!(
+                "{} was deleted while the backup was taken",
+                manifest.data.key
+            ))
+            .state("no backup was stored")
+            .next("check the clocks of the hosts that write to the store and prune it, and try again"));
+        }
+        Ok(())
     }
 
     pub(crate) fn pins(&self) -> Result<BTreeSet<BackupId>> {

@@ -21,7 +21,7 @@ mod restore_point;
 mod retention;
 
 pub use catalog::{Catalog, Flaw};
-pub(crate) use catalog::{Cataloged, History, LATEST, Placement, StoredPoint};
+pub(crate) use catalog::{Cataloged, History, LATEST, Placement, RAISED_BY, StoredPoint};
 pub(crate) use changes::{Chain, Marker, SEGMENT_LEN, Seen, Segment, SegmentName, append_change};
 pub use changes::{ChainSummary, Changes, Moment, Point, Range, Timeline};
 pub(crate) use clock::{TOLERANCE, is_in_order, is_plausible};

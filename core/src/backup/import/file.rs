@@ -13,7 +13,9 @@ use crate::backup::{CreateOptions, is_standard_stream};
 use crate::client::ClusterIdentity;
 use crate::error::IoContext;
 use crate::release::Version;
-use crate::repository::{Backup, BackupId, Cataloged, History, Manifest, Repository, codec};
+use crate::repository::{
+    Backup, BackupId, Cataloged, Entry, History, Manifest, RAISED_BY, Repository, codec,
+};
 use crate::source::{Source, Unpacked, verify_into};
 use crate::{Context, Error, Result, runtime};
 
@@ -122,7 +124,13 @@ fn standard_input() -> Result<&'static Path> {
 /// A copy of an old file looks new. It is still put before every backup that holds a higher revision, or it would
 /// become `latest`. Among imports with certain times, a lower revision may be that of a restored cluster.
 fn place_in_history(backups: &[&Cataloged], origin: &Origin, revision: i64) -> DateTime<Utc> {
+    // Whatever the clocks say, a revision that a restore has raised comes after that restore.
+    let is_raised_with_it = |entry: &&Entry| {
+        entry.revision >= RAISED_BY && entry.revision.abs_diff(revision) < RAISED_BY.unsigned_abs()
+    };
+    let restore = backups.iter().map(|backup| backup.entry()).find(is_raised_with_it);
     let time = origin.time.min(runtime::now());
+    let time = restore.map_or(time, |entry| time.max(entry.id.time + TimeDelta::milliseconds(1)));
     let first_higher = backups
         .iter()
         .map(|backup| backup.entry())

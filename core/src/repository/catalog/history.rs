@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::lines::Line;
+use super::placement::RAISED_BY;
 use super::{Catalog, Cataloged};
 use crate::client::{ClusterIdentity, Match};
 use crate::repository::changes::{Chain, Timeline};
@@ -33,7 +34,12 @@ impl Catalog {
             &|history| identity.ids.iter().any(|id| history.has_cluster(*id)),
             &|history| history.identity().compare(identity) == Match::Same,
             &|history| history.backups().any(|backup| is(Match::Same, backup)),
-            &|history| history.backups().all(|backup| is(Match::Unknown, backup)),
+            &|history| {
+                (identity.ids.is_empty()
+                    || identity.peer_urls().next().is_none()
+                    || history.cluster_id().is_none())
+                    && history.backups().all(|backup| is(Match::Unknown, backup))
+            },
         ];
         let found = tests.iter().map(|test| Vec::from_iter(self.histories().filter(test)));
         found.into_iter().find(|found| !found.is_empty()).unwrap_or_default()
@@ -83,9 +89,10 @@ impl Catalog {
         })
     }
 
-    /// A cluster whose backups the store holds, if it holds none of this one.
+    /// A cluster whose backups the store holds, if it holds none of this one. Damaged manifests name no cluster.
     pub(crate) fn other_cluster(&self, identity: &ClusterIdentity) -> Option<History<'_>> {
-        self.histories().next_back().filter(|_| self.matching(identity).is_empty())
+        let is_known = |history: &History<'_>| history.identity().peer_urls().next().is_some();
+        self.histories().rfind(is_known).filter(|_| self.matching(identity).is_empty())
     }
 
     /// Blocks a backup that would be the first of its cluster among those of another.
@@ -120,7 +127,14 @@ impl Catalog {
 
     /// Whether no backup shows the rebuilt cluster, and none of the one before it has come since.
     pub(super) fn is_pending(&self, rebuilt: &Rebuilt) -> bool {
+        let taken = self
+            .backups
+            .iter()
+            .map(Cataloged::entry)
+            .filter(|it| it.cluster_id.is_some_and(|id| id != rebuilt.cluster_id));
+        let raised = taken.map(|entry| entry.revision.saturating_add(RAISED_BY)).max().unwrap_or(RAISED_BY);
         self.backups.iter().all(|backup| match backup.entry().cluster_id {
+            None if backup.entry().revision >= raised => false,
             Some(id) if id == rebuilt.cluster_id => backup.is_safety(),
             id => id != rebuilt.replaces || *backup.id() < rebuilt.id || backup.is_stale(),
         })
@@ -187,7 +201,10 @@ impl<'a> History<'a> {
     }
 
     pub(crate) fn has_cluster(self, id: Id) -> bool {
-        self.lines().any(|line| line.cluster_id == Some(id))
+        // A backup whose manifest is damaged joins a history on no evidence.
+        let is_sure =
+            |at: usize, line: &'a Line| at == 0 || self.backups_of(line).any(|it| it.readable().is_some());
+        self.lines().enumerate().any(|(at, line)| line.cluster_id == Some(id) && is_sure(at, line))
             || self.rebuilds().iter().any(|it| it.cluster_id == id)
     }
 

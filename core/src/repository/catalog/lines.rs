@@ -188,9 +188,9 @@ impl Sorter<'_> {
         let newcomer = &self.catalog.backups[at];
         let cluster_id = tip.head.and_then(|head| self.sorted.lines[head].cluster_id);
         let earlier = &self.catalog.backups[tip.newest];
-        // A wipe gives a rebuilt cluster its first ID again.
+        // A wipe gives a rebuilt cluster its first ID again, and every cluster goes on from an empty one.
         let goes_on = |later: &Cataloged| {
-            later.entry().revision >= earlier.entry().revision
+            (2..=later.entry().revision).contains(&earlier.entry().revision)
                 && later
                     .readable()
                     .zip(earlier.readable())

@@ -18,7 +18,7 @@ use std::sync::Arc;
 pub use flaw::Flaw;
 pub(crate) use history::History;
 pub(crate) use latest::StoredPoint;
-pub(crate) use placement::Placement;
+pub(crate) use placement::{Placement, RAISED_BY};
 
 use self::lines::{Line, Lines};
 use super::changes::{Chain, Marker, Timeline};

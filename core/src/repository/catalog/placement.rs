@@ -13,7 +13,7 @@ use crate::repository::manifest::{Backup, BackupId, Manifest, Setback};
 use crate::{Finding, Guard, Id, Result};
 
 /// No cluster makes this many revisions between two backups, but a restore raises the revision by twice as much.
-pub(super) const RAISED_BY: i64 = 500_000_000;
+pub(crate) const RAISED_BY: i64 = 500_000_000;
 
 /// What a new manifest records of its place.
 #[derive(Debug, Default, PartialEq)]
@@ -153,8 +153,12 @@ impl<'a> History<'a> {
         let is_witness = |it: &&Cataloged| it.readable().is_some_and(|it| !it.suspect && !it.stale);
         let Some(last) = self.backups_of(line).rfind(is_witness) else { return Match::Unknown };
         let whole = StoredPoint { backup: last, revision: last.entry().revision };
-        let points = [Some(peak).filter(|peak| peak.revision > peak.backup.entry().revision), Some(whole)];
-        let asked = points.into_iter().flatten().map(went_through).find(|found| *found != Match::Unknown);
+        let has_changes = peak.revision > peak.backup.entry().revision;
+        // The last full backup cannot vouch for the changes after it.
+        let asked = match has_changes.then(|| went_through(peak)) {
+            Some(Match::Unknown) => Some(went_through(whole)).filter(|found| *found == Match::Other),
+            asked => asked.or_else(|| Some(went_through(whole))).filter(|found| *found != Match::Unknown),
+        };
         match last.readable() {
             Some(last)
                 if is_same_id

@@ -163,6 +163,7 @@ impl Cast {
     fn process(&self, cluster: usize) -> Process {
         let hours = [-72, -2, 2, 72, 9000][self.number(0..5)] * i64::from(self.chance(self.wrong_clocks));
         if hours != 0 {
+            self.world.lock().ledger.has_wrong_clock = true;
             self.world.lock().note(format!("  a clock is off by {hours} h"));
         }
         self.world.process(cluster, TimeDelta::hours(hours))
@@ -267,6 +268,7 @@ impl Cast {
 
     fn move_members(&self) -> Result<()> {
         let mut world = self.world.lock();
+        world.ledger.is_undecidable |= !world.ledger.lives[world.clusters[OURS].life].is_judged;
         let cluster = &mut world.clusters[OURS];
         (cluster.site, cluster.restarts) = (cluster.site + 2, cluster.restarts + 1);
         Ok(())
@@ -326,8 +328,11 @@ impl Cast {
         let create =
             || backup::create(&self.context(), &process.connector(), &process.repository(MAIN), &options);
         let backup = process.act(create)?;
+        let (id, mut world) = (backup.manifest.id.to_string(), self.world.lock());
+        let is_true = !world.ledger.without_data.contains(&id) || process.state().has_met_a_fault;
+        world.expect(is_true, || format!("backup {id} is reported as stored, without its data"));
         if backup.flaws.contains(&Flaw::WentBackwards) {
-            self.world.lock().count("setbacks");
+            world.count("setbacks");
         }
         backup.require_good(&[])
     }

@@ -81,6 +81,9 @@ pub(super) struct Ledger {
     /// A cluster has gone backwards, or has a twin.
     pub has_accident: bool,
     pub has_doubt: bool,
+    pub has_wrong_clock: bool,
+    /// The backups whose data was gone when their manifest was written.
+    pub without_data: Vec<String>,
     /// No writer could have known whether the newest life of our cluster is the one to keep.
     pub is_undecidable: bool,
 }
@@ -202,11 +205,18 @@ impl World {
         let folder = key.split('/').next().unwrap();
         let is_merged = folder == "changes" && {
             let (changes, (first, last)) = (format!("changes/{}/", id_in(key)), span_of(key));
-            below(objects, &changes)
-                .filter(|(key, _)| span_of(key).0 >= first && span_of(key).1 <= last)
-                .count()
-                > 8
+            let parts = below(objects, &changes).map(|(key, _)| span_of(key));
+            let parts = Vec::from_iter(parts.filter(|part| first <= part.0 && part.1 <= last));
+            parts.len() > 1 && parts[0].0 == first && parts.iter().any(|part| part.1 == last)
         };
+        // Only a wrong clock gives up data that a writer is about to name, and the writer must then fail.
+        if folder == "backups"
+            && ledger.has_wrong_clock
+            && below(objects, &format!("data/{}", id_in(key))).count() == 0
+        {
+            ledger.has_damage = true;
+            ledger.without_data.push(id_in(key));
+        }
         let seen = match (store, folder) {
             (MAIN, "backups") => {
                 let ((life, data), manifest) =
