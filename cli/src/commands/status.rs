@@ -117,6 +117,7 @@ fn text(status: &ClusterStatus, has_store: bool, file: Option<&ClusterFile>) -> 
 fn restorable(Restorable { reference, moment, lost_revisions, .. }: &Restorable) -> String {
     let loss = match lost_revisions {
         Some(0) => "; a restore would lose nothing".to_owned(),
+        Some(1) => "; a restore would lose 1 revision".to_owned(),
         Some(count) => format!("; a restore would lose {count} revisions"),
         None => String::new(),
     };

@@ -38,10 +38,10 @@ impl Catalog {
                 _ => "name none",
             },
             (Some(_), false) => "do not all name the same ones",
-            (None, _) => "name none",
+            (None, _) => "include no good one",
         };
         let message = format!(
-            "{} is encrypted, no recipient is given, and this cluster's good backups {why}",
+            "{} is encrypted, no recipient is given, and this cluster's backups {why}",
             self.location
         );
         Err(Finding::blocker(Guard::Plaintext, message, NAME_A_RECIPIENT))

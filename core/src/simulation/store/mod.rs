@@ -2,9 +2,11 @@
 //!
 //! The oracle goes by the model's true history. CONTRIBUTING.md says what it checks, and how to repeat a seed.
 
-mod actors;
 mod api;
+mod cast;
+mod commands;
 mod etcd;
+mod events;
 mod jobs;
 mod ledger;
 mod objects;
@@ -15,7 +17,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use self::actors::Cast;
+use self::cast::Cast;
 
 fn seeds() -> Range<u64> {
     let number = |name: &str| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
