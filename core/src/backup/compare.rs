@@ -2,13 +2,21 @@
 
 use std::cell::OnceCell;
 
+use super::continuity::keys_at;
 use super::pick::{Candidate, Failure};
 use crate::client::{ClusterHealth, Connection, Connector, MemberStatus};
 use crate::database::{Alarm, Database, KvHash, Member};
 use crate::{Error, Finding, Guard, Id};
 
-/// A compaction can come between two members' answers.
-const ATTEMPTS: usize = 3;
+/// What members are compared by, the best first. A compaction can come between two members' answers.
+#[derive(Clone, Copy, PartialEq)]
+enum Measure {
+    HashKv,
+    /// At the revision of a compaction, etcd gives a HashKV that it remembers. The keys can still be read there.
+    Keys,
+    /// It covers what has not been written again since the snapshot.
+    PresentHashKv,
+}
 
 /// The members that a snapshot can be compared with: those given, and the others at the URLs that they advertise.
 pub(super) struct Witnesses<'a> {
@@ -60,17 +68,18 @@ impl<'a> Witnesses<'a> {
         let voters = members.iter().filter(|member| !member.is_learner).count();
         let (mut comparison, mut why_not) =
             (Comparison::default(), "no other member can be reached".to_owned());
-        for attempt in 0..ATTEMPTS {
-            let own = match own_hash(source, database, attempt) {
+        let is_alone = voters <= 1 && !source.status.is_learner;
+        for measure in [Measure::HashKv, Measure::Keys, Measure::PresentHashKv, Measure::PresentHashKv] {
+            let own = match self.own_hash(source, database, measure) {
+                Err(_) if is_alone => return source.require_same_cluster().map(|()| comparison),
                 Ok(own) => own,
                 Err(error) => {
                     why_not = error.message;
                     continue;
                 }
             };
-            comparison.hash_kv =
-                comparison.hash_kv.or(Some(own).filter(|it| it.revision == database.summary.revision));
-            let answers = self.ask(source, &members, own, voters);
+            comparison.hash_kv = comparison.hash_kv.or(Some(own).filter(|_| measure == Measure::HashKv));
+            let answers = self.ask(source, &members, (measure, own), voters);
             let others =
                 Vec::from_iter(answers.iter().flatten().filter(|hash| hash.is_comparable_with(&own)));
             if others.is_empty() && !answers.is_empty() {
@@ -91,7 +100,7 @@ impl<'a> Witnesses<'a> {
                     warning,
                     ..comparison
                 });
-            } else if !others.is_empty() || (voters <= 1 && !source.status.is_learner) {
+            } else if !others.is_empty() || is_alone {
                 return Ok(comparison);
             }
             break;
@@ -108,7 +117,7 @@ impl<'a> Witnesses<'a> {
         &self,
         source: &Candidate<'_>,
         members: &[Member],
-        own: KvHash,
+        (measure, own): (Measure, KvHash),
         voters: usize,
     ) -> Vec<Option<KvHash>> {
         let needed = (voters / 2).max(1);
@@ -128,23 +137,40 @@ impl<'a> Witnesses<'a> {
                     asked.push(status.member_id);
                     // A follower may not have applied that revision yet.
                     let _ = source.floor.map(|_| member.linearizable_revision());
-                    answers.push(member.hash_at(own.revision).ok());
+                    answers.push(self.hash(member, measure, own.revision).ok());
                 }
             }
         }
         answers
     }
-}
 
-/// At the snapshot's revision if it can be had, and else at the present one. At the revision of a compaction, etcd answers
-/// with a hash that it remembers. A learner gives none, so its snapshot is read.
-fn own_hash(source: &Candidate<'_>, database: &Database, attempt: usize) -> crate::Result<KvHash> {
-    let (revision, compacted) = (database.summary.revision, database.summary.compact_revision);
-    if source.status.is_learner {
-        let (_, hash) = database.check_and_hash(revision, compacted, |_| {})?;
-        return hash.ok_or_else(|| Error::failed("a learner gives no HashKV"));
+    /// A learner answers nothing, so its snapshot is read.
+    fn own_hash(
+        &self,
+        source: &Candidate<'_>,
+        database: &Database,
+        measure: Measure,
+    ) -> crate::Result<KvHash> {
+        let (revision, compacted) = (database.summary.revision, database.summary.compact_revision);
+        let present = || source.connection.status().map(|status| status.revision);
+        match measure {
+            Measure::HashKv if source.status.is_learner => {
+                let (_, hash) = database.check_and_hash(revision, compacted, |_| {})?;
+                hash.ok_or_else(|| Error::failed("a learner gives no HashKV"))
+            }
+            Measure::HashKv if revision == compacted && present()? != revision => {
+                Err(Error::failed("its revision is compacted"))
+            }
+            Measure::HashKv | Measure::Keys => self.hash(source.connection, measure, revision),
+            Measure::PresentHashKv => self.hash(source.connection, measure, present()?),
+        }
     }
-    let revision =
-        if attempt == 0 && revision > compacted { revision } else { source.connection.status()?.revision };
-    Ok(source.connection.hash_at(revision)?)
+
+    fn hash(&self, member: &Connection, measure: Measure, revision: i64) -> crate::Result<KvHash> {
+        if measure != Measure::Keys {
+            return Ok(member.hash_at(revision)?);
+        }
+        let keys = keys_at(self.connector.connect_once(&member.endpoint)?.as_ref(), revision)?;
+        Ok(KvHash { hash: crc32c::crc32c(keys.digest().as_bytes()), revision, compact_revision: revision })
+    }
 }

@@ -221,7 +221,7 @@ fn alarms_are_recorded_and_not_restored_and_corruption_marks_the_backup_suspect(
         store.command("backup delete --yes").arg(id(&full)).run().ok();
 
         cluster.destroy_all();
-        store.restore("latest", &cluster, 0).run().exits(3).mentions("suspect-backup").mentions(&id(&older));
+        store.restore("latest", &cluster, 0).run().exits(3).mentions("suspect-backup").mentions(id(&older));
         store.restore("latest", &cluster, 0).words("--allow suspect-backup").run().ok();
         cluster.start_all(etcd);
         assert_eq!(cluster.client().alarms(), []);

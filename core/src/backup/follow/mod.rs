@@ -183,7 +183,7 @@ impl Follower<'_> {
         memory.broken_by = None;
         memory.backup_delay.note(LONGEST_BACKUP_DELAY);
         let catalog = self.repository.catalog_for_writing()?;
-        let start = starter.begin(catalog.resolve(&id.to_string())?)?.map_err(Error::failed)?;
+        let start = starter.begin(&catalog, catalog.resolve(&id.to_string())?)?.map_err(Error::failed)?;
         self.lag().histories_started += 1;
         Ok((start, prior::recipients(self.context, &catalog, &self.options.recipients, &identity)?))
     }

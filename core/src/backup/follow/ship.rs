@@ -72,7 +72,7 @@ impl Shipper {
         // With no verdict the member has gone, or the store is in trouble. Neither must keep a segment out.
         let Ok(catalog) = self.repository.catalog_for_writing() else { return Ok(None) };
         let newer = followable(&catalog, &entry.id);
-        match newer.map_or(Ok(Match::Other), |newer| self.watched.judge(newer)) {
+        match newer.map_or(Ok(Match::Other), |newer| self.watched.judge(&catalog, newer)) {
             Ok(Match::Same) => return Ok(newer.cloned()),
             Ok(_) if catalog.get(&entry.id).is_some_and(is_only_out_of_reach) => {}
             Ok(_) => self.skipped = entry.id.clone(),

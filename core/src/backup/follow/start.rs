@@ -37,7 +37,7 @@ impl Starter<'_> {
         candidates.dedup_by_key(|backup| backup.id());
         let mut reason = "the store holds no backup of this cluster ID to continue from".to_owned();
         for backup in candidates {
-            match self.resume_chain(backup) {
+            match self.resume_chain(catalog, backup) {
                 Ok(Ok(start)) => return Ok(Ok(start)),
                 Ok(Err(why)) => reason = why,
                 Err(error) if error.kind == ErrorKind::Damaged => reason = error.message,
@@ -47,7 +47,7 @@ impl Starter<'_> {
         Ok(Err(reason))
     }
 
-    fn resume_chain(&self, backup: &Cataloged) -> Attempt {
+    fn resume_chain(&self, catalog: &Catalog, backup: &Cataloged) -> Attempt {
         let (base, at) = match self.usable(backup) {
             Ok(base) => (base.clone(), backup.chain.end()),
             Err(reason) => return Ok(Err(reason)),
@@ -60,7 +60,7 @@ impl Starter<'_> {
             )));
         }
         let Some(stored) = self.repository.keyspace_at(&backup.chain, at.revision)? else {
-            return self.begin(backup);
+            return self.begin(catalog, backup);
         };
         Ok(self.read_keys(at.revision)?.and_then(|keyspace| match keyspace.digest() == stored {
             true => Ok(Start { base, at, keyspace }),
@@ -83,12 +83,12 @@ impl Starter<'_> {
     }
 
     /// Starts the chain of a backup that has no segments yet.
-    pub(super) fn begin(&self, backup: &Cataloged) -> Attempt {
+    pub(super) fn begin(&self, catalog: &Catalog, backup: &Cataloged) -> Attempt {
         let (id, base) = match self.usable(backup) {
             Ok(base) => (backup.id(), base.clone()),
             Err(reason) => return Ok(Err(reason)),
         };
-        match self.watched.judge(&base)? {
+        match self.watched.judge(catalog, &base)? {
             Match::Same => {}
             Match::Other => {
                 return Ok(Err(format!("the cluster did not go through the state in backup {id}")));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::backup::has_state_of;
 use crate::client::{ChangesApi, ClusterHealth, Connector, Match};
-use crate::repository::{BackupId, Manifest};
+use crate::repository::{BackupId, Catalog, Manifest};
 use crate::{Id, Result};
 
 pub(super) struct Watched {
@@ -30,12 +30,14 @@ impl Watched {
     }
 
     /// Whether a backup is a past state of the cluster as it runs now.
-    pub(super) fn judge(&self, backup: &Manifest) -> Result<Match> {
+    pub(super) fn judge(&self, catalog: &Catalog, backup: &Manifest) -> Result<Match> {
         if backup.cluster_id != Some(self.cluster_id) {
             return Ok(Match::Other);
         }
+        // One that was taken while this connection has lasted is of this cluster, unless another has its ID.
+        let is_own = || Some(&backup.id) > self.newest_before.as_ref() && !catalog.is_contested(backup);
         Ok(match has_state_of(self.member.as_ref(), backup)? {
-            Match::Unknown if Some(&backup.id) > self.newest_before.as_ref() => Match::Same,
+            Match::Unknown if is_own() => Match::Same,
             found => found,
         })
     }

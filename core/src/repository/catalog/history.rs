@@ -33,7 +33,7 @@ impl Catalog {
         let tests: [&dyn Fn(&History<'_>) -> bool; 4] = [
             &|history| identity.ids.iter().any(|id| history.has_cluster(*id)),
             &|history| history.identity().compare(identity) == Match::Same,
-            &|history| history.backups().any(|backup| is(Match::Same, backup)),
+            &|history| history.backups().any(|backup| backup.readable().is_some() && is(Match::Same, backup)),
             &|history| {
                 (identity.ids.is_empty()
                     || identity.peer_urls().next().is_none()
@@ -133,10 +133,17 @@ impl Catalog {
             .map(Cataloged::entry)
             .filter(|it| it.cluster_id.is_some_and(|id| id != rebuilt.cluster_id));
         let raised = taken.map(|entry| entry.revision.saturating_add(RAISED_BY)).max().unwrap_or(RAISED_BY);
+        let safety =
+            self.backups.iter().rfind(|it| it.is_safety() && it.entry().cluster_id == rebuilt.replaces);
+        // A backup that was under way during the rebuild can have a later id.
+        let is_earlier = |backup: &Cataloged| {
+            *backup.id() < rebuilt.id
+                || safety.is_some_and(|it| backup.entry().revision <= it.entry().revision)
+        };
         self.backups.iter().all(|backup| match backup.entry().cluster_id {
             None if backup.entry().revision >= raised => false,
             Some(id) if id == rebuilt.cluster_id => backup.is_safety(),
-            id => id != rebuilt.replaces || *backup.id() < rebuilt.id || backup.is_stale(),
+            id => id != rebuilt.replaces || is_earlier(backup) || backup.is_stale(),
         })
     }
 }

@@ -74,7 +74,8 @@ impl<'a> History<'a> {
                 backup.identity().compare(whose) == Match::Other
                     && self.identity().compare(whose) == Match::Same
             };
-            !backup.is_safety() && !backup.is_stale() && !(self.line_of(backup).is_set_back && is_elsewhere())
+            let is_a_stranger = self.line_of(backup).is_set_back && is_elsewhere();
+            !backup.is_safety() && !backup.is_stale() && !is_a_stranger
         };
         let newest = self.backups().rfind(is_witness).map(|backup| self.line_of(backup));
         let any = || self.backups().rfind(|backup| !backup.is_safety()).map(|backup| self.line_of(backup));
@@ -150,15 +151,20 @@ impl<'a> History<'a> {
         let (first, newest) =
             (self.backups_of(line).map(Cataloged::id).min()?, self.catalog.newest_listed.as_ref()?);
         let is_alone = self.catalog.histories().count() == 1;
+        let goes_further =
+            |orphan: &&Chain| orphan.base.id > *newest || orphan.furthest().revision > end.revision;
         let is_beyond = |orphan: &&Chain| {
-            let follows = orphan.follows.iter().filter_map(|id| self.catalog.get(id)).next_back();
+            let successors =
+                self.catalog.markers.iter().filter(|it| it.follows.as_ref() == Some(&orphan.base.id));
+            let mut linked = orphan.follows.iter().chain(successors.map(|marker| &marker.base));
+            let linked = linked.find_map(|id| self.catalog.get(id));
             let (is_newest, reach) = (orphan.base.id > *newest, orphan.furthest().revision);
-            match follows.map(|earlier| earlier.chain.line == end.backup.chain.line) {
+            match linked.map(|other| other.chain.line == end.backup.chain.line) {
                 Some(is_on_the_line) => is_on_the_line && reach > end.revision,
                 None => is_newest || (is_alone && orphan.base.id > *first && reach > end.revision),
             }
         };
-        let id = &self.catalog.orphans.iter().rfind(is_beyond)?.base.id;
+        let id = &self.catalog.orphans.iter().filter(goes_further).rfind(is_beyond)?.base.id;
         let error = Error::damaged(format!(
             "backup {id}: its manifest is missing, though the store has other objects of it that are newer than {end}"
         ));

@@ -225,6 +225,8 @@ impl Sorter<'_> {
         let is_new_cluster = is_of_another_id && !self.has_line(entry.cluster_id);
         match manifest {
             _ if is_new_cluster && is_rebuilt => false,
+            // Its manifest may have been the one that told of a wipe.
+            None if is_new_cluster && entry.revision - head.peak < RAISED_BY => true,
             Some(manifest) if manifest.stale => is_new_cluster && entry.revision < head.peak,
             Some(manifest) if manifest.fingerprint.is_some() && manifest.cluster_id.is_some() => false,
             _ => entry.revision < head.peak || (is_of_another_id && !is_new_cluster),

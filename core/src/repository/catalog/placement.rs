@@ -78,6 +78,15 @@ impl Catalog {
             .max_by_key(|it| it.id())
     }
 
+    /// Whether two lines of this backup's cluster ID may both be running, as twins do.
+    pub(crate) fn is_contested(&self, backup: &Manifest) -> bool {
+        self.backups.iter().any(|other| {
+            other.entry().cluster_id == backup.cluster_id
+                && other.flaws.contains(&Flaw::WentBackwards)
+                && Some(other.id()) > backup.accepted_at.as_ref()
+        })
+    }
+
     pub(crate) fn backup(&self, id: &BackupId) -> Result<Backup> {
         self.show(&id.to_string())
     }

@@ -162,7 +162,7 @@ pub(super) struct Cluster {
     pub data: Data,
     /// For each member.
     pub is_up: Vec<bool>,
-    /// The member that has another value than the rest at this revision, until that key is written again.
+    /// The member that has another value than the rest at this revision.
     pub diverged: Option<(usize, i64)>,
     /// Its place in the ledger.
     pub life: usize,
@@ -188,9 +188,7 @@ impl Cluster {
 
     pub(super) fn data_of(&self, member: usize) -> Data {
         let mut data = self.data.clone();
-        let alive = data.keys();
         let altered = data.records.iter_mut().filter(|it| self.diverged == Some((member, it.revision)));
-        let altered = altered.filter(|it| alive.get(&it.key) == Some(it));
         altered.filter_map(|record| record.value.as_mut()).for_each(|value| value.push('!'));
         data
     }

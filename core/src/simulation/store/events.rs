@@ -25,7 +25,10 @@ impl Cast {
 
     pub(super) fn wait(&self) -> Result<()> {
         let seconds = [1, 60, 1200, 7200, 200_000][self.number(0..5)];
-        self.world.lock().clock += Duration::from_secs(seconds);
+        let mut world = self.world.lock();
+        world.clock += Duration::from_secs(seconds);
+        // A writer that stalls for days looks like one whose clock is behind.
+        world.ledger.has_wrong_clock |= seconds > 86_400 && self.depth.get() > 1;
         Ok(())
     }
 
@@ -69,6 +72,7 @@ impl Cast {
         let record = cluster.data.keys().into_values().next().filter(|_| cluster.is_up.len() == 3);
         let mut world = self.world.lock();
         world.clusters[OURS].diverged = cluster.diverged.or(record.map(|record| (member, record.revision)));
+        world.ledger.has_diverged |= world.clusters[OURS].diverged.is_some();
         // A member reads what is on its disk when it starts.
         world.clusters[OURS].restarts += 1;
         Ok(())
@@ -123,6 +127,9 @@ impl Cast {
             }
         }
         world.ledger.has_damage = true;
+        let held = world.ledger.held(&world.stores[MAIN]);
+        world.ledger.is_undecidable |=
+            world.ledger.has_accident && world.ledger.wanted(&held, OURS).is_none();
         world.note(format!("  {} {store}:{key}", ["lost", "cut short", "changed"][kind]));
         drop(world);
         self.oracle.forget_manifests();

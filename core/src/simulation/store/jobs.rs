@@ -186,7 +186,9 @@ impl Cast {
     /// The job is healthy only while `latest` restores.
     pub(super) fn check(&self) -> Result<()> {
         let (job, steps) = (self.job(), self.steps.get());
-        self.world.lock().clock += Duration::from_secs(120);
+        // It reads a long chain back only now and then.
+        job.is_healthy();
+        self.world.lock().clock += Duration::from_secs(600);
         if job.is_healthy() && steps == self.steps.get() && self.cluster(OURS).has_quorum() {
             let latest = self.oracle.latest(OURS);
             let mut world = self.world.lock();
@@ -202,7 +204,7 @@ impl Cast {
         let mut world = self.world.lock();
         (world.fault_rate, world.clusters[OURS].diverged) = (0.0, None);
         world.clusters[OURS].is_up.fill(true);
-        let has_accident = world.ledger.has_accident;
+        let has_accident = world.ledger.has_accident || world.ledger.has_diverged;
         drop(world);
         let process = || self.world.process(OURS, TimeDelta::zero());
         let context = Context { allowed: vec![Guard::OtherCluster], ..self.context() };

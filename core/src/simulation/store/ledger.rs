@@ -55,6 +55,7 @@ pub(super) struct Taken {
     pub is_safety: bool,
     pub is_doubtful: bool,
     pub is_set_back: bool,
+    pub is_imported: bool,
 }
 
 /// A backup whose manifest is in a store.
@@ -81,6 +82,8 @@ pub(super) struct Ledger {
     /// A cluster has gone backwards, or has a twin.
     pub has_accident: bool,
     pub has_doubt: bool,
+    /// Such a member can deny a past that its cluster had.
+    pub has_diverged: bool,
     pub has_wrong_clock: bool,
     /// The backups whose data was gone when their manifest was written.
     pub without_data: Vec<String>,
@@ -183,7 +186,10 @@ impl Ledger {
         let lacks = |revision: i64, of: usize| {
             !self.lives[life].had_keys(revision, &self.lives[of].states[&revision].0)
         };
-        let own = || held.iter().filter(|it| Some(it.taken.life) == wanted && !it.taken.is_doubtful);
+        let own = || {
+            held.iter()
+                .filter(|it| Some(it.taken.life) == wanted && !it.taken.is_doubtful && !it.taken.is_safety)
+        };
         let is_lossy = own().any(|it| lacks(it.end.0, it.end.1));
         let is_evident = own().any(|it| {
             let is_end_lost =
@@ -225,6 +231,7 @@ impl World {
                 let (is_safety, is_doubtful) = (is("safety"), is("stale") || is("suspect"));
                 let is_set_back = manifest.as_ref().is_ok_and(|it| it["setback"].is_object());
                 let taken = Taken {
+                    is_imported: key.contains("_unknown_"),
                     is_set_back,
                     life,
                     revision: data.revision,

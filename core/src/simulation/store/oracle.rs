@@ -64,7 +64,7 @@ impl Oracle {
         let damage = catalog.damage().into_iter().next().filter(|_| !world.ledger.has_damage);
         world.expect(damage.is_none(), || format!("a sound store is called damaged: {}", damage.unwrap().1));
         let set_back = catalog.backups.iter().find(|backup| backup.flaws == [Flaw::WentBackwards]);
-        let is_false = set_back.is_some() && !world.ledger.has_accident;
+        let is_false = set_back.is_some() && !world.ledger.has_accident && !world.ledger.has_diverged;
         world.expect(!is_false, || format!("nothing went backwards before {}", set_back.unwrap().id()));
     }
 
@@ -120,9 +120,12 @@ impl Oracle {
                 history.and_then(|it| it.latest()).is_ok_and(|it| it.flaws() == [Flaw::LacksAuthChanges]);
             let mut world = self.process.world.lock();
             let ledger = &world.ledger;
-            let shows_it = |it: &Held| !it.taken.is_safety && ledger.lives[it.taken.life].id == running.id;
+            let shows_it = |it: &Held| {
+                !it.taken.is_safety && !it.taken.is_imported && ledger.lives[it.taken.life].id == running.id
+            };
             let is_due = store == MAIN && knows_the_id && held.iter().any(shows_it);
-            let is_sound = !ledger.has_damage && !ledger.has_accident && !ledger.has_doubt;
+            let is_sound =
+                !ledger.has_damage && !ledger.has_accident && !ledger.has_doubt && !ledger.has_diverged;
             world.expect(!(is_due && is_sound) || only_lacks_auth, || {
                 format!("a sound store refuses: {refusal}")
             });
