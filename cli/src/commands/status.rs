@@ -114,12 +114,18 @@ fn text(status: &ClusterStatus, has_store: bool, file: Option<&ClusterFile>) -> 
     )
 }
 
-fn restorable(Restorable { reference, moment, lost_revisions, .. }: &Restorable) -> String {
-    let loss = match lost_revisions {
-        Some(0) => "; a restore would lose nothing".to_owned(),
-        Some(1) => "; a restore would lose 1 revision".to_owned(),
-        Some(count) => format!("; a restore would lose {count} revisions"),
-        None => String::new(),
+fn restorable(
+    Restorable { reference, moment, lost_revisions, lacks_auth_changes, .. }: &Restorable,
+) -> String {
+    let revisions = lost_revisions.filter(|count| *count > 0).map(|count| match count {
+        1 => "1 revision".to_owned(),
+        _ => format!("{count} revisions"),
+    });
+    let auth = lacks_auth_changes.then(|| "changes to users, roles or auth".to_owned());
+    let loss = match Vec::from_iter(revisions.into_iter().chain(auth)).join(", and ") {
+        losses if !losses.is_empty() => format!("; a restore would lose {losses}"),
+        _ if lost_revisions.is_some() => "; a restore would lose nothing".to_owned(),
+        _ => String::new(),
     };
     format!("revision {} ({} ago), as {reference}{loss}", moment.revision, output::age(moment.time))
 }

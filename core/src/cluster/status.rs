@@ -1,10 +1,12 @@
 //! How a cluster is, as far as its members say. It needs no quorum.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
 use crate::client::{
-    self, Agreement, ClusterHealth, ClusterIdentity, Connection, Connector, EndpointHealth, MemberStatus,
-    address,
+    self, Agreement, ChangesApi, ClusterHealth, ClusterIdentity, Connection, Connector, EndpointHealth,
+    MemberStatus, address,
 };
 use crate::database::{Alarm, Member};
 use crate::release::Version;
@@ -37,6 +39,9 @@ pub struct ClusterStatus {
     /// Read before the cluster's revision, or changes that are stored in between would seem to be ahead.
     #[serde(skip)]
     pub(crate) catalog: Option<Result<Catalog>>,
+    /// A healthy member that the store can be compared with.
+    #[serde(skip)]
+    pub(crate) witness: Option<Arc<dyn ChangesApi>>,
 }
 
 #[derive(Debug, Serialize)]
@@ -48,6 +53,8 @@ pub struct Restorable {
     pub moment: Moment,
     /// How many revisions the cluster has made since, if that is known.
     pub lost_revisions: Option<i64>,
+    /// Users, roles or the use of auth have changed since.
+    pub lacks_auth_changes: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -116,6 +123,10 @@ pub fn status(connector: &Connector, repository: Option<&Repository>) -> Cluster
         newest_backup: None,
         restorable: None,
         store_error: None,
+        witness: catalog
+            .as_ref()
+            .and(health.healthy().into_iter().min_by_key(|(_, status)| status.is_leader()))
+            .and_then(|(member, _)| connector.connect_once(&member.endpoint).ok()),
         catalog: catalog.map(|catalog| catalog.map(|catalog| catalog.of_cluster(&identity))),
         failure: None,
     };

@@ -61,6 +61,14 @@ impl Fingerprint {
         self.puts().iter().any(differs)
     }
 
+    /// Whether it has a key that was created at a revision of which `earlier` lists every put, and not that one.
+    pub(crate) fn has_keys_never_created_in(&self, earlier: &Self, compacted: i64, revision: i64) -> bool {
+        let theirs = earlier.puts();
+        let end = theirs.last().filter(|_| theirs.len() == RECORDS).map_or(revision, |put| put.at.0 - 1);
+        let is_unknown = |put: &Put| theirs.iter().all(|it| it.key != put.key);
+        self.puts().iter().any(|put| put.created > compacted && put.created <= end && is_unknown(put))
+    }
+
     /// Whether it has a key that must have been in the database `earlier`, of that revision, and is not. It must be
     /// compacted further than that one.
     pub(crate) fn has_keys_unknown_to(&self, earlier: &Self, revision: i64) -> bool {

@@ -73,10 +73,15 @@ impl Reason {
     }
 
     /// Users and roles are in no watch. And with the cluster down, only a backup's members tell whose it is.
-    fn of_outdated(catalog: &Catalog, cluster_id: Id, lag: &Lag, members: &[Member]) -> Option<Self> {
+    fn of_outdated(
+        catalog: &Catalog,
+        cluster_id: Id,
+        auth: Option<AuthState>,
+        members: &[Member],
+    ) -> Option<Self> {
         let newest = catalog.newest_good_of(cluster_id)?.readable()?;
         let (then, now) = (ClusterIdentity::of(None, &newest.members), ClusterIdentity::of(None, members));
-        match lag.auth.filter(|_| lag.is_following) {
+        match auth {
             Some(seen) if seen.is_newer_than(newest.auth()) => Some(Self::AuthChanged),
             _ => (then.compare(&now) == Match::Other).then_some(Self::Moved),
         }
@@ -105,8 +110,8 @@ impl Job<'_> {
         let lag = locked(&self.state.lag).clone();
         let catalog =
             self.repository.catalog_for_writing().and_then(|it| it.complete().map(drop).map(|()| it));
-        let health =
-            self.reach().map(|(_, health)| health).unwrap_or(ClusterHealth { endpoints: Vec::new() });
+        let (connector, health) = self.reach().ok().unzip();
+        let health = health.unwrap_or(ClusterHealth { endpoints: Vec::new() });
         let members = locked(&self.state.lag).members.clone();
         let catalog = catalog.map(|catalog| catalog.of_cluster(&health.identity()));
         let found =
@@ -115,7 +120,9 @@ impl Job<'_> {
         let mut remedy: Option<Remedy> = None;
         if let Some((catalog, (member, cluster_id))) = catalog.as_ref().ok().zip(live) {
             let members = members.as_ref().map_or(&[][..], |(_, members)| members);
-            let reason = Reason::of_outdated(catalog, cluster_id, &lag, members)
+            let ask = || connector?.connect_once(&member.endpoint).ok()?.auth_state(None).ok();
+            let auth = lag.auth.filter(|_| lag.is_following).or_else(ask);
+            let reason = Reason::of_outdated(catalog, cluster_id, auth, members)
                 .or(found.is_err().then_some(Reason::Unrestorable));
             let newest = catalog.backups.last().map(|backup| backup.id().clone());
             remedy = reason.map(|reason| Remedy { cluster_id, newest, reason });

@@ -27,7 +27,7 @@ impl Repository {
         let mut best: Option<StoredPoint<'a>> = None;
         for point in points {
             let is_better = |it: &StoredPoint<'a>, best: &StoredPoint<'a>| {
-                it.backup.chain.line == best.backup.chain.line && it.revision > best.revision
+                it.is_beside(*best) && it.revision > best.revision
             };
             if best.is_some_and(|best| !is_better(&point, &best)) {
                 break;

@@ -26,10 +26,12 @@ impl Source {
     /// Refuses a point that is not good, and names the best that is. Returns what `--allow` has let pass.
     pub(crate) fn require_good(&self, context: &Context) -> Result<Vec<Finding>> {
         let Self::Stored { standing, .. } = self else { return Ok(Vec::new()) };
-        if let Some(error) = standing.catalog.as_ref().and_then(|catalog| catalog.unlisted.as_ref()) {
-            tracing::warn!("it is not known whether {self} has passed its drills: {error}");
-        }
-        let own = context.enforce(standing.other_cluster.clone())?;
+        let unproven =
+            standing.catalog.as_ref().and_then(|catalog| catalog.unlisted_proofs.as_ref()).map(|error| {
+                let message = format!("it is not known whether {self} has failed a drill: {error}");
+                Finding::blocker(Guard::SuspectBackup, message, "let these credentials list all of the store")
+            });
+        let own = context.enforce(standing.other_cluster.clone().into_iter().chain(unproven))?;
         let findings = self.findings();
         let advice = findings.first().map(|finding| finding.remedy.clone());
         let allowed = context.enforce(findings).map_err(|error| {
@@ -128,9 +130,8 @@ impl Source {
                 .into_iter()
                 .filter_map(|it| Some(StoredPoint { revision: other(it)?, ..it })),
         );
-        let own_line =
-            points.iter().take_while(|it| it.backup.chain.line == points[0].backup.chain.line).count();
-        points[..own_line].sort_by_key(|point| std::cmp::Reverse(point.revision));
+        let best = points.iter().take_while(|it| it.is_beside(points[0])).count();
+        points[..best].sort_by_key(|point| std::cmp::Reverse(point.revision));
         match repository.best_whole(points) {
             Ok(best) => error.next(StoredPoint::advice(best)),
             Err(failure) => error.next(format!("{VERIFY_ALL} (just now: {failure})")),

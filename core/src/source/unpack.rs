@@ -18,6 +18,7 @@ pub(crate) struct Unpacked {
     pub(crate) sha256: [u8; codec::DIGEST_LEN],
     /// Changes were applied, so `sha256` is not the checksum of the file.
     pub(crate) is_replayed: bool,
+    pub(crate) was_encrypted: bool,
 }
 
 impl Source {
@@ -66,12 +67,15 @@ impl Source {
 
     fn copy_from(&self, context: &Context, input: &mut dyn Read, into: &File, keep: bool) -> Result<Digests> {
         let meter = context.progress.start("reading", self.manifest().map(|manifest| manifest.size));
-        let (content, plain) = codec::unwrap_layers(input, &context.identities)?;
+        let codec::Unwrapped { content, plain, was_encrypted } =
+            codec::unwrap_layers(input, &context.identities)?;
         let mut plain = context.stop.interrupting(plain);
-        match content {
+        let mut digests = match content {
             Content::Database => codec::copy_snapshot(&mut plain, into, keep, meter.as_ref()),
             Content::Dump => codec::load_dump(&mut plain, into),
-        }
+        }?;
+        digests.was_encrypted = was_encrypted;
+        Ok(digests)
     }
 
     /// As `unpack`, for a file that is open already, so that its path is only a name.
@@ -108,7 +112,12 @@ impl Source {
 impl Unpacked {
     pub(super) fn open(file: &File, digests: &Digests) -> Result<Self> {
         file.set_len(digests.database_len()).cannot("write", "the database")?;
-        Ok(Self { database: Database::of_file(file)?, sha256: digests.database_sha256, is_replayed: false })
+        Ok(Self {
+            database: Database::of_file(file)?,
+            sha256: digests.database_sha256,
+            is_replayed: false,
+            was_encrypted: digests.was_encrypted,
+        })
     }
 }
 
@@ -136,6 +145,11 @@ impl Changes {
                 append(change)
             })
         })?;
-        Ok(Unpacked { database, sha256: sha.finalize().into(), is_replayed: true })
+        Ok(Unpacked {
+            database,
+            sha256: sha.finalize().into(),
+            is_replayed: true,
+            was_encrypted: base.was_encrypted,
+        })
     }
 }

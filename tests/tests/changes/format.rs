@@ -110,7 +110,7 @@ fn listing_and_finding_latest_read_no_segment() {
     let store = chain.archive.store.open();
     let time = chain.id.split('-').next().unwrap();
     for revision in 2..=2500 {
-        store.create(&format!("changes/{}/{revision:019}_{revision}_50_{time}.seg", chain.id), b"").unwrap();
+        store.create(&format!("changes/{}/{revision:019}_{revision}_50_{time}.seg", chain.id), b"x").unwrap();
     }
     let (proxy, store) = chain.archive.store.proxied();
     let archive = Archive::on(store);

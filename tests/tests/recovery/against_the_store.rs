@@ -57,3 +57,29 @@ fn an_old_disk_gives_way_to_the_best_good_backup_if_a_newer_one_is_damaged() {
     site.run("recover").ok().mentions(&good).mentions(&format!("had reached revision {reached}"));
     assert_cluster_is(&cluster, &[0], &state);
 }
+
+#[test]
+fn what_a_restore_has_discarded_is_not_advised_when_the_backup_after_it_is_damaged() {
+    let (cluster, site) = seeded(Setup::members(1), Etcd::V3_6);
+    let good = text(&site.json("backup create")["id"]);
+    cluster.client().delete_prefix("/");
+    site.run("backup create").ok();
+    site.run(&format!("restore {good}")).ok();
+    let closing = site.json("backup show latest");
+    fs::remove_file(site.store().join(text(&closing["data"]["key"]))).unwrap();
+    site.run("restore latest").exits(4).mentions(&format!("give `{good}` as the REF"));
+}
+
+#[test]
+fn a_backup_from_before_auth_was_turned_on_is_not_restored_unasked() {
+    let (cluster, site) = seeded(Setup::members(1), Etcd::V3_5);
+    site.run("backup create").ok();
+    let etcdctl = || Etcd::V3_5.etcdctl().args(cluster.access().flags());
+    for words in ["user add root:secret", "user grant-role root root", "auth enable"] {
+        etcdctl().words(words).run().ok();
+    }
+    site.run("status --user root:secret").ok().mentions("would lose changes to users, roles or auth");
+    site.run("restore latest --user root:secret").exits(3).mentions("auth-changes");
+    cluster.kill_all();
+    site.run("restore latest --allow auth-changes").ok();
+}

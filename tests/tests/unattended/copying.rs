@@ -110,3 +110,19 @@ fn a_copy_that_would_mix_two_clusters_or_do_nothing_is_refused() {
     site.copy_to(&second).run().exits(3).mentions("interleave");
     assert!(keys(&second, "data").is_empty());
 }
+
+#[test]
+fn an_import_does_not_decrypt_a_backup_into_a_plain_store() {
+    let (site, second) = (Site::new(), Backend::Directory.store());
+    let (key, public) = site.key("key", "");
+    let file = format!(
+        "{}/{}",
+        site.store.url(),
+        crate::site::data_key(&site.create(&format!("--recipient {public}")))
+    );
+    let import = site.command_on(&second, "backup import").arg(file).flag("--identity", key);
+    import.run().exits(3).mentions("plaintext");
+    assert!(keys(&second, "data").is_empty());
+    import.flag("--recipient", public).run().ok();
+    assert_eq!(ids_in(&second).len(), 1);
+}

@@ -252,3 +252,14 @@ fn a_failed_drill_makes_the_job_unhealthy_until_one_passes() {
     job.process.terminate().ok();
     assert!(site.is_clean());
 }
+
+#[test]
+fn a_backup_whose_manifest_is_lost_is_missed_if_it_was_drilled() {
+    let site = Site::new();
+    let older = site.create("");
+    site.cluster.client().put("/newer", "");
+    let lost = site.create("");
+    site.drill(&ETCD.etcd_path()).run().ok();
+    site.store.open().delete(&crate::site::manifest_key(&lost)).unwrap();
+    site.run("backup verify latest").exits(4).mentions("manifest is missing").mentions(&id(&older));
+}

@@ -226,5 +226,7 @@ fn proofs_that_cannot_be_listed_stop_no_backup() {
     let mut job = site.job("@every 1s", "");
     job.process.wait_for_line("backup stored");
     job.wait_until_healthy();
-    site.run("restore latest --data-dir unused --dry-run").ok().mentions("has passed its drills");
+    let restore = site.command("restore latest --data-dir unused --dry-run");
+    restore.run().exits(3).mentions("whether backup").mentions("has failed a drill");
+    restore.words("--allow suspect-backup").run().ok();
 }

@@ -62,3 +62,15 @@ fn a_wipe_is_noticed_when_the_revision_was_made_up_before_the_next_backup() {
     assert_eq!((site.ids().len(), metric), (2, 1.0));
     plan(&site).exits(3).mentions(&id(&real));
 }
+
+#[test]
+fn a_wipe_that_has_caught_up_shows_in_status_and_in_a_backup_even_after_a_compaction() {
+    let (site, real) = wiped();
+    let client = site.cluster.client();
+    (0..80).for_each(|n| _ = client.put(format!("/other/{}", n % 40), "since"));
+    site.run("status").ok().mentions("went-backwards");
+
+    client.compact(client.revision());
+    back_up(&site, "").0.exits(1).mentions("went backwards");
+    assert_eq!(site.ids()[0], id(&real));
+}

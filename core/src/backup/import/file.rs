@@ -17,7 +17,7 @@ use crate::repository::{
     Backup, BackupId, Cataloged, Entry, History, Manifest, RAISED_BY, Repository, codec,
 };
 use crate::source::{Source, Unpacked, verify_into};
-use crate::{Context, Error, Result, runtime};
+use crate::{Context, Error, Finding, Guard, Result, runtime};
 
 #[derive(Debug, Serialize)]
 pub struct Imported {
@@ -73,6 +73,13 @@ pub(super) fn store_verified(
     let (database, catalog) = (&unpacked.database, repository.catalog_for_writing()?);
     let identity = ClusterIdentity::of(None, &database.summary.members);
     let prior = Prior::admit(context, repository, options, catalog, &identity)?;
+    context.enforce_and_warn((unpacked.was_encrypted && prior.recipients.is_empty()).then(|| {
+        Finding::blocker(
+            Guard::Plaintext,
+            "it is encrypted, and would be stored in plaintext",
+            "give --recipient",
+        )
+    }))?;
     let history = prior.catalog.history_for(&identity);
     let own = Vec::from_iter(history.into_iter().flat_map(History::backups));
     let id = BackupId::at(place_in_history(&own, &origin, database.summary.revision));

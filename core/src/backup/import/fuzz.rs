@@ -30,7 +30,7 @@ fn deltas() -> Result<Vec<Vec<u8>>> {
 
 fn wrapping(input: &[u8]) -> Result<()> {
     codec::read_file(&file_of(input)?, |input| {
-        let (_, plain) = codec::unwrap_layers(input, &Identities::default())?;
+        let plain = codec::unwrap_layers(input, &Identities::default())?.plain;
         io::copy(&mut plain.take(16 << 20), &mut io::sink()).map(drop).map_err(codec::read_failure)
     })
 }

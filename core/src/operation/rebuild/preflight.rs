@@ -162,6 +162,14 @@ impl<'c, 'a> Preflight<'c, 'a> {
             || self.disks().any(|disk| disk.revision() != Some(1))
     }
 
+    /// By a member that serves, or else by the disks.
+    pub(super) fn has_auth_enabled(&self) -> bool {
+        let asked = self.view.health.healthy().first().and_then(|(member, _)| member.has_auth_enabled().ok());
+        asked.unwrap_or_else(|| {
+            self.trusted_disks().any(|disk| disk.database.as_ref().is_ok_and(|it| it.auth_enabled))
+        })
+    }
+
     fn trusted_disks(&self) -> impl Iterator<Item = &Disk> {
         let all = self.cluster.hosts.iter().zip(&self.reports);
         all.filter(|(host, _)| !self.distrusted.contains(&host.spec.name))

@@ -100,6 +100,15 @@ pub(crate) fn plan_restore<'a>(
     plan.findings.extend(
         doubts.into_iter().chain(source.check_alarms(summary)).chain(check_secrets(&preflight, source)),
     );
+    if request.auth == Auth::Keep && !summary.auth_enabled && preflight.has_auth_enabled() {
+        plan.findings.push(Finding::blocker(
+            Guard::AuthChanges,
+            format!(
+                "{source} is from when auth was off, so whoever reaches etcd could read and write every key"
+            ),
+            "use a later backup, or turn auth on again right after the restore",
+        ));
+    }
     if bump > 0 {
         let revision = revision::bumped(summary.revision.max(rebuild.state.highest_revision), bump)?;
         plan.notes.push(format!("The revision is raised to {revision}, and marked compacted."));

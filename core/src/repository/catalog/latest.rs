@@ -23,6 +23,13 @@ impl StoredPoint<'_> {
         self.backup.flaws_at(self.revision)
     }
 
+    /// Whether only their revisions say which is the better.
+    pub(crate) fn is_beside(self, other: Self) -> bool {
+        let kind =
+            |point: Self| (point.backup.chain.line, point.backup.is_discarded, point.backup.is_safety());
+        kind(self) == kind(other)
+    }
+
     pub(crate) fn changes(self) -> Option<Changes> {
         self.backup.chain.clone().up_to(self.revision)
     }
@@ -189,7 +196,7 @@ impl<'a> History<'a> {
     fn points(self, accept: impl Fn(&Cataloged) -> bool) -> Vec<StoredPoint<'a>> {
         let point = |backup: &'a Cataloged| {
             let (line, own) = (self.line_of(backup), backup.entry().revision);
-            let is_kept = !line.discards(own) && !line.is_set_back;
+            let is_kept = !backup.is_discarded && !line.is_set_back;
             let revision = if is_kept { backup.auth_until.min(line.kept_until) } else { backup.auth_until };
             // A safety backup is what a restore set out to replace, unless a later one went back to it.
             let is_meant = is_kept && (!backup.is_safety() || own == line.kept_until);
@@ -210,7 +217,7 @@ impl<'a> History<'a> {
             Vec::from_iter(self.backups().filter(|backup| backup.is_good() && !backup.is_safety()));
         backups.sort_by_key(|backup| {
             let revision = backup.entry().revision;
-            Reverse((!self.line_of(backup).discards(revision), backup.chain.line, revision, backup.id()))
+            Reverse((!backup.is_discarded, backup.chain.line, revision, backup.id()))
         });
         backups
     }

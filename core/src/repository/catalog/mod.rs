@@ -54,6 +54,7 @@ pub struct Catalog {
     has_encrypted_data: bool,
     /// Why the pins or the proofs are not known.
     pub unlisted: Option<Error>,
+    pub(crate) unlisted_proofs: Option<Error>,
     /// Why data, changes or rebuilds are not known.
     incomplete: Option<Error>,
 }
@@ -72,6 +73,8 @@ pub(crate) struct Cataloged {
     pub(crate) has_its_files: bool,
     /// Of the full backup.
     pub(crate) flaws: Vec<Flaw>,
+    /// A restore has gone back to before it.
+    is_discarded: bool,
     /// The last revision for which its users, roles and auth state are known to hold.
     auth_until: i64,
 }
@@ -202,7 +205,7 @@ impl Catalog {
             pinned: backup.pinned,
             proof: backup.proof.clone(),
             flaws: backup.flaws.clone(),
-            discarded: self.lines[backup.chain.line].discards(backup.entry().revision),
+            discarded: backup.is_discarded,
             changes: backup.chain.summary(),
         })
     }
@@ -238,7 +241,9 @@ impl Catalog {
             let (earlier, later) = (self.get(marker.follows.as_ref()?)?, self.get(&marker.base)?);
             let (id, end, revision) =
                 (earlier.id(), earlier.chain.furthest().revision, later.entry().revision);
-            later.readable()?.fingerprint.as_ref().filter(|_| end < revision)?;
+            // A copy writes a backup's own marker after its changes.
+            let is_finished = !Marker::of(&self.markers, id).is_empty();
+            later.readable()?.fingerprint.as_ref().filter(|_| is_finished && end < revision)?;
             let error = Error::damaged(format!(
                 "backup {id}: its changes from revision {} to {revision} are missing",
                 end + 1
@@ -260,6 +265,7 @@ impl Catalog {
         for (backup, line) in self.backups.iter_mut().zip(line_of) {
             backup.chain.line = line;
             backup.flaws = backup.find_flaws(self.lines[line].is_set_back);
+            backup.is_discarded = self.lines[line].discards(backup.entry().revision);
             backup.auth_until = backup.chain.end_with_auth();
         }
         for pair in self.lines.iter().flat_map(|line| line.backups.windows(2)) {

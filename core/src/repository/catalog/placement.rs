@@ -198,6 +198,7 @@ impl Manifest {
             let is_compacted_further = self.compact_revision > earlier.compact_revision;
             (self.revision - earlier.revision).abs() < RAISED_BY
                 && (ours.differs_from(theirs)
+                    || ours.has_keys_never_created_in(theirs, earlier.compact_revision, earlier.revision)
                     || (is_compacted_further && ours.has_keys_unknown_to(theirs, earlier.revision)))
         })
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, PoisonError};
 
 use super::{Catalog, Cataloged};
 use crate::repository::changes::{Chain, Listed, Marker, SEGMENTS};
-use crate::repository::layout::{Entry, MANIFESTS, Repository, data_key};
+use crate::repository::layout::{Entry, MANIFESTS, Repository, data_key, data_keys};
 use crate::repository::manifest::{BackupId, Manifest};
 use crate::repository::proof::{Proof, last_of};
 use crate::repository::rebuild::{REBUILDS, Rebuilt};
@@ -27,8 +27,8 @@ pub(super) struct Reading {
     pub proofs: Vec<Proof>,
     /// The backups that were written or deleted during the pass.
     pub in_flux: BTreeSet<BackupId>,
-    /// Why the pins or the proofs are not known.
-    pub unlisted: Option<Error>,
+    pub unlisted_pins: Option<Error>,
+    pub unlisted_proofs: Option<Error>,
     /// Why data, changes or rebuilds are not known.
     pub incomplete: Option<Error>,
 }
@@ -87,7 +87,8 @@ impl Repository {
         let incomplete = essential.into_iter().flatten().next().cloned();
         Ok(Reading {
             incomplete,
-            unlisted: pins.as_ref().err().or(proofs.as_ref().err()).cloned(),
+            unlisted_pins: pins.as_ref().err().cloned(),
+            unlisted_proofs: proofs.as_ref().err().cloned(),
             manifests: entries.into_iter().map(|(entry, _)| entry).zip(manifests).collect(),
             markers: markers.unwrap_or_default(),
             segments: segments.unwrap_or_default(),
@@ -158,11 +159,17 @@ impl Reading {
         Some(Error::damaged(format!("backup {id}: its data, {}, {problem}", data.key)))
     }
 
-    /// The chains that have a marker or segments, and no manifest.
+    /// The backups that have no manifest, and something that is only written after it: a marker, segments, or a proof.
     fn orphans(&self) -> Vec<Chain> {
         let listed = BTreeSet::from_iter(self.manifests.iter().map(|(entry, _)| &entry.id));
-        let ids =
-            BTreeSet::from_iter(self.markers.iter().map(|marker| &marker.base).chain(self.segments.keys()));
+        // A proof also outlives a backup that was deleted, but its data does not.
+        let has_data = |id: &&BackupId| {
+            self.sizes.as_ref().is_some_and(|sizes| data_keys(id).iter().any(|key| sizes.contains_key(key)))
+        };
+        let drilled = self.proofs.iter().map(|proof| &proof.backup).filter(has_data);
+        let ids = BTreeSet::from_iter(
+            self.markers.iter().map(|marker| &marker.base).chain(self.segments.keys()).chain(drilled),
+        );
         let lost = ids.difference(&listed).filter(|id| !self.in_flux.contains(id));
         lost.map(|&id| self.chain(Entry { id: id.clone(), cluster_id: None, revision: 0 }, None)).collect()
     }
@@ -213,9 +220,12 @@ impl Catalog {
             newest_listed: ids.clone().max().cloned(),
             newest_id: ids.chain(other_ids).max().cloned(),
             has_encrypted_data: present().any(is_encrypted)
+                || (present().next().is_none()
+                    && reading.sizes.iter().flatten().any(|(key, _)| key.ends_with(".age")))
                 || reading.rebuilds.iter().any(|it| it.is_encrypted),
             orphans,
-            unlisted: reading.unlisted.clone(),
+            unlisted: reading.unlisted_pins.clone().or(reading.unlisted_proofs.clone()),
+            unlisted_proofs: reading.unlisted_proofs.clone(),
             incomplete: reading.incomplete.clone(),
         }
         .judged()
@@ -232,6 +242,7 @@ impl Cataloged {
             damage: None,
             has_its_files: true,
             flaws: Vec::new(),
+            is_discarded: false,
             auth_until: 0,
         }
     }

@@ -107,6 +107,13 @@ fn a_hole_in_the_last_chain_is_a_refusal_and_one_that_a_later_backup_covers_is_o
 }
 
 #[test]
+fn an_empty_segment_is_a_hole() {
+    let mut store = store([(1, 5, json!({}))]).with_changes(1, &[(6, 7), (8, 9)]);
+    store.segments.get_mut(&id(1)).unwrap()[1].size = 0;
+    store.assert_refuses("from revision 8 to 9 are missing", &with_changes(1, 7));
+}
+
+#[test]
 fn changes_whose_manifest_is_gone_show_that_the_history_went_further() {
     store([(1, 5, json!({}))])
         .with_changes(2, &[(8, 9)])

@@ -109,7 +109,7 @@ impl Chain {
                 true => Moment { revision: name.last, time: clock::advance(end.time, name.seen_at) },
                 false => end,
             };
-        self.segments.iter().fold(self.start(), reach)
+        self.segments.iter().filter(|segment| segment.size > 0).fold(self.start(), reach)
     }
 
     /// The last revision at which a job saw the users, the roles and the auth state that the backup has.
@@ -132,12 +132,12 @@ impl Chain {
 
     pub(crate) fn require_whole(&self) -> Result<()> {
         let (id, end) = (&self.base.id, self.end().revision);
-        match self.segments.iter().find(|segment| segment.name.first - 1 > end) {
+        match self.segments.iter().find(|segment| segment.name.last > end) {
             None => Ok(()),
             Some(later) => Err(Error::damaged(format!(
                 "backup {id}: its changes from revision {} to {} are missing",
                 end + 1,
-                later.name.first - 1
+                if later.size > 0 { later.name.first - 1 } else { later.name.last }
             ))
             .next(format!("the last point before that is `{id} --to-revision {end}`"))),
         }

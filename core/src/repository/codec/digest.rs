@@ -21,6 +21,8 @@ pub(crate) struct Digests {
     pub(crate) file_sha256: [u8; DIGEST_LEN],
     /// Of the file without its trailer, if it has one.
     pub(crate) database_sha256: [u8; DIGEST_LEN],
+    /// Of the input that it came out of.
+    pub(crate) was_encrypted: bool,
     trailer: Option<Vec<u8>>,
     declared_len: Option<u64>,
 }
@@ -48,6 +50,7 @@ impl Digester {
         // A database is a whole number of pages, so its length alone tells.
         let has_trailer = self.size % 512 == DIGEST_LEN as u64;
         Digests {
+            was_encrypted: false,
             size: self.size,
             file_sha256,
             database_sha256: if has_trailer { self.sha.finalize().into() } else { file_sha256 },

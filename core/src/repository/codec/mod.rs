@@ -16,7 +16,7 @@ pub(crate) use digest::{DIGEST_LEN, Digests};
 pub use encode::CompressionLevel;
 pub(crate) use encode::{Encoded, encode, encode_database};
 pub(crate) use wrapping::{
-    Compression, Content, STANDARD_INPUT, is_of_another_kind, open_file, read_file, unwrap_layers,
+    Compression, Content, STANDARD_INPUT, Unwrapped, is_of_another_kind, open_file, read_file, unwrap_layers,
 };
 
 /// As a power of two. It is zstd's own default.

@@ -91,12 +91,15 @@ pub(crate) enum Content {
     Dump,
 }
 
+pub(crate) struct Unwrapped<'a> {
+    pub(crate) content: Content,
+    pub(crate) plain: Box<dyn Read + 'a>,
+    pub(crate) was_encrypted: bool,
+}
+
 /// Returns a reader of the database or the dump inside any layers of age, compression and tar.
-pub(crate) fn unwrap_layers<'a>(
-    input: &'a mut dyn Read,
-    identities: &Identities,
-) -> Result<(Content, Box<dyn Read + 'a>)> {
-    let mut layer: Box<dyn Read + 'a> = Box::new(input);
+pub(crate) fn unwrap_layers<'a>(input: &'a mut dyn Read, identities: &Identities) -> Result<Unwrapped<'a>> {
+    let (mut layer, mut was_encrypted): (Box<dyn Read + 'a>, bool) = (Box::new(input), false);
     for _ in 0..=MAX_LAYERS {
         let head = head_of(&mut layer).map_err(read_failure)?;
         let whole = Cursor::new(head.clone()).chain(layer);
@@ -107,10 +110,17 @@ pub(crate) fn unwrap_layers<'a>(
             }
             [0x1F, 0x8B, ..] => Compression::Gzip.decoder(whole),
             [0x78, 0x01 | 0x5E | 0x9C | 0xDA, ..] => Compression::Zlib.decoder(whole),
-            head if head.starts_with(b"age-encryption.org/") => Box::new(identities.decrypt(whole)?),
+            head if head.starts_with(b"age-encryption.org/") => {
+                was_encrypted = true;
+                Box::new(identities.decrypt(whole)?)
+            }
             // It comes late, since zstd can leave bbolt's magic number as it is, and just where it was.
-            head if bolt::looks_like_bolt(head) => return Ok((Content::Database, Box::new(whole))),
-            head if dump::looks_like_dump(head) => return Ok((Content::Dump, Box::new(whole))),
+            head if bolt::looks_like_bolt(head) => {
+                return Ok(Unwrapped { content: Content::Database, plain: Box::new(whole), was_encrypted });
+            }
+            head if dump::looks_like_dump(head) => {
+                return Ok(Unwrapped { content: Content::Dump, plain: Box::new(whole), was_encrypted });
+            }
             head if head.get(257..262) == Some(b"ustar") => Box::new(snapshot_in_tar(whole)?),
             head if is_lzw_of_a_database(head) => Compression::Lzw.decoder(whole),
             head => return Err(not_a_snapshot(head)),

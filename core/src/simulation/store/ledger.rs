@@ -223,6 +223,9 @@ impl World {
             ledger.has_damage = true;
             ledger.without_data.push(id_in(key));
         }
+        // A prune can take a backup between a job's look at it and the next segment. Those changes then lead nowhere.
+        let is_late = folder == "changes" && below(objects, &format!("backups/{}", id_in(key))).count() == 0;
+        ledger.has_damage |= is_late;
         let seen = match (store, folder) {
             (MAIN, "backups") => {
                 let ((life, data), manifest) =
@@ -261,6 +264,9 @@ impl World {
             && !is_merged
             && ledger.held(objects).iter().any(|it| it.is_encrypted && it.since < writer.began);
         self.expect(!is_leak, || format!("plaintext goes into an encrypted store: {key}"));
+        if is_late {
+            self.count("segments after their backup was pruned");
+        }
         if is_merged {
             self.count("merges");
         }

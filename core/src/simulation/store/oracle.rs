@@ -63,7 +63,10 @@ impl Oracle {
         let mut world = self.process.world.lock();
         let damage = catalog.damage().into_iter().next().filter(|_| !world.ledger.has_damage);
         world.expect(damage.is_none(), || format!("a sound store is called damaged: {}", damage.unwrap().1));
-        let set_back = catalog.backups.iter().find(|backup| backup.flaws == [Flaw::WentBackwards]);
+        let set_back = catalog
+            .backups
+            .iter()
+            .find(|it| it.flaws == [Flaw::WentBackwards] && it.entry().cluster_id.is_some());
         let is_false = set_back.is_some() && !world.ledger.has_accident && !world.ledger.has_diverged;
         world.expect(!is_false, || format!("nothing went backwards before {}", set_back.unwrap().id()));
     }
@@ -170,7 +173,11 @@ fn fault_of(
     } else if !ledger.lives[wanted].had_keys(revision, &life.states[&revision].0) {
         return Some(format!("which life {wanted} never went through"));
     }
-    let own = || held.iter().filter(|it| !it.taken.is_safety && !it.taken.is_set_back && it.end.1 == wanted);
+    let own = || {
+        held.iter()
+            .filter(|it| !it.taken.is_safety && !it.taken.is_set_back && it.end.1 == wanted)
+            .filter(|it| !(it.taken.is_imported && ledger.has_accident))
+    };
     let has_newer_auth = |it: &&Held| {
         it.taken.revision == revision
             && !it.taken.is_doubtful

@@ -2,7 +2,8 @@
 
 use super::rules::problem;
 use super::{Check, Problem, Urgency};
-use crate::client::ClusterIdentity;
+use crate::backup::has_state_of;
+use crate::client::{Agreement, ClusterIdentity, Match};
 use crate::cluster::{ClusterStatus, Restorable};
 use crate::repository::{Catalog, Flaw, History, LATEST, Repository, StoredPoint};
 use crate::{Error, Id, Result};
@@ -84,13 +85,25 @@ fn compare_with(catalog: &Catalog, status: &mut ClusterStatus, seen: &Seen<'_>) 
     };
     let newest = history.newest_backup();
     let is_set_back = newest.is_some_and(|newest| newest.flaws.contains(&Flaw::WentBackwards));
-    let is_ahead =
-        |best: &StoredPoint<'_>| seen.revision.is_some_and(|now| is_set_back || now < best.revision);
+    let witness =
+        status.witness.take().filter(|_| !matches!(status.hash_agreement, Agreement::Disagree { .. }));
+    let asked = witness.zip(best.and_then(|best| best.backup.readable()));
+    // A cluster that was wiped can have made up its revision since.
+    let has_forked = asked.as_ref().is_some_and(|(member, backup)| {
+        !is_set_back && matches!(has_state_of(member.as_ref(), backup), Ok(Match::Other))
+    });
+    let lacks_auth_changes = asked.is_some_and(|(member, backup)| {
+        member.auth_state(None).is_ok_and(|now| now.is_newer_than(backup.auth()))
+    });
+    let is_ahead = |best: &StoredPoint<'_>| {
+        seen.revision.is_some_and(|now| is_set_back || has_forked || now < best.revision)
+    };
     status.newest_backup = newest.and_then(|newest| newest.readable()).cloned();
     status.restorable = best.map(|best| Restorable {
         reference: name(best).reference,
         backup_id: best.backup.id().clone(),
         moment: best.moment(),
+        lacks_auth_changes,
         lost_revisions: (status.revision.filter(|_| !is_ahead(&best)))
             .filter(|_| best.backup.entry().cluster_id.is_none_or(|id| Some(id) == status.cluster_id))
             .map(|now| (now - best.revision).max(0)),
