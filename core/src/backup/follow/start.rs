@@ -59,6 +59,12 @@ impl Starter<'_> {
                 at.revision
             )));
         }
+        if base.auth().is_newer_than(self.watched.member.auth_state(None)?) {
+            return Ok(Err(format!(
+                "backup {} has other users, roles or auth state than the cluster",
+                base.id
+            )));
+        }
         let Some(stored) = self.repository.keyspace_at(&backup.chain, at.revision)? else {
             return self.begin(catalog, backup);
         };

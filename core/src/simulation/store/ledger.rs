@@ -87,6 +87,8 @@ pub(super) struct Ledger {
     pub has_wrong_clock: bool,
     /// The backups whose data was gone when their manifest was written.
     pub without_data: Vec<String>,
+    /// Those whose cluster was replaced while they were taken. They can have its successor's HashKV, and fail for that.
+    pub straddling: Vec<String>,
     /// No writer could have known whether the newest life of our cluster is the one to keep.
     pub is_undecidable: bool,
 }
@@ -244,6 +246,10 @@ impl World {
                 };
                 ledger.backups.insert(id_in(key), taken);
                 ledger.has_doubt |= is_doubtful;
+                let now = &self.clusters[ledger.lives[life].cluster];
+                if now.life != life && now.id == ledger.lives[life].id && !key.contains("_unknown_") {
+                    ledger.straddling.push(id_in(key));
+                }
                 Some(life).filter(|_| !is_doubtful && !is_safety)
             }
             (MAIN, "changes") if !is_merged => writer

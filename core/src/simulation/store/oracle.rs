@@ -91,6 +91,9 @@ impl Oracle {
             Ok(data) => {
                 data.revision == revision && world.ledger.lives[world.ledger.life_of(&id, revision)].had(data)
             }
+            Err(error) if world.ledger.straddling.contains(&id) && error.message.contains("its HashKV") => {
+                true
+            }
             Err(error) => error.kind == ErrorKind::Damaged && used.iter().any(|(_, is_intact)| !is_intact),
         };
         world.count("points restored");
