@@ -300,3 +300,16 @@ fn changes_never_chain_across_a_restore_even_if_the_keys_are_the_same() {
     archive.wait_until_stored(cluster.client().put("key", "newer"));
     assert_eq!(archive.ranges(), [(1, revision), (revision, revision + 1)]);
 }
+
+#[test]
+fn a_wiped_cluster_does_not_continue_a_chain_that_ended_before_the_last_backup() {
+    let (mut cluster, archive) = (Setup::members(1).start(Etcd::V3_6), Archive::new());
+    archive.follow(&cluster).terminate().ok();
+    cluster.client().put("key", "real");
+    let real = archive.back_up(&cluster);
+    cluster.destroy_all();
+    cluster.start_all(Etcd::V3_6);
+    ["one", "two"].iter().for_each(|value| _ = cluster.client().put("key", value));
+    archive.follow(&cluster).terminate().ok();
+    archive.try_restore("latest").run().exits(3).mentions(&format!("give `{real}` as the REF"));
+}

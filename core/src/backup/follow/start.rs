@@ -36,6 +36,14 @@ impl Starter<'_> {
         let mut candidates = Vec::from_iter(followed.into_iter().chain(line.last()));
         candidates.dedup_by_key(|backup| backup.id());
         let mut reason = "the store holds no backup of this cluster ID to continue from".to_owned();
+        // A cluster that was wiped has been at the end of an old chain too, if that is early enough.
+        let end = followed.map_or(i64::MAX, |backup| backup.chain.furthest().revision);
+        let last = line.iter().rfind(|backup| backup.can_be_followed()).and_then(|backup| backup.readable());
+        if let Some(last) = last.filter(|last| last.revision > end)
+            && self.watched.judge(catalog, last)? == Match::Other
+        {
+            return Ok(Err(format!("the cluster did not go through the state in backup {}", last.id)));
+        }
         for backup in candidates {
             match self.resume_chain(catalog, backup) {
                 Ok(Ok(start)) => return Ok(Ok(start)),

@@ -12,7 +12,7 @@ use crate::repository::{Flaw, LATEST, RebuiltFrom};
 use crate::source::{Reference, Source, verify, verify_all};
 use crate::{Context, Error, ErrorKind, Id, Result};
 
-const BUMP: i64 = 1_000_000_000;
+pub(super) const BUMP: i64 = 1_000_000_000;
 
 impl Cast {
     /// Fails the seed if a command that met no fault has found fault with a sound store.

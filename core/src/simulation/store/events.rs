@@ -5,6 +5,7 @@ use std::time::Duration;
 use rand::seq::IndexedRandom;
 
 use super::cast::Cast;
+use super::commands::BUMP;
 use super::etcd::Data;
 use super::objects::Stored;
 use super::world::{MAIN, OURS};
@@ -93,6 +94,10 @@ impl Cast {
         let mut world = self.world.lock();
         let id =
             Id(if has_new_token { 100 + world.ledger.lives.len() as u64 } else { world.clusters[OURS].site });
+        // An ID that comes back with all its data is a second cluster at the same addresses, for all that a store shows.
+        let old = &world.clusters[OURS];
+        world.ledger.is_undecidable |=
+            saved.is_some() && old.id != id && !has_new_token && old.data.compacted < BUMP;
         let parent = saved.as_ref().map(|saved| (saved.life, saved.data.revision));
         world.begin_life(OURS, id, saved.map_or_else(Data::empty, |saved| saved.data), parent, false);
         // Nothing ties a cluster with a new ID to a store that has never seen its addresses.

@@ -87,7 +87,8 @@ pub(super) struct Ledger {
     pub has_wrong_clock: bool,
     /// The backups whose data was gone when their manifest was written.
     pub without_data: Vec<String>,
-    /// Those whose cluster was replaced while they were taken. They can have its successor's HashKV, and fail for that.
+    /// Those whose cluster was replaced while they were taken. No member is left to compare with, and the HashKV can be
+    /// that of its successor.
     pub straddling: Vec<String>,
     /// No writer could have known whether the newest life of our cluster is the one to keep.
     pub is_undecidable: bool,

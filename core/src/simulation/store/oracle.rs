@@ -88,6 +88,7 @@ impl Oracle {
         let restored = restore(&self.context, &Source::of_point(&self.repositories.borrow()[store], point)?);
         let mut world = self.process.world.lock();
         let holds = match &restored {
+            Ok(_) if world.ledger.straddling.contains(&id) && world.ledger.has_diverged => true,
             Ok(data) => {
                 data.revision == revision && world.ledger.lives[world.ledger.life_of(&id, revision)].had(data)
             }
@@ -161,6 +162,10 @@ fn fault_of(
     let life = &ledger.lives[ledger.life_of(&point.backup.id().to_string(), revision)];
     if life.owner() != cluster {
         return Some("which is another cluster's".to_owned());
+    }
+    // Whoever imports a file from before a wipe, under today's date, has chosen it.
+    if ledger.has_accident && point.backup.entry().cluster_id.is_none() {
+        return None;
     }
     let shown = ledger.wanted(held, cluster).filter(|_| !ledger.is_undecidable)?;
     let is_recorded = |later: &usize| {
