@@ -95,7 +95,11 @@ impl<'a> History<'a> {
         let rank = |backup: &Cataloged| {
             (reach(&backup.chain), !backup.flaws.iter().any(|flaw| flaw.is_doubt()), backup.entry().revision)
         };
-        let backups = Vec::from_iter(backups);
+        let mut backups = Vec::from_iter(backups);
+        // The revision of a suspect backup is in doubt too, so any later one replaces it.
+        let is_suspect = |backup: &Cataloged| backup.flaws.contains(&Flaw::Suspect);
+        let newest = backups.iter().copied().filter(|it| !is_suspect(it)).map(Cataloged::id).max();
+        backups.retain(|backup| !is_suspect(backup) || Some(backup.id()) > newest);
         let top = backups.iter().map(|backup| rank(backup)).max()?;
         let tied = || backups.iter().copied().filter(|backup| rank(backup) == top);
         // Auth changes make no revision, and of two backups that overlapped the earlier ID can have the later state.

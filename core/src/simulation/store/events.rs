@@ -98,6 +98,8 @@ impl Cast {
         let old = &world.clusters[OURS];
         world.ledger.is_undecidable |=
             saved.is_some() && old.id != id && !has_new_token && old.data.compacted < BUMP;
+        // A restore that is under way vouches for whatever cluster it then finds.
+        world.ledger.is_undecidable |= world.is_restoring;
         let parent = saved.as_ref().map(|saved| (saved.life, saved.data.revision));
         world.begin_life(OURS, id, saved.map_or_else(Data::empty, |saved| saved.data), parent, false);
         // Nothing ties a cluster with a new ID to a store that has never seen its addresses.

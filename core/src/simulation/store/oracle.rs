@@ -164,7 +164,8 @@ fn fault_of(
         return Some("which is another cluster's".to_owned());
     }
     // Whoever imports a file from before a wipe, under today's date, has chosen it.
-    if ledger.has_accident && point.backup.entry().cluster_id.is_none() {
+    let is_chosen = ledger.has_accident && point.backup.entry().cluster_id.is_none();
+    if is_chosen || ledger.straddling.contains(&point.backup.id().to_string()) {
         return None;
     }
     let shown = ledger.wanted(held, cluster).filter(|_| !ledger.is_undecidable)?;
