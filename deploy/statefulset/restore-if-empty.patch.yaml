@@ -14,7 +14,7 @@ spec:
             - {name: ETCD_DATA_DIR, value: /data}
             - name: ETCD_INITIAL_CLUSTER
               value: etcd-0=http://etcd-0.etcd:2380,etcd-1=http://etcd-1.etcd:2380,etcd-2=http://etcd-2.etcd:2380
-          # ETCDPLUS_STORE, and its credentials.
+          # ETCDPLUS_STORE, and credentials that may write below restores/ there.
           envFrom:
             - secretRef: {name: etcd-backup}
           volumeMounts:

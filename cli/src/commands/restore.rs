@@ -30,7 +30,7 @@ pub(crate) struct RestoreArgs {
     from_env_file: Option<PathBuf>,
     #[command(flatten)]
     member: MemberArgs,
-    /// Raise the revision by this much and mark it compacted; 0 keeps it [default: 1000000000]
+    /// Raise the revision by this much, mark it compacted and drop the history; 0 keeps both [default: 1000000000]
     #[arg(long, value_name = "N")]
     bump_revision: Option<u64>,
     #[command(flatten)]

@@ -53,9 +53,9 @@ pub(crate) struct RestoreArgs {
     #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true",
         value_parser = parse_bool, value_name = "BOOL")]
     skip_hash_check: Option<bool>,
-    /// Raise the revision by this much; needs --mark-compacted
-    #[arg(long, default_value_t = 0, value_name = "N")]
-    bump_revision: u64,
+    /// Raise the revision by this much; needs --mark-compacted [default: no bump]
+    #[arg(long, value_name = "N")]
+    bump_revision: Option<u64>,
     /// Mark the raised revision compacted; needs --bump-revision
     #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true",
         value_parser = parse_bool, value_name = "BOOL")]
@@ -88,12 +88,12 @@ pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
             session.output.line(&status_text(&status, session.output.format)?)
         }
         Command::Restore(args) => {
-            if (args.bump_revision > 0) != args.mark_compacted.unwrap_or(false) {
+            if args.bump_revision.is_some_and(|bump| bump > 0) != args.mark_compacted.unwrap_or(false) {
                 return Err(Error::usage("--bump-revision and --mark-compacted go together")
                     .next("give both, or neither"));
             }
             let source = Source::file(&args.file, args.skip_hash_check.unwrap_or(false))?;
-            let request = args.member.request(Style::Upstream, Some(args.bump_revision), session);
+            let request = args.member.request(Style::Upstream, args.bump_revision, session);
             let restored = restore_member(&session.context()?, &source, None, &request)?;
             match (request.dry_run, session.output.format) {
                 (true, _) => session.output.plan(&restored.plan),

@@ -25,7 +25,8 @@ pub struct Exported {
 }
 
 /// Writes the very file that `etcdctl snapshot save` would have. It appears only once it is verified.
-/// `-` is standard output. `raise` is given the source's revision. A higher one that it returns is marked compacted in the file.
+/// `-` is standard output. `raise` is given the source's revision. A higher one that it returns is marked compacted
+/// in the file, which then holds only the live keys.
 pub(crate) fn export_raised(
     context: &Context,
     source: &Source,
@@ -34,7 +35,7 @@ pub(crate) fn export_raised(
     raise: impl FnOnce(i64) -> Result<i64>,
 ) -> Result<Exported> {
     source.require_good_and_warn(context)?;
-    let draft = Destination::open(context, path, overwrite)?;
+    let mut draft = Destination::open(context, path, overwrite)?;
     let (mut unpacked, verification) = verify_into(context, source, draft.file())?;
     context.enforce_and_warn(source.check_alarms(&unpacked.database.summary))?;
     let minor = unpacked.database.summary.minor();
@@ -46,6 +47,10 @@ pub(crate) fn export_raised(
     let revision = raise(verification.revision)?;
     if revision > verification.revision {
         minor.is_unknown().then(|| minor.traits()).transpose()?;
+        if !unpacked.database.is_packed()? {
+            draft = Destination::open(context, path, overwrite)?;
+            unpacked.database = unpacked.database.pack(draft.file())?;
+        }
         let database = database::raise_revision(draft.file(), &unpacked.database, revision)?;
         database.check()?;
         unpacked = Unpacked { database, is_replayed: true, ..unpacked };

@@ -26,6 +26,11 @@ impl AuthState {
 }
 
 impl Database {
+    /// In their order. A name can hold any bytes.
+    pub(crate) fn user_names(&self) -> Result<Vec<Vec<u8>>> {
+        Ok(summary::entries(&self.bolt, bucket::AUTH_USERS)?.into_keys().collect())
+    }
+
     /// Why etcd would not give this user the root role. Without a password, a certificate names the user.
     pub(crate) fn why_not_root(&self, name: &str, password: Option<&SecretString>) -> Result<Option<String>> {
         let users = summary::entries(&self.bolt, bucket::AUTH_USERS)?;

@@ -10,6 +10,7 @@ mod hash;
 mod inspection;
 mod keyspace;
 mod live_keys;
+mod pack;
 mod records;
 mod replay;
 mod replica;
@@ -20,6 +21,7 @@ mod summary;
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::sync::OnceLock;
 
 pub(crate) use auth::AuthState;
 pub(crate) use content::Content;
@@ -63,6 +65,7 @@ pub(crate) mod bucket {
 pub(crate) struct Database {
     bolt: Reader,
     pub(crate) summary: Summary,
+    live: OnceLock<Result<pack::LiveRecords>>,
 }
 
 /// What a full check counted.
@@ -84,13 +87,27 @@ impl Database {
                 "it is a bbolt database, but not etcd's: the buckets key and meta are missing",
             ));
         }
-        Ok(Self { summary: Summary::read(&bolt)?, bolt })
+        Ok(Self { summary: Summary::read(&bolt)?, bolt, live: OnceLock::new() })
     }
 
     pub(crate) fn of_file(file: &File) -> Result<Self> {
         Self::open(Box::new(
             file.try_clone().map_err(|error| Error::failed(format!("cannot open the database: {error}")))?,
         ))
+    }
+
+    /// Whether `file` is no more than what etcd creates before its first raft entry. Such a file can lack any bucket.
+    pub(crate) fn is_blank(file: File) -> Result<bool> {
+        if file.size()? == 0 {
+            return Ok(true);
+        }
+        let bolt = Reader::open(Box::new(file))?;
+        for name in [bucket::KEY, bucket::LEASE, bucket::AUTH_USERS, bucket::AUTH_ROLES] {
+            if bolt.last_key(name)?.is_some() {
+                return Ok(false);
+            }
+        }
+        Summary::read(&bolt).map(|summary| summary.raft_index == 0 && summary.compact_revision == 0)
     }
 
     /// Visits the puts and deletes in the order of their revisions.

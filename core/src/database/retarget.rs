@@ -9,8 +9,7 @@ use super::{Database, Member, Revision, bucket};
 use crate::release::Traits;
 use crate::{Id, Result};
 
-/// Older releases ignore the scheduled mark when they work out the revision, so both are set. Superseded records stay
-/// behind the mark until etcd's next compaction.
+/// Older releases ignore the scheduled mark when they work out the revision, so both are set.
 const COMPACTION_MARKS: [&[u8]; 2] = [summary::SCHEDULED_COMPACTION, summary::FINISHED_COMPACTION];
 
 /// The raft state that every member of a new cluster starts from.
@@ -100,10 +99,15 @@ fn meta(database: &Database, bootstrap: &Bootstrap, target: &Traits, revision: i
     Ok(meta)
 }
 
+/// The entries of the bucket `meta` that say that `revision` is compacted.
+pub(super) fn compaction_marks(revision: i64) -> [(Vec<u8>, Vec<u8>); 2] {
+    COMPACTION_MARKS.map(|key| (key.to_vec(), Revision::mark(revision).encode()))
+}
+
 /// Makes `revision` the current one of `database`, which lies in `file`, and changes nothing else.
 pub(crate) fn raise_revision(file: &File, database: &Database, revision: i64) -> Result<Database> {
     let mut meta = summary::entries(&database.bolt, bucket::META)?;
-    meta.extend(COMPACTION_MARKS.map(|key| (key.to_vec(), Revision::mark(revision).encode())));
+    meta.extend(compaction_marks(revision));
     database.replace_buckets(file, &[(bucket::META, meta)])?;
     Database::of_file(file)
 }

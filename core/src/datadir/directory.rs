@@ -106,8 +106,33 @@ impl DataDir {
         }
     }
 
+    /// What a failed start has left is no member.
     pub(crate) fn holds_member(&self) -> Result<bool> {
-        Ok(!files::list(&self.member())?.is_empty() || !wal::segments(&self.wal())?.is_empty())
+        if !wal::segments(&self.wal())?.is_empty() {
+            return Ok(true);
+        }
+        for path in files::list(&self.member())? {
+            if !self.is_left_by_a_failed_start(&path)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// `path` lies in `member/`. What is unknown, damaged or behind a link that leads nowhere may be data.
+    fn is_left_by_a_failed_start(&self, path: &Path) -> Result<bool> {
+        let is_blank = |file: &PathBuf| match file.file_name().and_then(|name| name.to_str()) {
+            Some("db") => File::open(file).is_ok_and(|file| Database::is_blank(file).unwrap_or(false)),
+            // etcd's probe for a writable directory, and the segments that it allocates ahead.
+            Some(".touch" | "0.tmp" | "1.tmp") => true,
+            _ => false,
+        };
+        Ok(match path.file_name().and_then(|name| name.to_str()) {
+            Some("snap" | "wal") => path.is_dir() && files::list(path)?.iter().all(is_blank),
+            // etcd prepares its first segment in wal.tmp, and writes no entry before the rename.
+            Some("wal.tmp" | ".touch") => true,
+            _ => false,
+        })
     }
 
     /// Whether a process, in any container, has the database open for writing.
@@ -131,14 +156,19 @@ impl DataDir {
         if !self.holds_member()? {
             return Ok(None);
         }
+        let log = self.read_log().and_then(|log| log.state());
+        Ok(Some(Disk { database: self.read_summary(), log }))
+    }
+
+    pub(crate) fn read_summary(&self) -> Result<Summary> {
         let path = self.database();
-        let database = File::open(&path).cannot("read", &path).and_then(|file| {
-            Database::of_file(&file)
-                .map(|database| database.summary)
-                .map_err(|error| error.about(path.display()))
-        });
-        let log = Log::read(&self.wal()).and_then(|log| log.state());
-        Ok(Some(Disk { database, log }))
+        let file = File::open(&path).cannot("read", &path)?;
+        Database::of_file(&file).map(|database| database.summary).map_err(|error| error.about(path.display()))
+    }
+
+    /// To its end, and past any damage.
+    pub(crate) fn read_log(&self) -> Result<Log> {
+        Log::read(&self.wal())
     }
 
     /// Who new files must be handed to, if that is not whoever creates them.

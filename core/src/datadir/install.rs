@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
-use super::{DataDir, snap, wal};
+use super::{DataDir, Owner, snap, wal};
 use crate::database::{Bootstrap, Database};
 use crate::error::IoContext;
 use crate::files::Draft;
@@ -55,6 +55,10 @@ impl DataDir {
         let draft = Draft::beside(&path)?;
         let database = draft.file().try_clone().cannot("open", &path)?;
         let mut stage = Stage { dir: self, database, draft: Some(draft), placed_blocker: false };
+        // etcd would found an empty cluster on a leftover too. It waits for `install` if only it names the owner.
+        if self.owner.is_some() || Owner::of(&self.member()).ok() == Owner::of(&self.path).ok() {
+            self.discard_leftover()?;
+        }
         stage.placed_blocker = self.block_if_absent()?;
         Ok(stage)
     }
@@ -80,8 +84,24 @@ impl DataDir {
         Ok(absent)
     }
 
+    /// Lets etcd start. One that joins gets no blank database either, which another release may have left.
     pub(crate) fn unblock(&self) -> Result<()> {
-        if self.member().is_file() { files::remove(&self.member()) } else { Ok(()) }
+        if self.member().is_file() {
+            files::remove(&self.member())
+        } else if self.holds_only_a_leftover()? && self.database().is_file() {
+            files::remove(&self.database())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Whether `member/` is what a failed start has left. One with links is treated as a member, which keeps them.
+    fn holds_only_a_leftover(&self) -> Result<bool> {
+        Ok(self.member().is_dir() && self.links().is_empty() && !self.holds_member()? && !self.is_in_use())
+    }
+
+    fn discard_leftover(&self) -> Result<()> {
+        if self.holds_only_a_leftover()? { files::remove(&self.member()) } else { Ok(()) }
     }
 
     /// Moves the member, if there is one, to a data directory of its own named `tag`, and returns that.
@@ -94,6 +114,7 @@ impl DataDir {
         if self.is_in_use() {
             return Err(Error::failed(format!("etcd is still running on {}", self.path.display())));
         }
+        self.discard_leftover()?;
         self.block_if_absent()?;
         self.require_an_idle_wal().map_err(|error| error.with_kind(ErrorKind::Failed))?;
         if self.member().is_dir() {
@@ -173,6 +194,7 @@ impl DataDir {
 
     /// Exchanges the blocker for the member in `from`.
     fn swap_in(&self, from: &Self) -> Result<()> {
+        self.discard_leftover()?;
         if self.member().is_dir() {
             return Err(Error::failed(format!("a member has appeared in {}", self.path.display())));
         }
@@ -190,6 +212,15 @@ impl DataDir {
 }
 
 impl<'a> Stage<'a> {
+    /// Makes `database` another, empty file. The one before stays readable for whoever has it open.
+    pub(crate) fn start_over(&mut self) -> Result<()> {
+        let path = self.dir.staging().join("member/snap/db");
+        let draft = Draft::beside(&path)?;
+        self.database = draft.file().try_clone().cannot("open", &path)?;
+        self.draft = Some(draft);
+        Ok(())
+    }
+
     /// Checks the finished database, and syncs it.
     pub(crate) fn check(self) -> Result<CheckedStage<'a>> {
         let sync = || self.database.sync_all().cannot("write", self.dir.staging().join("member/snap/db"));
@@ -248,5 +279,39 @@ fn exchange(member: &Path, blocker: &Path) -> Result<()> {
             files::sync_dir(files::parent_of(member))?;
             files::sync_dir(files::parent_of(blocker))
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_leftover_is_cleared_for_a_join_blocked_for_a_stage_and_never_set_aside() {
+        let root = tempfile::tempdir().unwrap();
+        let dir = DataDir { path: root.path().to_owned(), wal_dir: None, owner: None };
+        let fail_a_start = || {
+            files::remove(&dir.member()).unwrap();
+            files::create_dirs(&dir.member().join("snap")).unwrap();
+            fs::write(dir.database(), "").unwrap();
+        };
+        fail_a_start();
+        assert!(dir.read().unwrap().is_none());
+        dir.unblock().unwrap();
+        assert!(!dir.database().exists());
+        fail_a_start();
+        assert_eq!((dir.set_aside("tag").unwrap(), dir.member().is_file()), (None, true));
+        fail_a_start();
+        let stage = dir.begin_stage().unwrap();
+        assert!(dir.member().is_file());
+        drop(stage);
+
+        // A WAL on a disk that is not mounted, and a damaged database, may both be data.
+        fail_a_start();
+        std::os::unix::fs::symlink("nowhere", dir.wal()).unwrap();
+        assert!(dir.holds_member().unwrap());
+        fail_a_start();
+        fs::write(dir.database(), [0; 8192]).unwrap();
+        assert!(dir.holds_member().unwrap());
     }
 }

@@ -50,13 +50,27 @@ impl<'a> RestorePoints<'a> {
         let keys: Vec<String> =
             self.repository.store.list(&self.folder)?.into_iter().map(|object| object.key).collect();
         let Some(key) = keys.iter().rfind(|key| key.ends_with(".json")) else { return Ok(None) };
-        let point: RestorePoint =
-            serde_json::from_slice(&self.repository.read_small(key)?).map_err(|error| {
-                Error::damaged(format!("{key} is damaged: {error}"))
-                    .next("delete it, and empty every member that has restored since")
-            })?;
+        let point = self.read(key)?;
         let has_restored = keys.contains(&self.receipt(point.number, member));
         Ok(Some((point, has_restored)))
+    }
+
+    /// Whether a point before `number` gave its cluster this token.
+    pub(crate) fn has_used(&self, token: &str, number: u64) -> Result<bool> {
+        for object in self.repository.store.list(&self.folder)? {
+            let is_earlier = object.key.ends_with(".json") && object.key < self.key(number);
+            if is_earlier && self.read(&object.key)?.token == token {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn read(&self, key: &str) -> Result<RestorePoint> {
+        serde_json::from_slice(&self.repository.read_small(key)?).map_err(|error| {
+            Error::damaged(format!("{key} is damaged: {error}"))
+                .next("delete it, and empty every member that has restored since")
+        })
     }
 
     /// Does nothing if another member has proposed one of that number first.

@@ -1,5 +1,6 @@
 //! Builds a member's directory from a source. Every restore, drill and rebuild takes the same steps:
-//! verify the source, retarget its database to the new cluster, check the result's pages, and seal the directory.
+//! verify the source, pack its database if the revision is raised, retarget it to the new cluster, check the result's
+//! pages, and seal the directory.
 //!
 //! A rebuild sends the retargeted file to each host, where `Stage` takes the last two steps.
 
@@ -8,7 +9,7 @@ use std::fs::File;
 use crate::database::{self, Bootstrap, Database};
 use crate::datadir::DataDir;
 use crate::release::Traits;
-use crate::source::{Source, Unpacked, Verification, verify_into, verify_unpacked};
+use crate::source::{Source, Unpacked, Verification, verify_beside, verify_into, verify_unpacked};
 use crate::{Context, Id, Result, parallel};
 
 /// A database on this machine.
@@ -33,12 +34,43 @@ pub(super) struct Target {
     pub is_for_inspection: bool,
 }
 
+/// What becomes of the source's old revisions.
+pub(super) enum History {
+    Kept,
+    /// The revision is raised. The source is unpacked in the data directory, or else into this file.
+    Dropped(Option<File>),
+}
+
 impl DbFile {
     /// Does all that `backup verify` does, in a scratch file.
     pub(crate) fn of_source(context: &Context, source: &Source) -> Result<Self> {
         let file = context.scratch_file()?;
         let database = verify_into(context, source, &file)?.0.database;
         Ok(Self { file, database })
+    }
+
+    /// As `of_source` and then `packed`, but at once.
+    pub(crate) fn packed_of_source(context: &Context, source: &Source) -> Result<Self> {
+        let file = context.scratch_file()?;
+        let (unpacked, copy) =
+            verify_beside(context, source, &file, |unpacked| Self::packed_copy(context, &unpacked.database))?;
+        Ok(copy.unwrap_or(Self { file, database: unpacked.database }))
+    }
+
+    /// With only its live keys, for a cluster whose revision is raised.
+    pub(crate) fn packed(self, context: &Context) -> Result<Self> {
+        Ok(Self::packed_copy(context, &self.database)?.unwrap_or(self))
+    }
+
+    fn packed_copy(context: &Context, database: &Database) -> Result<Option<Self>> {
+        if database.is_packed()? {
+            return Ok(None);
+        }
+        let file = context.scratch_file()?;
+        let packed = database
+            .pack(&file)
+            .map_err(|error| error.or_next("name a directory with room for two databases in --temp-dir"))?;
+        Ok(Some(Self { database: packed, file }))
     }
 
     pub(crate) fn retarget(self, cluster: &NewCluster) -> Result<Self> {
@@ -57,16 +89,29 @@ pub(super) fn stage_member<T>(
     context: &Context,
     source: &Source,
     dir: &DataDir,
+    history: &History,
     decide: impl FnOnce(&Unpacked) -> Result<(Target, T)>,
 ) -> Result<(T, Verification, Database)> {
-    let stage = dir.begin_stage()?;
-    let unpacked = source.unpack(context, &stage.database, true)?;
+    let mut stage = dir.begin_stage()?;
+    let unpacked = match history {
+        History::Kept => source.unpack(context, &stage.database, true),
+        History::Dropped(file) => source.unpack(context, file.as_ref().unwrap_or(&stage.database), false),
+    }?;
     // Both can run at once, since a retarget only appends pages. Damage to the source explains any other error.
     let (verification, built) = parallel::both(
         || verify_unpacked(source, &unpacked),
         || -> Result<_> {
             let (target, decided) = decide(&unpacked)?;
-            let retargeted = target.cluster.retarget(&stage.database, &unpacked.database)?;
+            let packed = match history {
+                History::Kept => None,
+                History::Dropped(None) if unpacked.database.is_packed()? => None,
+                History::Dropped(_) => {
+                    stage.start_over()?;
+                    Some(unpacked.database.pack(&stage.database)?)
+                }
+            };
+            let retargeted =
+                target.cluster.retarget(&stage.database, packed.as_ref().unwrap_or(&unpacked.database))?;
             if target.is_for_inspection {
                 database::open_to_inspection(&stage.database, &retargeted)?;
             }

@@ -2,9 +2,13 @@
 
 use bytesize::ByteSize;
 
-use crate::datadir::WAL_ROOM;
+use crate::database::{Database, Summary};
+use crate::datadir::{V2Remains, WAL_ROOM};
 use crate::source::Source;
 use crate::{Context, Finding, Guard, Result, runtime};
+
+/// A plan names this many users, and counts the rest.
+const MAX_NAMED_USERS: usize = 100;
 
 /// Refuses a source that is not good. Returns what is left to say of it.
 pub(crate) fn source(context: &Context, source: &Source) -> Result<Vec<Finding>> {
@@ -44,6 +48,68 @@ pub(crate) fn quota(size: u64, quota: u64) -> Option<Finding> {
             "start etcd with a higher --quota-backend-bytes, or it will refuse writes",
         )
     })
+}
+
+/// For a restore that starts the members, where the quota is known. A source that took writes must go on taking them.
+pub(crate) fn known_quota(source: &Summary, size: u64, limit: u64, keeps_history: bool) -> Option<Finding> {
+    let warning = quota(size, limit)?;
+    if source.alarms.iter().any(|alarm| alarm.alarm == "NOSPACE") {
+        return Some(warning);
+    }
+    let or_pack = if keeps_history {
+        ", or leave out --bump-revision 0, which restores only the live keys"
+    } else {
+        ""
+    };
+    Some(Finding::blocker(
+        Guard::Quota,
+        format!("{}, so etcd would refuse every write", warning.message),
+        format!("set --quota-backend-bytes={} in this member's settings{or_pack}", size.saturating_mul(2)),
+    ))
+}
+
+/// `database` is that of the disk in which `find` looks. Damage does not block, since a restore is what mends it.
+pub(crate) fn v2_data(
+    holder: &str,
+    database: Option<&Summary>,
+    find: impl FnOnce() -> Result<V2Remains>,
+) -> Option<Finding> {
+    let may_hold = database.is_none_or(|summary| summary.minor().may_hold_v2_keys());
+    (may_hold && find().is_ok_and(V2Remains::holds_data)).then(|| {
+        Finding::blocker(
+            Guard::V2Data,
+            format!("{holder} holds v2 keys or users, which no backup holds and a restore does not carry over"),
+            "if they are needed, read them out first: with ETCDCTL_API=2 etcdctl, from an etcd that runs with --enable-v2 on that data or a copy of it",
+        )
+    })
+}
+
+/// Says which leased keys and users a restore brings back. Their holders may be long gone.
+pub(crate) fn what_comes_back(database: &Database) -> Result<[String; 2]> {
+    let leased = match database.count_leased_keys()? {
+        0 => "No leased key, such as a lock, comes back.".to_owned(),
+        1 => "1 leased key, such as a lock, comes back, and stays until its lease runs out anew.".to_owned(),
+        count => format!(
+            "{count} leased keys, such as locks, come back, and stay until their leases run out anew."
+        ),
+    };
+    Ok([leased, describe_users(&database.user_names()?)])
+}
+
+fn describe_users(names: &[Vec<u8>]) -> String {
+    // A name must not pass for more of the plan, nor for one of the commands that messages put between backticks.
+    let quoted = |name: &Vec<u8>| format!("{:?}", String::from_utf8_lossy(name)).replace('`', "\\u{60}");
+    let named = names.iter().take(MAX_NAMED_USERS).map(quoted).collect::<Vec<String>>().join(", ");
+    let rest = match names.len().saturating_sub(MAX_NAMED_USERS) {
+        0 => String::new(),
+        count => format!(", and {count} more"),
+    };
+    match names {
+        [] => "No user comes back.".to_owned(),
+        _ => {
+            format!("These users come back, with the passwords and roles that they had then: {named}{rest}.")
+        }
+    }
 }
 
 /// The highest revision that clients may have seen.
@@ -86,6 +152,12 @@ mod tests {
     fn space_must_cover_every_copy_and_the_wal() {
         assert!(disk_space("here", 2_200_000_000, 1_000_000_000, 2).is_none());
         assert!(disk_space("here", 2_100_000_000, 1_000_000_000, 2).is_some());
+    }
+
+    #[test]
+    fn a_users_name_cannot_pass_for_more_of_the_plan() {
+        let note = describe_users(&[b"a\n\x1b[2J\", `etcdctl-plus status`".to_vec(), b"root".to_vec()]);
+        assert!(note.ends_with(r#": "a\n\u{1b}[2J\", \u{60}etcdctl-plus status\u{60}", "root"."#), "{note}");
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 
-use super::build::{NewCluster, Target, stage_member};
+use super::build::{History, NewCluster, Target, stage_member};
 use crate::client::{ConnectOptions, Connector, GrpcClient, MemberApi};
 use crate::database::{Counts, KvHash, Summary};
 use crate::datadir::{InitialCluster, WAL_ROOM};
@@ -138,7 +138,7 @@ fn restore(
 ) -> Result<(Verification, Answers)> {
     let dir = sandbox.data_dir();
     let (cluster_id, verification, database) =
-        stage_member(context, source, &dir, |Unpacked { database, .. }| {
+        stage_member(context, source, &dir, &History::Kept, |Unpacked { database, .. }| {
             let Summary { revision, raft_index, .. } = database.summary;
             let bootstrap =
                 InitialCluster::new([(MEMBER, sandbox::PEER_URL)])?.bootstrap("drill", raft_index.max(1));

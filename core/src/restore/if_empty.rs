@@ -1,15 +1,17 @@
 //! `restore --if-empty`: each member restores itself before etcd starts, as in an init container.
 //!
 //! The members cannot speak to each other yet. So each looks for a cluster at the peer URLs, and they agree on one
-//! point through the store.
+//! point through the store. Each point has a token of its own, which keeps the members of an earlier restore out.
 
 use std::cell::Cell;
+use std::fmt::Display;
 use std::path::PathBuf;
 
 use chrono::TimeDelta;
 use serde::Serialize;
 
 use super::offline::restore_member_if;
+use super::revision::{self, HighWater};
 use super::{DEFAULT_BUMP, MemberRestore, Restored};
 use crate::client::{ConnectOptions, Connector, Peer};
 use crate::datadir::{DataDir, InitialCluster};
@@ -144,22 +146,29 @@ pub fn restore_if_empty(
         Some(point) => matches!(point, Point::Revision(_)),
         None => source.manifest().is_none_or(|manifest| manifest.id.to_string() == wanted.text),
     };
-    let is_alone = cluster.len() == 1 || is_fixed;
-    let points = match &store {
-        _ if is_alone => None,
-        Some((repository, true)) => Some((repository, RestorePoints::of(repository, &cluster.to_string()))),
-        _ => return Err(may_move(&reference, &"another cluster's store is never written")),
+    let without_a_point = |why: &dyn Display| go_on_without_a_point(context, &reference, is_fixed, why);
+    let points = match (&store, &source) {
+        _ if cluster.len() == 1 => None,
+        (Some((repository, true)), Source::Stored { .. }) => {
+            Some((repository, RestorePoints::of(repository, &cluster.to_string())))
+        }
+        (_, Source::Stored { .. }) => {
+            without_a_point(&"another cluster's store is never written").map(|()| None)?
+        }
+        (_, Source::File { .. }) => without_a_point(&"the source is a file").map(|()| None)?,
     };
-    let (mut source, mut point) = (source, None);
+    let (mut source, mut point): (Source, Option<RestorePoint>) = (source, None);
     if let Some((repository, points)) = points.as_ref().filter(|_| !member.dry_run) {
-        let Some(agreed) = agree(context, points, repository, &member, &reference, &source, &running)? else {
-            return Ok(Err(Untouched::Joins));
-        };
-        source = Source::reopen(
-            &SourceName::Stored { id: agreed.backup_id.clone(), revision: agreed.revision },
-            Some(repository),
-        )?;
-        (member.bump, member.token, point) = (Some(agreed.bump), Some(agreed.token.clone()), Some(agreed));
+        match agree(context, points, repository, &member, &reference, &source, &running)? {
+            Agreement::Joins => return Ok(Err(Untouched::Joins)),
+            Agreement::Unwritable(error) => without_a_point(&error)?,
+            Agreement::On(agreed) => {
+                let name = SourceName::Stored { id: agreed.backup_id.clone(), revision: agreed.revision };
+                source = Source::reopen(&name, Some(repository))?;
+                (member.bump, member.token) = (Some(agreed.bump), Some(agreed.token.clone()));
+                point = Some(agreed);
+            }
+        }
     }
 
     let joins = Cell::new(false);
@@ -175,16 +184,15 @@ pub fn restore_if_empty(
         let other =
             look_for_a_cluster(&cluster, &name)?.into_iter().find(|it| it.cluster_id != restored.cluster_id);
         joins.set(other.as_ref().is_some_and(|other| other.is_added));
-        other.map_or(Ok(()), |other| Err(other.in_the_way(&name)))
+        other.map_or(Ok(()), |other| Err(other.in_the_way(&name)))?;
+        // The receipt comes first: a member that ran without one could restore the same point again.
+        let Some(((_, points), point)) = points.as_ref().zip(point.as_ref()) else { return Ok(()) };
+        points.note_restored(point, &name).or_else(|error| without_a_point(&error))
     });
     if joins.get() {
         return Ok(Err(Untouched::Joins));
     }
-    let restored = restored?;
-    if let Some(((_, points), point)) = points.as_ref().zip(point.as_ref()) {
-        points.note_restored(point, &name)?;
-    }
-    Ok(Ok(restored))
+    restored.map(Ok)
 }
 
 /// A mistyped store looks the same as that of a first install.
@@ -201,8 +209,14 @@ fn allow_empty_start(context: &Context, repository: &Repository, running: &[Runn
     Ok(Untouched::EmptyStore)
 }
 
-/// The point that another member has chosen, or else a new one at `source`. `None` if the cluster that runs was
-/// founded without a restore, and still waits for this member's first start.
+enum Agreement {
+    On(RestorePoint),
+    /// The cluster that runs was founded without a restore, and still waits for this member's first start.
+    Joins,
+    Unwritable(Error),
+}
+
+/// The point that another member has chosen, or else a new one at `source`.
 fn agree(
     context: &Context,
     points: &RestorePoints<'_>,
@@ -211,7 +225,7 @@ fn agree(
     reference: &str,
     source: &Source,
     running: &[Running],
-) -> Result<Option<RestorePoint>> {
+) -> Result<Agreement> {
     let cluster = member.cluster()?;
     let is_running = |point: &RestorePoint| {
         running.iter().any(|it| it.cluster_id == cluster.bootstrap(&point.token, 0).cluster_id)
@@ -220,45 +234,75 @@ fn agree(
     let number = newest.as_ref().map_or(1, |(point, _)| point.number + 1);
     // A member that restored a point twice would vote as if it had never acknowledged a write.
     match newest.filter(|(point, has_restored)| !has_restored || is_running(point)).map(|(point, _)| point) {
-        Some(point) if is_running(&point) => return Ok(Some(point)),
-        _ if !running.is_empty() => return Ok(None),
+        Some(point) if is_running(&point) => return Ok(Agreement::On(point)),
+        _ if !running.is_empty() => return Ok(Agreement::Joins),
         Some(point)
             if point.reference == reference && (runtime::now() - point.chosen_at).abs() < LIFETIME =>
         {
-            return Ok(Some(point));
+            return Ok(Agreement::On(point));
         }
         _ => {}
     }
     let SourceName::Stored { id, revision } = source.name() else {
-        return Err(may_move(reference, &"it is a file"));
+        return Ok(Agreement::Unwritable(Error::usage("the source is a file")));
     };
     source.require_good_and_warn(context)?;
-    let behind = repository
-        .catalog()?
-        .highest_revision()
-        .map_or(0, |highest| highest.max(revision).abs_diff(revision));
+    let catalog = repository.catalog()?;
+    let highest = catalog.highest_revision().unwrap_or(0).max(revision);
     let point = RestorePoint {
         number,
         reference: reference.to_owned(),
         backup_id: id,
         revision,
-        bump: member.bump.unwrap_or(behind.saturating_add(DEFAULT_BUMP)),
+        bump: member.bump.unwrap_or(highest.abs_diff(revision).saturating_add(DEFAULT_BUMP)),
         token: member
             .token
             .clone()
             .unwrap_or_else(|| format!("etcdctl-plus-{:032x}", runtime::current().random())),
         chosen_at: runtime::now(),
     };
-    points.propose(&point).map_err(|error| may_move(reference, &error))?;
-    let (agreed, _) = points
-        .newest(&member.name)?
-        .ok_or_else(|| may_move(reference, &"the store does not list what was written"))?;
-    Ok(Some(agreed))
+    let cluster_id = cluster.bootstrap(&point.token, 0).cluster_id;
+    let is_reused = member.token.is_some()
+        && (catalog.backups.iter().any(|backup| backup.entry().cluster_id == Some(cluster_id))
+            || points.has_used(&point.token, number)?);
+    let reused = is_reused.then(|| {
+        Finding::blocker(
+            Guard::ClusterId,
+            format!("this --initial-cluster-token has given the cluster ID {cluster_id} before, so a member from then could join and serve other data"),
+            "leave out --initial-cluster-token, and each restore gets a new one",
+        )
+    });
+    let seen = HighWater { revision: highest, shown_by: format!("the store {}", repository.location()) };
+    let rewind =
+        revision::check_rewind(revision, revision::bumped(revision, point.bump)?, &seen, member.bump);
+    context.enforce_and_warn(reused.into_iter().chain(rewind))?;
+    if let Err(error) = points.propose(&point) {
+        return Ok(Agreement::Unwritable(error));
+    }
+    Ok(match points.newest(&member.name)? {
+        Some((agreed, _)) if agreed.number >= number => Agreement::On(agreed),
+        _ => Agreement::Unwritable(Error::failed("the store does not list what was written")),
+    })
 }
 
-fn may_move(reference: &str, why: &dyn std::fmt::Display) -> Error {
-    Error::refused(format!("{reference} may mean another point on each member, and they cannot agree on one through the store: {why}"))
-        .next("let this command write below restores/ in the store, or name a backup's id or --to-revision")
+/// `--allow cluster-id` lets members do without a point, but only if `reference` is fixed: the same for each of them.
+fn go_on_without_a_point(
+    context: &Context,
+    reference: &str,
+    is_fixed: bool,
+    why: &dyn Display,
+) -> Result<()> {
+    let remedy = "restore from this cluster's own --store, and let this command write below restores/ there; `etcdctl-plus backup import` puts a file into a store, and `etcdctl-plus backup copy` another store's backups";
+    let message = format!(
+        "the restore cannot be recorded in a store, so a later one would get the same cluster ID, and a member of this one could join it and serve other data: {why}"
+    );
+    let finding = Finding::blocker(Guard::ClusterId, message, remedy);
+    if is_fixed {
+        return context.enforce_and_warn([finding]);
+    }
+    let error = Error::refused(format!("{reference} may mean another point on each member, and they cannot agree on one through the store"))
+        .next("follow the remedy; or name a backup's id or --to-revision, and accept the risk with --allow cluster-id");
+    Err(Error { findings: vec![finding], ..error })
 }
 
 /// Refuses if a cluster answers that has known this member, or if a peer cannot be told to be down.

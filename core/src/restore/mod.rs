@@ -5,6 +5,7 @@ pub(crate) mod checks;
 mod drill;
 mod if_empty;
 mod offline;
+mod old_member;
 pub(crate) mod revision;
 mod static_pod;
 

@@ -1,18 +1,20 @@
 //! Restores one member's directory, with no etcd running and no other host in sight.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::build::{NewCluster, Target, stage_member};
+use super::build::{History, NewCluster, Target, stage_member};
 use super::checks;
+use super::old_member::OldMember;
 use super::revision::{self, DEFAULT_BUMP, HighWater};
 use crate::client::ClusterIdentity;
-use crate::database::{Bootstrap, Summary};
+use crate::database::{Bootstrap, Database, Summary};
 use crate::datadir::{DataDir, InitialCluster, listen_urls};
 use crate::release::{self, DEFAULT_QUOTA, Traits, Version};
 use crate::repository::{BackupId, Repository};
-use crate::source::{Reference, Source, Unpacked, verify_into};
+use crate::source::{Reference, Source, Unpacked, verify_beside};
 use crate::{Context, Error, Finding, Guard, Id, Plan, Result, files, runtime};
 
 const UPSTREAM_TOKEN: &str = "etcd-cluster";
@@ -34,6 +36,7 @@ pub struct MemberRestore {
     pub initial_cluster: Option<String>,
     pub peer_urls: Vec<String>,
     pub token: Option<String>,
+    /// Only `Some(0)` lets the revision go back.
     pub bump: Option<u64>,
     pub etcd_version: Option<Version>,
     pub move_aside: bool,
@@ -91,19 +94,22 @@ pub(super) fn restore_member_if(
             dir.aside_root().display()
         );
     }
-    let size = source.size();
-    let free = files::free_space(&dir.path)?;
-    let space = size.and_then(|size| checks::disk_space(&dir.path.display().to_string(), free, size, 1));
+    let (free, old) = (files::free_space(&dir.path)?, OldMember::in_dir(dir)?);
+    let history = request.history(context, source, free);
+    let unpacked_here = source.size().filter(|_| !matches!(history, History::Dropped(Some(_))));
+    let space = unpacked_here.and_then(|size| request.check_space(free, size));
+    let of_old = old.iter().flat_map(|old| old.check_wal().into_iter().chain(old.check_v2()));
     let early_findings =
-        context.enforce(checks::source(context, source)?.into_iter().chain(space).chain(missing_wal(dir)))?;
-    let job =
-        Job { context, source, request, cluster, seen: highest_revision(dir, repository)?, early_findings };
+        context.enforce(checks::source(context, source)?.into_iter().chain(space).chain(of_old))?;
+    let in_store = repository.and_then(highest_in);
+    let job = Job { context, source, request, cluster, old, in_store, history, free, early_findings };
 
     if request.dry_run {
-        let (unpacked, _) = verify_into(context, source, &context.scratch_file()?)?;
-        return job.decide(&unpacked).map(|(_, restored)| restored);
+        let decided =
+            verify_beside(context, source, &context.scratch_file()?, |unpacked| job.decide(unpacked))?;
+        return Ok(decided.1.1);
     }
-    let staged = stage_member(context, source, dir, |unpacked| {
+    let staged = stage_member(context, source, dir, &job.history, |unpacked| {
         let (target, restored) = job.decide(unpacked)?;
         restored.plan.notes.iter().for_each(|note| tracing::info!("{note}"));
         restored.plan.findings.iter().for_each(|finding| tracing::warn!("{finding}"));
@@ -158,6 +164,31 @@ impl MemberRestore {
         Ok(cluster)
     }
 
+    fn bump_or_default(&self) -> u64 {
+        self.bump.unwrap_or(if self.style == Style::Guarded { DEFAULT_BUMP } else { 0 })
+    }
+
+    /// A history that is dropped goes to `--temp-dir` only if it may not fit beside its packed copy, since a
+    /// container often has no other room than its volume.
+    fn history(&self, context: &Context, source: &Source, free: u64) -> History {
+        if self.bump_or_default() == 0 {
+            return History::Kept;
+        }
+        let size = match source {
+            Source::File { path, .. } => path.metadata().map_or(0, |metadata| metadata.len()),
+            Source::Stored { .. } => source.size().unwrap_or(0),
+        };
+        let device = |path: &PathBuf| files::nearest_existing(path).metadata().ok().map(|it| it.dev());
+        let goes_elsewhere = self.check_space(free, size.saturating_mul(2)).is_some()
+            && device(&context.temp_dir) != device(&self.data_dir.path)
+            && files::free_space(&context.temp_dir).is_ok_and(|room| room > size);
+        History::Dropped(goes_elsewhere.then(|| context.scratch_file().ok()).flatten())
+    }
+
+    fn check_space(&self, free: u64, size: u64) -> Option<Finding> {
+        checks::disk_space(&self.data_dir.path.display().to_string(), free, size, 1)
+    }
+
     fn refuse_occupied(&self) -> Result<()> {
         let (dir, path) = (&self.data_dir, self.data_dir.path.display());
         if dir.is_in_use() {
@@ -175,30 +206,10 @@ impl MemberRestore {
     }
 }
 
-/// A WAL that stays behind elsewhere would be started with the restored database.
-fn missing_wal(dir: &DataDir) -> Option<Finding> {
-    let is_elsewhere = dir.wal_dir.is_none()
-        && !dir.wal().exists()
-        && dir.read().is_ok_and(|disk| disk.is_some_and(|disk| disk.database.is_ok()));
-    is_elsewhere.then(|| {
-        Finding::blocker(
-            Guard::MissingWal,
-            format!("the old member in {} has no WAL, so etcd may run with --wal-dir", dir.path.display()),
-            "give the same --wal-dir here, or the old log undoes the restore",
-        )
-    })
-}
-
-fn highest_revision(dir: &DataDir, repository: Option<&Repository>) -> Result<Option<HighWater>> {
-    let on_disk = dir.read()?.and_then(|disk| disk.revision());
-    let on_disk = on_disk
-        .map(|revision| HighWater { revision, shown_by: format!("the old data in {}", dir.path.display()) });
-    let in_store = repository.and_then(|repository| {
-        let revision =
-            repository.catalog().inspect_err(|error| tracing::warn!("{error}")).ok()?.highest_revision()?;
-        Some(HighWater { revision, shown_by: format!("the store {}", repository.location()) })
-    });
-    Ok(on_disk.into_iter().chain(in_store).max_by_key(|seen| seen.revision))
+fn highest_in(repository: &Repository) -> Option<HighWater> {
+    let revision =
+        repository.catalog().inspect_err(|error| tracing::warn!("{error}")).ok()?.highest_revision()?;
+    Some(HighWater { revision, shown_by: format!("the store {}", repository.location()) })
 }
 
 struct Job<'a> {
@@ -206,7 +217,11 @@ struct Job<'a> {
     source: &'a Source,
     request: &'a MemberRestore,
     cluster: InitialCluster,
-    seen: Option<HighWater>,
+    old: Option<OldMember<'a>>,
+    in_store: Option<HighWater>,
+    history: History,
+    /// In the data directory, before anything was written.
+    free: u64,
     early_findings: Vec<Finding>,
 }
 
@@ -217,8 +232,7 @@ impl Job<'_> {
         let Self { request, source, cluster, .. } = self;
         let summary = &unpacked.database.summary;
         let target = release::restore_target(summary.minor(), request.etcd_version)?;
-        let default_bump = if request.style == Style::Guarded { DEFAULT_BUMP } else { 0 };
-        let revision = revision::bumped(summary.revision, request.bump.unwrap_or(default_bump))?;
+        let revision = revision::bumped(summary.revision, request.bump_or_default())?;
         let (default_token, raft_index) = match request.style {
             // Members restored from different snapshots get different cluster IDs, and refuse each other.
             Style::Guarded => (
@@ -228,7 +242,9 @@ impl Job<'_> {
             Style::Upstream => (UPSTREAM_TOKEN.to_owned(), cluster.len() as u64),
         };
         let bootstrap = cluster.bootstrap(request.token.as_deref().unwrap_or(&default_token), raft_index);
-        let findings = self.context.enforce(self.findings(summary, revision, &bootstrap))?;
+        let findings = self.findings(summary, revision, &bootstrap);
+        let findings =
+            self.context.enforce(findings.into_iter().chain(self.check_size(&unpacked.database)?))?;
         let member = bootstrap.members.iter().find(|member| member.name == request.name);
         let member = member
             .ok_or_else(|| Error::usage(format!("--name {} is not in --initial-cluster", request.name)))?;
@@ -244,7 +260,7 @@ impl Job<'_> {
             revision,
             moved_aside: None,
             start_command: self.start_command(summary, &member.peer_urls),
-            plan: Plan { findings, ..self.plan(summary, revision, target)? },
+            plan: Plan { findings, ..self.plan(&unpacked.database, revision, target)? },
         };
         let cluster = NewCluster { bootstrap, etcd: target, revision };
         Ok((Target { cluster, member_id: restored.member_id, is_for_inspection: false }, restored))
@@ -252,8 +268,13 @@ impl Job<'_> {
 
     fn findings(&self, summary: &Summary, revision: i64, bootstrap: &Bootstrap) -> Vec<Finding> {
         let is_upstream = self.request.style == Style::Upstream;
-        let rewind =
-            self.seen.as_ref().and_then(|seen| revision::check_rewind(summary.revision, revision, seen));
+        let on_disk = self.old.as_ref().and_then(|old| old.high_water(summary));
+        let seen = on_disk.iter().chain(&self.in_store).max_by_key(|seen| seen.revision);
+        let mut rewind =
+            seen.and_then(|seen| revision::check_rewind(summary.revision, revision, seen, self.request.bump));
+        if let Some(finding) = rewind.as_mut().filter(|_| is_upstream) {
+            finding.remedy += "; it needs --mark-compacted too";
+        }
         let rewind = rewind.or_else(|| (revision == summary.revision).then(|| {
             let remedy = if is_upstream { "add --bump-revision 1000000000 --mark-compacted" } else { "leave out --bump-revision 0" };
             Finding::warning(Guard::RevisionRewind, "without a bump, clients such as kube-apiserver can keep serving what they saw after this snapshot", remedy)
@@ -265,28 +286,39 @@ impl Job<'_> {
             "with this token, an old member that still runs, or one restored from another snapshot, can join and mix its data in",
             "give every member the same new --initial-cluster-token",
         ));
-        let quota = checks::quota(summary.size, DEFAULT_QUOTA);
+        let same_id = self.old.as_ref().and_then(|old| old.check_cluster_id(bootstrap.cluster_id));
         let alarm = self.source.check_alarms(summary).filter(|_| !is_upstream);
-        self.early_findings
-            .iter()
-            .cloned()
-            .chain(rewind)
-            .chain(reused_ids)
-            .chain(quota)
-            .chain(alarm)
-            .collect()
+        self.early_findings.iter().cloned().chain(rewind).chain(same_id.or(reused_ids)).chain(alarm).collect()
     }
 
-    fn plan(&self, summary: &Summary, revision: i64, target: &Traits) -> Result<Plan> {
-        let dir = &self.request.data_dir;
+    /// The quota and the room, by what is really written.
+    fn check_size(&self, database: &Database) -> Result<Vec<Finding>> {
+        let whole = database.summary.size;
+        let (size, at_once) = match self.history {
+            History::Kept => (whole, None),
+            History::Dropped(None) if database.is_packed()? => (whole, None),
+            History::Dropped(None) => database.packed_size().map(|size| (size, Some(whole + size)))?,
+            History::Dropped(Some(_)) => database.packed_size().map(|size| (size, Some(size)))?,
+        };
+        let is_said = self.early_findings.iter().any(|finding| finding.check == Guard::DiskSpace);
+        let space = at_once.filter(|_| !is_said).and_then(|size| self.request.check_space(self.free, size));
+        Ok(checks::quota(size, DEFAULT_QUOTA).into_iter().chain(space).collect())
+    }
+
+    fn plan(&self, database: &Database, revision: i64, target: &Traits) -> Result<Plan> {
+        let (dir, summary) = (&self.request.data_dir, &database.summary);
         let mut steps = vec![format!("verify {} and stage it inside {}", self.source, dir.path.display())];
         if revision > summary.revision {
-            steps.push(format!("raise the revision to {revision} and mark it compacted"));
+            steps.push(format!(
+                "raise the revision to {revision} and mark it compacted, keeping only the live keys"
+            ));
         }
-        if dir.holds_member()? {
+        if self.old.is_some() {
             steps.push(format!("move the old member to {}", dir.aside_root().display()));
         }
         steps.push(format!("install member {} of {}", self.request.name, self.cluster));
+        let on_disk = self.old.as_ref().and_then(OldMember::revision);
+        let reached = on_disk.max(self.in_store.as_ref().map(|seen| seen.revision));
         Ok(Plan {
             summary: format!(
                 "Restore {} into {}, for etcd {}",
@@ -297,11 +329,10 @@ impl Job<'_> {
             notes: [checks::how_far_back(
                 self.source,
                 summary.revision,
-                self.seen
-                    .as_ref()
-                    .map(|seen| checks::Reached { revision: seen.revision, is_same_cluster: false }),
+                reached.map(|revision| checks::Reached { revision, is_same_cluster: false }),
             )]
             .into_iter()
+            .chain(checks::what_comes_back(database)?)
             .chain(dir.links().iter().map(|link| link.after_a_restore() + "."))
             .collect(),
             findings: Vec::new(),

@@ -37,11 +37,9 @@ pub fn export(
         {
             let seen = repository.catalog()?.highest_revision();
             context.enforce_and_warn(seen.and_then(|seen| {
-                check_rewind(
-                    from,
-                    revision,
-                    &HighWater { revision: seen, shown_by: format!("the store {}", repository.location()) },
-                )
+                let seen =
+                    HighWater { revision: seen, shown_by: format!("the store {}", repository.location()) };
+                check_rewind(from, revision, &seen, Some(bump))
             }))?;
         }
         Ok(revision)
@@ -62,17 +60,29 @@ pub(crate) struct HighWater {
     pub(crate) shown_by: String,
 }
 
+/// The highest revision that a log which ends at `last_index` can have led to, since each entry is at most one.
+/// `database` is any of the same cluster. Without one the index is the bound, which a restore by this tool keeps true.
+pub(crate) fn reached_by(last_index: u64, database: Option<&Summary>) -> i64 {
+    let (revision, applied) = database.map_or((1, 0), |summary| (summary.revision, summary.raft_index));
+    revision.saturating_add_unsigned(last_index.saturating_sub(applied))
+}
+
 /// For one member restored on its own. It cannot raise the bump by itself, since all members need the same one.
-pub(crate) fn check_rewind(source: i64, result: i64, seen: &HighWater) -> Option<Finding> {
+/// `given` is the user's `--bump-revision`.
+pub(crate) fn check_rewind(
+    source: i64,
+    result: i64,
+    seen: &HighWater,
+    given: Option<u64>,
+) -> Option<Finding> {
     let message =
         format!("{} shows revision {}, above the restored revision {result}", seen.shown_by, seen.revision);
     let enough = (seen.revision.abs_diff(source) / DEFAULT_BUMP + 2).saturating_mul(DEFAULT_BUMP);
     let remedy =
         format!("give --bump-revision {enough} on every member, so that no client sees time run backwards");
-    match result {
+    match given {
         _ if seen.revision <= result => None,
-        // No bump at all is a deliberate choice.
-        _ if result == source => Some(Finding::warning(Guard::RevisionRewind, message, remedy)),
+        Some(0) => Some(Finding::warning(Guard::RevisionRewind, message, remedy)),
         _ => Some(Finding::blocker(Guard::RevisionRewind, message, remedy)),
     }
 }
@@ -88,15 +98,16 @@ mod tests {
 
     #[test]
     fn a_second_restore_is_refused_with_a_bump_that_clears_the_first() {
-        let finding = check_rewind(50, 1_000_000_050, &seen(1_000_000_070)).unwrap();
+        let finding = check_rewind(50, 1_000_000_050, &seen(1_000_000_070), None).unwrap();
         assert_eq!(finding.severity, Severity::Blocker);
         assert!(finding.remedy.contains("--bump-revision 3000000000"));
-        assert_eq!(check_rewind(50, 3_000_000_050, &seen(1_000_000_070)), None);
+        assert_eq!(check_rewind(50, 3_000_000_050, &seen(1_000_000_070), Some(3_000_000_000)), None);
     }
 
     #[test]
-    fn asking_for_no_bump_only_warns() {
-        assert_eq!(check_rewind(50, 50, &seen(70)).unwrap().severity, Severity::Warning);
+    fn only_asking_for_no_bump_lets_the_revision_go_back() {
+        assert_eq!(check_rewind(50, 50, &seen(70), Some(0)).unwrap().severity, Severity::Warning);
+        assert_eq!(check_rewind(50, 50, &seen(70), None).unwrap().severity, Severity::Blocker);
     }
 
     #[test]

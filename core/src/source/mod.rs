@@ -11,4 +11,4 @@ pub use reference::{Reference, Source, SourceName};
 pub use standing::Standing;
 pub(crate) use unpack::Unpacked;
 pub use verify::{Drill, Verification, snapshot_status, verify, verify_all, verify_checksum};
-pub(crate) use verify::{verify_into, verify_unpacked, with_all_changes};
+pub(crate) use verify::{verify_beside, verify_into, verify_unpacked, with_all_changes};

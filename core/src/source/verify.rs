@@ -12,7 +12,7 @@ use crate::database::{Counts, KvHash, SnapshotStatus};
 use crate::objects::{EncryptionConfig, KeyCensus, NeededKey, require_none_missing};
 use crate::release::Version;
 use crate::repository::{BackupId, Changes, Entry, Manifest, Repository, StoredPoint};
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Result, parallel};
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Verification {
@@ -100,6 +100,19 @@ pub(crate) fn verify_into(
     let verify =
         |unpacked: Unpacked| verify_unpacked(source, &unpacked).map(|verification| (unpacked, verification));
     source.unpack(context, file, false).and_then(verify).map_err(|error| source.name_a_whole_point(error))
+}
+
+/// As `verify_into`, while `beside` works on the database. Damage to the source explains any error of that.
+pub(crate) fn verify_beside<T>(
+    context: &Context,
+    source: &Source,
+    file: &File,
+    beside: impl FnOnce(&Unpacked) -> Result<T>,
+) -> Result<(Unpacked, T)> {
+    let unpacked = source.unpack(context, file, false).map_err(|error| source.name_a_whole_point(error))?;
+    let (verification, result) = parallel::both(|| verify_unpacked(source, &unpacked), || beside(&unpacked));
+    verification.map_err(|error| source.name_a_whole_point(error))?;
+    Ok((unpacked, result?))
 }
 
 /// Checks every page and record, and compares the revision, the HashKV and the replayed keys with the recorded ones.

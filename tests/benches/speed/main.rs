@@ -17,7 +17,7 @@ mod writer;
 
 use std::{env, fs, thread};
 
-const BENCHMARKS: [(&str, fn()); 13] = [
+const BENCHMARKS: [(&str, fn()); 14] = [
     ("snapshots", snapshots::run),
     ("outage", outage::run),
     ("segments", far_store::run),
@@ -26,6 +26,7 @@ const BENCHMARKS: [(&str, fn()); 13] = [
     ("keys", inside::keys),
     ("import", inside::import),
     ("replay", replay::run),
+    ("packing", replay::packing),
     ("versions", versions::run),
     ("recovery", recovery::run),
     ("latency", latency::run),

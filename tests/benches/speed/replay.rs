@@ -1,10 +1,10 @@
-//! Replaying a million revisions, beside sending them through etcd.
+//! Replaying a million revisions, beside sending them through etcd, and beside keeping their history.
 
 use std::ops::Range;
 
 use etcd_client::{Txn, TxnOp};
-use etcdplus_tests::stores::Backend;
-use etcdplus_tests::{Client, block_on, workload};
+use etcdplus_tests::stores::{Backend, TestStore};
+use etcdplus_tests::{Client, Cluster, State, block_on, workload};
 use futures_util::future::try_join_all;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
@@ -20,7 +20,8 @@ const SAMPLE: usize = 40_000;
 const BURST: usize = 50_000;
 pub(crate) const WRITERS: usize = 64;
 
-pub(crate) fn run() {
+/// A member that has taken the revisions, and a store with one full backup from before them and all their changes.
+fn followed() -> (Cluster, TestStore) {
     let (source, store) = (data::server(), Backend::Directory.store());
     let (client, mut job) = (source.client(), data::follow(&store, &source));
     for start in (0..REVISIONS).step_by(BURST) {
@@ -30,9 +31,38 @@ pub(crate) fn run() {
     assert_eq!(client.revision(), 1 + REVISIONS as i64);
     println!("{REVISIONS} revisions, {} MB in etcd", client.status().db_size() / MB);
     job.terminate().ok();
-    drop(source);
     data::assert_one_full_backup(&store);
+    (source, store)
+}
 
+/// The revisions change 26,000 keys. A restore without a bump writes them all, and one with it only what is live.
+pub(crate) fn packing() {
+    let (source, store) = followed();
+    let live: usize =
+        State::of(&source.client()).keys.iter().map(|(key, entry)| key.0.len() + entry.value.0.len()).sum();
+    drop(source);
+    let restore = |flags: &str| data::on(&store, &format!("restore latest --name m0 {flags}"));
+    let scratch = tempfile::tempdir().unwrap();
+    restore("").flag("--data-dir", scratch.path()).run().ok();
+    let size = scratch.path().join("member/snap/db").metadata().unwrap().len() as f64 / live as f64;
+    let [packed, whole] = alternate(
+        ROUNDS,
+        [&mut || data::cost_of_restore(restore("")), &mut || {
+            data::cost_of_restore(restore("--bump-revision 0"))
+        }],
+    );
+    let time = packed.ratio_to(&whole);
+    println!(
+        "packing: {size:.2}x the {} MB of live data; the goal of 1.5x is {}",
+        live as i64 / MB,
+        verdict(size <= 1.5)
+    );
+    println!("packing: {time:.2}x the time with the history; the goal of 1x is {}", verdict(time <= 1.0));
+    println!("  packed    {packed}\n  whole     {whole}");
+}
+
+pub(crate) fn run() {
+    let (_, store) = followed();
     let [ours, theirs] = alternate(
         ROUNDS,
         [&mut || data::cost_of_restore(data::on(&store, "restore latest --name m0")), &mut || {

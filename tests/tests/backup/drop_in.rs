@@ -107,6 +107,34 @@ fn snapshot_restore_warns_about_upstreams_defaults_and_refuses_what_upstream_ref
 }
 
 #[test]
+fn snapshot_restore_over_a_later_member_goes_back_only_if_asked_to() {
+    let mut cluster = Setup::members(1).start(Etcd::V3_5);
+    cluster.client().put("/key", "saved");
+    let file = Sample::save(&cluster, Etcd::V3_5).write_in(cluster.dir());
+    let (database, lagging) = (cluster.members[0].db_path(), cluster.dir().join("lagging.db"));
+    cluster.members[0].stop();
+    fs::copy(&database, &lagging).unwrap();
+    cluster.start_all(Etcd::V3_5);
+    let seen = cluster.client().put("/key", "later");
+    cluster.members[0].stop();
+
+    let restore = product().words("snapshot restore --move-aside --initial-cluster-token new").arg(file);
+    let restore = restore.args(cluster.restore_flags(0));
+    let assert_refused =
+        || restore.run().exits(3).mentions("--allow revision-rewind").mentions("--mark-compacted");
+    assert_refused();
+    // The later write is now only in the log's tail, and then the log is all that is left.
+    fs::rename(lagging, &database).unwrap();
+    assert_refused();
+    fs::remove_file(&database).unwrap();
+    assert_refused();
+    restore.clone().words("--bump-revision 0 --dry-run").run().ok().mentions("revision-rewind");
+    restore.words("--bump-revision 1000 --mark-compacted").run().ok();
+    cluster.start_all(Etcd::V3_5);
+    assert!(cluster.client().revision() > seen);
+}
+
+#[test]
 fn members_restored_by_etcdutl_and_by_us_form_one_cluster() {
     for etcd in minors(&[Etcd::V3_5, Etcd::V3_7]) {
         let (sample, layout) = (Sample::of(etcd), Setup::members(3).layout());

@@ -2,8 +2,11 @@
 
 use std::fs;
 use std::net::TcpListener;
+use std::path::{Path, PathBuf};
 
 use etcdplus_tests::{Cluster, Command, Etcd, Layout, Setup, product};
+
+use crate::sample::Sample;
 
 const ETCD: Etcd = Etcd::V3_6;
 
@@ -69,6 +72,62 @@ fn members_restore_one_point_whenever_they_start_and_never_beside_a_cluster_that
     );
     cluster.start_all(ETCD);
     assert_eq!(cluster.client().value("/key").unwrap(), "second");
+}
+
+#[test]
+fn no_two_restores_get_one_cluster_id_unless_that_is_allowed() {
+    let layout = Setup::members(3).layout();
+    let file = Sample::of(ETCD).write_in(layout.dir());
+    let imported = tool(&layout, "backup import -w json").arg(&file).run().ok().json();
+    let id = imported[0]["id"].as_str().unwrap();
+    let restore_two = |reference: &str| {
+        layout.destroy_all();
+        let ids = [0, 1].map(|index| init(&layout, index, reference).run().ok().json()["cluster_id"].take());
+        assert_eq!(ids[0], ids[1]);
+        ids[0].clone()
+    };
+    let with_a_token = format!("{id} --initial-cluster-token mine");
+    restore_two(&with_a_token);
+    assert_ne!(restore_two(id), restore_two(id));
+
+    layout.destroy_all();
+    let read_only = format!("{id} --from-store {}", layout.dir().join("store").display());
+    for reference in [&with_a_token, &read_only, &file.display().to_string()] {
+        init(&layout, 0, reference).run().exits(3).mentions("--allow cluster-id");
+        assert!(!layout.members[0].data_dir.exists());
+    }
+    restore_two(&format!("{} --allow cluster-id", file.display()));
+}
+
+#[test]
+fn what_a_failed_start_has_left_is_no_data() {
+    for etcd in super::minors(&[Etcd::V3_5]) {
+        let mut cluster = Setup::members(1).start(etcd);
+        back_up(&cluster, "kept");
+        cluster.destroy_all();
+        // It finds no cluster to join.
+        cluster.launch(0, etcd).wait();
+        let member = cluster.members[0].data_dir.join("member");
+        assert!(cluster.members[0].db_path().is_file());
+
+        fs::write(member.join("snap/0000000000000002-0000000000000009.snap"), "").unwrap();
+        assert_eq!(init(&cluster, 0, "latest").run().ok().json()["reason"], "has_data");
+        fs::remove_file(member.join("snap/0000000000000002-0000000000000009.snap")).unwrap();
+        let restored = init(&cluster, 0, "latest").run().ok().json();
+        assert!(restored["restored"] == true && restored["moved_aside"].is_null(), "{restored}");
+        cluster.start_all(etcd);
+        assert_eq!(cluster.client().value("/key").unwrap(), "kept");
+
+        cluster.members[0].stop();
+        fs::remove_dir_all(member.join("wal")).unwrap();
+        files_but_the_database(&member).iter().for_each(|path| fs::remove_file(path).unwrap());
+        assert_eq!(init(&cluster, 0, "latest").run().ok().json()["reason"], "has_data");
+    }
+}
+
+fn files_but_the_database(member: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(member.join("snap")).unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| !path.ends_with("db")).collect()
 }
 
 #[test]

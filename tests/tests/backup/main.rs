@@ -16,6 +16,7 @@ mod if_empty;
 mod logins;
 mod misplaced;
 mod packages;
+mod packing;
 mod pipes;
 mod precedence;
 mod restoring;

@@ -37,6 +37,12 @@ fn a_second_restore_does_not_rewind_the_first() {
     let seen = cluster.client().put("/key", "after the first restore");
     cluster.members[0].stop();
     restore.run().exits(3).mentions("the old data").mentions("--bump-revision 3000000000");
+    restore.clone().words("--allow revision-rewind").run().exits(3).mentions("--allow cluster-id");
+    // The log alone still shows that the revision was raised.
+    let (database, away) = (cluster.members[0].db_path(), store.beside("db"));
+    fs::rename(&database, &away).unwrap();
+    restore.clone().words("--allow cluster-id").run().exits(3).mentions("--allow revision-rewind");
+    fs::rename(away, database).unwrap();
 
     cluster.start_all(Etcd::V3_6);
     store.back_up(&cluster);

@@ -133,6 +133,45 @@ fn alarms_stay_behind_and_a_mount_point_stays_in_place() {
 }
 
 #[test]
+fn a_restored_cluster_takes_writes_if_its_source_did() {
+    let (cluster, site) = seeded(Setup::members(1).auth(), Etcd::V3_6);
+    (0..8).for_each(|round| _ = cluster.client().put("/churn", vec![round; 500_000]));
+    let state = State::of(&cluster.client());
+    site.run("backup create").ok();
+    let with_quota =
+        |bytes: u32| site.clone().set(0, "flags", vec![format!("--quota-backend-bytes={bytes}")]);
+    cluster.destroy_all();
+    with_quota(500_000).run("restore latest").exits(3).mentions("--allow quota");
+    let site = with_quota(3_000_000);
+    site.run("restore latest --bump-revision 0").exits(3).mentions("leave out --bump-revision 0");
+    site.run("restore latest").ok().mentions("3 leased keys").mentions(r#""app", "robot", "root""#);
+    assert_cluster_is(&cluster, &[0], &state);
+
+    (0..2).for_each(|round| _ = cluster.client().put("/churn", vec![round; 500_000]));
+    cluster.members[0].stop();
+    site.run("recover").ok();
+    assert!(cluster.client().status().db_size() < 1_500_000);
+}
+
+#[test]
+fn v2_keys_block_a_restore_whether_the_member_runs_or_not_but_a_damaged_disk_does_not() {
+    let (cluster, site) = seeded(Setup::members(1).flag("--enable-v2=true"), Etcd::V3_5);
+    site.run("backup create").ok();
+    site.run("restore latest --dry-run").ok();
+    let v2 = Etcd::V3_5.etcdctl().env("ETCDCTL_API", "2").flag("--endpoints", &cluster.members[0].client_url);
+    v2.words("--timeout 60s --total-timeout 60s set /old value").run().ok();
+    site.run("restore latest").exits(3).mentions("--allow v2-data");
+    cluster.kill_all();
+    site.run("restore latest").exits(3).mentions("--allow v2-data");
+    let offline = site.command("restore latest --move-aside").args(cluster.restore_flags(0));
+    offline.run().exits(3).mentions("--allow v2-data");
+
+    let wal = cluster.members[0].data_dir.join("member/wal/0000000000000000-0000000000000000.wal");
+    fs::write(wal, "damaged").unwrap();
+    site.run("restore latest").ok();
+}
+
+#[test]
 fn a_read_only_store_does_not_stand_in_the_way() {
     let (cluster, site) = seeded(Setup::members(1), Etcd::V3_6);
     let (proxy, store) = Backend::S3.store().proxied();

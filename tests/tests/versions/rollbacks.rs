@@ -14,6 +14,11 @@ fn roll_back_twice(trial: &Trial, way: &str) {
     let before = pids(&trial.cluster);
     assert_eq!(trial.json("upgrade rollback")["changed"], false);
     assert_eq!(pids(&trial.cluster), before);
+    trial
+        .run("operation status")
+        .ok()
+        .never_mentions("point of no return")
+        .never_mentions("upgrade rollback");
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::host::{Host, Report};
 use crate::operation::engine::{NewMember, Origin, RebuildState, Releases};
 use crate::release::{DEFAULT_QUOTA, Version};
 use crate::repository::Manifest;
-use crate::restore::checks;
+use crate::restore::{checks, revision};
 use crate::{Error, ErrorKind, Finding, Guard, Id, Plan, Result, parallel};
 
 pub(super) struct Preflight<'c, 'a> {
@@ -180,10 +180,14 @@ impl<'c, 'a> Preflight<'c, 'a> {
     pub(super) fn highest_revision(&self) -> Option<i64> {
         let on_disk = self.trusted_disks().filter_map(|disk| {
             let summary = disk.database.as_ref().ok()?;
-            let tail = disk.log.as_ref().map_or(0, |log| log.last_index.saturating_sub(summary.raft_index));
-            Some(summary.revision.saturating_add_unsigned(tail))
+            Some(revision::reached_by(disk.log.as_ref().map_or(0, |log| log.last_index), Some(summary)))
         });
-        on_disk.chain(self.highest_seen_revision()).max()
+        let in_lone_logs = self.disks().filter(|disk| disk.database.is_err()).filter_map(|disk| {
+            let mut peers = self.trusted_disks().filter(|peer| peer.cluster_id() == disk.cluster_id());
+            let database = peers.find_map(|peer| peer.database.as_ref().ok());
+            Some(revision::reached_by(disk.log.as_ref().ok()?.last_index, database))
+        });
+        on_disk.chain(in_lone_logs).chain(self.highest_seen_revision()).max()
     }
 
     /// As `highest_revision`, but only what is known to have been reached.
@@ -227,7 +231,7 @@ impl<'c, 'a> Preflight<'c, 'a> {
         );
         plan.findings.extend(self.cluster.check_certificates(self.view.health.has_quorum()));
         for (((_, report), member), findings) in
-            self.included().zip(&members).zip(self.check_hosts(&members, goal.summary))
+            self.included().zip(&members).zip(self.check_hosts(&members, &goal)?)
         {
             plan.findings.extend(findings);
             plan.notes.extend(
@@ -287,9 +291,13 @@ impl<'c, 'a> Preflight<'c, 'a> {
         Ok((state.into(), plan))
     }
 
-    fn check_hosts(&self, members: &[NewMember], summary: Option<&Summary>) -> Vec<Vec<Finding>> {
-        let size = summary.map_or(0, |summary| summary.size);
-        parallel::map(self.included().zip(members), |((host, report), member)| {
+    fn check_hosts(&self, members: &[NewMember], goal: &Goal<'_>) -> Result<Vec<Vec<Finding>>> {
+        let size = match goal.database.filter(|_| goal.bump > 0) {
+            Some(database) => database.packed_size()?,
+            None => goal.summary.map_or(0, |summary| summary.size),
+        };
+        let restored = goal.summary.filter(|_| matches!(goal.origin, Origin::Backup { .. }));
+        Ok(parallel::map(self.included().zip(members), |((host, report), member)| {
             let sharing = self
                 .included()
                 .filter(|(other, theirs)| {
@@ -302,12 +310,22 @@ impl<'c, 'a> Preflight<'c, 'a> {
                 size,
                 sharing as u64,
             );
-            let quota = checks::quota(size, report.quota.unwrap_or(DEFAULT_QUOTA)).map(|finding| Finding {
+            // Where the settings name no quota, only a running member can tell that it has the default.
+            let known = report.quota.or_else(|| {
+                let endpoint = self.view.endpoint(&member.name).filter(|_| size >= DEFAULT_QUOTA)?;
+                Some(endpoint.connection.as_ref()?.metric("etcd_server_quota_backend_bytes")? as u64)
+                    .filter(|&quota| quota > 0)
+            });
+            let quota = match restored.zip(known) {
+                Some((source, quota)) => checks::known_quota(source, size, quota, goal.bump == 0),
+                None => checks::quota(size, known.unwrap_or(DEFAULT_QUOTA)),
+            };
+            let quota = quota.map(|finding| Finding {
                 message: format!("{}: {}", member.name, finding.message),
                 ..finding
             });
             releases::check(host, &member.release).into_iter().chain(space).chain(quota).collect()
-        })
+        }))
     }
 
     /// Old members that are not rebuilt keep their data. If enough of them come back, there are two clusters.

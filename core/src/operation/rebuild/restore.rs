@@ -9,7 +9,7 @@ use crate::release::{self, Version};
 use crate::repository::{History, Repository};
 use crate::restore::{DEFAULT_BUMP, DbFile, checks, revision};
 use crate::source::{Reference, Source};
-use crate::{Context, Finding, Guard, Plan, Result};
+use crate::{Context, Finding, Guard, Plan, Result, parallel};
 
 #[derive(Debug, Default)]
 pub struct ClusterRestore {
@@ -52,11 +52,11 @@ pub(crate) fn plan_restore<'a>(
     let source = &resolve(&preflight, request)?;
     let doubts =
         checks::source(&Context { allowed: cluster.allowed.clone(), ..site.context.clone() }, source)?;
-    let db_file =
-        DbFile::of_source(&site.context, source).map_err(|error| error.state("nothing was changed"))?;
+    let bump = request.bump.unwrap_or(DEFAULT_BUMP);
+    let read = if bump > 0 { DbFile::packed_of_source } else { DbFile::of_source };
+    let db_file = read(&site.context, source).map_err(|error| error.state("nothing was changed"))?;
     let summary = &db_file.database.summary;
     let minor = release::restore_target(summary.minor(), request.etcd_version)?.minor;
-    let bump = request.bump.unwrap_or(DEFAULT_BUMP);
     let (mut rebuild, mut plan) = preflight.plan(Goal {
         origin: Origin::Backup { source: source.name() },
         target: request.etcd_version.unwrap_or(minor.into()),
@@ -100,6 +100,8 @@ pub(crate) fn plan_restore<'a>(
     plan.findings.extend(
         doubts.into_iter().chain(source.check_alarms(summary)).chain(check_secrets(&preflight, source)),
     );
+    plan.findings.extend(check_v2(&preflight));
+    plan.notes.extend(checks::what_comes_back(&db_file.database)?);
     if request.auth == Auth::Keep && !summary.auth_enabled && preflight.has_auth_enabled() {
         plan.findings.push(Finding::blocker(
             Guard::AuthChanges,
@@ -111,7 +113,9 @@ pub(crate) fn plan_restore<'a>(
     }
     if bump > 0 {
         let revision = revision::bumped(summary.revision.max(rebuild.state.highest_revision), bump)?;
-        plan.notes.push(format!("The revision is raised to {revision}, and marked compacted."));
+        plan.notes.push(format!(
+            "The revision is raised to {revision}, and marked compacted, so only the live keys are written."
+        ));
     } else if let Some(seen) = seen.filter(|&seen| seen > summary.revision) {
         let message = format!(
             "clients may have seen revision {seen}, and without a bump they will see time run backwards"
@@ -149,6 +153,15 @@ fn resolve(preflight: &Preflight<'_, '_>, request: &ClusterRestore) -> Result<So
     let own = site.repository.clone().map(|repository| repository.of_cluster(&preflight.identity()));
     let source = Source::resolve(&site.context, &request.source, request.from.as_ref().or(own.as_ref()))?;
     Ok(if preflight.has_data() { source } else { source.of_any_cluster() })
+}
+
+/// Every member holds the same v2 keys, so one finding is enough.
+fn check_v2(preflight: &Preflight<'_, '_>) -> Option<Finding> {
+    let findings = parallel::map(preflight.included(), |(host, report)| {
+        let database = report.disk.as_ref()?.database.as_ref().ok();
+        checks::v2_data(&format!("the disk of {}", host.spec.name), database, || host.find_v2_remains())
+    });
+    findings.into_iter().flatten().next()
 }
 
 /// The copy of an encrypted cluster has the same secrets, and a store that may never have needed a key.

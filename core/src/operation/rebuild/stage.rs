@@ -50,6 +50,9 @@ impl Rebuild {
         run.record(self)?;
 
         let (mut db_file, from) = self.obtain(run, &reports)?;
+        if self.state.bump > 0 {
+            db_file = db_file.packed(&run.cluster.site.context)?;
+        }
         if self.state.disables_auth {
             db_file.database = db_file.database.disable_auth(&db_file.file)?;
         }

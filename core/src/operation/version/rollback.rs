@@ -37,7 +37,7 @@ pub struct UpgradeStanding {
     pub past_point_of_no_return: bool,
 }
 
-/// For `operation status`: the last upgrade, and the ways back that are open.
+/// For `operation status`: the last upgrade, unless it was rolled back, and the ways back that are open.
 pub(crate) fn standing(cluster: &JournaledCluster<'_>) -> (Option<UpgradeStanding>, Vec<WayOut>) {
     let operation = cluster.journal.operation.as_ref();
     let is_rolling = |purpose: Purpose| {
@@ -53,6 +53,9 @@ pub(crate) fn standing(cluster: &JournaledCluster<'_>) -> (Option<UpgradeStandin
     let Some(record) = cluster.journal.last_upgrade() else { return (None, ways) };
     let (from, minor) = (record.oldest(), recorded_minor(cluster, None));
     let is_past = minor.is_some_and(|minor| minor > from.minor);
+    if !is_past && operation.and_then(Operation::purpose).is_none() && is_rolled_back(cluster, record) {
+        return (None, ways);
+    }
     if operation.is_none() || is_rolling(Purpose::Upgrade) {
         let how = match minor.filter(|_| is_past) {
             None => "by swapping binaries",
@@ -76,6 +79,17 @@ pub(crate) fn standing(cluster: &JournaledCluster<'_>) -> (Option<UpgradeStandin
         past_point_of_no_return: is_past,
     };
     (Some(standing), ways)
+}
+
+/// Whether the members are back on the releases that they came from. A rollback could not move one that cannot be asked.
+fn is_rolled_back(cluster: &Cluster<'_>, record: &UpgradeRecord) -> bool {
+    let is_back = |name: &String, now: Version| {
+        let before = record.from.get(name).map_or(record.oldest(), |release| release.version);
+        now <= before || (now.minor == before.minor && now.minor < record.to.minor)
+    };
+    let answers = (cluster.hosts.iter().zip(cluster.reports()))
+        .filter_map(|(host, report)| Some(is_back(&host.spec.name, report.ok()?.release?.version)));
+    answers.reduce(|all, one| all && one).unwrap_or(false)
 }
 
 /// What an unfinished operation means for a command that undoes operations of one purpose.
