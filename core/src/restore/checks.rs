@@ -147,6 +147,9 @@ pub(crate) fn how_far_back(source: &Source, revision: i64, reached: Option<Reach
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Severity;
+    use crate::database::Alarm;
+    use crate::fuzz_target::file_of;
 
     #[test]
     fn space_must_cover_every_copy_and_the_wal() {
@@ -158,6 +161,15 @@ mod tests {
     fn a_users_name_cannot_pass_for_more_of_the_plan() {
         let note = describe_users(&[b"a\n\x1b[2J\", `etcdctl-plus status`".to_vec(), b"root".to_vec()]);
         assert!(note.ends_with(r#": "a\n\u{1b}[2J\", \u{60}etcdctl-plus status\u{60}", "root"."#), "{note}");
+    }
+
+    #[test]
+    fn a_known_quota_blocks_unless_the_source_was_out_of_space_too() {
+        let mut source = Database::create_empty(&file_of(&[]).unwrap()).unwrap().summary;
+        assert_eq!(known_quota(&source, 99, 100, false), None);
+        assert_eq!(known_quota(&source, 100, 100, false).unwrap().severity, Severity::Blocker);
+        source.alarms.push(Alarm::new(1, 1));
+        assert_eq!(known_quota(&source, 100, 100, false).unwrap().severity, Severity::Warning);
     }
 
     #[test]
