@@ -45,6 +45,12 @@ impl Cluster {
         self.process(index)
     }
 
+    /// Launches a member with the flags of its first start, as a supervisor does. An empty directory makes a new cluster.
+    #[track_caller]
+    pub fn launch_as_at_first(&mut self, index: usize, etcd: Etcd) {
+        self.spawn(index, etcd, "new");
+    }
+
     /// The member's latest process, running or not, for its log and its exit status.
     #[track_caller]
     pub fn process(&mut self, index: usize) -> &mut Process {
