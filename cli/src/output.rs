@@ -8,11 +8,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use chrono::{DateTime, Utc};
 use clap::ValueEnum;
 use etcdplus_core::backup;
-use etcdplus_core::{Error, Finding, Plan, Result, Severity};
+use etcdplus_core::{Doubt, Doubted, Error, Finding, Plan, Result, Severity};
 use serde::Serialize;
 
 use crate::terminal::LogFormat;
 use crate::{advice, escape, secrets, table};
+
+/// Of those that have one reason.
+const DOUBTS_SHOWN: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Format {
@@ -181,4 +184,19 @@ pub(crate) fn age(time: DateTime<Utc>) -> String {
         .find(|(unit, _)| seconds >= 2 * unit)
         .unwrap_or((1, "s"));
     format!("{}{name}", seconds / unit)
+}
+
+/// A line for each reason, with the revisions that it concerns.
+pub(crate) fn doubts_text(doubts: &[Doubt]) -> Option<String> {
+    let line = |doubts: &[Doubt]| {
+        let what = doubts.iter().map(|doubt| match (doubt.part, doubt.last) {
+            (Doubted::Keys, None) => format!("revisions from {} on", doubt.first),
+            (Doubted::Keys, Some(last)) if last == doubt.first => format!("revision {last}"),
+            (Doubted::Keys, Some(last)) => format!("revisions {} to {last}", doubt.first),
+            (Doubted::Leases, _) => "leases".to_owned(),
+            (Doubted::Auth, _) => "users and roles".to_owned(),
+        });
+        format!("  {}: {}", Vec::from_iter(what.take(DOUBTS_SHOWN)).join(", "), doubts[0].reason)
+    };
+    joined(doubts.chunk_by(|one, other| one.reason == other.reason).map(line), "\n")
 }

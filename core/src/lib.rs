@@ -3,8 +3,10 @@
 //! The modules are listed from the bottom up: each folder imports only the files and the folders before it.
 #![warn(clippy::unwrap_used, clippy::expect_used)]
 
+mod advice;
 mod age_keys;
 mod context;
+mod doubt;
 mod draft;
 mod effect;
 mod error;
@@ -60,8 +62,10 @@ pub mod fuzz;
 #[cfg(test)]
 mod simulation;
 
+pub use advice::Command;
 pub use age_keys::{Identities, Recipients};
 pub use context::{Context, Meter, Progress};
+pub use doubt::{Doubt, Doubted};
 pub use draft::{DRAFT_KEEPER_COMMAND, keep_draft};
 pub use error::{Error, ErrorKind, Result};
 pub use guard::{Finding, Guard, Severity};

@@ -1,6 +1,6 @@
 use serde::Serialize;
 
-use crate::Finding;
+use crate::{Doubt, Finding};
 
 /// What a command is about to do. The prompt and `--dry-run` both print this value.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -10,4 +10,7 @@ pub struct Plan {
     pub notes: Vec<String>,
     pub findings: Vec<Finding>,
     pub steps: Vec<String>,
+    /// What the cluster may lack afterwards.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub in_doubt: Vec<Doubt>,
 }

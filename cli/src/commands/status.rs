@@ -1,10 +1,11 @@
-use etcdplus_core::Result;
 use etcdplus_core::client::Agreement;
 use etcdplus_core::client::Certificate;
 use etcdplus_core::cluster::Env;
 use etcdplus_core::cluster::{self, ClusterStatus, MemberReport, Restorable};
 use etcdplus_core::cluster_file::ClusterFile;
-use etcdplus_core::operation::maintenance::{self, Diagnosis, HostsStatus, Problem};
+use etcdplus_core::operation::maintenance::{self, Diagnosis, HostsStatus};
+use etcdplus_core::operation::verdict::{Check, Problem, Urgency};
+use etcdplus_core::{Doubt, Result};
 
 use crate::output::{self, or_dash};
 use crate::session::Session;
@@ -17,8 +18,25 @@ struct Report<'a> {
     /// With a cluster file.
     #[serde(flatten)]
     hosts: Option<&'a HostsStatus>,
-    findings: &'a [Problem],
+    findings: &'a [Finding<'a>],
+    in_doubt: &'a [Doubt],
     certificates: &'a [Certificate],
+}
+
+/// A problem, with its command as a whole shell line.
+#[derive(serde::Serialize)]
+struct Finding<'a> {
+    check: Check,
+    severity: Urgency,
+    message: &'a str,
+    command: Option<String>,
+}
+
+impl<'a> From<&'a Problem> for Finding<'a> {
+    fn from(Problem { check, severity, message, command }: &'a Problem) -> Self {
+        let command = command.as_ref().map(|command| advice::command(&command.to_string()));
+        Self { check: *check, severity: *severity, message, command }
+    }
 }
 
 pub(crate) fn run(session: &Session) -> Result<()> {
@@ -27,20 +45,27 @@ pub(crate) fn run(session: &Session) -> Result<()> {
     let mut status = cluster::status(&connector, repository.as_ref());
     // The members' health is worth printing even if their hosts cannot be asked.
     let site = session.cluster_file()?.map(|_| session.site()).transpose();
-    let Diagnosis { mut problems, hosts, certificates, .. } = maintenance::diagnose(
+    let Diagnosis { problems, in_doubt, hosts, certificates } = maintenance::diagnose(
         &mut status,
         &connector,
         site.as_ref().ok().and_then(Option::as_ref).map(Env::real),
     );
-    problems.iter_mut().for_each(|problem| problem.command = problem.command.as_deref().map(advice::command));
+    let problems = Vec::from_iter(problems.iter().map(Finding::from));
     let hosts_failure = site.err().or(hosts.as_ref().and_then(|hosts| hosts.as_ref().err().cloned()));
     let hosts = hosts.and_then(Result::ok);
     session.output.result(
-        &Report { status: &status, hosts: hosts.as_ref(), findings: &problems, certificates: &certificates },
+        &Report {
+            status: &status,
+            hosts: hosts.as_ref(),
+            findings: &problems,
+            in_doubt: &in_doubt,
+            certificates: &certificates,
+        },
         |_| {
             let parts = [
                 Some(text(&status, repository.is_some(), session.cluster_file().ok().flatten())),
                 hosts.as_ref().map(super::operation::hosts_text),
+                output::doubts_text(&in_doubt).map(|doubts| format!("In doubt:\n{doubts}")),
                 findings(&problems),
             ];
             parts.into_iter().flatten().collect::<Vec<String>>().join("\n\n")
@@ -50,10 +75,10 @@ pub(crate) fn run(session: &Session) -> Result<()> {
 }
 
 /// Only the first command is shown: the state is another once it has run.
-fn findings(problems: &[Problem]) -> Option<String> {
-    let line = |problem: &Problem| {
+fn findings(problems: &[Finding<'_>]) -> Option<String> {
+    let line = |problem: &Finding<'_>| {
         let severity = format!("{:?}", problem.severity).to_lowercase();
-        format!("\n  {severity}: {}", advice::in_text(&problem.message))
+        format!("\n  {severity}: {}", advice::in_text(problem.message))
     };
     let command = problems
         .first()?

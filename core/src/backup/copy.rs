@@ -134,6 +134,7 @@ impl<'a> Copying<'a> {
             notes: vec![format!("{} are there already.", self.present.len())],
             findings: guard::apply_allowed(self.findings.clone(), &self.context.allowed),
             steps: self.missing.iter().map(|id| format!("copy backup {id}")).collect(),
+            ..Plan::default()
         }
     }
 

@@ -110,9 +110,9 @@ impl Extraction {
                 self.host,
                 dir.display()
             ),
-            notes: Vec::new(),
             findings: context.enforce(self.check_kubelet(dir))?,
             steps,
+            ..Plan::default()
         })
     }
 

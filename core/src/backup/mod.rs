@@ -32,5 +32,6 @@ pub(crate) use import::fuzz;
 pub use import::{Imported, import};
 pub use import::{ImportedFrom, StoreImport, StoreImported};
 pub use of_disk::{DiskBackup, create_from_disk};
+pub(crate) use of_disk::{DiskOrigin, create_from_database};
 pub use transfer::{Exported, Saved, save_snapshot};
 pub(crate) use transfer::{download, export_raised};

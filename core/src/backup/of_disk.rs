@@ -14,10 +14,20 @@ use crate::error::IoContext;
 use crate::host::{self, Replay};
 use crate::release::Minor;
 use crate::repository::{Backup, Manifest, Repository};
-use crate::{Context, Error, Guard, Result, runtime};
+use crate::{Context, Error, Guard, Id, Result, runtime};
 
 /// How long etcd may take to apply the log.
 const TIMEOUT: Duration = Duration::from_secs(600);
+
+/// What is known of a database that no running member has given.
+pub(crate) struct DiskOrigin {
+    pub cluster_id: Option<Id>,
+    pub member_id: Option<Id>,
+    /// Whether the logs of a quorum show that it has every acknowledged write.
+    pub is_confirmed: bool,
+    pub lacks_writes: bool,
+    pub warnings: Vec<String>,
+}
 
 pub struct DiskBackup {
     pub backup: Backup,
@@ -68,16 +78,45 @@ pub fn create_from_disk(
             lacks_writes = true;
             dir.open_database()
         })?;
-        let mut snapshot = snapshot_of(context, &source)?;
-        let database = Database::of_file(&snapshot)?;
-        database.check()?;
+        let (member_id, cluster_id) = files.log.ids.unzip();
+        // Only a lone voter is its own quorum.
+        let is_confirmed = summary.members.iter().filter(|member| !member.is_learner).count() == 1;
+        let origin = DiskOrigin { cluster_id, member_id, is_confirmed, lacks_writes, warnings };
+        let snapshot = snapshot_of(context, &source)?;
         if dir.is_in_use() {
             return Err(runs(dir));
         }
-        let size = append_checksum(&snapshot).cannot("write in", &context.temp_dir)?;
+        Ok((snapshot, origin, files.log.ids.is_some() && !files.is_valid()))
+    };
+    let (snapshot, origin, is_damaged) =
+        take().map_err(|error: Error| error.state("no backup was stored"))?;
+    Ok(DiskBackup { backup: store(context, snapshot, origin, repository, options)?, is_damaged })
+}
 
-        let (cluster_id, members) = (files.log.ids.map(|(_, cluster)| cluster), &database.summary.members);
-        let identity = ClusterIdentity::of(cluster_id, members);
+/// Stores a database that was worked out from stopped members.
+pub(crate) fn create_from_database(
+    context: &Context,
+    database: &File,
+    origin: DiskOrigin,
+    repository: &Repository,
+    options: &CreateOptions,
+) -> Result<Backup> {
+    store(context, snapshot_of(context, database)?, origin, repository, options)
+}
+
+fn store(
+    context: &Context,
+    mut snapshot: File,
+    origin: DiskOrigin,
+    repository: &Repository,
+    options: &CreateOptions,
+) -> Result<Backup> {
+    let DiskOrigin { cluster_id, member_id, is_confirmed, lacks_writes, warnings } = origin;
+    let take = || {
+        let database = Database::of_file(&snapshot)?;
+        database.check()?;
+        let size = append_checksum(&snapshot).cannot("write in", &context.temp_dir)?;
+        let identity = ClusterIdentity::of(cluster_id, &database.summary.members);
         let prior = Prior::admit(context, repository, options, repository.catalog_for_writing()?, &identity)?;
         let now = runtime::now();
         let id = prior.catalog.next_id(now);
@@ -85,21 +124,21 @@ pub fn create_from_disk(
             prior.encode(&mut snapshot, &id, context.progress.start("backing up", Some(size)).as_ref())?;
         let mut manifest = Manifest {
             cluster_id,
-            source_member_id: files.log.ids.map(|(member, _)| member),
+            source_member_id: member_id,
             lacks_writes,
             warnings,
+            safety: options.safety,
             ..Manifest::describing(id, now, &database, &encoded)?
         };
-        // Only a lone voter is its own quorum, and its disk may still be an old copy.
-        let is_alone = members.iter().filter(|member| !member.is_learner).count() == 1;
-        manifest.stale =
-            !is_alone || lacks_writes || prior.catalog.place(&manifest, |_| Match::Unknown).setback.is_some();
+        // Disks that have every write may still be old copies.
+        let is_set_back = prior.catalog.place(&manifest, |_| Match::Unknown).setback.is_some();
+        manifest.stale = !is_confirmed || lacks_writes || is_set_back;
         prior.review(&mut manifest, |_| Match::Unknown);
         manifest.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        Ok((prior, manifest, files.log.ids.is_some() && !files.is_valid()))
+        Ok((prior, manifest))
     };
-    let (prior, manifest, is_damaged) = take().map_err(|error: Error| error.state("no backup was stored"))?;
-    Ok(DiskBackup { backup: prior.commit(manifest)?, is_damaged })
+    let (prior, manifest) = take().map_err(|error: Error| error.state("no backup was stored"))?;
+    prior.commit(manifest)
 }
 
 fn examine(dir: &DataDir) -> Result<Examination> {
@@ -135,8 +174,15 @@ fn apply_log(
     let mut excerpt = context.scratch_file()?;
     dir.copy_entries(&(applied + 1..=end), &excerpt)?;
     let excerpt_len = excerpt.metadata().cannot("read in", &context.temp_dir)?.len();
-    let replay =
-        Replay { slot: 0, database_len: None, excerpt_len, raft_index: end, binary, timeout: TIMEOUT };
+    let replay = Replay {
+        slot: 0,
+        database_len: None,
+        excerpt_len,
+        raft_index: end,
+        binary,
+        may_start_a_pod: false,
+        timeout: TIMEOUT,
+    };
     host::replay(dir, &context.temp_dir, &replay, &mut excerpt, |_| {
         Err(Error::failed("no binary is known on its host"))
     })

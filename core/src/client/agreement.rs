@@ -20,15 +20,22 @@ pub enum Agreement {
 pub struct EndpointHash {
     pub endpoint: String,
     pub hash: u32,
+    /// Below the others' for a member that has skipped writes.
+    #[serde(skip)]
+    pub(crate) revision: i64,
 }
 
 impl Agreement {
     /// The endpoints that differ from what more than half of `voters` hold. `None` if that many do not agree.
     pub(crate) fn outvoted(&self, voters: usize) -> Option<Vec<&str>> {
         let Self::Disagree { hashes, .. } = self else { return Some(Vec::new()) };
-        let votes = |hash: u32| hashes.iter().filter(|each| each.hash == hash).count();
-        let right = hashes.iter().map(|each| each.hash).find(|&hash| votes(hash) > voters / 2)?;
-        Some(hashes.iter().filter(|each| each.hash != right).map(|each| each.endpoint.as_str()).collect())
+        let is_alike = |one: &EndpointHash, other: &EndpointHash| {
+            (one.hash, one.revision) == (other.hash, other.revision)
+        };
+        let right = hashes
+            .iter()
+            .find(|one| hashes.iter().filter(|other| is_alike(one, other)).count() > voters / 2)?;
+        Some(hashes.iter().filter(|each| !is_alike(each, right)).map(|each| each.endpoint.as_str()).collect())
     }
 
     /// An agreement that is unknown fails too.
@@ -93,9 +100,10 @@ fn compare_once(members: &[&Connection]) -> Result<Agreement> {
     if hashes.iter().all(|hash| *hash == hashes[0]) {
         return Ok(Agreement::Agree(hashes[0]));
     }
-    let hashes = members
-        .iter()
-        .zip(hashes)
-        .map(|(member, hash)| EndpointHash { endpoint: member.endpoint.clone(), hash: hash.hash });
+    let hashes = members.iter().zip(hashes).map(|(member, hash)| EndpointHash {
+        endpoint: member.endpoint.clone(),
+        hash: hash.hash,
+        revision: hash.revision,
+    });
     Ok(Agreement::Disagree { revision, hashes: hashes.collect() })
 }

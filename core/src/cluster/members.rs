@@ -51,6 +51,8 @@ pub(crate) struct Cluster<'a> {
     replicas: Vec<Replica>,
     /// The cluster that the last rebuild made. It is the one meant if the members are split between several.
     pub rebuilt_id: Option<Id>,
+    /// The revision that it started at.
+    pub rebuilt_revision: i64,
     /// What the first run of an unfinished operation was allowed.
     pub allowed_earlier: Vec<Guard>,
     /// What `--allow` names, and what a rollback has taken over from the operation that it undoes.
@@ -83,10 +85,16 @@ impl<'a> Cluster<'a> {
             hosts,
             replicas,
             rebuilt_id: None,
+            rebuilt_revision: 0,
             allowed_earlier: Vec::new(),
             allowed: site.context.allowed.clone(),
             catalog: OnceLock::new(),
         }
+    }
+
+    /// For a command that has read the store before it looked at the members.
+    pub(crate) fn with_catalog(self, catalog: Option<Result<Catalog>>) -> Self {
+        Self { catalog: catalog.map(OnceLock::from).unwrap_or_default(), ..self }
     }
 
     pub(crate) fn allows(&self, guard: Guard) -> bool {
@@ -227,22 +235,29 @@ impl<'a> Cluster<'a> {
         options: CreateOptions,
         take: impl FnOnce(&Context, &Connector, &Repository, &CreateOptions) -> Result<Backup>,
     ) -> Result<Backup> {
+        self.store(options, |context, repository, options| {
+            let view = self.view();
+            view.require_quorum()?;
+            let endpoints = view.healthy().iter().map(|member| member.endpoint.clone()).collect();
+            take(context, &self.site.connector.with_endpoints(endpoints), repository, options)
+        })
+    }
+
+    /// Has `take` put a backup into the cluster's store, with the cluster's recipients.
+    pub(crate) fn store(
+        &self,
+        options: CreateOptions,
+        take: impl FnOnce(&Context, &Repository, &CreateOptions) -> Result<Backup>,
+    ) -> Result<Backup> {
         let site = self.site;
-        let repository = site
-            .repository
-            .as_ref()
-            .ok_or_else(|| Error::usage("there is no store").next("set `store` in the cluster file"))?;
-        let view = self.view();
-        view.require_quorum()?;
-        let connector = site
-            .connector
-            .with_endpoints(view.healthy().iter().map(|member| member.endpoint.clone()).collect());
+        let no_store = || Error::usage("there is no store").next("set `store` in the cluster file");
+        let repository = site.repository.as_ref().ok_or_else(no_store)?;
         let recipients =
             if options.recipients.is_empty() { site.recipients.clone() } else { options.recipients.clone() };
         let allowed = Vec::from_iter(self.allows(Guard::Plaintext).then_some(Guard::Plaintext));
         // The plan has looked at whose store it is.
         let options =
             CreateOptions { recipients, compression: site.compression, owns_the_store: true, ..options };
-        take(&Context { allowed, ..site.context.clone() }, &connector, repository, &options)
+        take(&Context { allowed, ..site.context.clone() }, repository, &options)
     }
 }

@@ -1,8 +1,6 @@
 //! A cluster as its members and their hosts show it.
 
 mod certificates;
-mod committed;
-mod condition;
 mod discover;
 mod members;
 mod own_backups;
@@ -11,10 +9,8 @@ mod status;
 mod view;
 
 pub(crate) use certificates::{certificates, certificates_seen_by_clients};
-pub(crate) use committed::Committed;
-pub(crate) use condition::{Condition, Conflict, Disks, MemberDisk};
 pub use discover::{Discovered, Discovery, Subject, discover};
 pub(crate) use members::Cluster;
 pub use members::{Env, Site};
 pub use status::{ClusterStatus, MemberReport, Restorable, status};
-pub(crate) use view::{ClusterView, describes, quorum_of};
+pub(crate) use view::{ClusterView, quorum_of};

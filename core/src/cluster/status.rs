@@ -39,12 +39,14 @@ pub struct ClusterStatus {
     /// Read before the cluster's revision, or changes that are stored in between would seem to be ahead.
     #[serde(skip)]
     pub(crate) catalog: Option<Result<Catalog>>,
+    #[serde(skip)]
+    pub(crate) repository: Option<Repository>,
     /// A healthy member that the store can be compared with.
     #[serde(skip)]
     pub(crate) witness: Option<Arc<dyn ChangesApi>>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Restorable {
     /// As `restore` takes it.
     pub reference: String,
@@ -128,6 +130,7 @@ pub fn status(connector: &Connector, repository: Option<&Repository>) -> Cluster
             .and(health.healthy().into_iter().min_by_key(|(_, status)| status.is_leader()))
             .and_then(|(member, _)| connector.connect_once(&member.endpoint).ok()),
         catalog: catalog.map(|catalog| catalog.map(|catalog| catalog.of_cluster(&identity))),
+        repository: repository.cloned(),
         failure: None,
     };
     // Alarms are listed through the log, so that fails on a cluster that serves reads but commits nothing.

@@ -275,7 +275,7 @@ impl<'a> ClusterView<'a> {
     }
 }
 
-pub(crate) fn describes(spec: &MemberSpec, member: &Member) -> bool {
+fn describes(spec: &MemberSpec, member: &Member) -> bool {
     member.peer_urls.contains(&spec.peer_url) || member.name == spec.name
 }
 

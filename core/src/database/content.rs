@@ -5,12 +5,11 @@
 use std::collections::BTreeMap;
 
 use crc32c::{crc32c, crc32c_append};
-use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use super::live_keys::LiveKeys;
-use super::records::{self, Lease, User};
-use super::{Database, KeyValue, Revision, bucket, summary};
+use super::outline::{Outline, Part, checksum};
+use super::{Database, KeyValue, Revision, bucket, records};
 use crate::Result;
 
 /// Keys under further prefixes are counted together, under the empty one.
@@ -78,13 +77,8 @@ impl std::fmt::Display for Prefixes {
 pub(crate) struct Content {
     pub(crate) revision: i64,
     pub(crate) keys: Prefixes,
-    leases: Tally,
-    /// Users, roles, and whether auth is on.
-    auth: Tally,
-    /// The records that are not compacted, and the names of the buckets.
-    history: Tally,
-    /// 3.4 salts a password on each member anew.
-    passwords: Tally,
+    /// With the keys and their history among its parts.
+    pub(crate) outline: Outline,
     /// The first revision after the compaction that has no record.
     pub(crate) missing_revision: Option<i64>,
 }
@@ -92,23 +86,27 @@ pub(crate) struct Content {
 impl Content {
     /// Whether clients would read the same from both, now.
     pub(crate) fn has_the_data_of(&self, other: &Self) -> bool {
-        self.differences(other).is_empty()
+        !self.differing_parts(other).any(Part::is_data)
     }
 
-    /// Of two with the same data: in how many of the parts that may differ on healthy members they agree.
-    pub(crate) fn likeness(&self, other: &Self) -> usize {
-        usize::from((self.revision, self.history) == (other.revision, other.history))
-            + usize::from(self.passwords == other.passwords)
+    pub(crate) fn differing_parts(&self, other: &Self) -> impl Iterator<Item = Part> {
+        self.outline.parts.iter().filter_map(|(&part, ours)| {
+            let theirs = other.outline.parts.get(&part)?;
+            let differs = |name: &u64| part.conflicts(ours.get(name).copied(), theirs.get(name).copied());
+            ours.keys().chain(theirs.keys()).any(differs).then_some(part)
+        })
     }
 
-    /// Names the parts that differ.
+    /// Names the parts that differ, and the prefixes of the keys that do.
     pub(crate) fn differences(&self, other: &Self) -> Vec<String> {
         let (ours, theirs) = (&self.keys.0, &other.keys.0);
         let prefixes = ours.keys().chain(theirs.keys().filter(|prefix| !ours.contains_key(*prefix)));
         let keys = prefixes.filter(|prefix| ours.get(*prefix) != theirs.get(*prefix)).take(PREFIXES_SHOWN);
+        let is_implied = |part: Part| part == Part::Keys || (part == Part::History && ours != theirs);
         keys.map(|prefix| if prefix.is_empty() { "keys".to_owned() } else { format!("keys under {prefix}") })
-            .chain((self.leases != other.leases).then(|| "leases".to_owned()))
-            .chain((self.auth != other.auth).then(|| "users or roles".to_owned()))
+            .chain(
+                self.differing_parts(other).filter(|part| !is_implied(*part)).map(|it| it.name().to_owned()),
+            )
             .collect()
     }
 }
@@ -116,40 +114,28 @@ impl Content {
 impl Database {
     /// Does all that `check` does.
     pub(crate) fn content(&self) -> Result<Content> {
-        let compacted = self.summary.compact_revision;
-        let mut content = Content { revision: self.summary.revision, ..Content::default() };
-        let mut previous = Revision::mark(compacted.max(1));
+        let (revision, compacted) = (self.summary.revision, self.summary.compact_revision);
+        let mut content = Content { revision, ..Content::default() };
+        let (mut previous, mut history) = (Revision::mark(compacted.max(1)), Tally::default());
         self.for_each_live_record(|at, record, bytes, is_live| {
             if is_live {
                 content.keys.add(record.key, bytes);
             }
             if at.main > compacted {
-                content.history.add(&at.encode(), bytes);
+                history.add(&at.encode(), bytes);
                 content.missing_revision =
                     content.missing_revision.or(previous.gap_before(at).map(|gap| *gap.start()));
                 previous = at;
             }
         })?;
-        self.bolt
-            .bucket_names()
-            .filter(|name| !bucket::ALL.contains(name))
-            .for_each(|name| content.history.add(name, b""));
-        self.bolt.for_each(bucket::LEASE, |key, value| {
-            let lease = Lease { remaining_ttl: 0, ..records::decode("a lease", value)? };
-            content.leases.add(key, &lease.encode_to_vec());
-            Ok(())
-        })?;
-        self.bolt.for_each(bucket::AUTH_USERS, |key, value| {
-            let mut user: User = records::decode("a user", value)?;
-            content.passwords.add(key, &std::mem::take(&mut user.password_hash));
-            user.options.take_if(|options| !options.no_password);
-            content.auth.add(key, &user.encode_to_vec());
-            Ok(())
-        })?;
-        summary::entries(&self.bolt, bucket::AUTH_ROLES)?
-            .iter()
-            .for_each(|(key, value)| content.auth.add(key, value));
-        content.auth.add(summary::AUTH_ENABLED, &[u8::from(self.summary.auth_enabled)]);
+        history.add(&revision.to_be_bytes(), b"");
+        let unknown = self.bolt.bucket_names().filter(|name| !bucket::ALL.contains(name));
+        unknown.for_each(|name| history.add(name, b""));
+
+        let keys = content.keys.0.iter().map(|(prefix, tally)| (checksum(prefix.as_bytes()), tally.sum));
+        content.outline = self.outline()?;
+        content.outline.parts.insert(Part::Keys, keys.collect());
+        content.outline.parts.insert(Part::History, BTreeMap::from([(0, history.sum)]));
         Ok(content)
     }
 

@@ -61,6 +61,18 @@ impl Fingerprint {
         self.puts().iter().any(differs)
     }
 
+    /// Whether the two databases share their past, by most of the records that both have. `None` if they have none.
+    pub(crate) fn is_related_to(&self, other: &Self) -> Option<bool> {
+        let theirs = other.puts();
+        let compare = |put: &Put| {
+            theirs.iter().find(|it| it.at == put.at).map(|it| (it.key, it.value) == (put.key, put.value))
+        };
+        let (same, differing): (Vec<bool>, Vec<bool>) =
+            self.puts().iter().filter_map(compare).partition(|it| *it);
+        // One record that differs may be damage.
+        (!same.is_empty() || differing.len() > 1).then_some(same.len() >= differing.len())
+    }
+
     /// Whether it has a key that was created at a revision of which `earlier` lists every put, and not that one.
     pub(crate) fn has_keys_never_created_in(&self, earlier: &Self, compacted: i64, revision: i64) -> bool {
         let theirs = earlier.puts();

@@ -33,6 +33,25 @@ pub(crate) struct Losses {
     pub(crate) has_lost_auth: bool,
 }
 
+/// What two databases have in common.
+#[derive(Debug, Default)]
+pub(crate) struct Comparison {
+    /// How many records are the same, and the revision of the last.
+    pub(crate) same: u64,
+    last_same: i64,
+    /// The revisions of the records that are not.
+    pub(crate) differing: Vec<i64>,
+    /// How many entries of the small buckets are the same.
+    pub(crate) same_entries: usize,
+}
+
+impl Comparison {
+    /// Damage changes a record here and there. Two histories differ in every revision from some point on.
+    pub(crate) fn shows_two_histories(&self) -> bool {
+        self.differing.iter().filter(|revision| **revision > self.last_same).count() > 1
+    }
+}
+
 /// A damaged database, or a valid one, as a source of records.
 pub(crate) struct DamagedDb {
     remains: Remains,
@@ -104,18 +123,24 @@ impl DamagedDb {
         self.last_revision
     }
 
-    /// How many records that both hold are the same, and the revisions of those that are not.
-    pub(crate) fn compare(&self, other: &Self) -> (u64, Vec<i64>) {
-        let (mut same, mut differing): (u64, Vec<i64>) = (0, Vec::new());
-        let mut previous: Option<Record> = None;
+    /// Of the records that both hold, and of the leases, users and roles.
+    pub(crate) fn compare(&self, other: &Self) -> Comparison {
+        let (mut found, mut previous): (Comparison, Option<Record>) = Default::default();
         for record in Records::of(&[(self, &self.in_tree), (other, &other.in_tree)]) {
             match previous.take().filter(|previous| previous.has_the_place_of(&record)) {
-                Some(previous) if (previous.at, &previous.value) == (record.at, &record.value) => same += 1,
-                Some(_) => differing.push(record.at.main),
+                Some(previous) if (previous.at, &previous.value) == (record.at, &record.value) => {
+                    (found.same, found.last_same) = (found.same + 1, record.at.main);
+                }
+                Some(_) => found.differing.push(record.at.main),
                 None => previous = Some(record),
             }
         }
-        (same, differing)
+        found.differing.dedup();
+        for name in [bucket::LEASE, bucket::AUTH, bucket::AUTH_USERS, bucket::AUTH_ROLES] {
+            let [ours, theirs] = [self, other].map(|it| small_bucket(&it.remains, &it.root, name).0);
+            found.same_entries += ours.iter().filter(|(key, value)| theirs.get(*key) == Some(value)).count();
+        }
+        found
     }
 
     /// Writes a valid database into the empty `file`. `donors` fill what is lost. Where `trusted` has a record too,
@@ -141,6 +166,7 @@ impl DamagedDb {
             }
             buckets.insert(name, entries);
         }
+        trusted.inspect(|trusted| trusted.correct(&mut buckets));
         let mark = |key: &[u8]| Revision::decode(buckets.get(bucket::META)?.get(key)?).ok().map(|at| at.main);
         let compacted =
             mark(summary::SCHEDULED_COMPACTION).max(mark(summary::FINISHED_COMPACTION)).unwrap_or(0);
@@ -166,6 +192,18 @@ impl DamagedDb {
         }
         writer.commit()?;
         Ok((Database::of_file(file)?, losses))
+    }
+
+    /// Puts its own copy in place of each entry that cannot have changed between the two databases.
+    fn correct(&self, buckets: &mut BTreeMap<&[u8], Entries>) {
+        let own = |name: &[u8]| small_bucket(&self.remains, &self.root, name).0;
+        for (id, lease) in own(bucket::LEASE) {
+            buckets.entry(bucket::LEASE).or_default().entry(id).and_modify(|theirs| *theirs = lease);
+        }
+        let theirs = buckets.get(bucket::AUTH).and_then(|auth| auth.get(summary::AUTH_REVISION));
+        if theirs.is_some() && theirs == own(bucket::AUTH).get(summary::AUTH_REVISION) {
+            buckets.extend([bucket::AUTH_USERS, bucket::AUTH_ROLES].map(|name| (name, own(name))));
+        }
     }
 
     fn merge(

@@ -16,7 +16,7 @@ pub(super) const STORAGE_VERSION: &[u8] = b"storageVersion";
 pub(super) const CLUSTER_VERSION: &[u8] = b"clusterVersion";
 const DOWNGRADE: &[u8] = b"downgrade";
 pub(super) const AUTH_ENABLED: &[u8] = b"authEnabled";
-const AUTH_REVISION: &[u8] = b"authRevision";
+pub(super) const AUTH_REVISION: &[u8] = b"authRevision";
 
 pub(super) type Entries = BTreeMap<Vec<u8>, Vec<u8>>;
 
@@ -84,6 +84,18 @@ impl Summary {
                 .map(|bytes| u64::from_be_bytes(*bytes)),
             size: bolt.size(),
         })
+    }
+
+    /// The minor that wrote it by its other marks, if the cluster version cannot be right. `ran` is that of the
+    /// release which its member ran last.
+    pub(crate) fn minor_despite_its_version(&self, ran: Option<Minor>) -> Option<Minor> {
+        let storage = self.storage_version.map(|version| version.minor);
+        let (stated, marked) = (self.minor(), release::guess_minor(None, storage, self.has_raft_state));
+        let is_wrong = match ran {
+            Some(ran) => ran == marked && stated != ran && Some(stated) != ran.previous(),
+            None => stated > marked,
+        };
+        is_wrong.then_some(marked)
     }
 
     /// The minor of the cluster that wrote this database. No patch version is stored anywhere.

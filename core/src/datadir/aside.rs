@@ -13,7 +13,19 @@ pub struct Aside {
     pub size: u64,
 }
 
+impl Aside {
+    /// Names the operation that moved it.
+    pub(crate) fn tag(&self) -> String {
+        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+}
+
 impl DataDir {
+    /// The member that the operation `tag` has moved aside.
+    pub(crate) fn aside(&self, tag: &str) -> Self {
+        self.inner(self.aside_root().join(tag))
+    }
+
     pub(crate) fn asides(&self) -> Result<Vec<Aside>> {
         files::list(&self.aside_root())?
             .into_iter()

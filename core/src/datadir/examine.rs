@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::wal::{self, Log};
 use super::{DataDir, V2Remains, v2};
-use crate::database::{Database, Summary};
+use crate::database::{Database, Fingerprint, Outline, Summary};
 use crate::error::IoContext;
 use crate::{Error, Result, files};
 
@@ -19,6 +19,8 @@ pub(crate) struct Examination {
     pub(crate) holds_member: bool,
     /// Only if every page and record of it is valid.
     pub(crate) database: Result<Summary>,
+    /// Empty unless the database is valid.
+    pub(crate) fingerprint: Fingerprint,
     /// Of its file, valid or not.
     pub(crate) database_len: u64,
     pub(crate) log: Log,
@@ -47,9 +49,18 @@ impl Examination {
         self.database.is_ok() && self.log.damage.is_none() && self.mismatch.is_none()
     }
 
+    /// Whether a client may ever have written to it. A damaged database is taken to have had writes.
+    pub(crate) fn has_writes(&self) -> bool {
+        self.log.last_write > 0
+            || self
+                .database
+                .as_ref()
+                .map_or(self.database_len > 0, |it| it.revision > 1 || it.auth_revision > Some(1))
+    }
+
     /// Whether any of it may still hold data.
     pub(crate) fn is_salvageable(&self) -> bool {
-        self.database_len > 0 || !self.log.spans.is_empty()
+        self.holds_member && (self.database_len > 0 || !self.log.spans.is_empty())
     }
 }
 
@@ -62,13 +73,40 @@ pub(super) struct ReplayStart {
 }
 
 impl DataDir {
+    /// A running member can change its files under the reader, so they are then read again if they seem damaged.
     pub(crate) fn examine(&self) -> Result<Examination> {
+        let is_settled = |files: &Result<Examination>| files.as_ref().is_ok_and(Examination::is_valid);
+        let mut while_it_runs = (0..2).take_while(|_| self.is_in_use()).map(|_| self.read_files(true));
+        while_it_runs.find(is_settled).unwrap_or_else(|| self.read_files(true))
+    }
+
+    /// With `hashes`, all records are read for the HashKV.
+    pub(crate) fn outline(&self, hashes: bool) -> Result<Outline> {
+        let path = self.database();
+        let database = Database::of_file(&File::open(&path).cannot("read", &path)?)?;
+        let Summary { revision, compact_revision, .. } = database.summary;
+        let hashed =
+            hashes.then(|| database.check_and_hash(revision, compact_revision, |_| {})).transpose()?;
+        let mut outline = database.outline()?;
+        outline.hash = hashed.and_then(|(_, hash)| hash);
+        Ok(outline)
+    }
+
+    /// As `examine`, for a member that serves: it reads few pages, and the files need not fit each other.
+    pub(crate) fn skim(&self) -> Result<Examination> {
+        Ok(Examination { mismatch: None, snap_fault: None, ..self.read_files(false)? })
+    }
+
+    fn read_files(&self, checks_pages: bool) -> Result<Examination> {
         let log = Log::read(&self.wal())?;
-        let path = self.current_database(&log);
+        let (path, mut fingerprint) = (self.current_database(&log), Fingerprint::default());
         let database = File::open(&path).cannot("read", &path).and_then(|file| {
-            let checked =
-                Database::of_file(&file).and_then(|database| database.check().map(|_| database.summary));
-            checked.map_err(|error| error.about(path.display()))
+            let check = |database: Database| {
+                checks_pages.then(|| database.check()).transpose()?;
+                fingerprint = database.fingerprint()?;
+                Ok(database.summary)
+            };
+            Database::of_file(&file).and_then(check).map_err(|error| error.about(path.display()))
         });
         let start = self.start_of_replay(&log)?;
         let reads_snap = database.as_ref().is_ok_and(|summary| summary.minor().reads_snap_file());
@@ -81,32 +119,16 @@ impl DataDir {
                 self.member().join("snap").display()
             ))
         });
-        let mismatch = database.as_ref().ok().filter(|_| log.ids.is_some()).and_then(|summary| {
-            let (applied, path, wal) = (summary.raft_index, path.display(), self.wal());
-            if applied > log.end.1 {
-                Some(format!(
-                    "the WAL in {} ends at index {}, but {path} has applied {applied}",
-                    wal.display(),
-                    log.end.1
-                ))
-            } else if applied < if reads_snap { start.index } else { newest_snapshot } {
-                Some(format!(
-                    "{path} is at index {applied}, older than the raft snapshot at {newest_snapshot}"
-                ))
-            } else if !log.reaches_back_to(applied) && log.damage.is_none() {
-                Some(format!(
-                    "the WAL in {} does not reach back to index {applied}, where {path} is",
-                    wal.display()
-                ))
-            } else {
-                None
-            }
+        let needed = if reads_snap { start.index } else { newest_snapshot };
+        let mismatch = database.as_ref().ok().and_then(|summary| {
+            log.contradicts(summary.raft_index, needed).map(|how| format!("{} {how}", path.display()))
         });
         let shows_v2 = log.damage.is_none() && !has_no_start;
         let v2 = log.v2.remains(start.index, &start.v2_store);
         Ok(Examination {
             holds_member: self.holds_member()?,
             database,
+            fingerprint,
             database_len: path.metadata().map_or(0, |metadata| metadata.len()),
             mismatch,
             snap_fault,

@@ -4,6 +4,7 @@ mod aside;
 mod defragment;
 mod directory;
 mod examine;
+mod file_system;
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) mod fuzz;
 mod ids;
@@ -13,6 +14,7 @@ mod links;
 mod owner;
 mod raft;
 mod replica;
+mod request;
 mod snap;
 mod v2;
 mod wal;

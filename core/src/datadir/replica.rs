@@ -9,7 +9,7 @@ use std::io::{BufWriter, Read, Write};
 use prost::Message;
 
 use super::raft::{Entry, HardState};
-use super::v2::V2Request;
+use super::request::{AlarmRequest, Request};
 use super::wal::{self, Encoder};
 use super::{DataDir, InitialCluster, snap};
 use crate::database::{Bootstrap, Database, Identity};
@@ -24,33 +24,6 @@ pub(crate) struct Replica {
     file: File,
     bootstrap: Bootstrap,
     identity: Identity,
-    /// Whether any entry can change the data.
-    pub(crate) has_work: bool,
-}
-
-/// The requests that concern the members and their versions, and the one that raises an alarm.
-#[derive(Message)]
-struct Request {
-    #[prost(uint64, tag = "1")]
-    id: u64,
-    #[prost(message, optional, tag = "10")]
-    alarm: Option<AlarmRequest>,
-    #[prost(message, optional, tag = "1300")]
-    cluster_version: Option<()>,
-    #[prost(message, optional, tag = "1301")]
-    member_attributes: Option<()>,
-    #[prost(message, optional, tag = "1302")]
-    downgrade: Option<()>,
-}
-
-#[derive(Message)]
-struct AlarmRequest {
-    #[prost(int32, tag = "1")]
-    action: i32,
-    #[prost(uint64, tag = "2")]
-    member_id: u64,
-    #[prost(int32, tag = "3")]
-    kind: i32,
 }
 
 impl Replica {
@@ -69,7 +42,7 @@ impl Replica {
         let identity = Database::of_file(&file)?.join(&file, &bootstrap)?;
         let (name, content) = snap::bootstrap_file(&bootstrap);
         files::write(&dir.member().join("snap").join(name), &content)?;
-        let mut replica = Self { dir, file, bootstrap, identity, has_work: false };
+        let replica = Self { dir, file, bootstrap, identity };
         replica.write_log(excerpt)?;
         Ok(replica)
     }
@@ -82,7 +55,7 @@ impl Replica {
             .map_or(Id(0), |member| member.id)
     }
 
-    fn write_log(&mut self, excerpt: &mut dyn Read) -> Result<()> {
+    fn write_log(&self, excerpt: &mut dyn Read) -> Result<()> {
         files::create_dirs(&self.dir.wal())?;
         let path = self.dir.wal().join(wal::FIRST_SEGMENT);
         let mut out = BufWriter::new(files::create_new(&path)?);
@@ -94,10 +67,7 @@ impl Replica {
             out.write_all(&std::mem::take(&mut log.bytes)).cannot("write", &path)
         };
         while let Some(entry) = wal::read_excerpt(excerpt).cannot("receive the entries for", &path)? {
-            if may_change_data(&entry) {
-                self.has_work = true;
-                append(entry.data)?;
-            }
+            append(entry.data)?;
         }
         // 3.4 does not record in its database how far it has applied. It does record an alarm, so one marks the end.
         let alarm = Some(AlarmRequest { action: 1, member_id: self.id().0, kind: 1 });
@@ -118,18 +88,6 @@ impl Replica {
         Database::of_file(&self.file)?.leave(&self.file, self.identity, id, raft_index)?;
         Ok(self.file)
     }
-}
-
-/// A rebuild carries over neither the members nor the v2 store, and entries about them would not fit the replica's.
-fn may_change_data(entry: &Entry) -> bool {
-    let is_about_members = |request: Request| {
-        request.cluster_version.or(request.member_attributes).or(request.downgrade).is_some()
-    };
-    let data = entry.data.as_deref().unwrap_or_default();
-    entry.kind == 0
-        && !data.is_empty()
-        && V2Request::of(entry).is_none()
-        && !Request::decode(data).is_ok_and(is_about_members)
 }
 
 impl DataDir {

@@ -64,9 +64,16 @@ pub(super) struct V2Request {
     method: String,
     #[prost(string, tag = "3")]
     path: String,
+    #[prost(bytes = "vec", tag = "4")]
+    value: Vec<u8>,
 }
 
 impl V2Request {
+    /// If it sets one.
+    pub(super) fn cluster_version(&self) -> Option<&str> {
+        str::from_utf8(&self.value).ok().filter(|_| self.path == "/0/version")
+    }
+
     /// An entry is such a request itself, or holds one in the field where a bare one has its method.
     pub(super) fn of(entry: &Entry) -> Option<Self> {
         #[derive(Message)]

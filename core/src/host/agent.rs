@@ -111,9 +111,9 @@ impl Agent {
             Request::PutBack { tag, rebuilt } => Reply::of(self.dir.put_back(&tag, rebuilt)?),
             Request::Assign(release) => Reply::of(self.remember(ASSIGNED_RELEASE, &release)?),
             Request::RemoveAside(path) => Reply::of(self.dir.remove_aside(&path)?),
-            Request::Disk(request) => {
+            Request::Disk(aside, request) => {
                 let (own, supervisor) = (&mut self.own_binary, &self.supervisor);
-                self.replays.handle(&self.dir, request, payload, |limit| {
+                self.replays.handle(&self.dir, aside.as_deref(), request, payload, |limit| {
                     let binary = own.take().map_or_else(|| supervisor.own_binary(limit), Ok)?;
                     Ok(own.insert(binary).path())
                 })
@@ -205,6 +205,7 @@ impl Agent {
                 .cannot("examine", &self.dir.path)?
                 .dev(),
             free_bytes: files::free_space(&self.dir.path)?,
+            unwritable: self.dir.why_unwritable(),
             asides: self.dir.asides()?,
             links: self.dir.links(),
         })

@@ -14,11 +14,13 @@ use super::sandbox::{PEER_URL, Sandbox};
 use crate::database::{Content, Database};
 use crate::datadir::{DataDir, Replica};
 use crate::error::IoContext;
-use crate::{Error, Result, files, wait};
+use crate::{Error, Result, wait};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) enum DiskRequest {
     Examine,
+    Skim,
+    Outline { hashes: bool },
     EntryChecksums(Vec<u64>),
     ReadEntries(RangeInclusive<u64>),
     ReadDatabase,
@@ -37,6 +39,8 @@ pub(crate) struct Replay {
     /// Where the entries end.
     pub(crate) raft_index: u64,
     pub(crate) binary: Option<String>,
+    /// Whether a pod may be started, only to copy etcd out of its image.
+    pub(crate) may_start_a_pod: bool,
     pub(crate) timeout: Duration,
 }
 
@@ -56,13 +60,17 @@ pub(super) struct Replays(BTreeMap<usize, File>);
 impl Replays {
     pub(super) fn handle(
         &mut self,
-        dir: &DataDir,
+        own: &DataDir,
+        aside: Option<&str>,
         request: DiskRequest,
         payload: &mut dyn Read,
-        own_binary: impl FnOnce(Duration) -> Result<String>,
+        own_binary: impl FnOnce(Option<Duration>) -> Result<String>,
     ) -> Result<Reply> {
+        let dir = &aside.map_or(own.clone(), |tag| own.aside(tag));
         match request {
             DiskRequest::Examine => Reply::of(dir.examine()?),
+            DiskRequest::Skim => Reply::of(dir.skim()?),
+            DiskRequest::Outline { hashes } => Reply::of(dir.outline(hashes)?),
             DiskRequest::EntryChecksums(indexes) => Reply::of(dir.entry_checksums(&indexes)?),
             DiskRequest::ReadEntries(range) => {
                 // A disk that is full or read-only can still give its log.
@@ -75,15 +83,20 @@ impl Replays {
             }
             DiskRequest::ReadDatabase => Reply::with_file(dir.open_database()?),
             DiskRequest::Replay(request) => {
-                let scratch = &dir.scratch().path;
+                let scratch = &own.scratch().path;
                 let replayed = replay(dir, scratch, &request, payload, own_binary);
-                let file = files::remove(scratch).and(replayed)?;
+                // `status` takes no lock, so another replay may be using the directory.
+                let _ = [scratch, &own.work_dir()].map(std::fs::remove_dir);
+                let file = replayed?;
                 let content: Content = Database::of_file(&file)?.content()?;
                 self.0.insert(request.slot, file);
                 Reply::of(content)
             }
             DiskRequest::Fetch(slot) => Reply::with_file(
-                self.0.remove(&slot).ok_or_else(|| Error::failed("its host has lost the copy"))?,
+                self.0
+                    .get(&slot)
+                    .and_then(|file| file.try_clone().ok())
+                    .ok_or_else(|| Error::failed("its host has lost the copy"))?,
             ),
             DiskRequest::DropReplays => {
                 self.0.clear();
@@ -100,12 +113,12 @@ pub(crate) fn replay(
     scratch: &Path,
     request: &Replay,
     payload: &mut dyn Read,
-    own_binary: impl FnOnce(Duration) -> Result<String>,
+    own_binary: impl FnOnce(Option<Duration>) -> Result<String>,
 ) -> Result<File> {
     if request.database_len.is_none() && request.excerpt_len == 0 {
         return dir.open_database();
     }
-    files::create_dirs(scratch)?;
+    dir.create_dirs(scratch)?;
     let mut sandbox = Sandbox::create(scratch)?;
     let file = Replica::database_in(&sandbox.data_dir())?;
     match request.database_len {
@@ -115,7 +128,7 @@ pub(crate) fn replay(
     .cannot("copy the database into", scratch)?;
     let mut excerpt = BufReader::new(payload.take(request.excerpt_len));
     let replica = Replica::create(sandbox.data_dir(), file, PEER_URL, &mut excerpt)?;
-    if replica.has_work {
+    if request.excerpt_len > 0 {
         run_etcd(&mut sandbox, &replica, request, own_binary)?;
     }
     // etcd must be gone before the file is written.
@@ -127,12 +140,16 @@ fn run_etcd(
     sandbox: &mut Sandbox,
     replica: &Replica,
     request: &Replay,
-    own_binary: impl FnOnce(Duration) -> Result<String>,
+    own_binary: impl FnOnce(Option<Duration>) -> Result<String>,
 ) -> Result<()> {
-    let binary = request.binary.clone().map_or_else(|| own_binary(request.timeout), Ok).map_err(|error| {
-        Error::refused(format!("its log must be applied by a real etcd, and {error}"))
-            .next("put the release that it ran on that host, and give its path with --etcd-binary")
-    })?;
+    let binary = request
+        .binary
+        .clone()
+        .map_or_else(|| own_binary(request.may_start_a_pod.then_some(request.timeout)), Ok)
+        .map_err(|error| {
+            Error::refused(format!("its log must be applied by a real etcd, and {error}"))
+                .next("put the release that it ran on that host, and give its path with --etcd-binary")
+        })?;
     sandbox.start(Path::new(&binary), Replica::NAME, &["--initial-cluster-state=existing"])?;
     wait::until_true("etcd to apply the log", request.timeout, || match sandbox.ending() {
         None => Ok(replica.has_applied_all()),

@@ -9,6 +9,7 @@ const MAX_LINE_LEN: usize = 600;
 /// What etcd logs first, from 3.5 on and before.
 const STARTS: [&str; 2] = ["\"msg\":\"Running: \"", "etcdmain: etcd Version:"];
 
+const READY: &str = "ready to serve client requests";
 pub(super) const FATAL: [&str; 9] = [
     "panic: ",
     "fatal error: ",
@@ -132,7 +133,13 @@ impl FatalLine {
     pub(crate) fn find(log: &str) -> Option<Self> {
         let last_run = STARTS.iter().filter_map(|start| log.rfind(start)).max().unwrap_or(0);
         let fatal = log[last_run..].lines().filter(|line| FATAL.iter().any(|mark| line.contains(mark)));
-        fatal.map(Self::of).min_by_key(|found| found.cause.is_none())
+        let mut found = fatal.map(Self::of).min_by_key(|found| found.cause.is_none())?;
+        let run = &log[last_run..];
+        let has_never_served = STARTS.iter().any(|start| run.starts_with(start)) && !run.contains(READY);
+        if found.cause.is_none() && has_never_served && found.line.contains("panic") {
+            found.cause = Some((Fault::Data, "it crashes on its files as it starts".to_owned()));
+        }
+        Some(found)
     }
 
     fn of(line: &str) -> Self {

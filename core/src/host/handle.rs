@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{Hosts, Launch, Parts, Payload, Release, ReleaseCheck, Replay, Report, Supervision};
 use crate::client::Certificate;
 use crate::cluster_file::MemberSpec;
-use crate::database::{Bootstrap, Content};
+use crate::database::{Bootstrap, Content, Outline};
 use crate::datadir::{Examination, V2Remains};
 use crate::effect::logged;
 use crate::{Error, ErrorKind, Id, Result, shell};
@@ -152,28 +152,46 @@ impl<'a> Host<'a> {
         Ok(found.into_iter().map(|it| Certificate { member: Some(self.spec.name.clone()), ..it }).collect())
     }
 
-    pub(crate) fn examine(&self) -> Result<Examination> {
-        self.effect("examine the disk", |parts| parts.files.examine())
+    pub(crate) fn examine(&self, aside: Option<&str>) -> Result<Examination> {
+        self.effect("examine the disk", |parts| parts.files.examine(aside))
+    }
+
+    pub(crate) fn skim(&self, aside: Option<&str>) -> Result<Examination> {
+        self.effect("skim the disk", |parts| parts.files.skim(aside))
+    }
+
+    pub(crate) fn outline(&self, hashes: bool) -> Result<Outline> {
+        self.effect("read the leases, users and roles", |parts| parts.files.outline(hashes))
     }
 
     pub(crate) fn find_v2_remains(&self) -> Result<V2Remains> {
         self.effect("look for v2 data", |parts| parts.files.find_v2_remains())
     }
 
-    pub(crate) fn entry_checksums(&self, indexes: &[u64]) -> Result<BTreeMap<u64, u32>> {
-        self.effect("checksum WAL entries", |parts| parts.files.entry_checksums(indexes))
+    pub(crate) fn entry_checksums(&self, aside: Option<&str>, indexes: &[u64]) -> Result<BTreeMap<u64, u32>> {
+        self.effect("checksum WAL entries", |parts| parts.files.entry_checksums(aside, indexes))
     }
 
-    pub(crate) fn read_entries(&self, range: &RangeInclusive<u64>, into: Payload<'_>) -> Result<()> {
-        self.effect("fetch WAL entries", |parts| parts.files.read_entries(range, into))
+    pub(crate) fn read_entries(
+        &self,
+        aside: Option<&str>,
+        range: &RangeInclusive<u64>,
+        into: Payload<'_>,
+    ) -> Result<()> {
+        self.effect("fetch WAL entries", |parts| parts.files.read_entries(aside, range, into))
     }
 
-    pub(crate) fn read_database(&self, into: Payload<'_>) -> Result<()> {
-        self.effect("fetch the database", |parts| parts.files.read_database(into))
+    pub(crate) fn read_database(&self, aside: Option<&str>, into: Payload<'_>) -> Result<()> {
+        self.effect("fetch the database", |parts| parts.files.read_database(aside, into))
     }
 
-    pub(crate) fn replay_wal(&self, replay: &Replay, input: Payload<'_>) -> Result<Content> {
-        self.effect("replay the WAL on a copy", |parts| parts.files.replay_wal(replay, input))
+    pub(crate) fn replay_wal(
+        &self,
+        aside: Option<&str>,
+        replay: &Replay,
+        input: Payload<'_>,
+    ) -> Result<Content> {
+        self.effect("replay the WAL on a copy", |parts| parts.files.replay_wal(aside, replay, input))
     }
 
     pub(crate) fn fetch_replay(&self, slot: usize, into: Payload<'_>) -> Result<()> {

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::client::Certificate;
 use crate::cluster_file::MemberSpec;
-use crate::database::{Bootstrap, Content};
+use crate::database::{Bootstrap, Content, Outline};
 use crate::datadir::{Examination, V2Remains};
 use crate::{Error, Id, Meter, Result};
 
@@ -90,7 +90,7 @@ impl Link {
             Request::Start(_) | Request::Stop | Request::UndoStop | Request::CheckRelease(_) => {
                 self.supervisor_wait
             }
-            Request::Disk(DiskRequest::Replay(replay)) => {
+            Request::Disk(_, DiskRequest::Replay(replay)) => {
                 replay.timeout.saturating_add(self.timeout).saturating_add(self.supervisor_wait)
             }
             Request::ReportProcess
@@ -141,8 +141,16 @@ impl MemberFiles for Link {
         self.ask(Request::ReportDisk { is_running })
     }
 
-    fn examine(&self) -> Result<Examination> {
-        self.ask(Request::Disk(DiskRequest::Examine))
+    fn examine(&self, aside: Option<&str>) -> Result<Examination> {
+        self.ask(Request::Disk(aside.map(str::to_owned), DiskRequest::Examine))
+    }
+
+    fn skim(&self, aside: Option<&str>) -> Result<Examination> {
+        self.ask(Request::Disk(aside.map(str::to_owned), DiskRequest::Skim))
+    }
+
+    fn outline(&self, hashes: bool) -> Result<Outline> {
+        self.ask(Request::Disk(None, DiskRequest::Outline { hashes }))
     }
 
     fn find_v2_remains(&self) -> Result<V2Remains> {
@@ -189,28 +197,39 @@ impl MemberFiles for Link {
         self.ask(Request::CheckBinary(binary.to_owned()))
     }
 
-    fn entry_checksums(&self, indexes: &[u64]) -> Result<BTreeMap<u64, u32>> {
-        self.ask(Request::Disk(DiskRequest::EntryChecksums(indexes.to_vec())))
+    fn entry_checksums(&self, aside: Option<&str>, indexes: &[u64]) -> Result<BTreeMap<u64, u32>> {
+        self.ask(Request::Disk(aside.map(str::to_owned), DiskRequest::EntryChecksums(indexes.to_vec())))
     }
 
-    fn read_entries(&self, range: &RangeInclusive<u64>, into: Payload<'_>) -> Result<()> {
-        self.exchange(Request::Disk(DiskRequest::ReadEntries(range.clone())), Some(into))
+    fn read_entries(
+        &self,
+        aside: Option<&str>,
+        range: &RangeInclusive<u64>,
+        into: Payload<'_>,
+    ) -> Result<()> {
+        self.exchange(
+            Request::Disk(aside.map(str::to_owned), DiskRequest::ReadEntries(range.clone())),
+            Some(into),
+        )
     }
 
-    fn read_database(&self, into: Payload<'_>) -> Result<()> {
-        self.exchange(Request::Disk(DiskRequest::ReadDatabase), Some(into))
+    fn read_database(&self, aside: Option<&str>, into: Payload<'_>) -> Result<()> {
+        self.exchange(Request::Disk(aside.map(str::to_owned), DiskRequest::ReadDatabase), Some(into))
     }
 
-    fn replay_wal(&self, replay: &Replay, input: Payload<'_>) -> Result<Content> {
-        self.exchange(Request::Disk(DiskRequest::Replay(replay.clone())), Some(input))
+    fn replay_wal(&self, aside: Option<&str>, replay: &Replay, input: Payload<'_>) -> Result<Content> {
+        self.exchange(
+            Request::Disk(aside.map(str::to_owned), DiskRequest::Replay(replay.clone())),
+            Some(input),
+        )
     }
 
     fn fetch_replay(&self, slot: usize, into: Payload<'_>) -> Result<()> {
-        self.exchange(Request::Disk(DiskRequest::Fetch(slot)), Some(into))
+        self.exchange(Request::Disk(None, DiskRequest::Fetch(slot)), Some(into))
     }
 
     fn drop_replays(&self) -> Result<()> {
-        self.ask(Request::Disk(DiskRequest::DropReplays))
+        self.ask(Request::Disk(None, DiskRequest::DropReplays))
     }
 }
 

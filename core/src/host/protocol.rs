@@ -21,7 +21,7 @@ use crate::{Error, Id, Result};
 
 /// The agent's first line. Both ends must give the same one, since the messages are not a stored format.
 /// Raise the protocol number with every change to a request or a reply: two builds can have the same version.
-pub(super) const HANDSHAKE: &str = concat!("etcdctl-plus agent ", env!("CARGO_PKG_VERSION"), " protocol 5");
+pub(super) const HANDSHAKE: &str = concat!("etcdctl-plus agent ", env!("CARGO_PKG_VERSION"), " protocol 6");
 const COPY_BUFFER_LEN: usize = 1 << 20;
 
 /// One for each method of the traits in `seam`, which say what it does and answers.
@@ -73,7 +73,8 @@ pub(super) enum Request {
     RemoveAside(PathBuf),
     Defragment,
     CheckBinary(String),
-    Disk(DiskRequest),
+    /// With a tag, it is about the member which that operation has moved aside.
+    Disk(Option<String>, DiskRequest),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -120,14 +121,15 @@ impl Read for Outgoing<'_> {
 
 impl Request {
     pub(super) fn name(&self) -> String {
-        let text = if let Self::Disk(request) = self { format!("{request:?}") } else { format!("{self:?}") };
+        let text =
+            if let Self::Disk(_, request) = self { format!("{request:?}") } else { format!("{self:?}") };
         text.chars().take_while(char::is_ascii_alphanumeric).collect()
     }
 
     pub(super) fn payload_len(&self) -> u64 {
         match self {
             Self::Stage { len, .. } => *len,
-            Self::Disk(request) => request.payload_len(),
+            Self::Disk(_, request) => request.payload_len(),
             _ => 0,
         }
     }

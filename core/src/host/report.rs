@@ -44,6 +44,8 @@ pub(crate) struct DiskReport {
     pub(crate) free_bytes: u64,
     /// Tells which members of one host share that space.
     pub(crate) device: u64,
+    /// What is wrong with its file system, if etcd could not write to it.
+    pub(crate) unwritable: Option<String>,
     pub(crate) asides: Vec<Aside>,
     pub(crate) links: Vec<Link>,
 }
@@ -58,6 +60,7 @@ pub(crate) struct Report {
     pub(crate) is_staged: bool,
     pub(crate) free_bytes: u64,
     pub(crate) device: u64,
+    pub(crate) unwritable: Option<String>,
     pub(crate) asides: Vec<Aside>,
     #[serde(default)]
     pub(crate) peer_urls: Vec<String>,
@@ -76,8 +79,20 @@ impl ProcessReport {
 impl Report {
     pub(super) fn of(process: ProcessReport, disk: DiskReport) -> Self {
         let ProcessReport { running, release, quota, peer_urls } = process;
-        let DiskReport { disk, is_staged, free_bytes, device, asides, links } = disk;
-        Self { running, release, quota, disk, is_staged, free_bytes, device, asides, peer_urls, links }
+        let DiskReport { disk, is_staged, free_bytes, device, unwritable, asides, links } = disk;
+        Self {
+            running,
+            release,
+            quota,
+            disk,
+            is_staged,
+            free_bytes,
+            device,
+            unwritable,
+            asides,
+            peer_urls,
+            links,
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use super::statefulset::Replica;
 use super::{DiskReport, Launch, ProcessReport, Release, ReleaseCheck, Replay, Supervision};
 use crate::client::Certificate;
 use crate::cluster_file::MemberSpec;
-use crate::database::{Bootstrap, Content};
+use crate::database::{Bootstrap, Content, Outline};
 use crate::datadir::{Examination, V2Remains};
 use crate::{Id, Meter, Result};
 
@@ -41,12 +41,19 @@ pub(crate) struct Payload<'a> {
 }
 
 /// A member's data directory. `tag` names the directory that an operation moves the old data to.
+/// A call with such a tag as `aside` reads that data in place of the member's own.
 pub(crate) trait MemberFiles: Send + Sync {
     /// A running member can change its files under the reader, so they are then read again if they seem damaged.
     fn report(&self, is_running: bool) -> Result<DiskReport>;
 
     /// Reads every page and record.
-    fn examine(&self) -> Result<Examination>;
+    fn examine(&self, aside: Option<&str>) -> Result<Examination>;
+
+    /// As `examine`, but it reads few pages of the database, and the member may be serving.
+    fn skim(&self, aside: Option<&str>) -> Result<Examination>;
+
+    /// With `hashes`, it reads every record for the HashKV.
+    fn outline(&self, hashes: bool) -> Result<Outline>;
 
     fn find_v2_remains(&self) -> Result<V2Remains>;
 
@@ -78,15 +85,16 @@ pub(crate) trait MemberFiles: Send + Sync {
     fn check_binary(&self, binary: &str) -> Result<()>;
 
     /// Of those of the ascending `indexes` that the WAL holds and knows to be committed.
-    fn entry_checksums(&self, indexes: &[u64]) -> Result<BTreeMap<u64, u32>>;
+    fn entry_checksums(&self, aside: Option<&str>, indexes: &[u64]) -> Result<BTreeMap<u64, u32>>;
 
-    fn read_entries(&self, range: &RangeInclusive<u64>, into: Payload<'_>) -> Result<()>;
+    fn read_entries(&self, aside: Option<&str>, range: &RangeInclusive<u64>, into: Payload<'_>)
+    -> Result<()>;
 
     /// Valid or not.
-    fn read_database(&self, into: Payload<'_>) -> Result<()>;
+    fn read_database(&self, aside: Option<&str>, into: Payload<'_>) -> Result<()>;
 
-    /// Keeps the resulting database under `replay.slot`, until it is fetched or dropped.
-    fn replay_wal(&self, replay: &Replay, input: Payload<'_>) -> Result<Content>;
+    /// Keeps the resulting database under `replay.slot`, until it is dropped.
+    fn replay_wal(&self, aside: Option<&str>, replay: &Replay, input: Payload<'_>) -> Result<Content>;
 
     fn fetch_replay(&self, slot: usize, into: Payload<'_>) -> Result<()>;
 

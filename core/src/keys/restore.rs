@@ -200,12 +200,12 @@ impl<'a> Restoration<'a> {
                 self.member.endpoint, view.source
             ),
             notes,
-            findings: Vec::new(),
             steps: steps
                 .into_iter()
                 .filter(|(count, _)| *count > 0)
                 .map(|(count, step)| format!("{step} ({count})"))
                 .collect(),
+            ..Plan::default()
         })
     }
 

@@ -4,6 +4,8 @@
 
 pub mod engine;
 
+pub mod verdict;
+
 mod rolling;
 
 pub mod rebuild;

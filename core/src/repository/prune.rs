@@ -87,8 +87,8 @@ impl Repository {
         let plan = Plan {
             summary: format!("Delete {} of {} backups from {}", doomed.len(), backups.len(), self.location()),
             notes,
-            findings: Vec::new(),
             steps: steps.chain(leftovers.iter().map(|key| format!("delete the leftover {key}"))).collect(),
+            ..Plan::default()
         };
         Ok(PrunePlan {
             backups,

@@ -35,12 +35,12 @@ impl Repository {
                 self.location()
             ),
             notes: note.into_iter().map(str::to_owned).collect(),
-            findings: Vec::new(),
             steps: ["delete its manifest", "delete its data"]
                 .map(str::to_owned)
                 .into_iter()
                 .chain(changes)
                 .collect(),
+            ..Plan::default()
         };
         Ok((id, plan))
     }

@@ -335,8 +335,8 @@ impl Job<'_> {
             .chain(checks::what_comes_back(database)?)
             .chain(dir.links().iter().map(|link| link.after_a_restore() + "."))
             .collect(),
-            findings: Vec::new(),
             steps,
+            ..Plan::default()
         })
     }
 

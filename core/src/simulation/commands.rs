@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::model::kubernetes;
-use super::model::{Data, Dir, Machine, Model, Process};
-use super::world::Simulation;
+use super::model::{Change, Data, Dir, Entry, Machine, Model, Process, bytes_of};
+use super::world::{Simulation, State};
 use crate::age_keys::Recipients;
 use crate::backup::{self, CreateOptions};
 use crate::client::{ConnectOptions, Connector};
@@ -18,14 +18,16 @@ use crate::datadir::InitialCluster;
 use crate::host::Release;
 use crate::kubernetes::{ApiServer, Kubeconfig};
 use crate::operation::engine::{Outcome, Prepared};
-use crate::operation::maintenance::{self, HostsStatus, Urgency};
+use crate::operation::maintenance::{self, Diagnosis, HostsStatus};
 use crate::operation::membership;
 use crate::operation::rebuild::{self, ClusterRestore, Recovery};
+use crate::operation::verdict::Urgency;
 use crate::operation::version::{self, DowngradeMethod, UpgradeMethod};
 use crate::release::Version;
 use crate::repository::Repository;
+use crate::restore::DbFile;
 use crate::source::{Reference, Source};
-use crate::{Context, ErrorKind, Guard, Meter, Plan, Progress, Result, Stop};
+use crate::{Context, Doubted, ErrorKind, Guard, Meter, Plan, Progress, Result, Stop};
 
 const RELEASES: [&str; 4] = ["3.4.45", "3.5.36", "3.6.17", "3.7.4"];
 
@@ -146,12 +148,19 @@ impl Operator {
     pub(super) fn run(&self, words: &str) -> Result<Outcome> {
         self.simulation.world().begin();
         self.simulation.world().state.ledger.may_delete = words == "cluster clean";
-        let planned =
-            self.plan(&Vec::from_iter(words.split_whitespace().filter(|word| *word != "--cluster")));
+        let (command, allowed) = words.split_once(" --allow ").unwrap_or((words, ""));
+        let allowed = Guard::ALL.iter().filter(|guard| allowed.split(',').any(|name| name == guard.name()));
+        let site = Site {
+            context: Context { allowed: allowed.copied().collect(), ..context() },
+            repository: self.site.repository.clone(),
+            ..site_of(self.site.file.clone(), self.site.connector.clone(), self.site.patience)
+        };
+        let arguments = Vec::from_iter(command.split_whitespace().filter(|word| *word != "--cluster"));
+        let planned = self.plan(Env { site: &site, hosts: &self.simulation }, &arguments);
         let has_no_effect = || self.simulation.world().effects.is_empty();
         self.simulation.expect(has_no_effect(), "a dry run changes something");
         let result = planned.and_then(|prepared| {
-            self.accept(&prepared.plan);
+            self.accept(words, &prepared.plan);
             prepared.run()
         });
         let is_refused = result.as_ref().is_err_and(|error| error.kind == ErrorKind::Refused);
@@ -168,20 +177,24 @@ impl Operator {
         self.simulation.world().effects.iter().all(|effect| effect.starts_with("journal"))
     }
 
-    /// Reads from the plan what the operator agrees to lose.
-    fn accept(&self, plan: &Plan) {
-        let goes_back = plan.notes.iter().find_map(|note| {
-            let rest = note.strip_prefix("The data goes back to revision ")?;
-            rest.split([',', '.']).next()?.parse().ok()
+    /// Takes from the plan what the operator agrees to lose. A recovery may give up only what no log has.
+    fn accept(&self, words: &str, plan: &Plan) {
+        let open = plan.in_doubt.iter().filter(|doubt| doubt.part == Doubted::Keys && doubt.last.is_none());
+        let Some(named) = open.map(|doubt| doubt.first - 1).min().filter(|_| words != "cluster start") else {
+            return;
+        };
+        let State { model, ledger } = &mut self.simulation.world().state;
+        let dirs = model.machines.iter().filter_map(|machine| machine.dir.as_ref());
+        let in_logs = dirs.filter(|_| words.starts_with("recover")).map(|Dir { wal, data, .. }| {
+            let unapplied =
+                (data.raft_index.max(wal.start) + 1..=wal.commit).filter_map(|index| wal.entry(index));
+            data.revision() + unapplied.filter(|entry| matches!(entry.change, Change::Put(_))).count() as i64
         });
-        let may_lack = plan.findings.iter().any(|finding| finding.check == Guard::MissingWrites);
-        if let Some(revision) = goes_back.or(may_lack.then_some(0)) {
-            self.simulation.world().state.ledger.give_up_after(revision);
-        }
+        ledger.give_up_after(in_logs.fold(named, i64::max));
     }
 
-    fn plan(&self, words: &[&str]) -> Result<Prepared<'_>> {
-        let (env, to) = (self.env(), |text: &str| text.parse::<Version>().unwrap());
+    fn plan<'a>(&self, env: Env<'a>, words: &[&str]) -> Result<Prepared<'a>> {
+        let to = |text: &str| text.parse::<Version>().unwrap();
         match *words {
             ["cluster", "create", "--etcd-version", etcd] => rebuild::create(env, to(etcd)),
             ["cluster", "start"] => maintenance::start(env),
@@ -246,17 +259,50 @@ impl Operator {
         }
     }
 
+    /// Fails if `cluster clean` would now delete the only copy of a write. It leaves the world as it is.
+    pub(super) fn require_no_write_only_aside(&self) {
+        let before = self.simulation.world().now("clean");
+        let is_held = |dirs: &[Dir], key: &String| {
+            let is_it = |entry: &Entry| entry.change == Change::Put(key.clone());
+            dirs.iter()
+                .any(|dir| dir.wal.entries.iter().any(is_it) || dir.data.keys.values().any(|it| it == key))
+        };
+        let machines = || before.state.model.machines.iter();
+        let aside = Vec::from_iter(machines().flat_map(|machine| machine.asides.values().cloned()));
+        let present = Vec::from_iter(machines().filter_map(|machine| machine.dir.clone()));
+        let mut only_aside = Vec::from_iter(
+            before.state.ledger.keys().filter(|it| is_held(&aside, it) && !is_held(&present, it)),
+        );
+        if !only_aside.is_empty() && self.run("cluster clean").is_ok() {
+            let repository = self.site.repository.as_ref().unwrap();
+            for backup in repository.catalog().unwrap().list() {
+                let stored =
+                    DbFile::of_source(&self.site.context, &Source::stored(repository, backup.manifest));
+                let keys = stored.map(|it| Data::read(&bytes_of(&it.file)).keys).unwrap_or_default();
+                only_aside.retain(|key| !keys.values().any(|it| it == *key));
+            }
+            self.require(only_aside.is_empty(), || {
+                format!("`cluster clean` deletes the only copy of {only_aside:?}")
+            });
+        }
+        self.simulation.world().go_to(&before);
+    }
+
     pub(super) fn hosts_status(&self) -> HostsStatus {
         maintenance::hosts_status(self.env()).unwrap()
     }
 
+    pub(super) fn diagnose(&self) -> Diagnosis {
+        let mut status = crate::cluster::status(&self.site.connector, self.site.repository.as_ref());
+        maintenance::diagnose(&mut status, &self.site.connector, Some(self.env()))
+    }
+
     /// The command that `status` says to run. `None` if all is well.
     pub(super) fn advice(&self) -> Option<String> {
-        let mut status = crate::cluster::status(&self.site.connector, self.site.repository.as_ref());
-        let problems = maintenance::diagnose(&mut status, &self.site.connector, Some(self.env())).problems;
-        let worst = problems.into_iter().find(|problem| problem.severity != Urgency::Warning)?;
+        let worst =
+            self.diagnose().problems.into_iter().find(|problem| problem.severity != Urgency::Warning)?;
         self.require(worst.command.is_some(), || format!("`status` gives no command: {}", worst.message));
-        Some(worst.command?.strip_prefix("etcdctl-plus ").unwrap().to_owned())
+        Some(worst.command?.words())
     }
 
     /// The members, and the keys that the scenario put. Without `details`, only what a kill must not change.
@@ -271,7 +317,7 @@ impl Operator {
                     if machine.dir.is_some() { "stopped" } else { "empty" }
                 );
             };
-            let role = match process.data.member(dir.member_id) {
+            let role = match process.data.member(dir.wal.member_id) {
                 Some(member) if member.is_learner => " learner",
                 _ if process.is_leader && details => " leader",
                 _ => "",

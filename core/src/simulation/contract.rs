@@ -123,7 +123,7 @@ impl Contract<'_> {
         for host in &self.hosts[..2] {
             assert_eq!(seen(host), (None, true, 0));
             assert_eq!(host.install("one").unwrap(), None);
-            assert_eq!(host.examine().unwrap().log.end, (1, 9));
+            assert_eq!(host.examine(None).unwrap().log.end, (1, 9));
         }
         let (new, host) = (self.stage("new"), &self.hosts[0]);
         let aside = host.install("two").unwrap().unwrap();
@@ -251,7 +251,7 @@ impl Contract<'_> {
         assert!(api.linearizable_revision().is_err() && api.alarms().is_err());
         assert_eq!((api.members().unwrap().len(), api.metric("etcd_server_has_leader")), (2, Some(0.0)));
         self.hosts[0].stop().unwrap();
-        let files = self.hosts[0].examine().unwrap();
+        let files = self.hosts[0].examine(None).unwrap();
         assert!(files.faults().is_empty() && files.database.unwrap().revision == 3);
     }
 }

@@ -127,9 +127,10 @@ impl Operator {
         } else if !has_left && self.run(expected.words).is_ok_and(|outcome| outcome.changed) {
             self.settle();
             self.require_state(expected);
-            return;
+            return self.require_no_write_only_aside();
         }
         self.follow_advice();
+        self.require_no_write_only_aside();
     }
 
     /// Mostly kills the command that has just run, and now and then cuts the power with it.

@@ -4,6 +4,7 @@
 
 mod commands;
 mod contract;
+mod damage;
 mod explore;
 mod model;
 mod promises;

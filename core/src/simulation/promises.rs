@@ -16,6 +16,8 @@ pub(super) struct Ledger {
     directories: BTreeSet<(Id, Id)>,
     /// Set while `cluster clean` runs.
     pub(super) may_delete: bool,
+    /// Set once disks have been damaged. What is served in between then proves nothing, and an oracle judges the end.
+    pub(super) has_damage: bool,
 }
 
 impl Ledger {
@@ -36,26 +38,40 @@ impl Ledger {
         self.directories.is_empty() && self.writes.is_empty()
     }
 
+    /// The keys that clients have put.
+    pub(super) fn keys(&self) -> impl Iterator<Item = &String> {
+        self.writes.iter().map(|(.., key)| key)
+    }
+
     pub(super) fn has_served(&self, cluster: Id) -> bool {
         self.directories.iter().any(|(other, _)| *other == cluster)
     }
 
     /// The directory is lost by an accident, not by the tool.
     pub(super) fn forget(&mut self, dir: &Dir) {
-        self.directories.remove(&(dir.cluster_id, dir.member_id));
+        self.directories.remove(&(dir.wal.cluster_id, dir.wal.member_id));
+    }
+
+    /// From here on, only the directories that are there now must be kept.
+    pub(super) fn note_damage(&mut self) {
+        (self.has_damage, self.directories) = (true, BTreeSet::new());
     }
 
     pub(super) fn check(&mut self, model: &Model) -> Result<(), String> {
         let dirs =
             model.machines.iter().flat_map(|machine| machine.dir.iter().chain(machine.asides.values()));
-        let present: BTreeSet<(Id, Id)> =
-            dirs.filter(|dir| dir.has_had_a_leader()).map(|dir| (dir.cluster_id, dir.member_id)).collect();
+        let present: BTreeSet<(Id, Id)> = dirs
+            .filter(|dir| dir.wal.has_had_a_leader())
+            .map(|dir| (dir.wal.cluster_id, dir.wal.member_id))
+            .collect();
         if !self.may_delete && !present.is_superset(&self.directories) {
             return Err("a member's data is deleted".to_owned());
         }
         self.directories = present;
         model.kubernetes.as_ref().and_then(|it| it.breach.clone()).map_or(Ok(()), Err)?;
-        if clusters_with_a_quorum(model).len() > 1 {
+        if self.has_damage {
+            return Ok(());
+        } else if clusters_with_a_quorum(model).len() > 1 {
             return Err("two clusters have a quorum".to_owned());
         }
         model.serving().try_for_each(|leader| self.check_writes(model, leader))
@@ -64,7 +80,7 @@ impl Ledger {
     fn check_writes(&self, model: &Model, leader: usize) -> Result<(), String> {
         let (dir, process) = model.at(leader);
         for (cluster, revision, key) in &self.writes {
-            let is_given_up = *cluster != dir.cluster_id
+            let is_given_up = *cluster != dir.wal.cluster_id
                 && self.given_up.get(cluster).is_some_and(|after| revision > after);
             if process.data.keys.get(revision) != Some(key) && !is_given_up {
                 return Err(format!("the acknowledged write of {key} at revision {revision} is lost"));
@@ -82,7 +98,7 @@ fn clusters_with_a_quorum(model: &Model) -> BTreeSet<Id> {
         .running()
         .into_iter()
         .filter(|&at| model.has_quorum(at))
-        .map(|at| model.at(at).0.cluster_id)
+        .map(|at| model.at(at).0.wal.cluster_id)
         .collect()
 }
 
@@ -96,7 +112,7 @@ pub(super) fn quorum_to_keep(model: &Model) -> Option<Id> {
     let member = model.running().into_iter().find(|&at| model.has_quorum(at))?;
     let (dir, process) = model.at(member);
     let can_spare_one = process.data.voters().count() > 2;
-    (is_under_way("membership") || (can_spare_one && is_under_way("roll"))).then_some(dir.cluster_id)
+    (is_under_way("membership") || (can_spare_one && is_under_way("roll"))).then_some(dir.wal.cluster_id)
 }
 
 pub(super) fn check_quorum(model: &Model, to_keep: Option<Id>) -> Result<(), String> {

@@ -104,12 +104,12 @@ impl Operator {
                 lost.iter().for_each(|dir| world.state.ledger.forget(dir));
             }
             "alarm" => {
-                let alarm = Alarm { member_id: model.at(0).0.member_id, alarm: words[0].to_owned() };
+                let alarm = Alarm { member_id: model.at(0).0.wal.member_id, alarm: words[0].to_owned() };
                 model.propose(0, Change::Raise(alarm)).unwrap();
             }
             "wrong-peer-url" => {
                 let (dir, process) = model.at(at(&words[0]));
-                let listed = process.data.member(dir.member_id).unwrap().clone();
+                let listed = process.data.member(dir.wal.member_id).unwrap().clone();
                 let peer_urls = vec!["http://127.0.0.1:1".to_owned()];
                 model.propose(0, Change::Member(Member { peer_urls, ..listed })).unwrap();
             }

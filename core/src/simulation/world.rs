@@ -97,7 +97,7 @@ impl Simulation {
         if world.chance(0.01) {
             return Err(Error::failed("the request was lost"));
         }
-        let quorum = promises::quorum_to_keep(&world.state.model);
+        let quorum = promises::quorum_to_keep(&world.state.model).filter(|_| !world.state.ledger.has_damage);
         let result = work(&mut world.state.model);
         let kept = promises::check_quorum(&world.state.model, quorum);
         world.note(kept);
@@ -169,7 +169,7 @@ impl World {
         let Some(leader) = model.running().into_iter().find(|&at| model.at(at).1.is_leader) else { return };
         if model.propose(leader, Change::Put(key.to_owned())).is_ok() {
             let (dir, process) = model.at(leader);
-            ledger.acknowledge(dir.cluster_id, process.data.revision(), key);
+            ledger.acknowledge(dir.wal.cluster_id, process.data.revision(), key);
         }
     }
 

@@ -146,10 +146,10 @@ impl<'a> StoreImport<'a> {
                 self.to.location()
             ),
             notes: skipped.iter().map(|(key, why)| format!("{key} is skipped: {why}")).collect(),
-            findings: Vec::new(),
             steps: steps
                 .chain(deltas.first().map(|_| format!("turn {} deltas into changes", deltas.len())))
                 .collect(),
+            ..Plan::default()
         }
     }
 

@@ -10,10 +10,11 @@ use prost::Message;
 
 use super::{Log, MAX_RECORD_LEN};
 use crate::datadir::raft::Entry;
+use crate::datadir::request::Kind;
 use crate::error::IoContext;
 use crate::{Error, Result};
 
-/// Writes the entries of `range`, which one span must hold, into the empty `file`.
+/// Writes those entries of `range` that may change data into the empty `file`. One span must hold the range.
 pub(in crate::datadir) fn write_excerpt(dir: &Path, range: &RangeInclusive<u64>, file: &File) -> Result<()> {
     // Where each entry starts, and where the last one ends.
     let (mut out, mut offsets): (BufWriter<&File>, Vec<u64>) = (BufWriter::new(file), vec![0]);
@@ -23,6 +24,10 @@ pub(in crate::datadir) fn write_excerpt(dir: &Path, range: &RangeInclusive<u64>,
         if position + 1 < offsets.len() {
             offsets.truncate(position + 1);
             out.seek(SeekFrom::Start(start))?;
+        }
+        if !Kind::of(entry).may_change_data() {
+            offsets.push(start);
+            return Ok(());
         }
         let bytes = entry.encode_to_vec();
         offsets.push(start + 4 + bytes.len() as u64);

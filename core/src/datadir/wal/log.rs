@@ -10,14 +10,18 @@ use super::frames::{Rest, Segment};
 use super::{CRC, ENTRY, FIRST_SEGMENT, HARD_STATE, LogState, METADATA, SNAPSHOT, segments};
 use crate::database::Bootstrap;
 use crate::datadir::raft::{Entry, HardState, Metadata, Record, SnapshotMark};
+use crate::datadir::request::Kind;
 use crate::datadir::v2::V2Entries;
 use crate::error::IoContext;
+use crate::release::Version;
 use crate::{Error, Id, Result, files};
 
 /// etcd gives a new segment this length at once.
 const SEGMENT_LEN: u64 = 64_000_000;
 /// No cluster counts this far, and sums of such indexes cannot overflow.
 const MAX_INDEX: u64 = u64::MAX - (1 << 32);
+/// A client may ask to compact at any revision, and etcd logs that before it refuses.
+const MAX_REVISION: i64 = 1 << 56;
 
 /// Entries with consecutive indexes. Damage ends a span, and so does a snapshot from the leader.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,8 +75,15 @@ pub(crate) struct Log {
     /// The first that was met.
     pub(crate) damage: Option<String>,
     pub(crate) ending: Ending,
+    /// The indexes of the last entries that may change data, and that change the members or the cluster version.
+    pub(crate) last_write: u64,
+    pub(crate) last_setup: u64,
+    /// The last that an entry has set.
+    pub(crate) cluster_version: Option<Version>,
+    /// The highest revision that its last compaction and the entries since can have led to.
+    pub(crate) revision_bound: Option<i64>,
     /// The term and index of each raft snapshot.
-    pub(in crate::datadir) snapshots: Vec<(u64, u64)>,
+    pub(crate) snapshots: Vec<(u64, u64)>,
     pub(in crate::datadir) v2: V2Entries,
 }
 
@@ -123,6 +134,40 @@ impl Log {
     pub(crate) fn reaches_back_to(&self, index: u64) -> bool {
         index >= self.end.1
             || self.spans.last().is_some_and(|span| span.last == self.end.1 && span.first <= index + 1)
+    }
+
+    /// How it contradicts a database that has `applied` an index. etcd would start from the raft `snapshot`.
+    pub(crate) fn contradicts(&self, applied: u64, snapshot: u64) -> Option<String> {
+        self.ids?;
+        if applied > self.end.1 {
+            Some(format!("has applied index {applied}, but the WAL ends at {}", self.end.1))
+        } else if applied < snapshot {
+            Some(format!("is at index {applied}, older than the raft snapshot at {snapshot}"))
+        } else {
+            (!self.reaches_back_to(applied) && self.damage.is_none())
+                .then(|| format!("is at index {applied}, and the WAL does not reach back to it"))
+        }
+    }
+
+    fn observe(&mut self, entry: &Entry) {
+        let (kind, before) = (Kind::of(entry), entry.index - 1);
+        self.last_write = if kind.may_change_data() { entry.index } else { self.last_write.min(before) };
+        self.last_setup =
+            if matches!(kind, Kind::Setup(_)) { entry.index } else { self.last_setup.min(before) };
+        self.revision_bound = match kind {
+            Kind::Compaction(revision) if revision < MAX_REVISION => self.revision_bound.max(Some(revision)),
+            Kind::Write => self.revision_bound.map(|bound| bound + 1),
+            _ => self.revision_bound,
+        };
+        if let Kind::Setup(Some(version)) = kind {
+            self.cluster_version = Some(version);
+        }
+        self.v2.observe(entry);
+    }
+
+    /// Whether a leader has ever written to it.
+    pub(crate) fn has_had_a_leader(&self) -> bool {
+        self.end.0 > Bootstrap::TERM
     }
 
     /// Whether the cluster was restored, so that its first entries do not lead from an empty database.
@@ -295,7 +340,7 @@ impl Scan<'_> {
             }
         }
         self.append(term, index);
-        self.log.v2.observe(entry);
+        self.log.observe(entry);
         (self.visit)(entry);
         Some(())
     }

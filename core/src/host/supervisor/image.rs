@@ -17,12 +17,13 @@ use crate::{Error, Result, files, runtime, wait};
 const USUAL_PATH: &str = "/usr/local/bin/etcd";
 const POD: &str = "etcdctl-plus-copy";
 
-/// `manifests` is the kubelet's directory, and `limit` how long it may take to start a pod.
-pub(super) fn etcd_of(manifest: &Manifest, manifests: &Path, limit: Duration) -> Result<OpenBinary> {
+/// `manifests` is the kubelet's directory, and `limit` how long it may take to start a pod, if one may be started.
+pub(super) fn etcd_of(manifest: &Manifest, manifests: &Path, limit: Option<Duration>) -> Result<OpenBinary> {
     let image = manifest.image().ok_or_else(|| Error::failed("its manifest names no image"))?;
     let program = manifest.program().unwrap_or("etcd".to_owned());
     let mounted = by_mounting(image, if program.starts_with('/') { &program } else { USUAL_PATH });
     mounted.or_else(|first| {
+        let limit = limit.ok_or_else(|| first.clone())?;
         by_a_pod(image, &program, manifests, limit).map_err(|second| {
             Error::failed(format!("etcd cannot be taken from the image {image}: {first}; {second}"))
         })

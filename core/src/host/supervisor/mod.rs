@@ -52,8 +52,8 @@ pub(super) trait Supervisor: Send {
         EtcdProcess::on(self.dir()).map_or(path.into(), |process| process.reach(path))
     }
 
-    /// Its etcd, for when no path to one is known. Getting it may take up to `limit`.
-    fn own_binary(&self, _limit: Duration) -> Result<OpenBinary> {
+    /// Its etcd, for when no path to one is known. With a `limit`, a pod may be started for that long to get it.
+    fn own_binary(&self, _limit: Option<Duration>) -> Result<OpenBinary> {
         OpenBinary::running_on(self.dir()).ok_or_else(|| Error::failed("no binary is known on its host"))
     }
 

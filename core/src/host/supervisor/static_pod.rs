@@ -143,9 +143,13 @@ impl Supervisor for StaticPod {
         self.read().ok().and_then(|manifest| manifest.host_path(path)).unwrap_or_default()
     }
 
-    fn own_binary(&self, limit: Duration) -> Result<OpenBinary> {
+    fn own_binary(&self, limit: Option<Duration>) -> Result<OpenBinary> {
         let from_image = || {
-            image::etcd_of(&self.read()?, files::parent_of(&self.manifest), self.delay.saturating_add(limit))
+            image::etcd_of(
+                &self.read()?,
+                files::parent_of(&self.manifest),
+                limit.map(|limit| self.delay.saturating_add(limit)),
+            )
         };
         OpenBinary::running_on(&self.dir).map_or_else(from_image, Ok)
     }

@@ -64,7 +64,7 @@ impl Supervisor for ToolPod {
         Ok(program::etcd_version(&self.etcd).ok().map(|version| Release { version, location: None }))
     }
 
-    fn own_binary(&self, _: Duration) -> Result<OpenBinary> {
+    fn own_binary(&self, _: Option<Duration>) -> Result<OpenBinary> {
         let directories = std::env::var_os("PATH").unwrap_or_default();
         let found =
             std::env::split_paths(&directories).map(|dir| dir.join(&self.etcd)).find(|path| path.is_file());

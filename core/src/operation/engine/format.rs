@@ -14,7 +14,7 @@ use crate::host::Release;
 use crate::release::Version;
 use crate::repository::BackupId;
 use crate::source::SourceName;
-use crate::{Guard, Id};
+use crate::{Doubt, Guard, Id};
 
 pub(super) const FORMAT: u32 = 1;
 
@@ -32,10 +32,24 @@ pub(crate) struct Journal {
     pub suspended: Option<Operation>,
     /// The cluster that the last rebuild made. A disk of any other is a leftover.
     pub cluster_id: Option<Id>,
+    /// The revision that it started at.
+    #[serde(default)]
+    pub revision: i64,
+    /// What became of the data that each operation moved aside, by the operation's ID.
+    #[serde(default)]
+    pub carried: BTreeMap<String, Carried>,
     pub upgrade: Option<UpgradeRecord>,
     /// When `member heal` last replaced each member.
     #[serde(default)]
     pub healed: BTreeMap<String, DateTime<Utc>>,
+}
+
+/// Old data that holds no write of its own.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Carried {
+    pub members: Vec<String>,
+    /// The backup that has their writes, if the cluster does not.
+    pub backup: Option<BackupId>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -77,6 +91,9 @@ pub(crate) struct RebuildState {
     pub highest_raft_index: u64,
     pub had_quorum: bool,
     pub wants_safety_backup: bool,
+    /// Whether the data that is moved aside gets a safety backup, unless the one from before the stop has all of it.
+    #[serde(default)]
+    pub saves_old_data: bool,
     #[serde(default)]
     pub disables_auth: bool,
     /// The source is a file, or lies in another cluster's store.
@@ -88,6 +105,11 @@ pub(crate) struct RebuildState {
     /// What is known about writes that may be missing. The result repeats it.
     #[serde(default)]
     pub caveats: Vec<String>,
+    #[serde(default)]
+    pub in_doubt: Vec<Doubt>,
+    /// The members whose old data is all in the new cluster, or in the safety backup.
+    #[serde(default)]
+    pub carried: Vec<String>,
     pub safety_backup: Option<BackupId>,
     /// Set before the first member is stopped.
     pub has_stopped: bool,
@@ -182,6 +204,9 @@ pub(crate) struct MembershipState {
     pub peer_urls: Vec<String>,
     #[serde(default)]
     pub role: Role,
+    /// Whether the cluster has every write that the member's old data holds.
+    #[serde(default)]
+    pub is_carried: bool,
 }
 
 /// What a member joins as.

@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use serde::Deserialize;
 
-use super::format::{FORMAT, Intent, Journal, Operation, Origin, Purpose, RebuildState};
+use super::format::{Carried, FORMAT, Intent, Journal, Operation, Origin, Purpose, RebuildState};
 use crate::cluster::{Cluster, Env};
 use crate::cluster_file::MemberSpec;
 use crate::host::{self, Host};
@@ -120,9 +120,15 @@ impl<'a> JournaledCluster<'a> {
         self.save_journal()
     }
 
+    /// Once the data that was moved aside is deleted.
+    pub(crate) fn forget_old_data(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.journal.carried).is_empty() { Ok(()) } else { self.save_journal() }
+    }
+
     /// Passes on to the cluster what the journal says about it.
     pub(super) fn follow_journal(&mut self) {
-        self.cluster.rebuilt_id = self.journal.cluster_id;
+        (self.cluster.rebuilt_id, self.cluster.rebuilt_revision) =
+            (self.journal.cluster_id, self.journal.revision);
         self.cluster.allowed_earlier =
             self.journal.operation.iter().flat_map(|it| it.allowed.clone()).collect();
     }
@@ -172,6 +178,12 @@ impl RebuildState {
 }
 
 impl Journal {
+    /// Says what became of the data that the operation under way has moved aside.
+    pub(crate) fn note_carried(&mut self, carried: Carried) {
+        let operation = self.operation.as_ref();
+        self.carried.extend(operation.map(|operation| (operation.id.to_string(), carried)));
+    }
+
     /// `None` if this copy is damaged.
     fn parse(member: &MemberSpec, text: &str) -> Result<Option<Self>> {
         let name = &member.name;

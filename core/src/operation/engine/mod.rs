@@ -9,8 +9,8 @@ mod upgrade_record;
 
 pub(crate) use checkpoint::take_checkpoint;
 pub(crate) use format::{
-    Built, DefragState, Direction, Intent, Journal, MembershipState, NewMember, Operation, Origin, Purpose,
-    RebuildState, Releases, Role, RollingState, UpgradeRecord, VersionStep,
+    Built, Carried, DefragState, Direction, Intent, Journal, MembershipState, NewMember, Operation, Origin,
+    Purpose, RebuildState, Releases, Role, RollingState, UpgradeRecord, VersionStep,
 };
 pub(crate) use journal::JournaledCluster;
 pub(crate) use outcome::WayOut;

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use crate::Id;
 use crate::cluster::Cluster;
 use crate::release::Version;
 use crate::repository::BackupId;
+use crate::{Doubt, Id};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Outcome {
@@ -27,6 +27,7 @@ pub struct Outcome {
     pub checkpoint_ids: Vec<BackupId>,
     pub moved_aside: Vec<MovedAside>,
     pub warnings: Vec<String>,
+    pub in_doubt: Vec<Doubt>,
     /// For how long the cluster did not serve, if all of it was stopped.
     pub outage_seconds: Option<f64>,
 }

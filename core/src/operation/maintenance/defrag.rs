@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use bytesize::ByteSize;
 
-use super::start_stop::release_for;
+use super::start::release_for;
 use crate::client::{Connection, MemberStatus};
 use crate::cluster::{Cluster, ClusterView, Env};
 use crate::database::Alarm;

@@ -1,13 +1,11 @@
 //! `cluster restart`. It needs no journal: a run that follows a killed one first starts the member that is stopped.
 
-use super::start_stop::release_for;
-use crate::cluster::ClusterView;
-use crate::cluster::{Cluster, Condition, Disks, Env, releases};
+use super::start::release_for;
+use crate::cluster::{Cluster, ClusterView, Env, releases};
 use crate::host::Release;
 use crate::operation::engine::{JournaledCluster, Outcome, Prepared};
+use crate::operation::verdict::{self, Condition};
 use crate::{Error, ErrorKind, Finding, Guard, Plan, Result};
-
-const SEE_STATUS: &str = "`etcdctl-plus status` says what it needs";
 
 /// A member, and the release that it is started on.
 type Turn<'a> = (&'a str, Release);
@@ -18,20 +16,19 @@ pub fn restart(env: Env<'_>) -> Result<Prepared<'_>> {
         return Err(operation.in_the_way());
     }
     let (view, reports) = (cluster.view(), cluster.reports());
-    let disks = Disks::examine(&cluster, &reports, &view);
-    if let Some(conflict) = &disks.conflict {
-        return Err(Error::refused(&conflict.message).next("run `etcdctl-plus status`"));
-    }
+    let verdict = verdict::reach(&cluster, &view, &reports, None);
     let (mut stopped, mut running, mut findings): (Vec<Turn<'_>>, Vec<Turn<'_>>, Vec<Finding>) =
         Default::default();
-    for ((host, report), disk) in cluster.hosts.iter().zip(&reports).zip(&disks.members) {
+    findings.extend(verdict.objection());
+    for ((host, report), member) in cluster.hosts.iter().zip(&reports).zip(&verdict.members) {
+        let disk = &member.disk;
         let listed = view.member(host.spec);
         let (turns, report) = match (&disk.condition, report) {
             _ if listed.is_none() && view.health.has_quorum() => continue,
             (Condition::Stopped, Ok(report)) => (&mut stopped, report),
             (Condition::Running, Ok(report)) => (&mut running, report),
             _ => {
-                findings.push(Finding::blocker(Guard::Health, disk.describe(), SEE_STATUS));
+                findings.push(Finding::blocker(Guard::Health, disk.describe(), verdict.next_step()));
                 continue;
             }
         };
@@ -73,6 +70,7 @@ pub fn restart(env: Env<'_>) -> Result<Prepared<'_>> {
         notes,
         findings: cluster.enforce(findings)?,
         steps: starts.chain(restarts).collect(),
+        ..Plan::default()
     };
     Ok(Prepared::plain(plan, true, move || {
         start_all(&cluster, &stopped)

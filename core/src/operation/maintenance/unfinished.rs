@@ -170,9 +170,7 @@ fn hand_back(cluster: JournaledCluster<'_>) -> Prepared<'_> {
     let plan = Plan {
         summary: "Hand the StatefulSet back to its controller".to_owned(),
         notes: vec!["No member is stopped or started. The pod of a stopped one waits until it is deleted, or until `cluster start`.".to_owned()],
-        steps: vec!["restore its template and its update strategy".to_owned()],
-        findings: Vec::new(),
-    };
+        steps: vec!["restore its template and its update strategy".to_owned()], ..Plan::default() };
     Prepared::plain(plan, true, move || {
         cluster.hand_back()?;
         Ok(Outcome { summary: "Handed the StatefulSet back".to_owned(), changed: true, ..Outcome::default() }
@@ -191,9 +189,7 @@ fn abandon_unknown<'a>(mut cluster: JournaledCluster<'a>, damage: &str) -> Prepa
         ],
         steps: vec![
             "rename each of those files to journal.json.damaged, and start an empty journal".to_owned(),
-        ],
-        findings: Vec::new(),
-    };
+        ], ..Plan::default() };
     Prepared::plain(plan, true, move || {
         cluster.hand_back()?;
         cluster.replace_damaged_journal()?;

@@ -21,6 +21,7 @@ pub fn disarm(env: Env<'_>) -> Result<Prepared<'_>> {
         notes: vec!["The cluster then takes writes again.".to_owned()],
         findings: env.site.context.enforce(doubt)?,
         steps: alarms.iter().map(|alarm| format!("clear the alarm of member {}", alarm.member_id)).collect(),
+        ..Plan::default()
     };
     Ok(Prepared::plain(plan, true, move || {
         let now = cluster.view();

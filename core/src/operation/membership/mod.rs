@@ -18,7 +18,7 @@ use crate::database::Member;
 use crate::host::Launch;
 use crate::operation::engine::Role;
 use crate::operation::engine::{
-    Intent, Journal, JournaledCluster, MembershipState, Operation, Outcome, Prepared, Procedure, Run,
+    Carried, Intent, Journal, JournaledCluster, MembershipState, Operation, Outcome, Prepared, Procedure, Run,
 };
 use crate::{Error, Id, Result, runtime};
 
@@ -150,6 +150,8 @@ impl Procedure for Change {
         if self.state.is_healing {
             journal.healed.insert(self.state.name.clone(), runtime::now());
         }
+        let members = Vec::from_iter(self.state.is_carried.then(|| self.state.name.clone()));
+        journal.note_carried(Carried { members, backup: None });
         let waiting = journal.suspended.iter().map(|update| {
             format!(
                 "this is still unfinished: {}; finish it with `etcdctl-plus {}`",

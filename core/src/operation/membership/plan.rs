@@ -8,9 +8,10 @@ use crate::database::Member;
 use crate::host::{Release, Report, Supervision};
 use crate::operation::engine::{Intent, JournaledCluster, MembershipState, Prepared};
 use crate::operation::engine::{Outcome, Role};
+use crate::operation::verdict::{self, Verdict};
 use crate::restore::checks;
 use crate::shell::quote;
-use crate::{Error, ErrorKind, Finding, Guard, Id, Plan, Result};
+use crate::{Command, Error, ErrorKind, Finding, Guard, Id, Plan, Result};
 
 pub fn add_member<'a>(env: Env<'a>, name: &str, move_aside: bool) -> Result<Prepared<'a>> {
     let spec = env
@@ -58,8 +59,8 @@ fn promote<'a>(
     let plan = Plan {
         summary: format!("Promote member {name}"),
         notes: vec![tolerance(view.voters().count() + 1)],
-        findings: Vec::new(),
         steps: vec![format!("promote {name} once it has caught up")],
+        ..Plan::default()
     };
     Ok(Prepared::plain(plan, true, move || {
         cluster.wait_for("the learner to catch up", &[name], |view| {
@@ -98,7 +99,9 @@ pub fn remove_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>> {
         require_quorum_without(view, leaving)?;
         let name = view.name_of(leaving);
         let report = cluster.host(&name).and_then(|host| host.report()).ok();
-        report.iter().try_for_each(|report| refuse_if_anothers(view, &name, report))?;
+        report.iter().try_for_each(|report| refuse_if_anothers(&cluster, view, &name, report))?;
+        let verdict = verdict::reach(&cluster, view, &cluster.reports(), None);
+        let is_carried = is_carried(&verdict, &name);
         let has_host = report.is_some();
         let supervision = match has_host {
             true => cluster.host(&name)?.supervision()?,
@@ -119,6 +122,7 @@ pub fn remove_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>> {
                 ends_downgrade: false,
                 peer_urls: Vec::new(),
                 role: Role::default(),
+                is_carried,
             },
         };
         let mut notes = vec![tolerance(view.voters().filter(|voter| voter.id != leaving.id).count())];
@@ -133,6 +137,7 @@ pub fn remove_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>> {
         let plan = Plan {
             summary: format!("Remove member {} ({})", change.state.name, leaving.id),
             notes,
+            findings: cluster.enforce(verdict.objection())?,
             ..Plan::default()
         };
         Ok(Prepared::new(cluster, command, plan, change))
@@ -167,6 +172,9 @@ pub(super) fn plan_joining<'a>(
     is_healing: bool,
 ) -> Result<Prepared<'a>> {
     let leaving = view.member(cluster.site.file.member(name)?);
+    let agreement = client::compare_hashes(&view.healthy());
+    let verdict = verdict::reach(&cluster, view, &cluster.reports(), Some(agreement.clone()));
+    cluster.enforce(verdict.objection())?;
     leaving.map_or(Ok(()), |member| require_quorum_without(view, member))?;
     // etcd would refuse the addition, and by then the old member would be gone.
     let stays = |other: &&Member| Some(other.id) != leaving.map(|member| member.id);
@@ -204,8 +212,8 @@ pub(super) fn plan_joining<'a>(
     let stops_first = must_stop_first(view, leaving, &supervision)?;
     let peer_urls = spec.peer_urls_to_list(&report.peer_urls, leaving);
     let (release, mut findings) = check_host(&cluster, view, name, leaving, &report)?;
-    let (outvoted, doubt) = compare_members(view, leaving);
-    findings.extend(doubt.into_iter().chain(cluster.check_certificates(true)));
+    let (outvoted, doubt) = compare_members(view, &verdict, &agreement, leaving);
+    findings.extend(verdict.objection().into_iter().chain(doubt).chain(cluster.check_certificates(true)));
     let ends_downgrade = view.health.healthy().iter().any(|(_, status)| status.downgrade_target.is_some());
     let mut notes = vec![
         format!("It will run etcd {}, and fetch its data from the others.", release.version),
@@ -217,6 +225,12 @@ pub(super) fn plan_joining<'a>(
     notes.extend(leaving.and_then(|member| describe_move(spec, member, &peer_urls)));
     notes.extend(report.links.iter().map(|link| format!("{link}, which a member that joins does not keep.")));
     notes.extend(cluster.describe_dependents(&[name]));
+    notes.extend((report.disk.is_some() && !is_carried(&verdict, name)).then(|| {
+        format!(
+            "Its old data may hold writes that the cluster lacks, so `{}` will keep that.",
+            Command::Clean
+        )
+    }));
     notes.extend(cluster.journal.suspended.iter().map(|update| {
         format!("This waits meanwhile: {}. If {name} is the last member on the older minor, the cluster version rises.", update.summary)
     }));
@@ -243,13 +257,14 @@ pub(super) fn plan_joining<'a>(
             ends_downgrade,
             peer_urls,
             role,
+            is_carried: is_carried(&verdict, name),
         },
     };
     let plan = Plan {
         summary: format!("{} member {name}", change.verb().0),
         notes,
         findings: cluster.site.context.enforce(findings)?,
-        steps: Vec::new(),
+        ..Plan::default()
     };
     Ok(Prepared::new(cluster, command, plan, change))
 }
@@ -272,31 +287,47 @@ fn choose_role(view: &ClusterView<'_>, spec: &MemberSpec, leaving: Option<&Membe
     }
 }
 
-/// Also if they cannot be listed.
+/// True if an alarm is raised, or alarms cannot be listed.
 fn has_alarms(view: &ClusterView<'_>) -> bool {
     !view.healthy().first().is_some_and(|member| member.alarms().is_ok_and(|alarms| alarms.is_empty()))
 }
 
+/// Whether the cluster has every write on the member's disk.
+fn is_carried(verdict: &Verdict, name: &str) -> bool {
+    let own = verdict.members.iter().find(|member| member.disk.name == name);
+    verdict.loss.is_none()
+        && verdict.dissent.tied.is_empty()
+        && own.is_some_and(|it| it.disk.is_of_the_history)
+}
+
 /// The members that the new member must not copy, and a blocker if nothing says which those are.
-fn compare_members(view: &ClusterView<'_>, leaving: Option<&Member>) -> (Vec<Id>, Option<Finding>) {
-    let agreement = client::compare_hashes(&view.healthy());
-    if let Some(outvoted) = view.outvoted(&agreement) {
-        return (outvoted, None);
-    }
-    let Agreement::Disagree { hashes, .. } = &agreement else { return (Vec::new(), None) };
-    let each = || {
-        view.health.healthy().into_iter().map(|(_, status)| status).zip(hashes.iter().map(|each| each.hash))
+fn compare_members(
+    view: &ClusterView<'_>,
+    verdict: &Verdict,
+    agreement: &Agreement,
+    leaving: Option<&Member>,
+) -> (Vec<Id>, Option<Finding>) {
+    let (outvoted, tied) = (verdict.dissent.outvoted.keys().copied(), &verdict.dissent.tied);
+    let healthy = Vec::from_iter(view.health.healthy().into_iter().map(|(_, status)| status));
+    // Members that are tied in anything but their keys are taken to differ from all others.
+    let side = |at: usize, id: Id| match agreement {
+        Agreement::Disagree { hashes, .. } => hashes.get(at).map_or(0, |each| u64::from(each.hash)),
+        _ => id.0,
     };
-    let staying = || each().filter(|(status, _)| Some(status.member_id) != leaving.map(|member| member.id));
-    let model = staying().max_by_key(|(status, _)| status.is_leader()).map(|(_, hash)| hash);
-    let doubt = staying().any(|(_, hash)| Some(hash) != model).then(|| {
+    let sides = healthy.iter().enumerate().filter(|(_, status)| tied.contains_key(&status.member_id));
+    let sides = Vec::from_iter(sides.map(|(at, status)| (*status, side(at, status.member_id))));
+    let staying =
+        || sides.iter().filter(|(status, _)| Some(status.member_id) != leaving.map(|member| member.id));
+    let model = staying().max_by_key(|(status, _)| status.is_leader()).map(|(_, side)| *side);
+    let doubt = staying().any(|(_, side)| Some(*side) != model).then(|| {
         Finding::blocker(
             Guard::HashAgreement,
-            "the other members hold different keys and no majority agrees, so the new member may copy the wrong ones",
-            "`etcdctl-plus status` says what to do; if this is allowed, it copies the leader's",
+            "the other members hold different data and no majority agrees, so the new member may copy the wrong one",
+            format!("{}; if this is allowed, it copies the leader's", verdict.next_step()),
         )
     });
-    (each().filter(|(_, hash)| Some(*hash) != model).map(|(status, _)| status.member_id).collect(), doubt)
+    let others = sides.iter().filter(|(_, side)| Some(*side) != model).map(|(status, _)| status.member_id);
+    (outvoted.chain(others).collect(), doubt)
 }
 
 /// A new member asks for the cluster at the peer URLs that etcd lists.
@@ -333,7 +364,10 @@ fn check_host(
     report: &Report,
 ) -> Result<(Release, Vec<Finding>)> {
     let host = cluster.host(name)?;
-    refuse_if_anothers(view, name, report)?;
+    refuse_if_anothers(cluster, view, name, report)?;
+    if let Some(why) = report.unwritable.as_ref().filter(|_| !cluster.allows(Guard::DiskSpace)) {
+        return Err(Error::refused(format!("{name}: {why}")).next("make it writable, and run this again"));
+    }
     let healthy = view.health.healthy();
     let staying =
         healthy.iter().filter(|(_, status)| Some(status.member_id) != leaving.map(|member| member.id));
@@ -347,7 +381,12 @@ fn check_host(
 }
 
 /// With two hosts or directories mixed up in the cluster file, a member that the quorum needs would be stopped.
-fn refuse_if_anothers(view: &ClusterView<'_>, name: &str, report: &Report) -> Result<()> {
+fn refuse_if_anothers(
+    cluster: &Cluster<'_>,
+    view: &ClusterView<'_>,
+    name: &str,
+    report: &Report,
+) -> Result<()> {
     let on_disk = report.disk.as_ref().and_then(|disk| disk.log.as_ref().ok()).map(|log| log.member_id);
     let owner =
         view.member_list.iter().find(|member| Some(member.id) == on_disk).map(|member| view.name_of(member));
@@ -355,8 +394,12 @@ fn refuse_if_anothers(view: &ClusterView<'_>, name: &str, report: &Report) -> Re
     let database = report.disk.as_ref().and_then(|disk| disk.database.as_ref().ok());
     let is_copy = view.endpoint(name).is_some_and(|endpoint| view.separate.contains(&endpoint.url))
         && database.is_some_and(|own| own.members.iter().any(|it| Some(it.id) == on_disk && it.name == name));
+    let has_its_own = |owner: &str| {
+        let theirs = cluster.host(owner).and_then(|host| host.report()).ok().and_then(|report| report.disk);
+        theirs.and_then(|disk| disk.log.ok()).map(|log| log.member_id) == on_disk
+    };
     match owner {
-        Some(owner) if owner != name && !is_copy => {
+        Some(owner) if owner != name && !is_copy && report.running && !has_its_own(&owner) => {
             Err(Error::refused(format!("the data-dir of {name} holds member {owner}"))
                 .next("correct its data-dir or ssh in the cluster file"))
         }

@@ -44,8 +44,8 @@ pub fn update_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>> {
     let plan = Plan {
         summary: format!("Change the peer URL of {name}"),
         notes: vec!["No member is stopped, and no key is changed.".to_owned()],
-        findings: Vec::new(),
         steps: vec![format!("make etcd list {name} at {url}, in place of {}", member.peer_urls.join(", "))],
+        ..Plan::default()
     };
     Ok(Prepared::plain(plan, true, move || {
         cluster.wait_for("etcd to list the new URL", &[], |view| {

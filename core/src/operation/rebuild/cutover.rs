@@ -1,4 +1,4 @@
-//! The steps from the old cluster to the new: the safety backup, the stop, the swap, the proof and the first backup.
+//! The steps from the old cluster to the new: the stop, the swap, the proof and the first backup.
 
 use super::Rebuild;
 use crate::backup::CreateOptions;
@@ -16,37 +16,6 @@ use crate::{Error, Guard, Result};
 use std::collections::BTreeSet;
 
 impl Rebuild {
-    /// A later run takes another, since the old cluster may have served all the time in between.
-    pub(super) fn take_safety_backup(&mut self, run: &mut Run<'_>) -> Result<()> {
-        let old_cluster_serves = || {
-            run.cluster
-                .view()
-                .require_quorum()
-                .is_ok_and(|status| status.cluster_id != self.state.bootstrap.cluster_id)
-        };
-        if self.state.has_stopped && !old_cluster_serves() {
-            return Ok(());
-        }
-        match run.cluster.back_up(CreateOptions { pin: true, safety: true, ..CreateOptions::default() }) {
-            Ok(backup) => self.state.safety_backup = Some(backup.manifest.id),
-            // The old cluster may have seemed to serve only because its members were still stopping.
-            Err(error) if self.state.has_stopped && self.state.safety_backup.is_some() => {
-                run.warn(format!("the safety backup is that of the earlier run: {error}"))
-            }
-            Err(error) if run.allows(Guard::SafetyBackup) => {
-                run.warn(format!("no safety backup was taken: {error}"))
-            }
-            Err(error) => {
-                return Err(Error { message: error.in_one_line(), ..error }
-                    .about("the safety backup failed")
-                    .next(
-                        "fix the store, or go on without a safety backup by adding --allow safety-backup",
-                    ));
-            }
-        }
-        run.record(self)
-    }
-
     pub(super) fn stop(&mut self, run: &mut Run<'_>) -> Result<()> {
         let reports = self.reports(run)?;
         if !self.state.has_stopped {

@@ -4,12 +4,12 @@
 mod convert;
 mod create;
 mod cutover;
-mod evidence;
 mod login;
 mod preflight;
 mod recover;
 mod restore;
 mod roll_back;
+mod safety;
 mod shape;
 mod stage;
 
@@ -31,8 +31,8 @@ use crate::cluster::quorum_of;
 use crate::datadir::Disk;
 use crate::host::Report;
 use crate::operation::engine::{
-    Intent, Journal, JournaledCluster, NewMember, Operation, Origin, Outcome, Prepared, Procedure, Purpose,
-    RebuildState, Run, take_checkpoint,
+    Carried, Intent, Journal, JournaledCluster, NewMember, Operation, Origin, Outcome, Prepared, Procedure,
+    Purpose, RebuildState, Run, take_checkpoint,
 };
 use crate::release::Version;
 use crate::repository::Repository;
@@ -81,6 +81,7 @@ pub(super) enum Step {
     Install(String),
     Start(String, Version),
     Verify,
+    SaveOldData,
     BackUp,
 }
 
@@ -96,6 +97,9 @@ impl Display for Step {
             Self::Start(name, version) => write!(f, "start {name} on etcd {version}"),
             Self::Verify => {
                 f.write_str("verify the result: one leader, these members, the same revision and HashKV")
+            }
+            Self::SaveOldData => {
+                f.write_str("put the old data, to its last write, into a pinned safety backup")
             }
             Self::BackUp => f.write_str("back the new cluster up"),
         }
@@ -134,6 +138,7 @@ impl Procedure for Rebuild {
             self.state.members.iter().map(|member| Step::Start(member.name.clone(), member.release.version)),
         );
         steps.push(Step::Verify);
+        steps.extend(self.state.saves_old_data.then_some(Step::SaveOldData));
         steps.extend((!matches!(self.state.origin, Origin::Empty)).then_some(Step::BackUp));
         steps
     }
@@ -152,6 +157,7 @@ impl Procedure for Rebuild {
             Step::Install(name) => self.install(name, run),
             Step::Start(name, _) => run.cluster.start(name, &self.member(name)?.release),
             Step::Verify => self.note_outage(run).and_then(|()| self.verify(run)),
+            Step::SaveOldData => self.save_old_data(run),
             Step::BackUp => self.back_up(run),
         }
     }
@@ -166,6 +172,8 @@ impl Procedure for Rebuild {
 
     fn conclude(&self, journal: &mut Journal) -> Outcome {
         journal.cluster_id = Some(self.state.bootstrap.cluster_id);
+        journal.revision = self.state.built.as_ref().map_or(0, |built| built.revision);
+        journal.note_carried(self.carried());
         let from = self.state.built.as_ref().map_or("", |built| &built.from);
         let summary = match self.state.origin {
             Origin::Empty => "Created the cluster".to_owned(),
@@ -191,12 +199,22 @@ impl Procedure for Rebuild {
             safety_backup_id: safety_backup,
             checkpoint_ids: checkpoint.into_iter().collect(),
             warnings: self.state.caveats.clone(),
+            in_doubt: self.state.in_doubt.clone(),
             ..Outcome::default()
         }
     }
 }
 
 impl Rebuild {
+    fn carried(&self) -> Carried {
+        let (members, backup) = match self.state.origin {
+            Origin::FinalState { .. } => (self.names().into_iter().map(str::to_owned).collect(), None),
+            Origin::Backup { .. } => (self.state.carried.clone(), self.state.safety_backup.clone()),
+            Origin::Empty | Origin::Survivors { .. } => (self.state.carried.clone(), None),
+        };
+        Carried { members, backup }
+    }
+
     fn note_upgrade(&self, journal: &mut Journal, has_moved: bool) {
         if self.state.purpose() == Some(Purpose::Upgrade) {
             self.state.members.iter().for_each(|member| journal.note_upgrade_of(&member.name, has_moved));

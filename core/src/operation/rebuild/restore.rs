@@ -9,7 +9,7 @@ use crate::release::{self, Version};
 use crate::repository::{History, Repository};
 use crate::restore::{DEFAULT_BUMP, DbFile, checks, revision};
 use crate::source::{Reference, Source};
-use crate::{Context, Finding, Guard, Plan, Result, parallel};
+use crate::{Context, Doubt, Finding, Guard, Plan, Result, parallel};
 
 #[derive(Debug, Default)]
 pub struct ClusterRestore {
@@ -129,6 +129,10 @@ pub(crate) fn plan_restore<'a>(
             "correct [client] in the cluster file, so that one can be taken",
         )
     }));
+    rebuild.state.saves_old_data = site.repository.is_some() && preflight.has_data();
+    plan.in_doubt =
+        Doubt::after(summary.revision, format!("{source} ends at revision {}", summary.revision)).to_vec();
+    rebuild.state.in_doubt.clone_from(&plan.in_doubt);
     if rebuild.state.had_quorum {
         plan.notes.push(
             "The cluster still has a quorum, and is serving. If only one member is broken, `etcdctl-plus member replace NAME` is enough."

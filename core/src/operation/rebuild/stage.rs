@@ -1,17 +1,17 @@
 //! Builds the new database once, on this machine, and sends it to every member.
 
 use super::Rebuild;
-use super::evidence::{Criteria, ExaminedDisks, Verdict};
 use crate::cluster::{Site, quorum_of};
 use crate::database::Database;
 use crate::database::KvHash;
 use crate::datadir::{Disk, LogState};
 use crate::host::{Payload, Report};
 use crate::operation::engine::{Built, Origin, Run};
+use crate::operation::verdict::{Criteria, Observed, Recovered};
 use crate::parallel;
 use crate::restore::{DbFile, NewCluster, revision};
 use crate::source::Source;
-use crate::{Error, Finding, Guard, Result, Severity};
+use crate::{Error, ErrorKind, Finding, Id, Result, Severity};
 
 impl DbFile {
     /// Becomes a fresh copy of itself. Returns the database that it was, and that one's HashKV.
@@ -70,8 +70,10 @@ impl Rebuild {
             source_revision: summary.revision,
             revision: revision::bumped(floor, self.state.bump)?,
         };
+        // With the index above the revision, a log alone shows how far the revision may have got.
+        let highest_index = self.state.highest_raft_index.max(built.revision.unsigned_abs());
         self.state.bootstrap.raft_index =
-            revision::bootstrap_raft_index(summary, built.revision, self.state.highest_raft_index);
+            revision::bootstrap_raft_index(summary, built.revision, highest_index);
         let cluster = NewCluster {
             bootstrap: self.state.bootstrap.clone(),
             etcd: self.state.target.minor.traits()?,
@@ -108,7 +110,7 @@ impl Rebuild {
         let (file, meter) =
             (context.scratch_file()?, context.progress.start(&format!("fetching from {name}"), None));
         let into = Payload { file: &file, meter: meter.as_ref() };
-        if report.is_staged { host.read_staged(into) } else { host.read_database(into) }?;
+        if report.is_staged { host.read_staged(into) } else { host.read_database(None, into) }?;
         let names: Vec<&str> = lacking.iter().map(|(name, _)| *name).collect();
         self.send(run, &names, &DbFile { database: Database::of_file(&file)?, file })
     }
@@ -148,35 +150,31 @@ impl Rebuild {
                     )
                     .next("run `etcdctl-plus recover`"));
                 }
-                let criteria = Criteria {
-                    cluster_id: Some(*cluster_id),
-                    from: None,
-                    etcd_binary: None,
-                    ignores_space: run.allows(Guard::DiskSpace),
-                };
-                let verdict = decide(run, criteria, None)
+                let criteria =
+                    Criteria { cluster_id: Some(*cluster_id), disks_only: true, ..Criteria::default() };
+                let verdict = decide(run, criteria)
                     .map_err(|error| error.next("run the command again while the cluster is up"))?;
                 Ok((verdict.db_file, verdict.from))
             }
-            Origin::Survivors { cluster_id, from, etcd_binary, backup } => {
+            Origin::Survivors { cluster_id, from, etcd_binary, .. } => {
                 if let Some(planned) = self.planned.take().zip(self.planned_from.take()) {
                     return Ok(planned);
                 }
-                let criteria = Criteria {
-                    cluster_id: Some(*cluster_id),
-                    from: from.as_deref(),
-                    etcd_binary: etcd_binary.as_deref(),
-                    ignores_space: run.allows(Guard::DiskSpace),
-                };
-                let latest =
-                    backup.as_ref().map(|name| Source::reopen(name, site.repository.as_ref())).transpose()?;
-                let verdict = decide(run, criteria, latest.as_ref())?;
-                let new: Vec<String> =
-                    verdict.caveats().filter(|caveat| !self.state.caveats.contains(caveat)).collect();
-                self.state.caveats.extend(new);
+                let cluster_id = Some(*cluster_id).filter(|id| *id != Id(0));
+                let (from, etcd_binary) = (from.as_deref(), etcd_binary.as_deref());
+                let verdict = decide(run, Criteria { cluster_id, from, etcd_binary, ..Criteria::default() })?;
+                self.note_verdict(&verdict);
                 Ok((verdict.db_file, verdict.from))
             }
         }
+    }
+
+    /// What a later run, the result and `cluster clean` have to know of a recovery.
+    pub(super) fn note_verdict(&mut self, verdict: &Recovered) {
+        let state = &mut self.state;
+        state.caveats = verdict.findings.iter().map(|finding| finding.message.clone()).collect();
+        (state.in_doubt, state.carried) = (verdict.doubts.clone(), verdict.carried.clone());
+        state.highest_revision = state.highest_revision.max(verdict.revision_bound);
     }
 
     /// `reports` are in the order of the members. Returns whether any log ends elsewhere than was noted before.
@@ -225,14 +223,11 @@ impl Origin {
 }
 
 /// Logs can grow until the stop, and disks can be lost, so the plan's guards are checked again.
-fn decide(run: &Run<'_>, criteria: Criteria<'_>, latest: Option<&Source>) -> Result<Verdict> {
-    let reports = run.cluster.reports();
-    let examined = ExaminedDisks::gather(&run.cluster, &reports);
-    let analysis = examined.analyze(criteria)?;
-    if analysis.cluster_id().is_some_and(|id| Some(id) != criteria.cluster_id) {
-        return Err(Error::failed("no disk of the cluster is left"));
-    }
-    let verdict = analysis.decide(latest)?;
+fn decide(run: &Run<'_>, criteria: Criteria<'_>) -> Result<Recovered> {
+    let observed = Observed::look(&run.cluster, &run.cluster.view_now(), &run.cluster.reports());
+    let verdict =
+        observed.best_state(Criteria { may_start_a_pod: true, ..criteria }).and_then(|it| it.recover());
+    let verdict = verdict.map_err(|error| Error { kind: ErrorKind::Failed, state: None, ..error })?;
     let blocks = |finding: &&Finding| finding.severity == Severity::Blocker && !run.allows(finding.check);
     if let Some(Finding { check, message, remedy, .. }) = verdict.findings.iter().find(blocks) {
         return Err(Error::failed(message).next(format!("{remedy}; or accept the risk with --allow {check}")));

@@ -231,7 +231,7 @@ fn swap_back<'a>(
         summary: format!("Go back to etcd {}, one member at a time", route.version_steps[0].to),
         notes: vec!["No acknowledged write is lost.".to_owned()],
         findings: cluster.enforce(route.release_findings(&cluster))?,
-        steps: Vec::new(),
+        ..Plan::default()
     };
     let state = RollingState {
         purpose: Purpose::Rollback,

@@ -128,7 +128,7 @@ impl Route {
         let of_backups = self.check_backups(&cluster, purpose);
         notes.extend(of_backups.notes);
         findings.extend(of_backups.findings);
-        let plan = Plan { summary, notes, findings, steps: Vec::new() };
+        let plan = Plan { summary, notes, findings, ..Plan::default() };
         let record = (purpose == Purpose::Upgrade).then(|| (releases_before(site, facts), last.to));
         let takes_checkpoints = purpose != Purpose::Rollback && site.repository.is_some();
         if let Some((from, to)) = record {

@@ -56,7 +56,7 @@ impl Model {
 
     fn is_learner(&self, at: usize) -> bool {
         let (dir, process) = self.at(at);
-        process.data.member(dir.member_id).is_some_and(|member| member.is_learner)
+        process.data.member(dir.wal.member_id).is_some_and(|member| member.is_learner)
     }
 
     fn require_voter(&self, at: usize) -> Result<()> {
@@ -93,16 +93,16 @@ impl MemberApi for Client {
             let (dir, process) = model.at(self.at);
             let (data, is_recent) = (&process.data, has_storage_version(process.version.minor));
             Ok(MemberStatus {
-                member_id: dir.member_id,
-                cluster_id: dir.cluster_id,
+                member_id: dir.wal.member_id,
+                cluster_id: dir.wal.cluster_id,
                 version: process.version,
                 storage_version: is_recent
                     .then(|| data.storage_version.map_or("3.5".parse().unwrap(), Version::from)),
-                leader: model.leader_of(self.at).map(|leader| model.at(leader).0.member_id),
+                leader: model.leader_of(self.at).map(|leader| model.at(leader).0.wal.member_id),
                 is_learner: model.is_learner(self.at),
                 revision: data.revision(),
-                raft_term: dir.term,
-                raft_index: dir.commit,
+                raft_term: dir.wal.term,
+                raft_index: dir.wal.commit,
                 raft_applied_index: data.raft_index,
                 db_size: 1 << 14,
                 db_size_in_use: 1 << 14,

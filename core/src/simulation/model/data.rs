@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::Id;
-use crate::bolt::Writer;
+use crate::bolt::{Reader, Writer};
 use crate::database::{Alarm, Database, KeyValue, KvHash, Member, Revision, Summary, bucket};
 use crate::fuzz_target::file_of;
 use crate::release::{Minor, Version};
@@ -19,11 +19,18 @@ type Entries = BTreeMap<Vec<u8>, Vec<u8>>;
 /// The smallest that bbolt takes.
 pub(crate) const PAGE_SIZE: usize = 1024;
 
+const VALUE: &[u8] = b"v";
+const SMALL_BUCKETS: [&[u8]; 4] = [bucket::AUTH, bucket::AUTH_ROLES, bucket::AUTH_USERS, bucket::LEASE];
+
 /// No key is put twice or deleted, so a compaction removes no record.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Data {
     /// By revision.
     pub(crate) keys: BTreeMap<i64, String>,
+    /// The values that damage has changed, by revision.
+    pub(crate) wrong_values: BTreeMap<i64, Vec<u8>>,
+    /// Leases, users, roles and the state of auth, as etcd encodes them: by bucket and key.
+    pub(crate) entries: BTreeMap<(Vec<u8>, Vec<u8>), Vec<u8>>,
     pub(crate) compact_revision: i64,
     pub(crate) raft_index: u64,
     pub(crate) members: Vec<Member>,
@@ -39,6 +46,8 @@ pub(crate) struct Data {
 pub(crate) enum Change {
     Nothing,
     Put(String),
+    /// A bucket, a key and a value.
+    Set(Vec<u8>, Vec<u8>, Vec<u8>),
     Compact(i64),
     Raise(Alarm),
     Disarm(Alarm),
@@ -47,6 +56,16 @@ pub(crate) enum Change {
     Remove(Id),
     ClusterVersion(Version),
     Downgrade(Option<Version>),
+}
+
+impl Change {
+    pub(crate) fn is_a_write(&self) -> bool {
+        matches!(self, Self::Put(_) | Self::Set(..) | Self::Compact(_) | Self::Raise(_) | Self::Disarm(_))
+    }
+
+    pub(super) fn is_setup(&self) -> bool {
+        !self.is_a_write() && *self != Self::Nothing
+    }
 }
 
 impl Data {
@@ -62,11 +81,19 @@ impl Data {
         self.members.iter().filter(|member| !member.is_learner).map(|member| member.id)
     }
 
-    pub(super) fn apply(&mut self, change: &Change) {
+    pub(crate) fn apply(&mut self, change: &Change) {
         self.raft_index += 1;
         match change.clone() {
             Change::Nothing => {}
             Change::Put(key) => drop(self.keys.insert(self.revision() + 1, key)),
+            Change::Set(name, key, value) => {
+                if name != bucket::LEASE {
+                    let counted = (bucket::AUTH.to_vec(), b"authRevision".to_vec());
+                    self.entries
+                        .insert(counted, (self.auth_revision().unwrap_or(1) + 1).to_be_bytes().into());
+                }
+                self.entries.insert((name, key), value);
+            }
             Change::Compact(revision) => self.compact_revision = self.compact_revision.max(revision),
             Change::Raise(alarm) => self.alarms.push(alarm),
             Change::Disarm(alarm) => self.alarms.retain(|other| *other != alarm),
@@ -83,10 +110,16 @@ impl Data {
         }
     }
 
+    fn auth_revision(&self) -> Option<u64> {
+        let bytes = self.entries.get(&(bucket::AUTH.to_vec(), b"authRevision".to_vec()))?;
+        Some(u64::from_be_bytes(*bytes.first_chunk()?))
+    }
+
     fn records(&self, up_to: i64) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> {
         self.keys.range(..=up_to).map(|(&at, key)| {
             let (key, mut bytes) = (key.as_bytes(), Vec::new());
-            KeyValue { key, create_revision: at, mod_revision: at, version: 1, value: b"v", lease: 0 }
+            let value = self.wrong_values.get(&at).map_or(VALUE, Vec::as_slice);
+            KeyValue { key, create_revision: at, mod_revision: at, version: 1, value, lease: 0 }
                 .encode(&mut bytes);
             (Revision::mark(at).encode(), bytes)
         })
@@ -99,6 +132,14 @@ impl Data {
         KvHash { hash, revision, compact_revision: self.compact_revision }
     }
 
+    fn has_raft_state(&self) -> bool {
+        self.cluster_version.is_some_and(|minor| minor.traits().is_ok_and(|it| it.stores_raft_state))
+    }
+
+    pub(crate) fn open(&self) -> Database {
+        Database::of_file(&file_of(&self.bytes()).unwrap()).unwrap()
+    }
+
     pub(super) fn summary(&self) -> Summary {
         Summary {
             revision: self.revision(),
@@ -107,27 +148,36 @@ impl Data {
             cluster_version: self.cluster_version.map(Version::from),
             storage_version: self.storage_version.map(Version::from),
             downgrade_target: self.downgrade.map(Version::from),
-            has_raft_state: false,
+            has_raft_state: self.has_raft_state(),
             members: self.members.clone(),
             removed_members: self.removed.clone(),
             alarms: self.alarms.clone(),
             auth_enabled: false,
-            auth_revision: None,
+            auth_revision: self.auth_revision(),
             size: 16 * PAGE_SIZE as u64,
         }
     }
 
-    pub(super) fn read(bytes: &[u8]) -> Self {
+    pub(crate) fn read(bytes: &[u8]) -> Self {
         let database = Database::of_file(&file_of(bytes).unwrap()).unwrap();
-        let mut keys: BTreeMap<i64, String> = BTreeMap::new();
+        let (mut keys, mut wrong_values, mut entries) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+        let bolt = Reader::open(Box::new(file_of(bytes).unwrap())).unwrap();
+        for name in SMALL_BUCKETS {
+            let mut add =
+                |key: &[u8], value: &[u8]| entries.insert((name.to_vec(), key.to_vec()), value.to_vec());
+            bolt.for_each(name, |key, value| Ok(drop(add(key, value)))).unwrap();
+        }
         let add = |at: Revision, record: &KeyValue<'_>| {
             keys.insert(at.main, record.key.escape_ascii().to_string());
+            wrong_values.extend((record.value != VALUE).then(|| (at.main, record.value.to_vec())));
             Ok(())
         };
         database.for_each_record(add).unwrap();
         let (summary, minor) = (database.summary, |version: Option<Version>| version.map(|it| it.minor));
         Self {
             keys,
+            wrong_values,
+            entries,
             compact_revision: summary.compact_revision,
             raft_index: summary.raft_index,
             members: summary.members,
@@ -140,14 +190,15 @@ impl Data {
     }
 
     /// Alarms, removed members and a downgrade are left out: a rebuild drops them.
-    pub(super) fn bytes(&self) -> Vec<u8> {
+    pub(crate) fn bytes(&self) -> Vec<u8> {
         let version = |key: &str, minor: Option<Minor>| Some((key.into(), minor?.stored_form().into_bytes()));
         let mut meta = Entries::from([("consistent_index".into(), self.raft_index.to_be_bytes().into())]);
         meta.extend(version("storageVersion", self.storage_version));
+        meta.extend(self.has_raft_state().then(|| ("term".into(), 1u64.to_be_bytes().into())));
         let mark = ("finishedCompactRev".into(), Revision::mark(self.compact_revision).encode());
         meta.extend((self.compact_revision > 0).then_some(mark));
         let member = |it: &Member| {
-            let stored = json!({ "id": it.id.0, "name": it.name, "peerURLs": it.peer_urls, "isLearner": it.is_learner });
+            let stored = json!({ "id": it.id.0, "name": it.name, "peerURLs": it.peer_urls, "clientURLs": it.client_urls, "isLearner": it.is_learner });
             (it.id.to_string().into_bytes(), stored.to_string().into_bytes())
         };
         let file = file_of(&[]).unwrap();
@@ -159,6 +210,12 @@ impl Data {
             (bucket::META, meta),
         ] {
             writer.write_entries(name, &entries).unwrap();
+        }
+        for name in SMALL_BUCKETS {
+            let own = self.entries.iter().filter(|((other, _), _)| other == name);
+            writer
+                .write_entries(name, &own.map(|((_, key), value)| (key.clone(), value.clone())).collect())
+                .unwrap();
         }
         writer.commit().unwrap();
         bytes_of(&file)

@@ -1,5 +1,6 @@
 //! The model's hosts: directories, processes and journals.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::ops::RangeInclusive;
@@ -9,11 +10,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::data::bytes_of;
-use super::{Change, Data, Dir, Entry, Machine, Model, Process};
+use super::{Change, Data, Dir, Entry, Machine, Model, Process, Wal};
 use crate::client::Certificate;
 use crate::cluster_file::MemberSpec;
-use crate::database::{Bootstrap, Content, Database};
-use crate::datadir::{Aside, Disk, Examination, Log, Span, V2Remains};
+use crate::database::{Bootstrap, Content, Database, Fingerprint, Outline};
+use crate::datadir::{Aside, Disk, Examination, Log, V2Remains};
 use crate::fuzz_target::file_of;
 use crate::host::statefulset::{Control, Replica, ToolPod};
 use crate::host::{
@@ -55,8 +56,13 @@ impl Session {
         self.simulation.read_host(self.at, answer)
     }
 
-    fn ask_dir<T>(&self, answer: impl FnOnce(&Dir) -> T) -> Result<T> {
-        self.ask(|machine| machine.dir.as_ref().map(answer).ok_or_else(|| Error::failed("it has no data")))
+    fn ask_dir<T>(&self, aside: Option<&str>, answer: impl FnOnce(&Dir) -> T) -> Result<T> {
+        self.ask_files(aside, |dir| dir.map(answer).ok_or_else(|| Error::failed("it has no data")))
+    }
+
+    /// Of the member's own directory, or of the one that was moved `aside`.
+    fn ask_files<T>(&self, aside: Option<&str>, answer: impl FnOnce(Option<&Dir>) -> Result<T>) -> Result<T> {
+        self.ask(|machine| answer(aside.map_or(machine.dir.as_ref(), |tag| machine.asides.get(tag))))
     }
 
     fn change_model<T>(&self, name: &str, work: impl FnOnce(&mut Model) -> Result<T>) -> Result<T> {
@@ -81,18 +87,6 @@ fn send(bytes: &[u8], Payload { mut file, .. }: Payload<'_>) -> Result<()> {
     file.write_all(bytes).map_err(Error::failed)
 }
 
-impl Dir {
-    fn wal(&self) -> Log {
-        let mut terms = Vec::from_iter((self.start + 1..).zip(self.log.iter().map(|entry| entry.term)));
-        terms.dedup_by_key(|(_, term)| *term);
-        let span = Span { first: self.start + 1, last: self.end().1, committed: self.commit, terms };
-        let mut log = Log::default();
-        (log.ids, log.end, log.commit) = (Some((self.member_id, self.cluster_id)), self.end(), self.commit);
-        log.spans.extend(self.has_had_a_leader().then_some(span));
-        log
-    }
-}
-
 impl Machine {
     fn set_aside(&mut self, tag: &str) -> Result<Option<PathBuf>> {
         if !self.asides.contains_key(tag) {
@@ -111,7 +105,7 @@ impl Machine {
     }
 
     fn holds(&self, cluster_id: Id) -> bool {
-        self.dir.as_ref().is_some_and(|dir| dir.cluster_id == cluster_id)
+        self.dir.as_ref().is_some_and(|dir| dir.wal.cluster_id == cluster_id)
     }
 }
 
@@ -122,31 +116,42 @@ fn aside_path(tag: &str) -> PathBuf {
 impl MemberFiles for Session {
     fn report(&self, _: bool) -> Result<DiskReport> {
         self.ask(|machine| {
-            let disk = |dir: &Dir| Disk { database: Ok(dir.data.summary()), log: dir.wal().state() };
+            let disk = |dir: &Dir| Disk { database: dir.summary(), log: dir.wal.read().state() };
             Ok(DiskReport {
                 disk: machine.dir.as_ref().map(disk),
                 is_staged: machine.staged.is_some(),
                 free_bytes: 1 << 40,
                 device: self.at as u64,
                 asides: machine.asides.keys().map(|tag| Aside { path: aside_path(tag), size: 1 }).collect(),
+                unwritable: None,
                 links: Vec::new(),
             })
         })
     }
 
-    fn examine(&self) -> Result<Examination> {
-        self.ask(|Machine { dir, .. }| {
-            let database = dir.as_ref().map(|dir| dir.data.summary());
-            Ok(Examination {
-                holds_member: dir.is_some(),
-                database_len: database.as_ref().map_or(0, |summary| summary.size),
-                database: database.ok_or_else(|| Error::failed("it has no database")),
-                log: dir.as_ref().map(Dir::wal).unwrap_or_default(),
-                mismatch: None,
-                snap_fault: None,
-                v2: Some(V2Remains::default()),
-            })
-        })
+    fn examine(&self, aside: Option<&str>) -> Result<Examination> {
+        let nothing = || Examination {
+            holds_member: false,
+            database: Err(Error::failed("it has no database")),
+            fingerprint: Fingerprint::default(),
+            database_len: 0,
+            log: Log::default(),
+            mismatch: None,
+            snap_fault: None,
+            v2: None,
+        };
+        self.ask_files(aside, |dir| Ok(dir.map_or_else(nothing, Dir::examine)))
+    }
+
+    fn skim(&self, aside: Option<&str>) -> Result<Examination> {
+        Ok(Examination { mismatch: None, snap_fault: None, ..self.examine(aside)? })
+    }
+
+    fn outline(&self, hashes: bool) -> Result<Outline> {
+        let data = self.ask_dir(None, |dir| dir.summary().map(|_| dir.data.clone()))??;
+        let mut outline = data.open().outline()?;
+        outline.hash = hashes.then(|| data.hash(data.revision()));
+        Ok(outline)
     }
 
     fn find_v2_remains(&self) -> Result<V2Remains> {
@@ -236,36 +241,43 @@ impl MemberFiles for Session {
         self.ask(|_| Ok(()))
     }
 
-    fn entry_checksums(&self, indexes: &[u64]) -> Result<BTreeMap<u64, u32>> {
-        self.ask_dir(|dir| {
-            let committed = indexes.iter().filter(|&&index| index <= dir.commit);
-            committed.filter_map(|&index| Some((index, dir.entry(index)?.term as u32))).collect()
+    fn entry_checksums(&self, aside: Option<&str>, indexes: &[u64]) -> Result<BTreeMap<u64, u32>> {
+        self.ask_dir(aside, |Dir { wal, .. }| {
+            let checksum = |entry: &Entry| crc32c::crc32c(&serde_json::to_vec(entry).unwrap());
+            let committed = indexes.iter().filter(|&&index| index <= wal.commit);
+            committed.filter_map(|&index| Some((index, checksum(wal.readable(index)?)))).collect()
         })
     }
 
-    fn read_entries(&self, range: &RangeInclusive<u64>, into: Payload<'_>) -> Result<()> {
+    fn read_entries(
+        &self,
+        aside: Option<&str>,
+        range: &RangeInclusive<u64>,
+        into: Payload<'_>,
+    ) -> Result<()> {
         let entries: Option<Vec<Entry>> =
-            self.ask_dir(|dir| range.clone().map(|index| dir.entry(index).cloned()).collect())?;
+            self.ask_dir(aside, |dir| range.clone().map(|index| dir.wal.readable(index).cloned()).collect())?;
         send(
             &serde_json::to_vec(&entries.ok_or_else(|| Error::failed("its WAL has changed"))?).unwrap(),
             into,
         )
     }
 
-    fn read_database(&self, into: Payload<'_>) -> Result<()> {
-        send(&self.ask_dir(|dir| dir.data.bytes())?, into)
+    fn read_database(&self, aside: Option<&str>, into: Payload<'_>) -> Result<()> {
+        send(&self.ask_dir(aside, Dir::bytes)?, into)
     }
 
-    fn replay_wal(&self, replay: &Replay, input: Payload<'_>) -> Result<Content> {
+    fn replay_wal(&self, aside: Option<&str>, replay: &Replay, input: Payload<'_>) -> Result<Content> {
         let input = bytes_of(input.file);
         let (database, excerpts) = input.split_at(replay.database_len.unwrap_or(0) as usize);
-        let mut data =
-            if database.is_empty() { self.ask_dir(|dir| dir.data.clone())? } else { Data::read(database) };
+        let mut data = if database.is_empty() {
+            self.ask_dir(aside, |dir| dir.data.clone())?
+        } else {
+            Data::read(database)
+        };
         for entries in serde_json::Deserializer::from_slice(excerpts).into_iter::<Vec<Entry>>() {
             let changes = entries.unwrap().into_iter().map(|entry| entry.change);
-            changes
-                .filter(|it| matches!(it, Change::Put(_) | Change::Compact(_)))
-                .for_each(|it| data.apply(&it));
+            changes.filter(Change::is_a_write).for_each(|it| data.apply(&it));
             data.raft_index = replay.raft_index;
         }
         let bytes = data.bytes();
@@ -275,7 +287,7 @@ impl MemberFiles for Session {
     }
 
     fn fetch_replay(&self, slot: usize, into: Payload<'_>) -> Result<()> {
-        self.ask(|_| send(&self.replays.lock().unwrap().remove(&slot).unwrap(), into))
+        self.ask(|_| send(&self.replays.lock().unwrap()[&slot], into))
     }
 
     fn drop_replays(&self) -> Result<()> {
@@ -288,22 +300,32 @@ impl Model {
     /// The directory that a new member fetches from its peers.
     fn join(&self, at: usize, launch: &Launch) -> Result<Dir> {
         let url = &self.machines[at].peer_url;
-        let listing = self.running().into_iter().map(|peer| self.at(peer)).find_map(|(dir, process)| {
+        let mut peers = self.running();
+        // Its data comes from the leader of the largest cluster that lists it.
+        peers.sort_by_key(|&peer| Reverse((self.peers(peer).len(), self.at(peer).1.is_leader)));
+        let listing = peers.into_iter().map(|peer| self.at(peer)).find_map(|(dir, process)| {
             Some((dir, &process.data, process.data.members.iter().find(|it| it.peer_urls.contains(url))?))
         });
         let (dir, data, member) = listing.ok_or_else(|| Error::failed("cannot fetch cluster info"))?;
         if launch.initial_cluster.split(',').count() != data.members.len() || data.downgrade.is_some() {
             return Err(Error::failed("etcd is not running: it is incompatible with the cluster"));
         }
-        Ok(Dir { member_id: member.id, data: data.clone(), ..dir.clone() })
+        Ok(Dir {
+            wal: Wal { member_id: member.id, fault: None, ..dir.wal.clone() },
+            data: data.clone(),
+            ..dir.clone()
+        })
     }
 
-    pub(super) fn start(&mut self, at: usize, launch: &Launch) -> Result<()> {
+    pub(crate) fn start(&mut self, at: usize, launch: &Launch) -> Result<()> {
         let version = launch.release.version;
         self.machines[at].release = Some(launch.release.clone());
         let dir = self.machines[at].dir.clone().map_or_else(|| self.join(at, launch), Ok)?;
         let is_too_old = dir.data.cluster_version.max(dir.data.storage_version) > Some(version.minor);
-        if is_too_old || self.machines[at].broken_release.is_some_and(|broken| broken.covers(version)) {
+        if is_too_old
+            || !dir.boots()
+            || self.machines[at].broken_release.is_some_and(|broken| broken.covers(version))
+        {
             return Err(Error::failed("etcd is not running"));
         }
         (self.machines[at].process, self.machines[at].dir) = (Some(Process::new(version, &dir)), Some(dir));
@@ -348,7 +370,7 @@ impl MemberControl for Session {
             // Beside a learner, a new member is a voter from the start. It has no name until it has run.
             let is_new = |dir: Dir| {
                 dir.data
-                    .member(dir.member_id)
+                    .member(dir.wal.member_id)
                     .is_some_and(|member| member.is_learner || member.name.is_empty())
             };
             model.machines[self.at].dir.is_none()

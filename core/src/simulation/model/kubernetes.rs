@@ -173,8 +173,10 @@ impl Model {
 
     /// A member that is removed exits, and the kubelet restarts its container at once.
     pub(super) fn notice_removal(&mut self, member: Id) {
-        let at =
-            self.machines.iter().position(|it| it.dir.as_ref().is_some_and(|dir| dir.member_id == member));
+        let at = self
+            .machines
+            .iter()
+            .position(|it| it.dir.as_ref().is_some_and(|dir| dir.wal.member_id == member));
         let (Some(kubernetes), Some(at)) = (self.kubernetes.as_mut(), at) else { return };
         let is_live = |pod: &Arc<Value>| {
             !pod["spec"]["nodeName"].is_null() && pod["metadata"]["deletionTimestamp"].is_null()

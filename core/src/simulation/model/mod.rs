@@ -2,6 +2,7 @@
 
 mod api;
 mod data;
+mod disk;
 mod hosts;
 pub(super) mod kubernetes;
 mod raft;
@@ -11,9 +12,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub(super) use data::{Change, Data, PAGE_SIZE, bytes_of};
+pub(super) use disk::{Dir, Entry, Wal, WalFault};
 
-use crate::Id;
-use crate::database::Bootstrap;
 use crate::host::Release;
 use crate::release::Version;
 
@@ -23,6 +23,8 @@ pub(super) struct Model {
     /// If the members are pods.
     pub(super) kubernetes: Option<kubernetes::Kubernetes>,
     pub(super) store: BTreeMap<String, Arc<[u8]>>,
+    /// How many entries have been proposed. It stands for the ID that makes each of etcd's requests unique.
+    pub(super) requests: u64,
 }
 
 /// A host with room for one member.
@@ -44,26 +46,6 @@ pub(super) struct Machine {
     pub(super) is_locked: bool,
 }
 
-/// A member's directory.
-#[derive(Clone, PartialEq)]
-pub(super) struct Dir {
-    pub(super) cluster_id: Id,
-    pub(super) member_id: Id,
-    term: u64,
-    /// The index of the raft snapshot that the log starts after. No log is ever trimmed.
-    start: u64,
-    log: Vec<Entry>,
-    commit: u64,
-    /// It lags the log until it is flushed.
-    pub(super) data: Data,
-}
-
-#[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)]
-struct Entry {
-    term: u64,
-    change: Change,
-}
-
 /// A running etcd.
 #[derive(Clone, PartialEq)]
 pub(super) struct Process {
@@ -74,26 +56,6 @@ pub(super) struct Process {
     has_reached_peers: bool,
     /// It answers no client before it has had a leader.
     is_ready: bool,
-}
-
-impl Dir {
-    pub(super) fn new(bootstrap: &Bootstrap, member_id: Id, data: Data) -> Self {
-        let (cluster_id, start) = (bootstrap.cluster_id, bootstrap.raft_index);
-        Self { cluster_id, member_id, term: Bootstrap::TERM, start, log: Vec::new(), commit: start, data }
-    }
-
-    /// The term and index of the last entry.
-    fn end(&self) -> (u64, u64) {
-        (self.log.last().map_or(Bootstrap::TERM, |entry| entry.term), self.start + self.log.len() as u64)
-    }
-
-    fn entry(&self, index: u64) -> Option<&Entry> {
-        self.log.get(index.checked_sub(self.start + 1)? as usize)
-    }
-
-    pub(super) fn has_had_a_leader(&self) -> bool {
-        !self.log.is_empty()
-    }
 }
 
 impl Process {
@@ -107,7 +69,7 @@ impl Machine {
         self.dir.as_ref().zip(self.process.as_ref())
     }
 
-    fn flush(&mut self) {
+    pub(super) fn flush(&mut self) {
         if let (Some(dir), Some(process)) = (&mut self.dir, &self.process) {
             dir.data.clone_from(&process.data);
         }

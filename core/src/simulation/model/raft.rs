@@ -2,7 +2,7 @@
 //!
 //! A member is named by the position of its machine.
 
-use super::{Change, Dir, Entry, Model, Process};
+use super::{Change, Dir, Entry, Model, Process, Wal};
 use crate::database::Member;
 use crate::release::{Minor, Version};
 use crate::{Error, Id, Result};
@@ -29,21 +29,21 @@ impl Model {
             let (dir, process) = self.at(other);
             own.has_reached_peers
                 && process.has_reached_peers
-                && dir.cluster_id == own_dir.cluster_id
-                && own.data.member(dir.member_id).is_some()
+                && dir.wal.cluster_id == own_dir.wal.cluster_id
+                && own.data.member(dir.wal.member_id).is_some()
         };
         self.running().into_iter().filter(is_peer).collect()
     }
 
     pub(super) fn peer_with_id(&self, at: usize, id: Id) -> Option<usize> {
-        self.peers(at).into_iter().find(|&peer| self.at(peer).0.member_id == id)
+        self.peers(at).into_iter().find(|&peer| self.at(peer).0.wal.member_id == id)
     }
 
     /// Whether those of the peers of `at` that `agree` are a majority of its voters.
     pub(super) fn is_majority(&self, at: usize, agrees: impl Fn(&Dir) -> bool) -> bool {
         let (data, peers) = (&self.at(at).1.data, self.peers(at));
         let has_voted = |id: &Id| {
-            peers.iter().map(|&peer| self.at(peer).0).any(|dir| dir.member_id == *id && agrees(dir))
+            peers.iter().map(|&peer| self.at(peer).0).any(|dir| dir.wal.member_id == *id && agrees(dir))
         };
         2 * data.voters().filter(has_voted).count() > data.voters().count()
     }
@@ -53,7 +53,7 @@ impl Model {
     }
 
     pub(super) fn leader_of(&self, at: usize) -> Option<usize> {
-        let id = self.at(at).0.member_id;
+        let id = self.at(at).0.wal.member_id;
         let leads = |&other: &usize| self.at(other).1.is_leader && self.peer_with_id(other, id) == Some(at);
         self.running().into_iter().find(leads)
     }
@@ -75,8 +75,10 @@ impl Model {
             self.notice_removal(member);
         }
         if let Some(leader) = self.leader_of(at) {
-            let dir = self.machines[leader].dir.as_mut().unwrap();
-            dir.log.push(Entry { term: dir.term, change });
+            self.requests += 1;
+            let request = if change == Change::Nothing { 0 } else { self.requests };
+            let wal = &mut self.machines[leader].dir.as_mut().unwrap().wal;
+            wal.entries.push(Entry { term: wal.term, request, change });
             self.replicate(leader);
         }
         committed
@@ -84,19 +86,26 @@ impl Model {
 
     fn replicate(&mut self, leader: usize) {
         let ours = self.at(leader).0.clone();
-        let commit = if self.has_quorum(leader) { ours.end().1 } else { ours.commit };
+        let commit = if self.has_quorum(leader) { ours.wal.end().1 } else { ours.wal.commit };
         for peer in self.peers(leader) {
             let machine = &mut self.machines[peer];
             let (dir, process) = machine.dir.as_mut().zip(machine.process.as_mut()).unwrap();
-            if dir.end() != ours.end() {
-                dir.log.clone_from(&ours.log);
+            // raft panics rather than give up an entry that it has committed.
+            let term_of = |wal: &Wal| wal.entry(dir.wal.commit).map(|entry| entry.term);
+            if term_of(&dir.wal) != term_of(&ours.wal) {
+                machine.process = None;
+                continue;
             }
-            (dir.term, dir.commit) = (ours.term, commit.max(dir.commit));
-            while process.data.raft_index < dir.commit {
-                process.data.apply(&dir.entry(process.data.raft_index + 1).unwrap().change);
+            if dir.wal.end() != ours.wal.end() {
+                dir.wal.entries.clone_from(&ours.wal.entries);
+            }
+            (dir.wal.term, dir.wal.commit) = (ours.wal.term, commit.max(dir.wal.commit));
+            while process.data.raft_index < dir.wal.commit {
+                process.data.apply(&dir.wal.entry(process.data.raft_index + 1).unwrap().change);
             }
             let data = &process.data;
-            if data.removed.contains(&dir.member_id) || data.cluster_version > Some(process.version.minor) {
+            if data.removed.contains(&dir.wal.member_id) || data.cluster_version > Some(process.version.minor)
+            {
                 machine.flush();
                 machine.process = None;
             }
@@ -105,16 +114,16 @@ impl Model {
 
     pub(crate) fn can_win(&self, at: usize) -> bool {
         let (dir, process) = self.at(at);
-        process.data.voters().any(|id| id == dir.member_id)
-            && self.is_majority(at, |voter| voter.end() <= dir.end())
+        process.data.voters().any(|id| id == dir.wal.member_id)
+            && self.is_majority(at, |voter| voter.wal.end() <= dir.wal.end())
     }
 
     pub(crate) fn elect(&mut self, at: usize) {
-        let term = self.peers(at).into_iter().map(|peer| self.at(peer).0.term).max().unwrap() + 1;
+        let term = self.peers(at).into_iter().map(|peer| self.at(peer).0.wal.term).max().unwrap() + 1;
         for peer in self.peers(at) {
             self.machines[peer].process.as_mut().unwrap().is_leader = peer == at;
         }
-        self.machines[at].dir.as_mut().unwrap().term = term;
+        self.machines[at].dir.as_mut().unwrap().wal.term = term;
         self.propose(at, Change::Nothing).unwrap();
     }
 
@@ -147,7 +156,7 @@ impl Model {
         let dir = self.at(at).0;
         let has_removed_it = |other: usize| {
             let (theirs, process) = self.at(other);
-            theirs.cluster_id == dir.cluster_id && process.data.removed.contains(&dir.member_id)
+            theirs.wal.cluster_id == dir.wal.cluster_id && process.data.removed.contains(&dir.wal.member_id)
         };
         if self.running().into_iter().any(has_removed_it) {
             self.machines[at].process = None;
@@ -166,7 +175,7 @@ impl Model {
 
     fn publish(&mut self, at: usize) {
         let (machine, (dir, process)) = (&self.machines[at], self.at(at));
-        if let Some(listed) = process.data.member(dir.member_id).filter(|_| !process.is_ready)
+        if let Some(listed) = process.data.member(dir.wal.member_id).filter(|_| !process.is_ready)
             && self.require_leader(at).is_ok()
         {
             let (name, client_urls) = (machine.name.clone(), vec![machine.client_url.clone()]);

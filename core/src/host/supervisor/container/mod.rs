@@ -134,7 +134,7 @@ impl Supervisor for Container {
         self.inspect().ok().and_then(|inspected| inspected.host_path(path)).unwrap_or_default()
     }
 
-    fn own_binary(&self, _: Duration) -> Result<OpenBinary> {
+    fn own_binary(&self, _: Option<Duration>) -> Result<OpenBinary> {
         let from_container = || {
             let inspected = self.inspect()?;
             let path = Some(Self::etcd_in(&inspected)).filter(|path| path.starts_with('/'));

@@ -1,9 +1,9 @@
 //! The certificates that have expired, or soon will.
 
-use super::{Check, Problem, Urgency};
 use crate::Error;
 use crate::client::Certificate;
 use crate::cluster::ClusterStatus;
+use crate::operation::verdict::{Check, Problem, Urgency};
 
 /// An expired one comes before all else: connections that are open go on, but no member can connect again.
 pub(super) fn add_problems(

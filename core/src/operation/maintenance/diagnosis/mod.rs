@@ -1,72 +1,20 @@
 //! What is wrong with a cluster, and the least destructive command that helps.
 
 mod expiry;
-mod facts;
-mod rules;
-mod store;
-#[cfg(test)]
-mod tests;
-
-use serde::Serialize;
 
 use super::unfinished::{HostsStatus, describe_hosts};
-use crate::client::Agreement;
-use crate::client::{Certificate, Connector};
-use crate::cluster;
-use crate::cluster::{Cluster, ClusterStatus, Env};
+use crate::client::{Agreement, Certificate, Connector};
+use crate::cluster::{self, Cluster, ClusterStatus, Env};
 use crate::operation::engine::JournaledCluster;
-use crate::{Error, ErrorKind, Result};
+use crate::operation::verdict::{self, Check, Problem, Reached, StoreFacts, Urgency};
+use crate::{Doubt, Error, ErrorKind, Result};
 
-#[derive(Debug, Clone, Serialize)]
-pub struct Problem {
-    pub check: Check,
-    pub severity: Urgency,
-    pub message: String,
-    /// A shell line, but for the options that say which cluster is meant. `None` if only a person can act.
-    pub command: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Check {
-    UnfinishedOperation,
-    SeparateClusters,
-    NoQuorum,
-    OnlyTheStore,
-    NoData,
-    Stopped,
-    DiskLost,
-    DiskDamaged,
-    Diverged,
-    Corrupt,
-    Nospace,
-    MemberList,
-    SharedClientUrl,
-    WentBackwards,
-    OtherCluster,
-    NoGoodBackup,
-    StoreUnreadable,
-    Unreachable,
-    Unhealthy,
-    Certificate,
-}
-
-/// The worst is the least.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Urgency {
-    /// The cluster does not serve, or serves wrong data.
-    Critical,
-    /// It serves, with fewer members than it should.
-    Error,
-    /// It is healthy.
-    Warning,
-}
-
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Diagnosis {
     /// The worst first. Its command is the one to run now.
     pub problems: Vec<Problem>,
+    /// What stays in doubt once those are put right.
+    pub in_doubt: Vec<Doubt>,
     /// `None` without a cluster file, or a valid journal.
     pub hosts: Option<Result<HostsStatus>>,
     pub certificates: Vec<Certificate>,
@@ -74,38 +22,68 @@ pub struct Diagnosis {
 
 /// With an `env` it also looks at the hosts, takes no lock, and corrects `status` by what they show.
 pub fn diagnose(status: &mut ClusterStatus, connector: &Connector, env: Option<Env<'_>>) -> Diagnosis {
-    let mut problems: Vec<Problem> = Vec::new();
     let client_urls: Vec<String> =
         status.members.iter().filter_map(|member| member.endpoint.clone()).collect();
     let peer_urls: Vec<String> =
-        status.members.iter().filter_map(|member| member.peer_urls.first().cloned()).collect();
-    let cluster = env.map(Cluster::reach);
+        status.members.iter().filter_map(|it| it.peer_urls.first().cloned()).collect();
+    let cluster = env.map(|env| Cluster::reach(env).with_catalog(status.catalog.clone()));
     let certificates = cluster::certificates(connector, cluster.as_ref(), &client_urls, &peer_urls);
-    let look = |cluster: Cluster<'_>| {
-        let cluster = JournaledCluster::read(cluster)?;
-        let reports = cluster.reports();
-        problems = rules::problems(&facts::Facts::gather(&cluster, &reports, status));
-        Ok(cluster.damage().is_none().then(|| describe_hosts(cluster, &reports)))
+
+    let (mut diagnosis, store) = match cluster.map(JournaledCluster::read).transpose() {
+        Ok(Some(cluster)) => with_hosts(cluster, status),
+        other => without_hosts(status, other.err()),
     };
-    let hosts = cluster.map(look).and_then(Result::transpose);
-    if status.catalog.is_some() {
-        let seen =
-            store::Seen { revision: status.revision.filter(|_| status.has_quorum), ..store::Seen::default() };
-        problems.extend(store::compare(status, &seen).warnings(status.has_quorum));
-    }
+    (status.newest_backup, status.restorable, status.store_error) =
+        (store.newest_backup, store.restorable, store.error);
+    let problems = &mut diagnosis.problems;
     match problems.first().filter(|worst| worst.severity != Urgency::Warning) {
         Some(worst) => {
             let failure = status.failure.take().unwrap_or_else(|| Error::damaged(&worst.message));
-            status.failure = Some(match &worst.command {
-                Some(command) => failure.next(format!("run `{command}`")),
-                None => failure.next(&worst.message),
-            });
-            status.healthy = false;
+            (status.failure, status.healthy) = (Some(failure.next(worst.next_step())), false);
         }
         None => drop(problems.splice(0..0, seen_by_clients(status))),
     }
-    expiry::add_problems(&certificates, status, &mut problems);
-    Diagnosis { problems, hosts, certificates }
+    expiry::add_problems(&certificates, status, problems);
+    Diagnosis { certificates, ..diagnosis }
+}
+
+fn with_hosts(cluster: JournaledCluster<'_>, status: &ClusterStatus) -> (Diagnosis, StoreFacts) {
+    let (reports, view) = (cluster.reports(), cluster.view_now());
+    // `status` compared every member that answered, and those of other clusters would spoil the vote.
+    let agreement =
+        Some(status.hash_agreement.clone()).filter(|it| !matches!(it, Agreement::Disagree { .. }));
+    let mut verdict = verdict::reach(&cluster, &view, &reports, agreement);
+    verdict.note_alarms(&view, status.alarms.as_deref().unwrap_or_default());
+    let diagnosis = Diagnosis {
+        problems: verdict.problems(),
+        in_doubt: verdict.doubts,
+        hosts: verdict.journal_damage.is_none().then(|| Ok(describe_hosts(cluster, &reports))),
+        certificates: Vec::new(),
+    };
+    (diagnosis, verdict.store)
+}
+
+/// `error` says why the hosts cannot be asked.
+fn without_hosts(status: &mut ClusterStatus, error: Option<Error>) -> (Diagnosis, StoreFacts) {
+    let seen = Reached {
+        cluster_id: status.cluster_id,
+        revision: status.revision.filter(|_| status.has_quorum),
+        witness: status
+            .witness
+            .take()
+            .filter(|_| !matches!(status.hash_agreement, Agreement::Disagree { .. })),
+        needs_a_restore: false,
+        repository: status.repository.as_ref(),
+    };
+    let store = status.catalog.take().map(|catalog| StoreFacts::of(catalog, &seen)).unwrap_or_default();
+    (
+        Diagnosis {
+            problems: store.warnings(status.has_quorum),
+            hosts: error.map(Err),
+            ..Diagnosis::default()
+        },
+        store,
+    )
 }
 
 /// Every command that repairs needs a cluster file, so none is given.

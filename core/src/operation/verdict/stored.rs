@@ -11,7 +11,7 @@ use crate::{Error, ErrorKind, Result};
 pub(super) struct Stored<'a> {
     site: &'a Site,
     /// The newest point. It may have been taken from one of the very disks that are in doubt.
-    pub newest: &'a Source,
+    pub newest: Source,
     confirmed: OnceCell<Result<Option<Point>>>,
 }
 
@@ -21,7 +21,7 @@ pub(super) struct Point {
 }
 
 impl<'a> Stored<'a> {
-    pub(super) fn new(site: &'a Site, newest: &'a Source) -> Self {
+    pub(super) fn new(site: &'a Site, newest: Source) -> Self {
         Self { site, newest, confirmed: OnceCell::new() }
     }
 
@@ -32,7 +32,7 @@ impl<'a> Stored<'a> {
     pub(super) fn into_newest(self) -> Result<DbFile> {
         match self.confirmed.into_inner() {
             Some(Ok(Some(point))) if point.source.name() == self.newest.name() => Ok(point.db_file),
-            _ => DbFile::of_source(&self.site.context, self.newest),
+            _ => DbFile::of_source(&self.site.context, &self.newest),
         }
     }
 

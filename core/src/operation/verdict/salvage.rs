@@ -5,26 +5,31 @@ use std::ops::RangeInclusive;
 
 use super::candidates::{Base, Replayer};
 use super::stored::Stored;
-use super::survivors::Survivor;
+use super::survivor::Survivor;
 use crate::cluster::Site;
 use crate::database::{DamagedDb, Database, Losses};
 use crate::restore::DbFile;
-use crate::{Error, Result, parallel};
+use crate::{Doubt, Doubted, Error, Result, parallel};
 
 const RANGES_SHOWN: usize = 5;
 
 pub(super) struct Salvaged {
     pub db_file: DbFile,
-    /// Names what it was made from.
-    pub from: String,
+    pub holes: Holes,
+}
+
+/// What a salvaged database was made from.
+pub(super) struct Origin {
+    pub name: String,
     /// The members whose databases gave records.
     pub members: Vec<String>,
-    pub doubts: Doubts,
+    /// The records up to this revision come from a backup, or were checked against one.
+    pub confirmed_until: i64,
 }
 
 /// What a database that is not exact may lack.
 #[derive(Default)]
-pub(super) struct Doubts {
+pub(super) struct Holes {
     losses: Losses,
     /// The entries that no log holds, and the revision before the first of them.
     gaps: Option<(Vec<RangeInclusive<u64>>, i64)>,
@@ -38,7 +43,7 @@ pub(super) fn salvage<'a>(
     replayer: &Replayer<'a>,
     disks: &[Survivor<'a>],
     stored: Option<&Stored<'_>>,
-) -> Result<Salvaged> {
+) -> Result<(Salvaged, Origin)> {
     let with_database = disks.iter().filter(|disk| disk.files.database_len > 0);
     let damaged_dbs: Vec<Result<(&str, DamagedDb)>> = parallel::map(with_database, |disk| {
         Ok((disk.name(), DamagedDb::open(&replayer.read_database(*disk)?)?))
@@ -51,11 +56,15 @@ pub(super) fn salvage<'a>(
     let backup = backup.transpose().map_err(needed_for_salvage)?.flatten();
     let backup = backup.map(|backup| (backup.db_file, backup.source.to_string()));
 
-    let (mut doubts, mut members) = (Doubts::default(), Vec::new());
+    let (mut holes, mut members) = (Holes::default(), Vec::new());
+    let mut confirmed_until: i64 = 1;
     let (base, from) = match (backup.filter(|(backup, _)| backup.database.summary.revision > reached), best) {
-        (Some(backup), _) => backup,
+        (Some(backup), _) => {
+            confirmed_until = backup.0.database.summary.revision;
+            backup
+        }
         (None, Some((name, damaged))) => {
-            let fits = |other: &DamagedDb| matches!(damaged.compare(other), (1.., differing) if differing.is_empty());
+            let fits = |other: &DamagedDb| matches!(damaged.compare(other), found if found.same > 0 && found.differing.is_empty());
             damaged_dbs.retain(|(_, other)| fits(other));
             members = [name]
                 .into_iter()
@@ -63,9 +72,14 @@ pub(super) fn salvage<'a>(
                 .map(str::to_owned)
                 .collect();
             let donors: Vec<&DamagedDb> = damaged_dbs.iter().map(|(_, damaged)| damaged).collect();
-            let (db_file, losses) = rescue(site, &damaged, &donors, stored)?;
-            doubts.has_no_index = db_file.database.summary.raft_index == 0;
-            doubts.losses = losses;
+            let backup =
+                stored.map(Stored::confirmed).transpose().map_err(|it| needed_for_salvage(it.clone()))?;
+            let trusted = backup.flatten().map(|backup| DamagedDb::open(&backup.db_file.file)).transpose()?;
+            let trusted = trusted.filter(|trusted| !damaged.compare(trusted).shows_two_histories());
+            confirmed_until = trusted.as_ref().map_or(1, DamagedDb::last_revision);
+            let (db_file, losses) = rescue(site, &damaged, &donors, trusted.as_ref())?;
+            holes.has_no_index = db_file.database.summary.raft_index == 0;
+            holes.losses = losses;
             (db_file, format!("what can be read of the database of {}", members.join(" and ")))
         }
         (None, None) => {
@@ -74,40 +88,34 @@ pub(super) fn salvage<'a>(
         }
     };
     let route = replayer.route(base.database.summary.raft_index);
-    if !doubts.has_no_index && !route.gaps.is_empty() {
-        doubts.gaps = Some((route.gaps.clone(), base.database.summary.revision));
+    if !holes.has_no_index && !route.gaps.is_empty() {
+        holes.gaps = Some((route.gaps.clone(), base.database.summary.revision));
     }
-    if doubts.has_no_index || route.parts.is_empty() {
+    if holes.has_no_index || route.parts.is_empty() {
         base.database.check()?;
-        return Ok(Salvaged { db_file: base, from, members, doubts });
+        return Ok((Salvaged { db_file: base, holes }, Origin { name: from, members, confirmed_until }));
     }
     let db_file = replayer.fetch(&replayer.replay_file(&Base::Rescued, &base.file, &route)?)?;
-    Ok(Salvaged {
-        db_file,
-        from: format!("{from} and {}", super::name_logs(replayer, &route)),
-        members,
-        doubts,
-    })
+    let name = format!("{from} and {}", replayer.name_logs(&route));
+    Ok((Salvaged { db_file, holes }, Origin { name, members, confirmed_until }))
 }
 
-/// Takes the store's copy of every record that it has too.
-pub(super) fn repair(site: &Site, file: &File, stored: Option<&Stored<'_>>) -> Result<(DbFile, Doubts)> {
-    let (db_file, losses) = rescue(site, &DamagedDb::open(file)?, &[], stored)?;
+/// Takes the copy in `trusted` of every record that it has too.
+pub(super) fn repair(site: &Site, file: &File, trusted: Option<&DbFile>) -> Result<Salvaged> {
+    let trusted = trusted.map(|trusted| DamagedDb::open(&trusted.file)).transpose()?;
+    let (db_file, losses) = rescue(site, &DamagedDb::open(file)?, &[], trusted.as_ref())?;
     db_file.database.check()?;
-    Ok((db_file, Doubts { losses, ..Doubts::default() }))
+    Ok(Salvaged { db_file, holes: Holes { losses, ..Holes::default() } })
 }
 
 fn rescue(
     site: &Site,
     damaged: &DamagedDb,
     donors: &[&DamagedDb],
-    stored: Option<&Stored<'_>>,
+    trusted: Option<&DamagedDb>,
 ) -> Result<(DbFile, Losses)> {
-    let backup =
-        stored.map(Stored::confirmed).transpose().map_err(|error| needed_for_salvage(error.clone()))?;
-    let trusted = backup.flatten().map(|backup| DamagedDb::open(&backup.db_file.file)).transpose()?;
     let file = site.context.scratch_file()?;
-    let (database, losses) = damaged.rescue(trusted.as_ref(), donors, &file)?;
+    let (database, losses) = damaged.rescue(trusted, donors, &file)?;
     Ok((DbFile { file, database }, losses))
 }
 
@@ -118,44 +126,52 @@ fn needed_for_salvage(error: Error) -> Error {
         .next(format!("{next}; or leave the store out, by naming the disk to salvage with --from"))
 }
 
-impl Doubts {
+impl Holes {
     pub(super) fn has_gaps(&self) -> bool {
         self.gaps.is_some()
     }
 
-    /// Says what `database` holds for certain, and what it may lack.
-    pub(super) fn describe(&self, database: &Database) -> Result<Vec<String>> {
+    /// What `database` may lack.
+    pub(super) fn doubts(&self, database: &Database) -> Result<Vec<Doubt>> {
         let Losses { revisions, maybe_deleted, is_open_ended, has_lost_leases, has_lost_auth } = &self.losses;
-        let mut said: Vec<String> = Vec::new();
+        let (summary, mut all) = (&database.summary, Vec::<Doubt>::new());
         if let Some(last) = revisions.iter().map(|range| *range.end()).max() {
             let (earlier, later) = database.keys_around(last)?;
-            said.push(format!(
-                "what was written at revisions {} may be lost, so keys may be missing, and {earlier} may be out of date; {later} were written later",
+            let reason = format!(
+                "what was written at revisions {} may be lost, so keys may be missing, and {earlier} may be out of \
+                 date; {later} were written later",
                 ranges(revisions)
-            ));
+            );
+            all.extend(
+                revisions.iter().map(|it| Doubt::of(Doubted::Keys, *it.start(), Some(*it.end()), &reason)),
+            );
         }
         if let Some((gaps, revision)) = &self.gaps {
             let (earlier, later) = database.keys_around(*revision)?;
-            said.push(format!(
-                "no log holds entries {}, so writes after revision {revision} are missing: {earlier} may be out of date, and {later} come from the entries that are left, whose transactions may have gone another way",
+            let reason = format!(
+                "no log holds entries {}, so writes after revision {revision} are missing: {earlier} may be out of \
+                 date, and {later} come from the entries that are left, whose transactions may have gone another way",
                 ranges(gaps)
-            ));
+            );
+            all.extend(Doubt::after(*revision, reason));
         }
-        let flags = [
-            (*is_open_ended, "the newest records of the database may be lost"),
-            (
-                self.has_no_index,
-                "the database's raft index is lost, so no entry of the log could be applied to it",
-            ),
-            (*has_lost_leases, "leases were lost, and those that keys name start anew"),
-            (*has_lost_auth, "users, roles and whether auth is on may be lost or out of date"),
-        ];
-        said.extend(flags.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.to_owned()));
-        said.extend(
+        let no_index = "the database's raft index is lost, so no entry of the log could be applied to it";
+        let open_ended = "the newest records of the database may be lost";
+        for (_, reason) in
+            [(*is_open_ended, open_ended), (self.has_no_index, no_index)].iter().filter(|it| it.0)
+        {
+            all.extend(Doubt::after(summary.revision, reason));
+        }
+        let leases = "leases were lost, and those that keys name start anew";
+        all.extend(has_lost_leases.then(|| Doubt::of(Doubted::Leases, 2, None, leases)));
+        let auth = "users, roles and whether auth is on may be lost or out of date";
+        all.extend(has_lost_auth.then(|| Doubt::of(Doubted::Auth, 2, None, auth)));
+        let deleted = format!("{maybe_deleted} old records may be of keys that were deleted since");
+        all.extend(
             (*maybe_deleted > 0)
-                .then(|| format!("{maybe_deleted} old records may be of keys that were deleted since")),
+                .then(|| Doubt::of(Doubted::Keys, 2, Some(summary.compact_revision), deleted)),
         );
-        Ok(said)
+        Ok(all)
     }
 }
 

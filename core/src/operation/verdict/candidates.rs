@@ -1,17 +1,19 @@
 //! Brings databases to the end of the best log, each on a copy, so that they can be compared.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::route::Route;
-use super::survivors::Survivor;
+use super::state::Criteria;
+use super::survivor::Survivor;
 use crate::cluster::Cluster;
-use crate::database::{Content, Database};
+use crate::database::{Content, Database, Part};
 use crate::datadir::Log;
 use crate::error::IoContext;
 use crate::host::{Host, Payload, Replay};
 use crate::restore::{DbFile, checks};
-use crate::{Error, Finding, Guard, Result, parallel};
+use crate::{Command, Error, Finding, Guard, Result, parallel};
 
 /// The database that entries are applied to.
 #[derive(Clone)]
@@ -24,6 +26,7 @@ pub(super) enum Base<'a> {
     Rescued,
 }
 
+#[derive(Clone)]
 pub(super) struct Candidate<'a> {
     pub base: Base<'a>,
     pub route: Route,
@@ -37,6 +40,14 @@ impl<'a> Candidate<'a> {
     pub(super) fn disk(&self) -> Option<Survivor<'a>> {
         if let Base::Disk(disk) = self.base { Some(disk) } else { None }
     }
+
+    pub(super) fn label(&self) -> String {
+        match &self.base {
+            Base::Disk(disk) => format!("the database of {}", disk.name()),
+            Base::Backup(name) => format!("the log applied to {name}"),
+            Base::Empty | Base::Rescued => "the log applied from its start".to_owned(),
+        }
+    }
 }
 
 pub(super) struct Replayer<'a> {
@@ -45,8 +56,7 @@ pub(super) struct Replayer<'a> {
     pub logs: Vec<Survivor<'a>>,
     /// Where etcd can be run.
     hosts: Vec<Survivor<'a>>,
-    binary: Option<&'a str>,
-    ignores_space: bool,
+    criteria: Criteria<'a>,
     slots: AtomicUsize,
 }
 
@@ -55,10 +65,9 @@ impl<'a> Replayer<'a> {
         cluster: &'a Cluster<'a>,
         logs: Vec<Survivor<'a>>,
         hosts: &[Survivor<'a>],
-        binary: Option<&'a str>,
-        ignores_space: bool,
+        criteria: Criteria<'a>,
     ) -> Self {
-        Self { cluster, logs, hosts: hosts.to_vec(), binary, ignores_space, slots: AtomicUsize::new(0) }
+        Self { cluster, logs, hosts: hosts.to_vec(), criteria, slots: AtomicUsize::new(0) }
     }
 
     /// The term and index at which candidates are compared.
@@ -68,6 +77,28 @@ impl<'a> Replayer<'a> {
 
     pub(super) fn route(&self, applied: u64) -> Route {
         Route::find(&self.logs.iter().map(|disk| &disk.files.log).collect::<Vec<&Log>>(), applied)
+    }
+
+    /// As in "the log of m0 and m1".
+    pub(super) fn name_logs(&self, route: &Route) -> String {
+        let names = BTreeSet::from_iter(route.parts.iter().map(|(position, _)| self.logs[*position].name()));
+        format!("the log of {}", Vec::from_iter(names).join(" and "))
+    }
+
+    /// Names what a candidate was made from.
+    pub(super) fn source_of(&self, candidate: &Candidate<'_>) -> String {
+        let (parts, logs) = (&candidate.route.parts, self.name_logs(&candidate.route));
+        match &candidate.base {
+            Base::Disk(disk)
+                if parts.iter().all(|(at, _)| self.logs[*at].files.log.end == disk.files.log.end) =>
+            {
+                format!("the disk of {}", disk.name())
+            }
+            Base::Disk(disk) => format!("the disk of {} and {logs}", disk.name()),
+            Base::Backup(name) if parts.is_empty() => name.clone(),
+            Base::Backup(name) => format!("{name} and {logs}"),
+            Base::Empty | Base::Rescued => format!("{logs}, applied from its start"),
+        }
     }
 
     /// Each on its own host, all at once. One that fails there is tried on a host where etcd did run.
@@ -119,8 +150,8 @@ impl<'a> Replayer<'a> {
         };
         let database_len = database.map(copy).transpose().cannot("copy a database into", temp_dir)?;
         for (position, entries) in &route.parts {
-            self.transfer("reading the log of", self.logs[*position], &payload, |host, into| {
-                host.read_entries(entries, into)
+            self.transfer("reading the log of", self.logs[*position], &payload, |host, aside, into| {
+                host.read_entries(aside, entries, into)
             })?;
         }
         let excerpt_len =
@@ -134,18 +165,27 @@ impl<'a> Replayer<'a> {
             database_len,
             excerpt_len,
             raft_index: self.end().1,
-            binary: self.binary.or(host.binary()).map(str::to_owned),
+            binary: self.criteria.etcd_binary.or(host.binary()).map(str::to_owned),
+            may_start_a_pod: self.criteria.may_start_a_pod,
             timeout: self.cluster.site.patience,
         };
-        let content = self
-            .transfer("applying the log on", host, &payload, |host, input| host.replay_wal(&replay, input))?;
+        let mut content = self.transfer("applying the log on", host, &payload, |host, aside, input| {
+            host.replay_wal(aside, &replay, input)
+        })?;
+        // A replay leaves the members and the cluster version as they were.
+        let last_setup = self.logs.iter().map(|disk| disk.files.log.last_setup).max().unwrap_or(0);
+        if !matches!(&base, Base::Disk(disk) if disk.database().is_some_and(|it| it.raft_index >= last_setup))
+        {
+            content.outline.parts.retain(|part, _| ![Part::Members, Part::Version].contains(part));
+        }
         Ok(Candidate { base, route: route.clone(), content, holder: host, slot })
     }
 
     /// The entries are in the copy's WAL, and then in its database too.
     fn require_room(&self, host: Survivor<'_>, database_len: u64, excerpt_len: u64) -> Result<()> {
         let shares_device = |other: &&Survivor<'_>| {
-            other.host.spec.shares_host_with(host.host.spec) && other.report.device == host.report.device
+            other.seen.host.spec.shares_host_with(host.seen.host.spec)
+                && other.report.device == host.report.device
         };
         let lack = checks::disk_space(
             &format!("the data-dir of {}", host.name()),
@@ -153,32 +193,39 @@ impl<'a> Replayer<'a> {
             database_len.saturating_add(excerpt_len.saturating_mul(2)),
             self.hosts.iter().filter(shares_device).count() as u64,
         );
-        lack.filter(|_| !self.ignores_space).map_or(Ok(()), |Finding { message, remedy, .. }| {
-            Err(Error::refused(format!("{}: {message} for a copy of its database and log", Guard::DiskSpace))
+        lack.filter(|_| !self.cluster.allows(Guard::DiskSpace)).map_or(
+            Ok(()),
+            |Finding { message, remedy, .. }| {
+                Err(Error::refused(format!(
+                    "{}: {message} for a copy of its database and log",
+                    Guard::DiskSpace
+                ))
                 .next(format!("{remedy}; or accept the risk with --allow {}", Guard::DiskSpace)))
-        })
+            },
+        )
     }
 
     /// Valid or not.
     pub(super) fn read_database(&self, disk: Survivor<'_>) -> Result<File> {
         let file = self.cluster.site.context.scratch_file()?;
-        self.transfer("fetching the database of", disk, &file, |host, into| host.read_database(into))?;
+        self.transfer("fetching the database of", disk, &file, |host, aside, into| {
+            host.read_database(aside, into)
+        })?;
         Ok(file)
     }
 
-    /// Each candidate can be fetched once.
     pub(super) fn fetch(&self, candidate: &Candidate<'_>) -> Result<DbFile> {
         let file = self.cluster.site.context.scratch_file()?;
-        self.transfer("fetching the database from", candidate.holder, &file, |host, into| {
+        self.transfer("fetching the database from", candidate.holder, &file, |host, _, into| {
             host.fetch_replay(candidate.slot, into)
         })?;
         let database = Database::of_file(&file)?;
-        if database.content()? != candidate.content {
+        if database.content()?.differing_parts(&candidate.content).next().is_some() {
             return Err(Error::failed(format!(
                 "the database from {} changed while it was read",
                 candidate.holder.name()
             ))
-            .next("run `etcdctl-plus cluster stop`, and then this command again"));
+            .next(format!("run `{}`, and then this command again", Command::Stop)));
         }
         Ok(DbFile { file, database })
     }
@@ -189,10 +236,10 @@ impl<'a> Replayer<'a> {
         doing: &str,
         disk: Survivor<'_>,
         file: &File,
-        work: impl FnOnce(&Host<'_>, Payload<'_>) -> Result<T>,
+        work: impl FnOnce(&Host<'_>, Option<&str>, Payload<'_>) -> Result<T>,
     ) -> Result<T> {
         let meter = self.cluster.site.context.progress.start(&format!("{doing} {}", disk.name()), None);
-        work(disk.host, Payload { file, meter: meter.as_ref() })
+        work(disk.seen.host, disk.seen.aside, Payload { file, meter: meter.as_ref() })
     }
 }
 
@@ -201,7 +248,7 @@ impl Drop for Replayer<'_> {
     fn drop(&mut self) {
         for host in &self.hosts {
             // A host that fails here has lost them with its connection.
-            let _ = host.host.drop_replays();
+            let _ = host.seen.host.drop_replays();
         }
     }
 }

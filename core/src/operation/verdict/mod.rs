@@ -1,0 +1,82 @@
+//! The verdict on a cluster: the best state that any evidence supports, who holds it, and the next command.
+//!
+//! `status` prints it, and every operation obeys it. It is reached in four steps, and only copies are written to.
+//!
+//! 1. [`Observed`] is all that the members, their disks, the journal and the store show.
+//! 2. The disks are sorted into histories, and one is the cluster's own.
+//! 3. If a quorum serves that history, its members are compared. Otherwise each database is brought to the end of the
+//!    best log, and they are compared with each other, the log and the store. That gives the best [`State`].
+//! 4. The rules turn the resulting facts into problems, each with its command.
+
+mod candidates;
+mod choice;
+mod committed;
+mod condition;
+mod facts;
+mod history;
+mod loss;
+mod observed;
+mod old_data;
+mod problem;
+mod ranking;
+mod route;
+mod rules;
+mod salvage;
+mod serving;
+mod state;
+mod store;
+mod stored;
+mod survivor;
+#[cfg(test)]
+mod tests;
+mod vote;
+
+pub(crate) use condition::Condition;
+pub(crate) use facts::Verdict;
+pub(crate) use observed::Observed;
+pub(crate) use old_data::holds_all_of;
+pub use problem::{Check, Problem, Urgency};
+pub(crate) use serving::Dissent;
+use state::State;
+pub(crate) use state::{Criteria, Recovered};
+pub(crate) use store::{Reached, StoreFacts};
+
+use super::engine::{Intent, JournaledCluster};
+use crate::client::Agreement;
+use crate::cluster::ClusterView;
+use crate::host::Report;
+use crate::{Command, Finding, Result};
+
+/// Works out the verdict. `agreement` is that of the healthy members, if their hashes have just been compared.
+pub(crate) fn reach(
+    cluster: &JournaledCluster<'_>,
+    view: &ClusterView<'_>,
+    reports: &[Result<Report>],
+    agreement: Option<Agreement>,
+) -> Verdict {
+    let (observed, criteria) = (Observed::look(cluster, view, reports), Criteria::default());
+    let history = observed.history(&criteria);
+    // An unfinished rebuild is moving the disks, and is finished before anything else.
+    let is_rebuilding =
+        cluster.journal.operation.as_ref().is_some_and(|it| matches!(it.intent, Intent::Rebuild(_)));
+    let is_at_rest = !observed.has_a_leader && !is_rebuilding;
+    let state =
+        history.clone().filter(|_| is_at_rest).map(|history| State::work_out(&observed, history, criteria));
+    let dissent = Dissent::among(&observed, view, agreement);
+    let verdict =
+        Verdict::gather(&observed, view, &cluster.journal, history.as_ref(), state.as_ref(), dissent);
+    Verdict { journal_damage: cluster.damage(), ..verdict }
+}
+
+impl Verdict {
+    /// Blocks an operation that goes on with the members as they are, if a witness has more than they do.
+    pub(crate) fn objection(&self) -> Option<Finding> {
+        let loss = self.loss.as_ref()?;
+        Some(Finding::blocker(loss.guard, &loss.message, self.next_step()))
+    }
+
+    /// What `status` would say to do.
+    pub(crate) fn next_step(&self) -> String {
+        self.problems().first().map_or(format!("see `{}`", Command::Status), Problem::next_step)
+    }
+}

@@ -1,0 +1,155 @@
+//! Whether the members of a quorum hold the same: their keys by HashKV, and all else by their files.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::observed::{Observed, Seen};
+use super::vote::{self, Ballot, Count};
+use crate::client::{self, Agreement, Connection};
+use crate::cluster::{Cluster, ClusterView};
+use crate::database::{KvHash, Outline, Part};
+use crate::host::{Host, Report};
+use crate::{Error, Id, Result, parallel, wait};
+
+/// Members write their databases at different moments. etcd does so ten times in this long.
+const FLUSH_WAIT: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Dissent {
+    /// The members that differ from the majority, and in what.
+    pub outvoted: BTreeMap<Id, String>,
+    /// The members that differ from each other, with no majority.
+    pub tied: BTreeMap<Id, String>,
+    /// The members outside the quorum that contradict it, by name.
+    pub(super) absent: BTreeMap<String, String>,
+}
+
+impl Dissent {
+    /// Fails if members that were just started differ in what HashKV does not cover.
+    pub(crate) fn require_none_in_files(cluster: &Cluster<'_>, view: &ClusterView<'_>) -> Result<()> {
+        let mut dissent = Self::default();
+        dissent.add_files(cluster.hosts.iter().zip(&cluster.reports()), view);
+        let parts = dissent.outvoted.values().chain(dissent.tied.values()).next();
+        parts.map_or(Ok(()), |parts| Err(Error::damaged(format!("the members differ in {parts}"))))
+    }
+
+    fn add_files<'h>(
+        &mut self,
+        hosts: impl Iterator<Item = (&'h Host<'h>, &'h Result<Report>)>,
+        view: &ClusterView<'_>,
+    ) -> Vec<(Id, Outline, Count)> {
+        let working = hosts.filter_map(|(host, report)| {
+            Some((working_id(host, report.as_ref().ok()?, view)?, host, report))
+        });
+        // Such a member skips every write until the log has caught up with its index.
+        let skips_writes = |(id, _, report): &(Id, &Host<'_>, &Result<Report>)| {
+            let applied = || Some(report.as_ref().ok()?.disk.as_ref()?.database.as_ref().ok()?.raft_index);
+            view.working_member(*id).is_some_and(|(member, seen)| {
+                applied() > Some(seen.raft_index)
+                    && member.status().is_ok_and(|now| applied() > Some(now.raft_index))
+            })
+        };
+        let (skipping, working): (Vec<_>, Vec<_>) = working.partition(skips_writes);
+        let wrong = if working.is_empty() { &mut self.tied } else { &mut self.outvoted };
+        wrong.extend(skipping.iter().map(|(id, ..)| (*id, "the raft index of its database".to_owned())));
+
+        let counted = compare_files(&Vec::from_iter(working.iter().map(|(id, host, _)| (*id, *host))));
+        for (id, _, count) in &counted {
+            self.outvoted
+                .extend((!count.outvoted.is_empty()).then(|| (*id, vote::name_parts(&count.outvoted))));
+            self.tied.extend((!count.tied.is_empty()).then(|| (*id, vote::name_parts(&count.tied))));
+        }
+        counted
+    }
+
+    /// There is none without a quorum.
+    pub(super) fn among(
+        observed: &Observed<'_>,
+        view: &ClusterView<'_>,
+        agreement: Option<Agreement>,
+    ) -> Self {
+        let mut dissent = Self::default();
+        if !view.health.has_quorum() {
+            return dissent;
+        }
+        let keys = || Part::Keys.name().to_owned();
+        match view.outvoted(&agreement.unwrap_or_else(|| client::compare_hashes(&view.healthy()))) {
+            Some(outvoted) => dissent.outvoted.extend(outvoted.into_iter().map(|id| (id, keys()))),
+            None => dissent
+                .tied
+                .extend(view.health.healthy().iter().map(|(_, status)| (status.member_id, keys()))),
+        }
+        let counted = dissent.add_files(observed.members.iter().map(|seen| (seen.host, &seen.report)), view);
+        let is_right = |id: &Id| dissent.tied.is_empty() && !dissent.outvoted.contains_key(id);
+        let witness = counted.iter().filter(|(id, ..)| is_right(id)).filter_map(|(id, outline, _)| {
+            view.healthy_member(*id).map(|(member, status)| (member, outline, status.is_leader()))
+        });
+        if let Some((member, outline, _)) = witness.min_by_key(|(.., is_leader)| *is_leader) {
+            let is_whole =
+                |seen: &&Seen<'_>| !seen.serves && seen.files.as_ref().is_some_and(|it| it.is_valid());
+            for seen in observed.members.iter().filter(is_whole) {
+                let parts =
+                    seen.host.outline(!seen.runs()).map(|theirs| contradictions(&theirs, outline, member));
+                let parts = Vec::from_iter(parts.unwrap_or_default().into_iter().map(Part::name)).join(", ");
+                let why = format!("its database differs from those of the quorum in {parts}");
+                dissent.absent.extend((!parts.is_empty()).then(|| (seen.name().to_owned(), why)));
+            }
+        }
+        dissent
+    }
+}
+
+/// Between the database of a member that is behind, and a `member` of the quorum with its `current` one.
+fn contradictions(behind: &Outline, current: &Outline, member: &Connection) -> BTreeSet<Part> {
+    let differs = |hash: &KvHash| {
+        member.hash_at(hash.revision).is_ok_and(|ours| ours.is_comparable_with(hash) && ours != *hash)
+    };
+    let mut parts = behind.contradictions(current);
+    parts.extend(behind.hash.filter(differs).map(|_| Part::Keys));
+    parts.extend(behind.is_compacted_beyond(current).then_some(Part::Compaction));
+    parts
+}
+
+/// Its ID, if it is in the quorum and its data-dir holds that very member.
+fn working_id(host: &Host<'_>, report: &Report, view: &ClusterView<'_>) -> Option<Id> {
+    let (_, status) = view.endpoint(&host.spec.name)?.working()?;
+    let log = report.disk.as_ref()?.log.as_ref().ok()?;
+    (report.running && (log.cluster_id, log.member_id) == (status.cluster_id, status.member_id))
+        .then_some(log.member_id)
+}
+
+/// A difference counts only if it lasts, in a member that has applied all that any had at the first look.
+fn compare_files(members: &[(Id, &Host<'_>)]) -> Vec<(Id, Outline, Count)> {
+    let look = || {
+        let read = |&(id, host): &(Id, &Host<'_>)| {
+            let mut outline = host.outline(false).ok()?;
+            outline.parts.retain(|part, _| ![Part::Members, Part::Version].contains(part));
+            Some((id, outline))
+        };
+        let outlines = Vec::from_iter(parallel::map(members, read).into_iter().flatten());
+        let ballots = outlines.iter().map(|(_, outline)| Ballot { outline, has_checksums: false });
+        let counts = vote::count(&Vec::from_iter(ballots));
+        Vec::from_iter(outlines.into_iter().zip(counts).map(|((id, outline), count)| (id, outline, count)))
+    };
+    let mut lasting = look();
+    let reached = lasting.iter().map(|(_, outline, _)| outline.raft_index).max().unwrap_or(0);
+    let _ = wait::until("the members to agree", FLUSH_WAIT, || {
+        if lasting.iter().all(|(.., count)| count.is_clear()) {
+            return Ok(Ok(()));
+        }
+        let earlier = std::mem::replace(&mut lasting, look());
+        for (id, _, count) in &mut lasting {
+            let before = earlier.iter().find(|(other, ..)| other == id).map(|(.., count)| count);
+            count.outvoted.retain(|entry| before.is_some_and(|it| it.outvoted.contains(entry)));
+            count.tied.retain(|entry| before.is_some_and(|it| it.tied.contains(entry)));
+        }
+        Ok(Err(Error::failed("they differ")))
+    });
+    let is_any_behind =
+        lasting.iter().any(|(_, outline, count)| outline.raft_index < reached && !count.is_clear());
+    for (_, outline, count) in &mut lasting {
+        count.tied.retain(|_| !is_any_behind);
+        count.outvoted.retain(|_| outline.raft_index >= reached);
+    }
+    lasting
+}
