@@ -27,12 +27,16 @@ pub(crate) enum Part {
     /// The revision, and the records after the compaction.
     History,
     Compaction,
+    RaftIndex,
     Alarms,
     Members,
     Version,
 }
 
 impl Part {
+    /// Those that only an entry about the members or the cluster version changes.
+    pub(crate) const SETUP: &[Self] = &[Self::Members, Self::Version];
+
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Keys => "keys",
@@ -44,6 +48,7 @@ impl Part {
             Self::AuthRevision => "the auth revision",
             Self::History => "the history of its keys",
             Self::Compaction => "the compaction",
+            Self::RaftIndex => "the raft index",
             Self::Alarms => "alarms",
             Self::Members => "the member list",
             Self::Version => "the cluster version",
@@ -84,6 +89,18 @@ impl Outline {
     pub(crate) fn is_compacted_beyond(&self, later: &Self) -> bool {
         self.raft_index <= later.raft_index
             && self.parts.get(&Part::Compaction) > later.parts.get(&Part::Compaction)
+    }
+
+    /// Those of `parts` that both know, and that are not the same.
+    pub(crate) fn differing(&self, other: &Self, parts: &[Part]) -> impl Iterator<Item = Part> {
+        let differs =
+            move |part: &Part| self.parts.get(part).zip(other.parts.get(part)).is_some_and(|(a, b)| a != b);
+        parts.iter().copied().filter(differs)
+    }
+
+    /// Whether most of their first records are the same.
+    pub(crate) fn is_related_to(&self, other: &Self) -> bool {
+        self.fingerprint.is_related_to(&other.fingerprint) == Some(true)
     }
 
     pub(crate) fn has_later_auth_than(&self, other: &Self) -> bool {
@@ -178,14 +195,13 @@ impl Database {
         }
         let members = self.summary.members.iter();
         let listed = members.map(|it| (it.id.0, checksum(it.peer_urls.join(",").as_bytes())));
-        let removed = self.summary.removed_members.iter().map(|id| (id.0, 0));
         let meta = summary::entries(&self.bolt, bucket::META)?;
         let voters = meta.get(summary::CONF_STATE).map(|json| {
             let state: serde_json::Value = serde_json::from_slice(json).unwrap_or_default();
             let ids = state["voters"].as_array().into_iter().flatten().filter_map(|id| id.as_u64());
             (0, ids.fold(0, u64::wrapping_add))
         });
-        Ok(Some(removed.chain(listed).chain(voters).collect()))
+        Ok(Some(listed.chain(voters).collect()))
     }
 }
 

@@ -123,6 +123,16 @@ impl DamagedDb {
         self.last_revision
     }
 
+    /// As etcd would report it.
+    pub(crate) fn revision(&self) -> i64 {
+        self.last_revision.max(compaction_in(&small_bucket(&self.remains, &self.root, bucket::META).0))
+    }
+
+    /// Whether it has all that `other` had at its last compaction.
+    pub(crate) fn covers_the_compaction_of(&self, other: &Self) -> bool {
+        self.revision() >= compaction_in(&small_bucket(&other.remains, &other.root, bucket::META).0)
+    }
+
     /// Of the records that both hold, and of the leases, users and roles.
     pub(crate) fn compare(&self, other: &Self) -> Comparison {
         let (mut found, mut previous): (Comparison, Option<Record>) = Default::default();
@@ -167,9 +177,7 @@ impl DamagedDb {
             buckets.insert(name, entries);
         }
         trusted.inspect(|trusted| trusted.correct(&mut buckets));
-        let mark = |key: &[u8]| Revision::decode(buckets.get(bucket::META)?.get(key)?).ok().map(|at| at.main);
-        let compacted =
-            mark(summary::SCHEDULED_COMPACTION).max(mark(summary::FINISHED_COMPACTION)).unwrap_or(0);
+        let compacted = buckets.get(bucket::META).map_or(0, compaction_in);
 
         let mut leases: BTreeSet<i64> = BTreeSet::new();
         let mut writer = Writer::create(file, PAGE_SIZE);
@@ -218,6 +226,7 @@ impl DamagedDb {
         let mut sources: Vec<(&Self, &Vec<(Revision, Leaf)>)> = Vec::new();
         sources.extend(trusted.map(|trusted| (trusted, &trusted.in_tree)));
         let own_tree = sources.len();
+        let is_covered = trusted.is_some_and(|trusted| trusted.revision() >= compacted);
         sources.extend([(self, &self.in_tree), (self, &self.outside)]);
         sources.extend(donors.iter().flat_map(|donor| [(*donor, &donor.in_tree), (*donor, &donor.outside)]));
 
@@ -230,22 +239,29 @@ impl DamagedDb {
             }
             let main = record.at.main;
             let was_lost = self.lost.iter().any(|range| range.contains(&main));
+            let is_trusted = is_covered && record.source < own_tree;
             // Later records would be ahead of its raft index, and compacted ones were removed for a reason.
-            if !is_own && (main > self.last_revision || (main <= compacted && !was_lost)) {
+            let was_removed = main <= compacted && !is_trusted && (is_covered || !was_lost);
+            if !is_own && (main > self.last_revision.max(compacted) || was_removed) {
                 continue;
             }
-            losses.maybe_deleted += u64::from(!is_own && main <= compacted);
+            losses.maybe_deleted += u64::from(!is_own && !is_trusted && main <= compacted);
             if main > compacted {
                 losses.revisions.extend(previous.gap_before(record.at));
                 previous = record.at;
             }
             push(record.at, &record.value)?;
         }
-        let unknowable = self.lost.iter().filter(|range| *range.start() <= compacted);
+        let unknowable = self.lost.iter().filter(|range| !is_covered && *range.start() <= compacted);
         losses.revisions.splice(0..0, unknowable.map(|range| *range.start()..=compacted.min(*range.end())));
         losses.is_open_ended = self.lost.last().is_some_and(|range| *range.end() == END);
         Ok(())
     }
+}
+
+fn compaction_in(meta: &Entries) -> i64 {
+    let mark = |key: &[u8]| Revision::decode(meta.get(key)?).ok().map(|at| at.main);
+    mark(summary::SCHEDULED_COMPACTION).max(mark(summary::FINISHED_COMPACTION)).unwrap_or(0)
 }
 
 /// The leaves of records that `root` leads to, the revisions that may be lost between them, and the last revision.

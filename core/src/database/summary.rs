@@ -91,11 +91,12 @@ impl Summary {
     pub(crate) fn minor_despite_its_version(&self, ran: Option<Minor>) -> Option<Minor> {
         let storage = self.storage_version.map(|version| version.minor);
         let (stated, marked) = (self.minor(), release::guess_minor(None, storage, self.has_raft_state));
-        let is_wrong = match ran {
-            Some(ran) => ran == marked && stated != ran && Some(stated) != ran.previous(),
-            None => stated > marked,
-        };
-        is_wrong.then_some(marked)
+        match ran {
+            Some(ran) if stated == ran || Some(stated) == ran.previous() => None,
+            // What is remembered of a release can be out of date.
+            Some(ran) => (ran == marked || stated.is_unknown()).then_some(ran),
+            None => (stated > marked).then_some(marked),
+        }
     }
 
     /// The minor of the cluster that wrote this database. No patch version is stored anywhere.

@@ -49,6 +49,12 @@ impl Examination {
         self.database.is_ok() && self.log.damage.is_none() && self.mismatch.is_none()
     }
 
+    /// The last index that it knows to be committed. The database counts as far as the log bears it out.
+    pub(crate) fn commit(&self) -> u64 {
+        let applied = self.database.as_ref().map_or(0, |database| database.raft_index);
+        self.log.commit.max(if applied <= self.log.end.1 { applied } else { 0 })
+    }
+
     /// Whether a client may ever have written to it. A damaged database is taken to have had writes.
     pub(crate) fn has_writes(&self) -> bool {
         self.log.last_write > 0
@@ -178,7 +184,7 @@ impl DataDir {
         wal::write_excerpt(&self.wal(), range, file)
     }
 
-    /// Of those of the ascending `indexes` that the log holds and knows to be committed.
+    /// Of those of the ascending `indexes` that the log holds.
     pub(crate) fn entry_checksums(&self, indexes: &[u64]) -> Result<BTreeMap<u64, u32>> {
         wal::entry_checksums(&self.wal(), indexes)
     }

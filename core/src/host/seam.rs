@@ -84,7 +84,7 @@ pub(crate) trait MemberFiles: Send + Sync {
     /// Fails unless this program is an etcd that `replay_wal` can run.
     fn check_binary(&self, binary: &str) -> Result<()>;
 
-    /// Of those of the ascending `indexes` that the WAL holds and knows to be committed.
+    /// Of those of the ascending `indexes` that the WAL holds.
     fn entry_checksums(&self, aside: Option<&str>, indexes: &[u64]) -> Result<BTreeMap<u64, u32>>;
 
     fn read_entries(&self, aside: Option<&str>, range: &RangeInclusive<u64>, into: Payload<'_>)

@@ -10,6 +10,8 @@ use crate::{Error, Finding, Guard, Result};
 
 /// More revisions than a cluster makes in a week at 1,500 writes a second.
 pub(crate) const DEFAULT_BUMP: u64 = 1_000_000_000;
+/// Only a cluster that was created empty starts at this raft index: that of revision 1.
+pub(crate) const CREATED_AT: u64 = DEFAULT_BUMP + 1;
 /// Leaves room for etcd to go on counting, and for later bumps.
 const MAX_REVISION: i64 = i64::MAX / 2;
 

@@ -64,7 +64,7 @@ pub(in crate::datadir) fn read_excerpt(excerpt: &mut dyn Read) -> io::Result<Opt
     Ok(Some(Entry::decode(bytes.as_slice())?))
 }
 
-/// Of those of `indexes` that the log holds and knows to be committed.
+/// Of those of `indexes` that the log holds.
 pub(in crate::datadir) fn entry_checksums(dir: &Path, indexes: &[u64]) -> Result<BTreeMap<u64, u32>> {
     let mut checksums: BTreeMap<u64, u32> = BTreeMap::new();
     let log = Log::scan(dir, &mut |entry| {
@@ -76,6 +76,6 @@ pub(in crate::datadir) fn entry_checksums(dir: &Path, indexes: &[u64]) -> Result
             );
         }
     })?;
-    checksums.retain(|index, _| log.spans.iter().any(|span| (span.first..=span.committed).contains(index)));
+    checksums.retain(|index, _| log.spans.iter().any(|span| (span.first..=span.last).contains(index)));
     Ok(checksums)
 }

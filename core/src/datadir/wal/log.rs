@@ -173,7 +173,12 @@ impl Log {
     /// Whether the cluster was restored, so that its first entries do not lead from an empty database.
     /// No leader has the bootstrap term, so only a restore takes a snapshot in it.
     pub(crate) fn starts_from_a_restore(&self) -> bool {
-        self.snapshots.iter().any(|(term, _)| *term == Bootstrap::TERM)
+        self.restored_at().is_some()
+    }
+
+    /// The index that a restore has made it start after.
+    pub(crate) fn restored_at(&self) -> Option<u64> {
+        self.snapshots.iter().find(|(term, _)| *term == Bootstrap::TERM).map(|(_, index)| *index)
     }
 }
 

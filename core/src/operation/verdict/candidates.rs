@@ -135,6 +135,12 @@ impl<'a> Replayer<'a> {
         Err(failure.unwrap_or_else(|| Error::failed("no host is left to run etcd on")))
     }
 
+    pub(super) fn replay_on_nothing(&self, route: &Route) -> Result<Candidate<'a>> {
+        let file = self.cluster.site.context.scratch_file()?;
+        Database::create_empty(&file)?;
+        self.replay_file(&Base::Empty, &file, route)
+    }
+
     /// Without `database`, that of `host`.
     fn replay_on(
         &self,
@@ -176,7 +182,7 @@ impl<'a> Replayer<'a> {
         let last_setup = self.logs.iter().map(|disk| disk.files.log.last_setup).max().unwrap_or(0);
         if !matches!(&base, Base::Disk(disk) if disk.database().is_some_and(|it| it.raft_index >= last_setup))
         {
-            content.outline.parts.retain(|part, _| ![Part::Members, Part::Version].contains(part));
+            content.outline.parts.retain(|part, _| !Part::SETUP.contains(part));
         }
         Ok(Candidate { base, route: route.clone(), content, holder: host, slot })
     }

@@ -10,8 +10,9 @@ use super::stored::{Point, Stored};
 use super::survivor::Survivor;
 use super::vote::{self, Ballot, Count};
 use crate::cluster::Site;
-use crate::database::{Comparison, DamagedDb, Database, Part};
+use crate::database::{Comparison, DamagedDb, Part};
 use crate::restore::DbFile;
+use crate::restore::revision::CREATED_AT;
 use crate::{Doubt, Doubted, Error, Result};
 
 pub(super) struct Choice<'a> {
@@ -56,6 +57,7 @@ impl<'a> Chooser<'_, 'a> {
     pub(super) fn choose(&self) -> Result<Choice<'a>> {
         let mut reasons: BTreeMap<String, String> = BTreeMap::new();
         let (mut candidates, failure) = self.replay_whole_databases(&mut reasons);
+        drop_copies(&mut candidates);
         let end = self.replayer.end().1;
         let mut ahead = Vec::from_iter(candidates.extract_if(.., |it| applied(it) > end));
         let mut why_no_replay = String::new();
@@ -129,17 +131,18 @@ impl<'a> Chooser<'_, 'a> {
     /// The state as the log alone gives it: applied to an empty database, or else to the last backup. The inner error
     /// says why there is none.
     fn replay_log_alone(&self, others: &[Candidate<'a>]) -> Result<Result<Candidate<'a>, &'static str>> {
-        let (replayer, from_the_start) = (self.replayer, self.replayer.route(0));
-        let was_restored = self.disks.iter().any(|disk| disk.files.log.starts_from_a_restore());
+        let restored_at = self.disks.iter().find_map(|disk| disk.files.log.restored_at());
+        let (replayer, from_the_start) = (self.replayer, self.replayer.route(restored_at.unwrap_or(0)));
+        let was_restored = restored_at.is_some_and(|index| index != CREATED_AT);
         let agrees =
             |it: &Candidate<'_>| others.iter().any(|other| other.content.has_the_data_of(&it.content));
         if !from_the_start.parts.is_empty() && from_the_start.gaps.is_empty() && !was_restored {
-            let file = self.site.context.scratch_file()?;
-            Database::create_empty(&file)?;
-            let from_log = replayer.replay_file(&Base::Empty, &file, &from_the_start)?;
+            let from_log = replayer.replay_on_nothing(&from_the_start)?;
             // A database that holds more than the log gives was not made by that log, but put there.
             let least = others.iter().filter_map(|it| Some(it.disk()?.revision())).min();
-            let is_possible = least <= Some(from_log.content.revision) || agrees(&from_log);
+            let is_related =
+                others.iter().any(|it| it.content.outline.is_related_to(&from_log.content.outline));
+            let is_possible = least <= Some(from_log.content.revision) || agrees(&from_log) || is_related;
             return Ok(is_possible.then_some(from_log).ok_or("it holds more than its log alone gives"));
         }
         let leads_on = |backup: &Point| {
@@ -228,21 +231,28 @@ impl<'a> Chooser<'_, 'a> {
         Ok(choice)
     }
 
-    /// Asks the store and every other database, damaged or not, which of the tied candidates they have more in common
+    /// Asks the store, the log and every other database, damaged or not, which of the tied candidates they have more in common
     /// with. That one comes first, and the others are outvoted. Returns the dispute if none has more.
     fn break_the_tie(&self, pool: &mut [Counted<'a>]) -> Result<Option<(String, Vec<Doubt>)>> {
         let tied =
             pool.iter().take_while(|(_, count)| count.outvoted.len() == pool[0].1.outvoted.len()).count();
         let files =
             Result::<Vec<DbFile>>::from_iter(pool[..tied].iter().map(|(it, _)| self.replayer.fetch(it)))?;
-        let is_tied =
-            |disk: &Survivor<'_>| pool[..tied].iter().any(|(it, _)| it.disk().is_some_and(|it| it.is(disk)));
+        let is_tied = |disk: &Survivor<'_>| {
+            pool[..tied]
+                .iter()
+                .any(|(it, _)| it.disk().is_some_and(|it| it.is(disk) || it.has_the_member_of(disk)))
+        };
         let others = self.disks.iter().filter(|disk| disk.files.database_len > 0 && !is_tied(disk));
         let mut witnesses = Vec::from_iter(
             others.filter_map(|disk| DamagedDb::open(&self.replayer.read_database(*disk).ok()?).ok()),
         );
         let backup = self.stored.and_then(|stored| stored.confirmed().ok()?);
         witnesses.extend(backup.map(|point| DamagedDb::open(&point.db_file.file)).transpose()?);
+        // Without its beginning the log gives other revisions, but the leases, users and roles that it makes are right.
+        let from_log =
+            self.replayer.replay_on_nothing(&self.replayer.route(0)).and_then(|it| self.replayer.fetch(&it));
+        witnesses.extend(from_log.and_then(|it| DamagedDb::open(&it.file)));
 
         let opened = Result::<Vec<DamagedDb>>::from_iter(files.iter().map(|it| DamagedDb::open(&it.file)))?;
         let support = |(at, own): (usize, &DamagedDb)| {
@@ -252,7 +262,8 @@ impl<'a> Chooser<'_, 'a> {
             (is_whole, found.map(|it| it.same + it.same_entries as u64).sum::<u64>())
         };
         let scores = Vec::from_iter(opened.iter().enumerate().map(support));
-        let best = (0..tied).rev().max_by_key(|at| scores[*at]).unwrap_or(0);
+        let best =
+            (0..tied).rev().max_by_key(|at| (scores[*at], pool[*at].0.content.keys.count())).unwrap_or(0);
         let is_rival = |at: &usize| !pool[*at].0.content.has_the_data_of(&pool[best].0.content);
         let rivals = Vec::from_iter((0..tied).filter(is_rival));
         let dispute = rivals.iter().find(|at| scores[**at] == scores[best]).map(|&at| {
@@ -288,6 +299,14 @@ impl<'a> Chooser<'_, 'a> {
         let fetched = from_log.map(|it| self.replayer.fetch(it)).transpose()?;
         let witness = fetched.as_ref().zip(from_log.map(Candidate::label)).or(backup);
 
+        let is_as_far = |(file, _): &&(&DbFile, String)| {
+            file.database.summary.raft_index >= applied(winner).max(self.replayer.end().1)
+                && revision(file) == winner.content.revision
+        };
+        if let Some((file, name)) = witness.as_ref().filter(is_as_far) {
+            return self.prefer_the_backup(winner, file, name, choice);
+        }
+
         let is_needed = witness.is_some() || winner.content.missing_revision.is_some();
         let own = is_needed.then(|| self.replayer.fetch(winner)).transpose()?;
         let found = own
@@ -297,10 +316,10 @@ impl<'a> Chooser<'_, 'a> {
             .transpose()?;
         let checked = witness.zip(found).filter(|(_, found)| !found.shows_two_histories());
 
-        let confirmed = checked
-            .as_ref()
-            .filter(|(_, found)| found.same > 0)
-            .map(|((file, name), _)| (revision(file), name));
+        // After a later compaction, a record that is missing may have been superseded.
+        let compacted = own.as_ref().map_or(0, |own| own.database.summary.compact_revision);
+        let confirming = checked.as_ref().filter(|((file, _), _)| revision(file) >= compacted);
+        let confirmed = confirming.map(|((file, name), _)| (revision(file), name));
         let rest = match (confirmed, point) {
             (Some((revision, name)), _) => format!("what it wrote after revision {revision} ({name})"),
             (None, Err(error)) => format!("it, since the store cannot be read either ({error})"),
@@ -317,6 +336,14 @@ impl<'a> Chooser<'_, 'a> {
 
         let mut faults: Vec<String> =
             Vec::from_iter(winner.content.missing_revision.map(|it| format!("lacks revision {it}")));
+        if let Some((((file, name), found), own)) = confirming.zip(own.as_ref())
+            && found.differing.is_empty()
+            && revision(file) <= revision(own)
+            && own.database.keyspace_at(revision(file))?.digest()
+                != file.database.keyspace_at(revision(file))?.digest()
+        {
+            faults.push(format!("lacks keys that {name} has"));
+        }
         if let Some(((file, name), found)) = &checked {
             let mut parts = winner.content.outline.contradictions(&file.database.outline()?);
             parts.remove(&Part::Keys);
@@ -339,6 +366,27 @@ impl<'a> Chooser<'_, 'a> {
         Ok(choice)
     }
 
+    /// Takes a backup that has applied all that the only database has, if the two differ.
+    fn prefer_the_backup(
+        &self,
+        winner: &Candidate<'a>,
+        backup: &DbFile,
+        name: &str,
+        mut choice: Choice<'a>,
+    ) -> Result<Choice<'a>> {
+        let content = backup.database.content()?;
+        if content.has_the_data_of(&winner.content) {
+            return Ok(Choice { goes_on_from_a_backup: true, ..choice });
+        }
+        let fault = format!(
+            "its database differs from {name} in {}",
+            winner.content.differences(&content).join(", ")
+        );
+        choice.distrusted.extend(winner.disk().map(|disk| (disk.name().to_owned(), fault)));
+        let taken = Taken::Salvaged(Box::new(salvage::repair(self.site, &backup.file, None)?));
+        Ok(Choice { taken, from: name.to_owned(), is_salvage: true, ..choice })
+    }
+
     fn salvage(&self, mut reasons: BTreeMap<String, String>) -> Result<Choice<'a>> {
         let own = Vec::from_iter(self.disks.iter().filter(|disk| self.may_take(disk)).copied());
         let (salvaged, origin) = salvage::salvage(self.site, self.replayer, &own, self.stored)?;
@@ -356,6 +404,18 @@ impl<'a> Chooser<'_, 'a> {
             doubts: Doubt::after(origin.confirmed_until, unchecked).to_vec(),
         })
     }
+}
+
+/// A copy of a member's disk on another host is no second witness.
+fn drop_copies(candidates: &mut Vec<Candidate<'_>>) {
+    let all = candidates.clone();
+    let is_a_copy = |copy: &Candidate<'_>, own: &Candidate<'_>| {
+        let disks = copy.disk().zip(own.disk());
+        disks.is_some_and(|(copy, own)| {
+            copy.has_the_member_of(&own) && own.is_in_its_place() && !copy.is(&own)
+        }) && copy.content == own.content
+    };
+    candidates.retain(|candidate| !all.iter().any(|own| is_a_copy(candidate, own)));
 }
 
 fn applied(candidate: &Candidate<'_>) -> u64 {
@@ -393,7 +453,9 @@ fn name_differences(
     found: &Comparison,
     reason: &str,
 ) -> Vec<Doubt> {
-    let whole = |part: Doubted| vec![Doubt::of(part, 2, Some(ours.content.revision), reason)];
+    let whole = |part: Doubted| {
+        vec![Doubt::of(part, 2, Some(ours.content.revision.max(theirs.content.revision)), reason)]
+    };
     let has_the_same_records = ours.content.keys.count() == theirs.content.keys.count();
     let doubts = ours.content.differing_parts(&theirs.content).flat_map(|part| match part {
         Part::Keys if found.differing.is_empty() || !has_the_same_records || found.shows_two_histories() => {

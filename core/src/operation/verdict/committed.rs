@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::observed::Seen;
 use crate::parallel;
 
-/// How many entries before each log's commit index are compared with the other logs.
+/// How many entries before each log's commit index and end are compared with the other logs.
 const ENTRIES_COMPARED: u64 = 16;
 /// By this index every cluster has an entry that no other has. The first ones follow from the flags alone.
 const FIRST_OWN_INDEX: u64 = 16;
@@ -17,19 +17,30 @@ pub(super) struct Committed<'a>(BTreeMap<&'a str, BTreeMap<u64, u32>>);
 
 impl<'a> Committed<'a> {
     /// A log that cannot be read contradicts none.
-    pub(super) fn read(members: &[Seen<'a>]) -> Self {
-        let commit = |seen: &Seen<'_>| Some(seen.files.as_ref()?.log.commit).filter(|commit| *commit > 0);
-        let logs = Vec::from_iter(members.iter().filter(|seen| commit(seen).is_some()));
-        let latest =
-            members.iter().filter_map(commit).flat_map(|it| it.saturating_sub(ENTRIES_COMPARED)..=it);
-        let indexes = Vec::from_iter(BTreeSet::from_iter(latest.chain([FIRST_OWN_INDEX])));
-        let checksums = parallel::map(logs.iter().filter(|_| logs.len() > 1), |seen| {
-            (
-                seen.host.spec.name.as_str(),
-                seen.host.entry_checksums(seen.aside, &indexes).unwrap_or_default(),
-            )
+    pub(super) fn read(members: &[Seen<'a>], quorum: usize) -> Self {
+        let logs = members
+            .iter()
+            .filter_map(|seen| Some((seen, seen.files.as_ref().filter(|it| it.log.commit > 0)?)));
+        let logs = Vec::from_iter(logs);
+        let ends = logs.iter().flat_map(|(_, files)| [files.log.commit, files.log.end.1]);
+        let indexes =
+            ends.flat_map(|end| end.saturating_sub(ENTRIES_COMPARED)..=end).chain([FIRST_OWN_INDEX]);
+        let indexes = Vec::from_iter(BTreeSet::from_iter(indexes));
+        let all = parallel::map(logs.iter().filter(|_| logs.len() > 1), |(seen, files)| {
+            (*seen, *files, seen.host.entry_checksums(seen.aside, &indexes).unwrap_or_default())
         });
-        Self(checksums.into_iter().collect())
+        // A log learns of a commit later than a client does. What a majority holds is committed too.
+        let holders = |index: &u64, checksum: &u32| {
+            let holding = all.iter().filter(|(.., checksums)| checksums.get(index) == Some(checksum));
+            BTreeSet::from_iter(holding.map(|(_, files, _)| files.log.ids)).len()
+        };
+        let committed = all.iter().map(|(seen, files, checksums)| {
+            let own = checksums
+                .iter()
+                .filter(|(index, sum)| **index <= files.commit() || holders(index, sum) >= quorum);
+            (seen.host.spec.name.as_str(), own.map(|(index, sum)| (*index, *sum)).collect())
+        });
+        Self(committed.collect())
     }
 
     /// Says where two members have committed different entries, if they have.

@@ -146,15 +146,9 @@ pub(super) fn rival_doubts(history: &History<'_>) -> impl Iterator<Item = Doubt>
     })
 }
 
-/// The last index that a disk knows to be committed. A database counts as far as its own log bears it out.
+/// The last index that a disk knows to be committed.
 pub(super) fn commit(history: &History<'_>) -> u64 {
-    history.disks.iter().map(commit_of).max().unwrap_or(0)
-}
-
-fn commit_of(disk: &Survivor<'_>) -> u64 {
-    let applied =
-        disk.database().map(|database| database.raft_index).filter(|index| *index <= disk.files.log.end.1);
-    disk.files.log.commit.max(applied.unwrap_or(0))
+    history.disks.iter().map(|disk| disk.files.commit()).max().unwrap_or(0)
 }
 
 /// Any majority of the `startable` voters could elect a leader, and that must have all that was committed.
@@ -168,7 +162,7 @@ pub(super) fn by_starting(
     let behind = own.iter().filter(|disk| disk.files.log.end.1 < commit).count();
     let has_applied = |disk: &Survivor<'_>| disk.database().is_some_and(|it| it.raft_index == commit);
     let witness =
-        history.disks.iter().max_by_key(|disk| (commit_of(disk) == commit, has_applied(disk)))?.name();
+        history.disks.iter().max_by_key(|disk| (disk.files.commit() == commit, has_applied(disk)))?.name();
     (behind >= quorum_of(voters)).then(|| {
         Loss::to_a_disk(match startable.contains(&witness) {
             true => format!(
@@ -204,7 +198,7 @@ pub(super) fn by_serving(history: &History<'_>, view: &ClusterView<'_>) -> Optio
     let is_ahead = |disk: &&Survivor<'_>| {
         let has_more =
             disk.database().is_some_and(|it| it.raft_index > now.raft_index && it.revision > now.revision);
-        !disk.seen.is_in_the_quorum && (commit_of(disk) > now.raft_index || has_more)
+        !disk.seen.is_in_the_quorum && (disk.files.commit() > now.raft_index || has_more)
     };
     let witness = history.disks.iter().find(is_ahead)?.name();
     Some(Loss::to_a_disk(format!(

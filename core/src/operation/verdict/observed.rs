@@ -5,9 +5,8 @@ use super::history::History;
 use super::ranking::Records;
 use super::state::Criteria;
 use super::survivor::Survivor;
-use crate::client::EndpointHealth;
-use crate::cluster::{Cluster, ClusterView};
-use crate::cluster_file::is_other_cluster;
+use crate::client::{ClusterIdentity, EndpointHealth};
+use crate::cluster::{Cluster, ClusterView, quorum_of};
 use crate::database::Fingerprint;
 use crate::datadir::{Examination, Log};
 use crate::host::{Host, Release, Report, Supervision};
@@ -54,11 +53,11 @@ impl Seen<'_> {
 impl<'a> Observed<'a> {
     /// Reads every page and record of the members that do not serve. `reports` are in the order of the hosts.
     pub(crate) fn look(cluster: &'a Cluster<'a>, view: &ClusterView<'_>, reports: &[Result<Report>]) -> Self {
-        let (site, endpoints) = (cluster.site, &view.health.endpoints);
+        let endpoints = &view.health.endpoints;
         let has_a_leader = view.health.has_quorum() || endpoints.iter().any(EndpointHealth::has_leader);
         let is_all_well = endpoints.iter().all(|endpoint| endpoint.working().is_some())
             && reports.iter().flatten().all(|report| report.running)
-            && !is_other_cluster(&site.file.members, &view.member_list, &site.connector);
+            && cluster.site.file.identity().may_describe(&ClusterIdentity::of(None, &view.member_list));
         let see = |((host, report), endpoint): ((&'a Host<'a>, &Result<Report>), &EndpointHealth)| {
             let files = report.clone().and_then(|report| match report.running && has_a_leader {
                 true if is_all_well => Ok(None),
@@ -100,7 +99,7 @@ impl<'a> Observed<'a> {
             false => vec![(at, files.clone())],
         };
         let pieces = all.iter().flat_map(split).collect();
-        let committed = Committed::read(&members);
+        let committed = Committed::read(&members, quorum_of(members.len()));
         Self { cluster, members, has_a_leader, pieces, committed }
     }
 

@@ -8,7 +8,7 @@ use std::cmp::Ordering;
 use super::committed::Committed;
 use super::history::Disks;
 use crate::Id;
-use crate::client::ClusterIdentity;
+use crate::client::{ClusterIdentity, Match};
 use crate::cluster::{Cluster, quorum_of};
 use crate::cluster_file::{ClusterFile, MemberSpec};
 use crate::database::Fingerprint;
@@ -144,8 +144,12 @@ impl<'a> Records<'a> {
     }
 
     fn is_elsewhere(&self, disks: &Disks<'_>) -> bool {
-        let is_here = self.file.identity().may_describe(&ClusterIdentity::of(None, disks.members()));
-        !is_here && !disks.cluster_id().is_some_and(|id| self.stored.is_some_and(|it| it.has_cluster(id)))
+        let own = ClusterIdentity::of(None, disks.members());
+        let is_stored = |history: History<'_>| {
+            disks.cluster_id().is_some_and(|id| history.has_cluster(id))
+                || history.identity().compare(&own) == Match::Same
+        };
+        !self.file.identity().may_describe(&own) && !self.stored.is_some_and(is_stored)
     }
 
     fn is_unplaced(&self, disks: &Disks<'_>) -> bool {

@@ -82,6 +82,14 @@ fn must_stop(verdict: &Verdict) -> Option<Problem> {
     let misplaced = Vec::from_iter(misplaced.map(|member| member.disk.describe()));
     let (check, cause) = match (&verdict.loss, verdict.dissent.tied.values().next()) {
         (Some(loss), _) => (loss.check, loss.message.clone()),
+        _ if verdict.dissent.is_any_skipping
+            && verdict.names(|it| it.answer != Answer::Healthy).len() > 1 =>
+        {
+            (Check::Diverged, "a member skips every write, and another needs repair too".to_owned())
+        }
+        _ if rests_on_wrong_data(verdict) => {
+            (Check::Diverged, "there is a quorum only with a member that runs on wrong data".to_owned())
+        }
         _ if !misplaced.is_empty() => (Check::SeparateClusters, misplaced.join("; ")),
         (_, Some(parts)) => {
             (Check::Diverged, format!("no majority of the members can be trusted in {parts}"))
@@ -91,6 +99,14 @@ fn must_stop(verdict: &Verdict) -> Option<Problem> {
     let message =
         format!("{cause}; once all are stopped, their disks can be checked against their logs and the store");
     Some(critical(check, message, Some(Command::Stop)))
+}
+
+/// A member can vote, and still serve nothing.
+fn rests_on_wrong_data(verdict: &Verdict) -> bool {
+    let is_wrong =
+        |member: &MemberFacts| must_rejoin(member) && matches!(member.answer, Answer::Unhealthy(_));
+    let wrong = verdict.names(|member| member.is_member && !member.is_learner && is_wrong(member));
+    verdict.voters.saturating_sub(wrong.len()) < quorum_of(verdict.voters)
 }
 
 fn is_misplaced(member: &MemberFacts) -> bool {

@@ -76,7 +76,10 @@ pub(super) fn salvage<'a>(
                 stored.map(Stored::confirmed).transpose().map_err(|it| needed_for_salvage(it.clone()))?;
             let trusted = backup.flatten().map(|backup| DamagedDb::open(&backup.db_file.file)).transpose()?;
             let trusted = trusted.filter(|trusted| !damaged.compare(trusted).shows_two_histories());
-            confirmed_until = trusted.as_ref().map_or(1, DamagedDb::last_revision);
+            confirmed_until = trusted
+                .as_ref()
+                .filter(|it| it.covers_the_compaction_of(&damaged))
+                .map_or(1, DamagedDb::revision);
             let (db_file, losses) = rescue(site, &damaged, &donors, trusted.as_ref())?;
             holes.has_no_index = db_file.database.summary.raft_index == 0;
             holes.losses = losses;

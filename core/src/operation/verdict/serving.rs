@@ -20,6 +20,8 @@ pub(crate) struct Dissent {
     pub outvoted: BTreeMap<Id, String>,
     /// The members that differ from each other, with no majority.
     pub tied: BTreeMap<Id, String>,
+    /// Whether a member of the quorum applies no entry, so that it would not learn of a new member either.
+    pub(super) is_any_skipping: bool,
     /// The members outside the quorum that contradict it, by name.
     pub(super) absent: BTreeMap<String, String>,
 }
@@ -50,8 +52,9 @@ impl Dissent {
             })
         };
         let (skipping, working): (Vec<_>, Vec<_>) = working.partition(skips_writes);
+        self.is_any_skipping = !skipping.is_empty();
         let wrong = if working.is_empty() { &mut self.tied } else { &mut self.outvoted };
-        wrong.extend(skipping.iter().map(|(id, ..)| (*id, "the raft index of its database".to_owned())));
+        wrong.extend(skipping.iter().map(|(id, ..)| (*id, Part::RaftIndex.name().to_owned())));
 
         let counted = compare_files(&Vec::from_iter(working.iter().map(|(id, host, _)| (*id, *host))));
         for (id, _, count) in &counted {
@@ -85,11 +88,18 @@ impl Dissent {
             view.healthy_member(*id).map(|(member, status)| (member, outline, status.is_leader()))
         });
         if let Some((member, outline, _)) = witness.min_by_key(|(.., is_leader)| *is_leader) {
+            let in_the_quorum = observed.members.iter().filter(|seen| seen.is_in_the_quorum);
+            let last_setup = in_the_quorum.filter_map(|seen| seen.files.as_ref()).map(|it| &it.log);
+            // What the logs no longer hold may have changed the setup too.
+            let last_setup =
+                last_setup.filter_map(|log| Some(log.last_setup.max(log.spans.first()?.first))).max();
             let is_whole =
                 |seen: &&Seen<'_>| !seen.serves && seen.files.as_ref().is_some_and(|it| it.is_valid());
             for seen in observed.members.iter().filter(is_whole) {
-                let parts =
-                    seen.host.outline(!seen.runs()).map(|theirs| contradictions(&theirs, outline, member));
+                let parts = seen
+                    .host
+                    .outline(!seen.runs())
+                    .map(|theirs| contradictions(&theirs, outline, member, last_setup));
                 let parts = Vec::from_iter(parts.unwrap_or_default().into_iter().map(Part::name)).join(", ");
                 let why = format!("its database differs from those of the quorum in {parts}");
                 dissent.absent.extend((!parts.is_empty()).then(|| (seen.name().to_owned(), why)));
@@ -99,13 +109,27 @@ impl Dissent {
     }
 }
 
-/// Between the database of a member that is behind, and a `member` of the quorum with its `current` one.
-fn contradictions(behind: &Outline, current: &Outline, member: &Connection) -> BTreeSet<Part> {
+/// Between the database of a member that is behind, and a `member` of the quorum with its `current` one. `last_setup`
+/// is the last entry that may have changed the members or the cluster version.
+fn contradictions(
+    behind: &Outline,
+    current: &Outline,
+    member: &Connection,
+    last_setup: Option<u64>,
+) -> BTreeSet<Part> {
     let differs = |hash: &KvHash| {
         member.hash_at(hash.revision).is_ok_and(|ours| ours.is_comparable_with(hash) && ours != *hash)
     };
     let mut parts = behind.contradictions(current);
     parts.extend(behind.hash.filter(differs).map(|_| Part::Keys));
+    parts.extend(
+        member.status().is_ok_and(|now| behind.raft_index > now.raft_index).then_some(Part::RaftIndex),
+    );
+    parts.extend(
+        behind
+            .differing(current, Part::SETUP)
+            .filter(|_| last_setup.is_some_and(|it| behind.raft_index >= it)),
+    );
     parts.extend(behind.is_compacted_beyond(current).then_some(Part::Compaction));
     parts
 }
@@ -121,11 +145,7 @@ fn working_id(host: &Host<'_>, report: &Report, view: &ClusterView<'_>) -> Optio
 /// A difference counts only if it lasts, in a member that has applied all that any had at the first look.
 fn compare_files(members: &[(Id, &Host<'_>)]) -> Vec<(Id, Outline, Count)> {
     let look = || {
-        let read = |&(id, host): &(Id, &Host<'_>)| {
-            let mut outline = host.outline(false).ok()?;
-            outline.parts.retain(|part, _| ![Part::Members, Part::Version].contains(part));
-            Some((id, outline))
-        };
+        let read = |&(id, host): &(Id, &Host<'_>)| Some((id, host.outline(false).ok()?));
         let outlines = Vec::from_iter(parallel::map(members, read).into_iter().flatten());
         let ballots = outlines.iter().map(|(_, outline)| Ballot { outline, has_checksums: false });
         let counts = vote::count(&Vec::from_iter(ballots));

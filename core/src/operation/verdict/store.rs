@@ -79,8 +79,7 @@ fn compare_with(catalog: &Catalog, seen: &Reached<'_>) -> Result<StoreFacts> {
     let is_ahead = |best: &StoredPoint<'_>| {
         seen.revision.is_some_and(|now| is_set_back || has_forked || now < best.revision)
     };
-    let may_be_restored =
-        seen.needs_a_restore || (seen.witness.is_some() && listed.as_ref().is_some_and(is_ahead));
+    let may_be_restored = seen.needs_a_restore || listed.as_ref().is_some_and(is_ahead);
     let best = match seen.repository.filter(|_| may_be_restored) {
         Some(repository) => repository.best_whole(points())?,
         None => listed,

@@ -77,6 +77,18 @@ impl<'a> Survivor<'a> {
         self.member_ids().is_empty()
     }
 
+    /// Whether both WALs name one member.
+    pub(super) fn has_the_member_of(&self, other: &Self) -> bool {
+        self.files.log.ids.is_some() && self.files.log.ids == other.files.log.ids
+    }
+
+    /// Whether its database lists the member that its WAL names at this host's address.
+    pub(super) fn is_in_its_place(&self) -> bool {
+        let mut members = self.database().into_iter().flat_map(|database| &database.members);
+        let own = members.find(|member| self.log().is_some_and(|log| log.member_id == member.id));
+        own.is_some_and(|own| own.peer_urls.contains(&self.seen.host.spec.peer_url))
+    }
+
     pub(super) fn is(&self, other: &Self) -> bool {
         std::ptr::eq(self.files, other.files)
     }

@@ -196,6 +196,8 @@ impl Field {
             ClusterVersion => {
                 data.cluster_version = "3.9".parse().ok().map(|it: crate::release::Version| it.minor)
             }
+            // Earlier minors take their members from the `.snap`, and the model does not.
+            PeerUrl if data.storage_version.is_none() => {}
             PeerUrl => {
                 data.members.iter_mut().choose(random).into_iter().for_each(|it| it.peer_urls[0].push('1'))
             }
@@ -213,7 +215,10 @@ impl Field {
 /// etcd applies what it has committed, and commits the removal of all others.
 fn force_a_new_cluster(dir: &mut Dir) {
     let Dir { wal, data, broken_file: None, .. } = dir else { return };
-    if wal.fault.is_some() || !(wal.trimmed..=wal.commit).contains(&data.raft_index) {
+    if data.members.len() == 1
+        || wal.fault.is_some()
+        || !(wal.trimmed..=wal.commit).contains(&data.raft_index)
+    {
         return;
     }
     let others =

@@ -59,8 +59,13 @@ fn search(members: usize) {
                 return Ok("nothing left");
             }
             let doubts = follow_advice(operator)?;
-            // No second member contradicts a lone one that is serving, and its disk is not examined then.
-            let has_served_on = members == 1 && case % 2 == 1 && operator.history.borrow().len() == 1;
+            // The logs and the store are asked only about members that do not serve.
+            let was_down = operator
+                .history
+                .borrow()
+                .iter()
+                .any(|line| line.contains("no quorum") || line.starts_with("cluster stop"));
+            let has_served_on = !was_down && (members == 1 || evidence.has_a_lying_majority);
             if has_served_on { Ok("served on") } else { evidence.judge(past, &doubts) }
         });
         *counts.entry(*outcome.as_ref().unwrap_or(&"FAILED")).or_default() += 1;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::past::{FOREIGN, Past};
 use crate::database::bucket;
 use crate::restore::DbFile;
-use crate::simulation::model::{Data, Dir, Model, WalFault, bytes_of};
+use crate::simulation::model::{Change, Data, Dir, Model, bytes_of};
 use crate::source::Source;
 use crate::{Doubt, Doubted};
 
@@ -18,6 +18,8 @@ pub(super) struct Evidence {
     last_shown: u64,
     /// Whether any disk or backup has something of this cluster, from whatever time.
     has_anything: bool,
+    /// Whether most members have the very same damage.
+    pub has_a_lying_majority: bool,
 }
 
 fn has_the_data_of(one: &Data, other: &Data) -> bool {
@@ -38,8 +40,11 @@ impl Evidence {
         let reach = |applied: u64| (applied..).find(|index| !is_logged(index + 1)).unwrap();
         let last_write =
             (truth.start + 1..=truth.end().1).rfind(|at| truth.entry(*at).unwrap().change.is_a_write());
-        let is_true =
-            |data: &Data| past.states.get(&data.raft_index).is_some_and(|it| has_the_data_of(it, data));
+        let is_true = |data: &Data| {
+            past.states
+                .get(&data.raft_index)
+                .is_some_and(|it| has_the_data_of(it, data) && it.revision() == data.revision())
+        };
         let is_ours = |data: &Data| data.keys.values().any(|key| !key.starts_with(FOREIGN));
 
         let valid = Vec::from_iter(dirs.iter().filter(|dir| dir.broken_file.is_none()).map(|dir| &dir.data));
@@ -48,8 +53,10 @@ impl Evidence {
         let is_of_this_life = |data: &Data| data.raft_index > truth.start && is_ours(data);
         let is_earlier =
             |data: &Data| past.earliest.machines.iter().any(|it| it.dir.as_ref().unwrap().data == *data);
-        let liars =
-            valid.iter().filter(|data| is_of_this_life(data) && !is_true(data) && !is_earlier(data)).count();
+        let lies = Vec::from_iter(
+            valid.iter().filter(|data| is_of_this_life(data) && !is_true(data) && !is_earlier(data)),
+        );
+        let liars = lies.len();
         let backups = backups(past);
         let starts = backups.iter().filter(|data| is_true(data)).map(|data| data.raft_index);
         let checksummed = starts.chain((truth.start == 0).then_some(0)).map(reach).max();
@@ -61,15 +68,16 @@ impl Evidence {
             valid.iter().any(|data| is_ours(data) && data.keys.values().any(|it| it.starts_with(FOREIGN)));
         let logs = (truth.start + 1..=truth.end().1).rfind(|index| is_logged(*index));
         let reach = honest.iter().copied().chain(checksummed).max();
-        let earliest = &past.earliest.machines[0].dir.as_ref().unwrap().wal;
-        let is_our_log = |dir: &&Dir| {
-            [truth.cluster_id, earliest.cluster_id].contains(&dir.wal.cluster_id)
-                && dir.wal.fault != Some(WalFault::Missing)
+        let is_our_log = |Dir { wal, .. }: &&Dir| {
+            let mut entries = (wal.start + 1..=wal.end().1).filter_map(|index| wal.readable(index));
+            entries.any(|entry| matches!(&entry.change, Change::Put(key) if !key.starts_with(FOREIGN)))
         };
         let has_our_bytes = |dir: &&Dir| dir.bytes().windows(3).any(|bytes| bytes == b"/k/");
         Self {
             reach: reach.filter(|_| liars == 0 && !has_a_rival),
             is_conclusive: support > 2 * liars && !has_a_rival,
+            has_a_lying_majority: 2 * liars > model.machines.len()
+                && lies.windows(2).all(|it| has_the_data_of(it[0], it[1])),
             last_shown: reach.max(logs).unwrap_or(0),
             has_anything: dirs.iter().any(|dir| is_our_log(dir) || has_our_bytes(dir))
                 || backups.iter().any(is_ours),
@@ -88,8 +96,8 @@ impl Evidence {
         let shown = past.states.range(..=self.last_shown).next_back().map_or(0, |(_, data)| data.revision());
         for machine in &model.machines {
             let data = &machine.process.as_ref().ok_or(format!("{} does not run", machine.name))?.data;
-            if data.voters().count() != model.machines.len() {
-                return Err(format!("{} lists {} voters", machine.name, data.voters().count()));
+            if !data.voters().any(|id| Some(id) == machine.dir.as_ref().map(|dir| dir.wal.member_id)) {
+                return Err(format!("{} is no voter", machine.name));
             } else if data.revision() < shown {
                 return Err(format!("the revision falls from {shown} to {}", data.revision()));
             }

@@ -244,8 +244,7 @@ impl MemberFiles for Session {
     fn entry_checksums(&self, aside: Option<&str>, indexes: &[u64]) -> Result<BTreeMap<u64, u32>> {
         self.ask_dir(aside, |Dir { wal, .. }| {
             let checksum = |entry: &Entry| crc32c::crc32c(&serde_json::to_vec(entry).unwrap());
-            let committed = indexes.iter().filter(|&&index| index <= wal.commit);
-            committed.filter_map(|&index| Some((index, checksum(wal.readable(index)?)))).collect()
+            indexes.iter().filter_map(|&index| Some((index, checksum(wal.readable(index)?)))).collect()
         })
     }
 

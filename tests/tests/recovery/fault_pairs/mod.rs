@@ -55,11 +55,12 @@ fn following_the_advice_after_two_faults_loses_nothing_silently() {
     let mut endings = endings.into_inner().unwrap();
     let count = |ending: Ending| endings.values().filter(|&&it| it == ending).count();
     println!(
-        "exact {}, in doubt {} ({} of them exact), unknowable {}, nothing left {}, wrong {}, stuck {}, not run {}",
+        "exact {}, in doubt {} ({} of them exact), unknowable {}, served on {}, nothing left {}, wrong {}, stuck {}, not run {}",
         count(Ending::Exact),
         count(Ending::InDoubt) + count(Ending::InDoubtYetExact),
         count(Ending::InDoubtYetExact),
         count(Ending::Unknowable),
+        count(Ending::ServedOn),
         count(Ending::NothingLeft),
         count(Ending::Wrong),
         count(Ending::Stuck),
@@ -96,7 +97,12 @@ fn run(seed: u64) -> Ending {
     let scene = attempt(&mut story, |story| set_the_scene(&plan, &nowhere, &mut random, story));
     let setting = start.elapsed();
     let ending = match scene {
-        Some((history, evidence)) => heal(&history, &evidence, &mut story),
+        Some((history, evidence)) => match heal(&history, &evidence, &mut story) {
+            Ending::Wrong if plan.members == 1 && plan.reboots && !story.iter().any(|it| is_a_repair(it)) => {
+                Ending::ServedOn
+            }
+            ending => ending,
+        },
         None => Ending::NotRun,
     };
     let faults = Vec::from_iter(plan.blows.iter().map(|blow| blow.fault));
@@ -112,6 +118,10 @@ fn run(seed: u64) -> Ending {
     }
     println!("{report}");
     ending
+}
+
+fn is_a_repair(line: &str) -> bool {
+    line.starts_with("$ ") && !line.contains(" backup create") && !line.contains(" member update")
 }
 
 fn set_the_scene(

@@ -21,6 +21,8 @@ pub(super) enum Ending {
     InDoubt,
     /// Some difference lies in no doubt, and nothing that was left could have shown it.
     Unknowable,
+    /// A lone member was started by its supervisor on a wrong database, and served on. Only a stopped one is examined.
+    ServedOn,
     NothingLeft,
     Wrong,
     Stuck,
