@@ -99,6 +99,26 @@ impl Pki {
         self.issue(&params)
     }
 
+    /// A revocation list in DER, the one form that every minor reads.
+    pub fn revocation_list(&self, serials: &[u64]) -> Vec<u8> {
+        let now = date_time_ymd(2020, 1, 1);
+        let revoke = |&serial: &u64| rcgen::RevokedCertParams {
+            serial_number: serial.into(),
+            revocation_time: now,
+            reason_code: None,
+            invalidity_date: None,
+        };
+        let params = rcgen::CertificateRevocationListParams {
+            this_update: now,
+            next_update: date_time_ymd(2099, 1, 1),
+            crl_number: 1.into(),
+            issuing_distribution_point: None,
+            revoked_certs: serials.iter().map(revoke).collect(),
+            key_identifier_method: rcgen::KeyIdMethod::Sha256,
+        };
+        params.signed_by(&self.authority).unwrap().der().to_vec()
+    }
+
     pub fn client_in(&self, form: CertForm, common_name: &str) -> Identity {
         let openssl = Command::new(tools::path("openssl", "openssl")).env("OPENSSL_CONF", "/dev/null");
         let identity = self.next_paths();

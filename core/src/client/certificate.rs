@@ -1,15 +1,14 @@
-//! When the certificates that a cluster depends on expire.
+//! The certificates that a cluster depends on: when they expire, and what else is wrong with them.
 
 use std::fmt::{self, Display};
 use std::path::Path;
 
 use chrono::{DateTime, TimeDelta, Utc};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
-use super::{Connector, tls};
+use super::Connector;
+use super::member_tls::Chain;
 use crate::kubernetes::Route;
 use crate::{parallel, runtime};
 
@@ -26,6 +25,11 @@ pub struct Certificate {
     pub subject: String,
     pub issuer: String,
     pub expires_at: DateTime<Utc>,
+    /// Why it is rejected, other than for its age. It continues a sentence about the certificate.
+    pub fault: Option<String>,
+    /// The members that run overlook the fault, and would not after a restart.
+    #[serde(skip)]
+    pub(crate) works_until_restart: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,7 +54,7 @@ impl CertificateUsage {
 
 impl Certificate {
     /// `usage` is that of the first. Any that follow it are authorities.
-    fn of_chain(usage: CertificateUsage, source: &str, chain: &[impl AsRef<[u8]>]) -> Vec<Self> {
+    pub(super) fn of_chain(usage: CertificateUsage, source: &str, chain: &[impl AsRef<[u8]>]) -> Vec<Self> {
         let describe = |(position, der): (usize, &[u8])| {
             let (_, parsed) = X509Certificate::from_der(der).ok()?;
             Some(Self {
@@ -60,18 +64,16 @@ impl Certificate {
                 subject: parsed.subject().to_string(),
                 issuer: parsed.issuer().to_string(),
                 expires_at: DateTime::from_timestamp(parsed.validity().not_after.timestamp(), 0)?,
+                fault: None,
+                works_until_restart: false,
             })
         };
         chain.iter().map(AsRef::as_ref).enumerate().filter_map(describe).collect()
     }
 
-    /// A file that cannot be read has none.
-    pub(crate) fn of_file(usage: CertificateUsage, path: &Path, name: &str) -> Vec<Self> {
-        Self::of_chain(usage, name, &tls::read_certificates(None, path).unwrap_or_default())
-    }
-
-    pub(crate) fn of_pem(usage: CertificateUsage, pem: &str, name: &str) -> Vec<Self> {
-        Self::of_chain(usage, name, &Vec::from_iter(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten()))
+    /// Whether a new connection fails because of it.
+    pub(crate) fn is_rejected(&self) -> bool {
+        self.has_expired() || (self.fault.is_some() && !self.works_until_restart)
     }
 
     pub(crate) fn has_expired(&self) -> bool {
@@ -121,14 +123,14 @@ impl Certificate {
 impl Display for Certificate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let usage = if self.usage == CertificateUsage::Ca { "CA" } else { self.usage.name() };
-        let verb = if self.has_expired() { "expired" } else { "expires" };
-        write!(
-            f,
-            "the {usage} certificate ({}) at {} {verb} on {}",
-            self.subject,
-            self.place(),
-            self.expires_at.format("%F %T UTC")
-        )
+        write!(f, "the {usage} certificate ({}) at {} ", self.subject, self.place())?;
+        let end = self.expires_at.format("%F %T UTC");
+        match &self.fault {
+            Some(fault) if self.has_expired() => write!(f, "expired on {end}, and {fault}"),
+            Some(fault) => f.write_str(fault),
+            None if self.has_expired() => write!(f, "expired on {end}"),
+            None => write!(f, "expires on {end}"),
+        }
     }
 }
 
@@ -138,10 +140,20 @@ impl Connector {
         let files =
             [(CertificateUsage::Client, &self.options.cert), (CertificateUsage::Ca, &self.options.cacert)];
         let read = |(usage, path): (CertificateUsage, &Path)| {
-            let pem = Route::read(self.route.as_deref(), path).unwrap_or_default();
-            Certificate::of_pem(usage, &pem, &path.display().to_string())
+            let chain: Chain = self.read_chain(path);
+            Certificate::of_chain(usage, &chain.source, &chain.certificates)
         };
         files.into_iter().filter_map(|(usage, path)| Some((usage, path.as_deref()?))).flat_map(read).collect()
+    }
+
+    /// That of `--cert`.
+    pub(super) fn own_chain(&self) -> Option<Chain> {
+        self.options.cert.as_deref().map(|path| self.read_chain(path))
+    }
+
+    fn read_chain(&self, path: &Path) -> Chain {
+        let pem: String = Route::read(self.route.as_deref(), path).unwrap_or_default();
+        Chain::of_pem(path.display().to_string(), pem.as_bytes())
     }
 
     /// What the URLs present in a TLS handshake, valid or not. Nothing else is sent.

@@ -87,7 +87,7 @@ fn unusable(path: &Path, why: impl std::fmt::Display) -> Error {
     Error::usage(format!("{} {why}", path.display()))
 }
 
-pub(super) fn read_certificates(route: Option<&Route>, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+fn read_certificates(route: Option<&Route>, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let certificates: Vec<CertificateDer<'static>> =
         CertificateDer::pem_slice_iter(Route::read(route, path)?.as_bytes())
             .collect::<Result<_, _>>()

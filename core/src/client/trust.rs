@@ -111,7 +111,7 @@ fn may_serve(certificate: &X509Certificate<'_>) -> bool {
 }
 
 /// A copy that rustls can take the names and the key from. Its issuer's signature may no longer fit it.
-fn parsable(certificate: &CertificateDer<'_>) -> CertificateDer<'static> {
+pub(super) fn parsable(certificate: &CertificateDer<'_>) -> CertificateDer<'static> {
     let mut der = certificate.to_vec();
     if let Some(at) =
         der.windows(POLICIES_ARE_CRITICAL.len()).position(|bytes| bytes == POLICIES_ARE_CRITICAL)

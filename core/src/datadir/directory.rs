@@ -83,7 +83,7 @@ impl DataDir {
         self.other_wal_dir().map(Path::to_owned).or_else(|| self.recorded_wal_link()?.target)
     }
 
-    fn other_wal_dir(&self) -> Option<&Path> {
+    pub(super) fn other_wal_dir(&self) -> Option<&Path> {
         self.wal_dir.as_deref().filter(|dir| absolute(dir) != absolute(&self.member().join("wal")))
     }
 

@@ -100,7 +100,7 @@ impl DataDir {
         Ok(self.member().is_dir() && self.links().is_empty() && !self.holds_member()? && !self.is_in_use())
     }
 
-    fn discard_leftover(&self) -> Result<()> {
+    pub(super) fn discard_leftover(&self) -> Result<()> {
         if self.holds_only_a_leftover()? { files::remove(&self.member()) } else { Ok(()) }
     }
 

@@ -7,18 +7,18 @@ use std::time::Duration;
 
 use super::bitnami;
 use super::disk::Replays;
+use super::join::Joiner;
 use super::open_binary::OpenBinary;
 use super::program;
 use super::protocol::{self, Reply, Request};
 use super::supervisor::{self, Supervisor};
 use super::{DiskReport, Launch, ProcessReport, Release, ReleaseCheck, Supervision};
-use crate::client::{Certificate, CertificateUsage};
+use crate::client::{MemberTls, TlsFile};
 use crate::cluster_file::MemberSpec;
 use crate::cluster_file::SupervisorSpec;
 use crate::database::Bootstrap;
 use crate::datadir::{DataDir, DirLock, Disk};
 use crate::error::IoContext;
-use crate::release::Settings;
 use crate::{Error, ErrorKind, Id, Result, files, release, wait};
 
 const JOURNAL: &str = "journal.json";
@@ -29,15 +29,6 @@ const ASSIGNED_RELEASE: &str = "next-release.json";
 /// The agent of a caller that was just killed takes a moment to notice.
 const REMOTE_LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
-const CERTIFICATE_FLAGS: [(&str, CertificateUsage); 6] = [
-    ("cert-file", CertificateUsage::Server),
-    ("client-cert-file", CertificateUsage::Client),
-    ("trusted-ca-file", CertificateUsage::Ca),
-    ("peer-cert-file", CertificateUsage::Peer),
-    ("peer-client-cert-file", CertificateUsage::Peer),
-    ("peer-trusted-ca-file", CertificateUsage::Ca),
-];
-
 pub(super) struct Agent {
     member: MemberSpec,
     dir: DataDir,
@@ -46,10 +37,6 @@ pub(super) struct Agent {
     replays: Replays,
     /// The member's own etcd, once it has been got hold of.
     own_binary: Option<OpenBinary>,
-}
-
-pub(super) fn certificate_files(settings: &Settings) -> impl Iterator<Item = (CertificateUsage, &str)> {
-    CERTIFICATE_FLAGS.iter().filter_map(|(flag, usage)| Some((*usage, settings.get(flag)?)))
 }
 
 pub(crate) fn journal_path(member: &MemberSpec) -> PathBuf {
@@ -74,6 +61,10 @@ impl Agent {
             Request::ReportProcess => Reply::of(self.report_process()?),
             Request::ReportDisk { is_running } => Reply::of(self.report_disk(is_running)?),
             Request::IsRunning => Reply::of(self.supervisor.is_running()?),
+            Request::CheckJoin { is_running } => Reply::of(self.joiner().check(is_running)?),
+            Request::PrepareJoin { member_id, cluster_id } => {
+                Reply::of(self.joiner().prepare(member_id, cluster_id)?)
+            }
             Request::Unblock => Reply::of(self.dir.unblock()?),
             Request::ReadJournal => Reply::of(self.read(JOURNAL)?),
             Request::WriteJournal(text) => Reply::of(self.write(JOURNAL, &text)?),
@@ -185,12 +176,27 @@ impl Agent {
         Ok(ProcessReport::new(running, self.release(running)?, &settings))
     }
 
-    fn certificates(&self) -> Result<Vec<Certificate>> {
-        let settings = self.supervisor.settings()?;
-        let read = |(usage, path): (CertificateUsage, &str)| {
-            Certificate::of_file(usage, &self.supervisor.host_path(path), path)
+    fn certificates(&self) -> Result<MemberTls> {
+        let open = |path: &str| {
+            let (source, here) = (path.to_owned(), self.supervisor.host_path(path));
+            // systemd fills that directory only while the unit runs.
+            let can_be_seen = !here.as_os_str().is_empty() && !here.starts_with("/run/credentials");
+            match files::if_exists(std::fs::read(here)) {
+                Ok(Some(bytes)) => TlsFile::Found { source, bytes },
+                Ok(None) if can_be_seen => TlsFile::Missing { source },
+                _ => TlsFile::Unknown,
+            }
         };
-        Ok(certificate_files(&settings).flat_map(read).collect())
+        Ok(MemberTls::read(
+            &self.supervisor.settings()?,
+            self.member.client_urls(),
+            self.member.peer_urls(),
+            &open,
+        ))
+    }
+
+    fn joiner(&self) -> Joiner<'_> {
+        Joiner { member: &self.member, dir: &self.dir, supervisor: self.supervisor.as_ref() }
     }
 
     fn report_disk(&self, is_running: bool) -> Result<DiskReport> {

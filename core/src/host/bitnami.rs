@@ -4,11 +4,11 @@ use crate::datadir::DataDir;
 use crate::release::{BITNAMI_MEMBER_ID, BITNAMI_NOTES};
 use crate::{Result, files};
 
-/// Returns whether the directory holds a member.
+/// Returns whether the directory holds a member. One that is about to join may have a WAL, and no database yet.
 pub(super) fn update_notes(dir: &DataDir) -> Result<bool> {
     BITNAMI_NOTES.iter().try_for_each(|name| files::remove(&dir.path.join(name)))?;
     let path = dir.path.join(BITNAMI_MEMBER_ID);
-    match dir.read()?.and_then(|disk| disk.log.ok()) {
+    match dir.read()?.and_then(|disk| disk.log.ok()).filter(|_| dir.database().exists()) {
         Some(log) => files::write_like(&path, format!("{}\n", log.member_id).as_bytes(), &dir.database())
             .map(|()| true),
         None => files::remove(&path).map(|()| false),

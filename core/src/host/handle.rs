@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Hosts, Launch, Parts, Payload, Release, ReleaseCheck, Replay, Report, Supervision};
-use crate::client::Certificate;
+use super::{Hosts, JoinCheck, Launch, Parts, Payload, Release, ReleaseCheck, Replay, Report, Supervision};
+use crate::client::MemberTls;
 use crate::cluster_file::MemberSpec;
 use crate::database::{Bootstrap, Content, Outline};
 use crate::datadir::{Examination, V2Remains};
@@ -147,9 +147,22 @@ impl<'a> Host<'a> {
         self.effect("try the etcd binary", |parts| parts.files.check_binary(binary))
     }
 
-    pub(crate) fn certificates(&self) -> Result<Vec<Certificate>> {
-        let found = self.effect("read the certificates", |parts| parts.control.certificates())?;
-        Ok(found.into_iter().map(|it| Certificate { member: Some(self.spec.name.clone()), ..it }).collect())
+    pub(crate) fn certificates(&self) -> Result<MemberTls> {
+        let mut tls: MemberTls =
+            self.effect("read the certificates", |parts| parts.control.certificates())?;
+        tls.certificates.iter_mut().for_each(|it| it.member = Some(self.spec.name.clone()));
+        Ok(tls)
+    }
+
+    pub(crate) fn check_join(&self, is_running: bool) -> Result<JoinCheck> {
+        self.effect("check that a new member could start", |parts| parts.files.check_join(is_running))
+    }
+
+    pub(crate) fn prepare_join(&self, member_id: Id, cluster_id: Id) -> Result<()> {
+        self.effect("prepare the WAL directory", |parts| match parts.control.is_running()? {
+            true => Ok(()),
+            false => parts.files.prepare_join(member_id, cluster_id),
+        })
     }
 
     pub(crate) fn examine(&self, aside: Option<&str>) -> Result<Examination> {

@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::agent::Agent;
 use super::disk::DiskRequest;
+use super::join::JoinCheck;
 use super::protocol::{self, Request};
 use super::session::{Carrier, Session};
 use super::worker::Worker;
@@ -18,7 +19,7 @@ use super::{
     DiskReport, JournalStore, Launch, MemberControl, MemberFiles, Payload, ProcessReport, Release,
     ReleaseCheck, Replay, Supervision, supervisor,
 };
-use crate::client::Certificate;
+use crate::client::MemberTls;
 use crate::cluster_file::MemberSpec;
 use crate::database::{Bootstrap, Content, Outline};
 use crate::datadir::{Examination, V2Remains};
@@ -181,6 +182,14 @@ impl MemberFiles for Link {
         self.ask(Request::PutBack { tag: tag.to_owned(), rebuilt })
     }
 
+    fn check_join(&self, is_running: bool) -> Result<JoinCheck> {
+        self.ask(Request::CheckJoin { is_running })
+    }
+
+    fn prepare_join(&self, member_id: Id, cluster_id: Id) -> Result<()> {
+        self.ask(Request::PrepareJoin { member_id, cluster_id })
+    }
+
     fn unblock(&self) -> Result<()> {
         self.ask(Request::Unblock)
     }
@@ -250,7 +259,7 @@ impl MemberControl for Link {
         self.ask(Request::Supervision)
     }
 
-    fn certificates(&self) -> Result<Vec<Certificate>> {
+    fn certificates(&self) -> Result<MemberTls> {
         self.ask(Request::Certificates)
     }
 

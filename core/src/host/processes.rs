@@ -94,6 +94,13 @@ impl EtcdProcess {
         }
     }
 
+    /// Whether `dir` is its `--wal-dir`, or that cannot be told.
+    pub(super) fn logs_to(&self, dir: &Path) -> bool {
+        let given = self.settings.get("wal-dir").filter(|path| !path.is_empty());
+        let own: String = given.map_or_else(|| format!("{}/member/wal", self.data_dir()), str::to_owned);
+        inode(&self.reach(&own)).map_or(true, |theirs| inode(dir).is_ok_and(|ours| ours == theirs))
+    }
+
     /// The binary that it was started from may have been replaced since.
     pub(crate) fn release(&self) -> Option<Release> {
         let exe = self.binary();

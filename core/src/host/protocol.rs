@@ -21,7 +21,7 @@ use crate::{Error, Id, Result};
 
 /// The agent's first line. Both ends must give the same one, since the messages are not a stored format.
 /// Raise the protocol number with every change to a request or a reply: two builds can have the same version.
-pub(super) const HANDSHAKE: &str = concat!("etcdctl-plus agent ", env!("CARGO_PKG_VERSION"), " protocol 6");
+pub(super) const HANDSHAKE: &str = concat!("etcdctl-plus agent ", env!("CARGO_PKG_VERSION"), " protocol 7");
 const COPY_BUFFER_LEN: usize = 1 << 20;
 
 /// One for each method of the traits in `seam`, which say what it does and answers.
@@ -68,6 +68,13 @@ pub(super) enum Request {
     PutBack {
         tag: String,
         rebuilt: Id,
+    },
+    CheckJoin {
+        is_running: bool,
+    },
+    PrepareJoin {
+        member_id: Id,
+        cluster_id: Id,
     },
     Unblock,
     RemoveAside(PathBuf),

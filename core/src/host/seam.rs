@@ -11,8 +11,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::statefulset::Replica;
-use super::{DiskReport, Launch, ProcessReport, Release, ReleaseCheck, Replay, Supervision};
-use crate::client::Certificate;
+use super::{DiskReport, JoinCheck, Launch, ProcessReport, Release, ReleaseCheck, Replay, Supervision};
+use crate::client::MemberTls;
 use crate::cluster_file::MemberSpec;
 use crate::database::{Bootstrap, Content, Outline};
 use crate::datadir::{Examination, V2Remains};
@@ -73,6 +73,12 @@ pub(crate) trait MemberFiles: Send + Sync {
     /// Undoes `stage` and `install`, and deletes the member of the cluster `rebuilt`.
     fn put_back(&self, tag: &str, rebuilt: Id) -> Result<()>;
 
+    /// What would keep etcd from starting there as a new member. It changes nothing.
+    fn check_join(&self, is_running: bool) -> Result<JoinCheck>;
+
+    /// Writes the first WAL of a new member, if it has none and etcd could not create it.
+    fn prepare_join(&self, member_id: Id, cluster_id: Id) -> Result<()>;
+
     /// Removes the file that keeps etcd from starting on a directory with no member.
     fn unblock(&self) -> Result<()>;
 
@@ -112,8 +118,8 @@ pub(crate) trait MemberControl: Send + Sync {
 
     fn supervision(&self) -> Result<Supervision>;
 
-    /// Those in the files that etcd is configured with.
-    fn certificates(&self) -> Result<Vec<Certificate>>;
+    /// What the TLS files that etcd is configured with hold.
+    fn certificates(&self) -> Result<MemberTls>;
 
     fn check_release(&self, release: &Release) -> Result<ReleaseCheck>;
 

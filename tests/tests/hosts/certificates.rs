@@ -1,4 +1,4 @@
-//! Certificates that expire, that change, and that only Go would take.
+//! Certificates that expire, that are rejected, that change, and that only Go would take.
 
 use std::fs;
 use std::time::{Duration, SystemTime};
@@ -108,6 +108,43 @@ fn an_expiry_is_announced_and_prevents_no_stop_no_backup_from_disk_and_no_recove
     pki.server("m0").replace(served);
     pki.client("client").replace(&client);
     assert_eq!(cluster.client().value("/key").unwrap(), "kept");
+}
+
+#[test]
+fn a_certificate_for_another_address_or_a_revoked_one_is_named_and_blocks_a_restart() {
+    let lists = tempfile::tempdir().unwrap();
+    let list = lists.path().join("revoked.crl");
+    let flags = ["peer", "client"].map(|side| format!("--{side}-crl-file={}", list.display()));
+    let layout = flags.into_iter().fold(Setup::members(2).tls(), Setup::flag).layout();
+    let (site, pki, own) = (Site::of(&layout), layout.pki(), layout.members[1].identity.as_ref().unwrap());
+    fs::write(&list, pki.revocation_list(&[200])).unwrap();
+    site.run("cluster create --etcd-version 3.6").ok();
+    site.run("backup create").ok();
+    site.run("status").ok();
+    let is_named_first = |words: &str| {
+        let first = site.command("status -w json").run().exits(1).json()["findings"][0].clone();
+        assert!(first["check"] == "certificate" && first["message"].to_string().contains(words), "{first}");
+    };
+    let revoked = pki.server_with(|params| params.serial_number = Some(200.into()));
+    let place = format!("{} on m1", own.cert.display());
+
+    pki.server_for("m1", &["127.0.0.9"]).replace(own);
+    is_named_first(&format!("{place} is for another address"));
+    for words in ["cluster restart", "restore latest", "upgrade run --to 3.7", "member replace m1"] {
+        site.command(words)
+            .arg("--insecure-skip-tls-verify")
+            .run()
+            .exits(3)
+            .mentions("blocker [health] the peer certificate");
+    }
+    revoked.replace(own);
+    site.run("cluster restart").exits(3).mentions(&format!("{place} is revoked"));
+
+    pki.server("m1").replace(own);
+    revoked.replace(&layout.access().identity.unwrap());
+    site.run("cluster restart").exits(3).mentions("is revoked");
+    site.run("cluster stop").ok();
+    is_named_first("the client certificate");
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod cluster_file;
 mod command;
 mod discover;
 mod in_a_statefulset;
+mod joining;
 mod kubeadm;
 mod learners;
 mod shapes;

@@ -5,12 +5,10 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::takeover::{Record, gates, written_settings};
-use super::{Replica, checks, pod_specs};
-use crate::client::Certificate;
+use super::{Replica, checks, pod_specs, tls_files};
+use crate::client::MemberTls;
 use crate::host::supervisor::{cannot_join_through, require_same_member};
-use crate::host::{
-    FatalLine, Launch, MemberControl, ProcessReport, Release, ReleaseCheck, Supervision, agent,
-};
+use crate::host::{FatalLine, Launch, MemberControl, ProcessReport, Release, ReleaseCheck, Supervision};
 use crate::kubernetes::{GATE, Kind, Pod, StatefulSet, Template, container};
 use crate::release::{self, Entrypoint, Origin, Settings, Version};
 use crate::wait::{self, Attempt};
@@ -219,17 +217,10 @@ impl MemberControl for Control {
         })
     }
 
-    fn certificates(&self) -> Result<Vec<Certificate>> {
-        let template = self.replica.read_template()?;
-        let read = |(usage, path)| {
-            let source = template.source_of(path)?;
-            Some(Certificate::of_pem(
-                usage,
-                &source.find(self.replica.api.as_ref()).ok()??,
-                &source.to_string(),
-            ))
-        };
-        Ok(agent::certificate_files(&template.settings).filter_map(read).flatten().collect())
+    fn certificates(&self) -> Result<MemberTls> {
+        let (template, spec) = (self.replica.read_template()?, &self.replica.spec);
+        let open = |path: &str| tls_files::open(self.replica.api.as_ref(), &template, path);
+        Ok(MemberTls::read(&template.settings, spec.client_urls(), spec.peer_urls(), &open))
     }
 
     fn check_release(&self, release: &Release) -> Result<ReleaseCheck> {

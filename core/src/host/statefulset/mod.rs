@@ -7,6 +7,7 @@ mod checks;
 mod control;
 mod pod_specs;
 mod takeover;
+mod tls_files;
 mod tool_pod;
 
 use std::sync::Arc;

@@ -77,6 +77,11 @@ pub(super) trait Supervisor: Send {
         None
     }
 
+    /// Whether the addresses that etcd listens on are those that this process sees.
+    fn uses_the_hosts_network(&self) -> bool {
+        true
+    }
+
     /// Who etcd runs as, if the supervisor says so.
     fn owner(&self) -> Option<Owner> {
         None

@@ -73,6 +73,10 @@ impl Supervisor for ToolPod {
         )
     }
 
+    fn uses_the_hosts_network(&self) -> bool {
+        false
+    }
+
     fn is_bitnami(&self) -> bool {
         self.is_bitnami
     }

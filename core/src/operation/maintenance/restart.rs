@@ -37,7 +37,7 @@ pub fn restart(env: Env<'_>) -> Result<Prepared<'_>> {
         turns.push((&host.spec.name, release));
     }
     if stopped.is_empty() {
-        view.refuse_without_quorum()?;
+        cluster.refuse_without_quorum(&view)?;
     }
     env.site.connector.require_current_certificate()?;
     findings.extend(cluster.check_certificates(true));

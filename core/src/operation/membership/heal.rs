@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::plan::plan_joining;
-use crate::cluster::{ClusterView, Env};
+use crate::cluster::{Cluster, ClusterView, Env};
 use crate::operation::engine::{JournaledCluster, Prepared};
 use crate::shell::quote;
 use crate::{Error, Id, Result, runtime, wait};
@@ -15,7 +15,7 @@ pub fn heal(env: Env<'_>, after: Duration, cooldown: Duration) -> Result<Prepare
     let cluster = JournaledCluster::visit(env)?;
     let mut suspect: Option<(Id, String)> = None;
     if cluster.unfinished(COMMAND)?.is_none() {
-        let Some((id, name)) = unhealthy_member(&cluster.view())? else {
+        let Some((id, name)) = unhealthy_member(&cluster, &cluster.view())? else {
             return Ok(Prepared::nothing_to_do(cluster, "Every member is healthy".to_owned()));
         };
         refuse_if_healed_lately(&cluster, &name, cooldown)?;
@@ -34,7 +34,7 @@ pub fn heal(env: Env<'_>, after: Duration, cooldown: Duration) -> Result<Prepare
         return super::resume(cluster, operation);
     }
     let view = cluster.view();
-    match unhealthy_member(&view)?.filter(|now| Some(now) == suspect.as_ref()) {
+    match unhealthy_member(&cluster, &view)?.filter(|now| Some(now) == suspect.as_ref()) {
         Some((_, name)) => {
             refuse_if_healed_lately(&cluster, &name, cooldown)?;
             plan_joining(cluster, &view, COMMAND.to_owned(), &name, true)
@@ -43,8 +43,8 @@ pub fn heal(env: Env<'_>, after: Duration, cooldown: Duration) -> Result<Prepare
     }
 }
 
-fn unhealthy_member(view: &ClusterView<'_>) -> Result<Option<(Id, String)>> {
-    view.refuse_without_quorum()?;
+fn unhealthy_member(cluster: &Cluster<'_>, view: &ClusterView<'_>) -> Result<Option<(Id, String)>> {
+    cluster.refuse_without_quorum(view)?;
     let mut unhealthy: Vec<_> =
         view.settled_members().filter_map(|member| Some((member, view.health_error(member)?))).collect();
     // A learner that is down must not hold up the repair of a voter.

@@ -3,6 +3,7 @@
 mod disarm;
 mod heal;
 mod plan;
+mod readiness;
 mod update;
 
 use std::fmt::{self, Display};
@@ -303,20 +304,23 @@ impl Change {
     fn start(&self, run: &Run<'_>) -> Result<()> {
         let Some(release) = self.state.joining.clone() else { return Ok(()) };
         // A new member gives up if the first peer that it asks lists other members than it was told.
-        let initial_cluster = self.when_quorate("every member to know the new one", &[], run, |view| {
-            let id = self.new_member(view, run).ok_or_else(|| Error::failed("it is not listed"))?.id;
-            for member in view.healthy() {
-                if !member.members()?.iter().any(|known| known.id == id) {
-                    return Err(Error::failed(format!("{} does not list it", member.endpoint)));
+        let (id, initial_cluster) =
+            self.when_quorate("every member to know the new one", &[], run, |view| {
+                let id = self.new_member(view, run).ok_or_else(|| Error::failed("it is not listed"))?.id;
+                for member in view.healthy() {
+                    if !member.members()?.iter().any(|known| known.id == id) {
+                        return Err(Error::failed(format!("{} does not list it", member.endpoint)));
+                    }
                 }
-            }
-            let pairs = view.member_list.iter().flat_map(|member| {
-                member.peer_urls.iter().map(|url| format!("{}={url}", view.name_of(member)))
-            });
-            Ok(pairs.collect::<Vec<String>>().join(","))
-        })?;
+                let pairs = view.member_list.iter().flat_map(|member| {
+                    member.peer_urls.iter().map(|url| format!("{}={url}", view.name_of(member)))
+                });
+                Ok((id, pairs.collect::<Vec<String>>().join(",")))
+            })?;
         let launch = Launch { release, initial_cluster, joining: true, timeout: run.cluster.site.patience };
-        run.cluster.host(&self.state.name)?.start(&launch)
+        let host = run.cluster.host(&self.state.name)?;
+        host.prepare_join(id, self.state.cluster_id)?;
+        host.start(&launch)
     }
 
     fn catch_up(&self, run: &Run<'_>) -> Result<()> {

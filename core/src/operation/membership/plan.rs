@@ -1,6 +1,6 @@
 //! The guards of a membership change.
 
-use super::Change;
+use super::{Change, readiness};
 use crate::client::{self, Agreement};
 use crate::cluster::{Cluster, ClusterView, Env, quorum_of, releases};
 use crate::cluster_file::MemberSpec;
@@ -9,7 +9,6 @@ use crate::host::{Release, Report, Supervision};
 use crate::operation::engine::{Intent, JournaledCluster, MembershipState, Prepared};
 use crate::operation::engine::{Outcome, Role};
 use crate::operation::verdict::{self, Verdict};
-use crate::restore::checks;
 use crate::shell::quote;
 use crate::{Command, Error, ErrorKind, Finding, Guard, Id, Plan, Result};
 
@@ -159,7 +158,7 @@ fn start_or_resume<'a>(
         return super::resume(cluster, operation);
     }
     let view = cluster.view();
-    view.refuse_without_quorum()?;
+    cluster.refuse_without_quorum(&view)?;
     plan(cluster, &view, command)
 }
 
@@ -212,6 +211,7 @@ pub(super) fn plan_joining<'a>(
     let stops_first = must_stop_first(view, leaving, &supervision)?;
     let peer_urls = spec.peer_urls_to_list(&report.peer_urls, leaving);
     let (release, mut findings) = check_host(&cluster, view, name, leaving, &report)?;
+    findings.extend(readiness::check(&cluster, view, name, &report, &peer_urls)?);
     let (outvoted, doubt) = compare_members(view, &verdict, &agreement, leaving);
     findings.extend(verdict.objection().into_iter().chain(doubt).chain(cluster.check_certificates(true)));
     let ends_downgrade = view.health.healthy().iter().any(|(_, status)| status.downgrade_target.is_some());
@@ -374,9 +374,7 @@ fn check_host(
     let oldest = staying.map(|(_, status)| status.version).min().unwrap_or(view.require_quorum()?.version);
     let release =
         releases::keep_or_choose(host.spec, report.release.as_ref(), oldest.minor.into(), Some(oldest));
-    let size = healthy.iter().map(|(_, status)| status.db_size).max().unwrap_or(0);
-    let mut findings = releases::check(host, &release);
-    findings.extend(checks::disk_space(&format!("the data-dir of {name}"), report.free_bytes, size, 1));
+    let findings: Vec<Finding> = releases::check(host, &release);
     Ok((release, findings))
 }
 

@@ -11,15 +11,15 @@ use std::time::Duration;
 
 use super::data::bytes_of;
 use super::{Change, Data, Dir, Entry, Machine, Model, Process, Wal};
-use crate::client::Certificate;
+use crate::client::MemberTls;
 use crate::cluster_file::MemberSpec;
 use crate::database::{Bootstrap, Content, Database, Fingerprint, Outline};
 use crate::datadir::{Aside, Disk, Examination, Log, V2Remains};
 use crate::fuzz_target::file_of;
 use crate::host::statefulset::{Control, Replica, ToolPod};
 use crate::host::{
-    DiskReport, Hosts, JournalStore, Launch, MemberControl, MemberFiles, Parts, Payload, ProcessReport,
-    Release, ReleaseCheck, Replay, Supervision,
+    DiskReport, Hosts, JoinCheck, JournalStore, Launch, MemberControl, MemberFiles, Parts, Payload,
+    ProcessReport, Release, ReleaseCheck, Replay, Supervision,
 };
 use crate::kubernetes::Template;
 use crate::release::Version;
@@ -222,6 +222,14 @@ impl MemberFiles for Session {
         })
     }
 
+    fn check_join(&self, _: bool) -> Result<JoinCheck> {
+        self.ask(|_| Ok(JoinCheck::default()))
+    }
+
+    fn prepare_join(&self, _: Id, _: Id) -> Result<()> {
+        self.ask(|_| Ok(()))
+    }
+
     fn unblock(&self) -> Result<()> {
         self.ask(|_| Ok(()))
     }
@@ -356,8 +364,8 @@ impl MemberControl for Session {
         self.ask(|_| Ok(Supervision::default()))
     }
 
-    fn certificates(&self) -> Result<Vec<Certificate>> {
-        self.ask(|_| Ok(Vec::new()))
+    fn certificates(&self) -> Result<MemberTls> {
+        self.ask(|_| Ok(MemberTls::default()))
     }
 
     fn check_release(&self, _: &Release) -> Result<ReleaseCheck> {

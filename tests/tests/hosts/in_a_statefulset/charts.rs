@@ -25,7 +25,7 @@ pub(super) struct Release {
     /// Has only the rights in deploy/statefulset/rbac.yaml.
     pub kubeconfig: PathBuf,
     pub directory: TempDir,
-    pki: Pki,
+    pub(super) pki: Pki,
     client_port: Port,
     peer_port: Port,
 }

@@ -82,6 +82,20 @@ fn upgrades_and_rolls_back(release: &Release, before: &Value) {
     release.assert_is_as(before, Etcd::V3_5);
 }
 
+fn names_a_secret_for_another_address(release: &Release) {
+    let path: String = release.path("secrets/etcd-tls");
+    let (right, wrong) =
+        (release.kubernetes.get(&path), release.pki.server_for("etcd", &["elsewhere.invalid"]));
+    let [cert, key] = [wrong.cert, wrong.key].map(|path| fs::read_to_string(path).unwrap());
+    release.kubernetes.send(
+        "PATCH",
+        &path,
+        &serde_json::json!({ "stringData": { "tls.crt": cert, "tls.key": key } }),
+    );
+    release.run("status").exits(1).mentions("secret:etcd-tls/tls.crt on etcd-0 is for another address");
+    release.kubernetes.send("PATCH", &path, &serde_json::json!({ "data": right["data"] }));
+}
+
 fn goes_through_the_worst(chart: Chart) {
     let release = Release::install(chart, Etcd::V3_5);
     let (before, file) = (release.objects(), fs::read_to_string(release.cluster_file()).unwrap());
@@ -95,6 +109,9 @@ fn goes_through_the_worst(chart: Chart) {
         "{file}"
     );
     release.run("status").ok();
+    if chart == Chart::Docs {
+        names_a_secret_for_another_address(&release);
+    }
     restores(&release, &before);
     recovers_from_one_claim(&release, &before);
     upgrades_and_rolls_back(&release, &before);

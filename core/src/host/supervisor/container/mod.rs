@@ -130,6 +130,10 @@ impl Supervisor for Container {
         6 * program::QUICK
     }
 
+    fn uses_the_hosts_network(&self) -> bool {
+        self.inspect().is_ok_and(|inspected| inspected.uses_the_hosts_network())
+    }
+
     fn host_path(&self, path: &str) -> PathBuf {
         self.inspect().ok().and_then(|inspected| inspected.host_path(path)).unwrap_or_default()
     }
