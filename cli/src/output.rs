@@ -12,7 +12,7 @@ use etcdplus_core::{Doubt, Doubted, Error, Finding, Plan, Result, Severity};
 use serde::Serialize;
 
 use crate::terminal::LogFormat;
-use crate::{advice, escape, secrets, table};
+use crate::{escape, secrets, table};
 
 /// Of those that have one reason.
 const DOUBTS_SHOWN: usize = 8;
@@ -44,7 +44,8 @@ impl Output {
         match self.format {
             Format::Json => {
                 let document = serde_json::to_string_pretty(value).map_err(Error::failed)?;
-                let document = advice::in_json(&document).map_or(document, |value| format!("{value:#}"));
+                let document =
+                    secrets::hide_in_json(&document).map_or(document, |value| format!("{value:#}"));
                 self.line(&escape::json(&document))
             }
             _ => self.line(&text(value)),
@@ -121,7 +122,7 @@ impl Output {
 
 /// A message as it is shown: its commands can be pasted, and what it quotes from outside is only text.
 pub(crate) fn sentence(text: &str) -> String {
-    escape::item(&advice::in_text(text))
+    escape::item(&secrets::hide(text))
 }
 
 pub(crate) fn plan_text(plan: &Plan) -> String {

@@ -14,7 +14,7 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::{advice, escape, secrets};
+use crate::{escape, secrets};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum LogFormat {
@@ -52,10 +52,10 @@ impl Write for &Terminal {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let event = String::from_utf8_lossy(bytes);
         let event = match self.format {
-            LogFormat::Text => escape::lines(&advice::in_text(&event)),
-            LogFormat::Json => {
-                escape::json(&advice::in_json(&event).map_or(event.to_string(), |value| format!("{value}\n")))
-            }
+            LogFormat::Text => escape::lines(&secrets::hide(&event)),
+            LogFormat::Json => escape::json(
+                &secrets::hide_in_json(&event).map_or(event.to_string(), |value| format!("{value}\n")),
+            ),
         };
         let _ = self.bars.suspend(|| io::stderr().write_all(event.as_bytes()));
         Ok(bytes.len())

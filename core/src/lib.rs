@@ -62,7 +62,7 @@ pub mod fuzz;
 #[cfg(test)]
 mod simulation;
 
-pub use advice::Command;
+pub use advice::{Command, GivenFlag};
 pub use age_keys::{Identities, Recipients};
 pub use context::{Context, Meter, Progress};
 pub use doubt::{Doubt, Doubted};

@@ -137,7 +137,7 @@ fn health(session: &Session, all: Vec<(&str, Health)>) -> Result<()> {
 
 fn failure(message: &str, cause: Error) -> Error {
     Error::failed(message)
-        .next(cause.next.unwrap_or_else(|| "find out why with `etcdctl-plus status`".to_owned()))
+        .next(cause.next.unwrap_or_else(|| format!("find out why with `{}`", etcdplus_core::Command::Status)))
 }
 
 /// An endpoint that fails is left out, and does not keep the others from being printed.

@@ -9,7 +9,7 @@ use etcdplus_core::operation::rebuild::Auth;
 
 use crate::output::{self, or_dash};
 use crate::session::Session;
-use crate::{advice, table};
+use crate::{secrets, table};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -108,8 +108,9 @@ fn asides_text(asides: &[MovedAside]) -> Option<String> {
     let lines = asides
         .iter()
         .map(|aside| format!("{}: {} ({})", aside.member, aside.path.display(), output::size(aside.size)));
-    output::joined(lines, "\n")
-        .map(|lines| lines + "\n" + &output::sentence("`etcdctl-plus cluster clean` deletes it"))
+    output::joined(lines, "\n").map(|lines| {
+        lines + "\n" + &output::sentence(&format!("`{}` deletes it", etcdplus_core::Command::Clean))
+    })
 }
 
 pub(crate) fn hosts_text(status: &HostsStatus) -> String {
@@ -148,7 +149,7 @@ pub(crate) fn hosts_text(status: &HostsStatus) -> String {
                 status
                     .ways_out
                     .iter()
-                    .map(|way| format!("{}\n    {}", advice::command(&way.command), way.effect)),
+                    .map(|way| format!("{}\n    {}", secrets::hide(&way.command), way.effect)),
                 "\n",
             ),
         ),

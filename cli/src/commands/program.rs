@@ -46,7 +46,7 @@ pub(crate) fn parse() -> (Cli, Result<()>) {
         }
         _ => exit_with(&error),
     });
-    crate::advice::remember(&program(), &matches);
+    etcdplus_core::GivenFlag::carry(Some(crate::advice::flags_to_carry(&program(), &matches)));
     let mut cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| exit_with(&error));
     let usage = written.refuse_two_values().and_then(|()| secrets::refuse_misplaced());
     cli.options.connection.set_written(written);

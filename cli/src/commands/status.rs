@@ -9,7 +9,7 @@ use etcdplus_core::{Doubt, Result};
 
 use crate::output::{self, or_dash};
 use crate::session::Session;
-use crate::{advice, table};
+use crate::{secrets, table};
 
 #[derive(serde::Serialize)]
 struct Report<'a> {
@@ -34,7 +34,7 @@ struct Finding<'a> {
 
 impl<'a> From<&'a Problem> for Finding<'a> {
     fn from(Problem { check, severity, message, command }: &'a Problem) -> Self {
-        let command = command.as_ref().map(|command| advice::command(&command.to_string()));
+        let command = command.as_ref().map(|command| secrets::hide(&command.to_string()));
         Self { check: *check, severity: *severity, message, command }
     }
 }
@@ -78,7 +78,7 @@ pub(crate) fn run(session: &Session) -> Result<()> {
 fn findings(problems: &[Finding<'_>]) -> Option<String> {
     let line = |problem: &Finding<'_>| {
         let severity = format!("{:?}", problem.severity).to_lowercase();
-        format!("\n  {severity}: {}", advice::in_text(problem.message))
+        format!("\n  {severity}: {}", secrets::hide(problem.message))
     };
     let command = problems
         .first()?

@@ -10,11 +10,16 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use etcdplus_core::{Error, Result, shell};
+use serde_json::Value;
 
 pub(crate) use usage::usage_text;
 
 const FILE_ENDINGS: [&str; 12] =
     ["conf", "crt", "db", "env", "json", "key", "pem", "pub", "toml", "txt", "yaml", "yml"];
+
+/// The fields of JSON documents that hold sentences.
+const PROSE_FIELDS: [&str; 10] =
+    ["error", "findings", "summary", "steps", "message", "next", "remedy", "notes", "warnings", "state"];
 
 static THIS_RUN: OnceLock<Secrets> = OnceLock::new();
 
@@ -52,6 +57,29 @@ fn this_run() -> &'static Secrets {
 
 pub(crate) fn hide(text: &str) -> String {
     this_run().hide(text)
+}
+
+/// Hides secrets in the sentences of a document. `None` if nothing changes.
+pub(crate) fn hide_in_json(document: &str) -> Option<Value> {
+    fn visit(value: &mut Value, is_prose: bool) {
+        match value {
+            Value::String(text) if is_prose => *text = hide(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| visit(item, is_prose)),
+            Value::Object(fields) => {
+                // A decoded object is the user's, and stays as it is.
+                fields
+                    .iter_mut()
+                    .filter(|(name, _)| *name != "object")
+                    .for_each(|(name, field)| visit(field, PROSE_FIELDS.contains(&name.as_str())));
+            }
+            _ => {}
+        }
+    }
+    let has_prose = PROSE_FIELDS.iter().any(|name| document.contains(&format!("\"{name}\":")));
+    let before: Value = has_prose.then(|| serde_json::from_str(document).ok())??;
+    let mut after = before.clone();
+    visit(&mut after, false);
+    (after != before).then_some(after)
 }
 
 /// Says what to do, if the error is about a file's content in place of its name.

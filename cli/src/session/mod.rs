@@ -11,7 +11,7 @@ use etcdplus_core::cluster::Site;
 use etcdplus_core::cluster_file::ClusterFile;
 use etcdplus_core::repository::Repository;
 use etcdplus_core::source::{Reference, Source};
-use etcdplus_core::{Context, Error, Plan, Result, Stop};
+use etcdplus_core::{Command, Context, Error, Plan, Result, Stop};
 use etcdplus_core::{Identities, Recipients};
 use tracing::Level;
 
@@ -114,7 +114,7 @@ impl Session {
     pub(crate) fn site(&self) -> Result<Site> {
         let file = self.cluster_file()?.ok_or_else(|| {
             Error::usage("no cluster file is given")
-                .next("give --cluster or ETCDPLUS_CLUSTER; `etcdctl-plus cluster discover` writes one")
+                .next(format!("give --cluster or ETCDPLUS_CLUSTER; `{}` writes one", Command::Discover))
         })?;
         let from_variable = variable("ETCDPLUS_RECIPIENT")
             .map(|keys| keys.split(',').map(str::to_owned).collect::<Vec<String>>());

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use etcdplus_core::cluster::Site;
+use etcdplus_core::repository::LATEST;
 use etcdplus_core::repository::Repository;
-use etcdplus_core::shell;
 use etcdplus_core::source::Source;
-use etcdplus_core::{Error, Guard, Id, Result};
+use etcdplus_core::{Command, Error, Guard, Id, Result};
 
 use super::Session;
 use crate::args::variable;
@@ -71,8 +71,8 @@ impl Session {
         ))
         .next(format!(
             "run `unset ETCDPLUS_STORE`; to copy that cluster's data into this one, then run \
-             `etcdctl-plus restore latest --from-store {} --cluster`; or accept the risk with --allow other-cluster",
-            shell::quote(repository.location())
+             `{}`; or accept the risk with --allow other-cluster",
+            Command::restore(LATEST).with(["--from-store", repository.location()])
         ))
     }
 }

@@ -6,7 +6,7 @@ use super::continuity::keys_at;
 use super::pick::{Candidate, Failure};
 use crate::client::{ClusterHealth, Connection, Connector, MemberStatus};
 use crate::database::{Alarm, Database, KvHash, Member};
-use crate::{Error, Finding, Guard, Id};
+use crate::{Command, Error, Finding, Guard, Id};
 
 /// What members are compared by, the best first. A compaction can come between two members' answers.
 #[derive(Clone, Copy, PartialEq)]
@@ -44,7 +44,7 @@ impl Comparison {
         Some(Finding::blocker(
             Guard::SuspectBackup,
             format!("{}, so the snapshot may hold damaged data", doubt?),
-            "`etcdctl-plus status` says which member to replace",
+            format!("`{}` says which member to replace", Command::Status),
         ))
     }
 }

@@ -14,7 +14,7 @@ use crate::error::IoContext;
 use crate::host::{self, Replay};
 use crate::release::Minor;
 use crate::repository::{Backup, Manifest, Repository};
-use crate::{Context, Error, Guard, Id, Result, runtime};
+use crate::{Command, Context, Error, Guard, Id, Result, runtime};
 
 /// How long etcd may take to apply the log.
 const TIMEOUT: Duration = Duration::from_secs(600);
@@ -40,9 +40,10 @@ impl DiskBackup {
     pub fn require_good(&self, allowed: &[Guard]) -> Result<()> {
         let needs_salvage = self.is_damaged && !allowed.contains(&Guard::MissingWrites);
         self.backup.require_good(&[allowed, &[Guard::Stale]].concat()).map_err(|error| match needs_salvage {
-            true => error.next(
-                "see what else the damaged files hold with `etcdctl-plus recover --dry-run --allow salvage`",
-            ),
+            true => error.next(format!(
+                "see what else the damaged files hold with `{}`",
+                Command::recover(&[Guard::Salvage]).with(["--dry-run"])
+            )),
             false => error,
         })
     }
@@ -59,7 +60,10 @@ pub fn create_from_disk(
     let take = || {
         let files = examine(dir)?;
         let summary = files.database.as_ref().map_err(|error| {
-            error.clone().next("copy the directory as it is; `etcdctl-plus recover --allow salvage` gets what can still be read")
+            error.clone().next(format!(
+                "copy the directory as it is; `{}` gets what can still be read",
+                Command::recover(&[Guard::Salvage])
+            ))
         })?;
         let (mut warnings, mut lacks_writes) = (files.faults(), !files.is_valid() || files.log.ids.is_none());
         if files.log.ids.is_none() {

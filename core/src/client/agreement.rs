@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{CallResult, Connection, MemberStatus};
 use crate::database::KvHash;
-use crate::{Error, Result, parallel};
+use crate::{Command, Error, Result, parallel};
 
 const ATTEMPTS: usize = 5;
 
@@ -49,7 +49,7 @@ impl Agreement {
                     "the members disagree on HashKV at revision {revision}: {}",
                     hashes.join(", ")
                 ))
-                .next("`etcdctl-plus status` says which member to replace"))
+                .next(format!("`{}` says which member to replace", Command::Status)))
             }
             Self::Unknown { reason } => {
                 Err(Error::failed(format!("cannot compare the members' hashes: {reason}")))

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Agreement, Cause, Connection, Connector, MemberStatus, compare_hashes};
 use crate::database::Member;
-use crate::{Error, Id, Result, parallel};
+use crate::{Command, Error, Id, Result, parallel};
 
 #[derive(Clone)]
 pub(crate) struct EndpointHealth {
@@ -151,7 +151,7 @@ impl ClusterHealth {
                 "{} and {} have the same cluster ID, but each has its own leader and members",
                 first.endpoint, other.url
             ))
-            .next("`etcdctl-plus status --cluster` says which member to replace")),
+            .next(format!("`{}` says which member to replace", Command::StatusOfHosts))),
         }
     }
 
@@ -169,7 +169,10 @@ impl ClusterHealth {
                     "{} and {} both answer as member {}, but hold different keys, so they are separate clusters",
                     twin.endpoint, member.endpoint, status.member_id
                 ))
-                .next("give one of them as the only endpoint; `etcdctl-plus status --cluster` says how to make them one"));
+                .next(format!(
+                    "give one of them as the only endpoint; `{}` says how to make them one",
+                    Command::StatusOfHosts
+                )));
             }
         }
         Ok(())

@@ -18,7 +18,7 @@ impl Cluster<'_> {
     }
 
     /// Also those that are revoked, for another address, or of an unknown authority.
-    pub(crate) fn expired_certificates(&self) -> Vec<Certificate> {
+    pub(crate) fn unusable_certificates(&self) -> Vec<Certificate> {
         Certificate::in_use(self.certificate_files()).into_iter().filter(is_unfit_for_a_start).collect()
     }
 
@@ -45,7 +45,7 @@ impl Cluster<'_> {
     /// As [`ClusterView::refuse_without_quorum`], and names a certificate that may be the cause.
     pub(crate) fn refuse_without_quorum(&self, view: &ClusterView<'_>) -> Result<()> {
         view.refuse_without_quorum().map(drop).map_err(|error| {
-            match self.expired_certificates().iter().find(|it| it.fault.is_some() && it.is_rejected()) {
+            match self.unusable_certificates().iter().find(|it| it.fault.is_some() && it.is_rejected()) {
                 Some(cause) => error.next(format!("{cause}: renew it, and run `{}`", Command::Status)),
                 None => error,
             }

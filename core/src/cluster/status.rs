@@ -11,7 +11,7 @@ use crate::client::{
 use crate::database::{Alarm, Member};
 use crate::release::Version;
 use crate::repository::{BackupId, Catalog, Manifest, Moment, Repository};
-use crate::{Error, Id, Result};
+use crate::{Command, Error, Id, Result};
 
 #[derive(Serialize)]
 pub struct ClusterStatus {
@@ -183,7 +183,10 @@ fn judge(status: &ClusterStatus, health: &ClusterHealth) -> Result<()> {
         status.hash_agreement.clone().require()?;
     }
     if !status.has_quorum {
-        let next = "with a cluster file, `etcdctl-plus status --cluster` looks at the hosts, and says whether to start, recover or restore";
+        let next = format!(
+            "with a cluster file, `{}` looks at the hosts, and says whether to start, recover or restore",
+            Command::StatusOfHosts
+        );
         return Err(match status.lost_quorum {
             true => health.failure().about("no quorum can be seen").next(next),
             false => health.failure().about("no member can be asked").or_next(next),
@@ -192,10 +195,9 @@ fn judge(status: &ClusterStatus, health: &ClusterHealth) -> Result<()> {
     if let Some(alarm) = status.alarms.iter().flatten().max_by_key(|alarm| alarm.is_corruption()) {
         let message = format!("member {} has raised a {} alarm", alarm.member_id, alarm.alarm);
         return Err(match alarm.is_corruption() {
-            true => {
-                Error::damaged(message).next("`etcdctl-plus status --cluster` says which member to replace")
-            }
-            false => Error::failed(message).next("make room with `etcdctl-plus cluster defrag --compact`"),
+            true => Error::damaged(message)
+                .next(format!("`{}` says which member to replace", Command::StatusOfHosts)),
+            false => Error::failed(message).next(format!("make room with `{}`", Command::Compact)),
         });
     }
     match status.members.iter().filter(|member| !member.healthy).count() {

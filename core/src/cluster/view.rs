@@ -6,7 +6,7 @@ use super::members::{Cluster, Site};
 use crate::client::{self, Agreement, ClusterHealth, Connection, Connector, EndpointHealth, MemberStatus};
 use crate::cluster_file::{MemberSpec, is_other_cluster};
 use crate::database::Member;
-use crate::{Error, ErrorKind, Id, Result, wait};
+use crate::{Command, Error, ErrorKind, Id, Result, wait};
 
 pub(crate) struct ClusterView<'a> {
     connector: &'a Connector,
@@ -227,10 +227,16 @@ impl<'a> ClusterView<'a> {
                 "{} is a member of cluster {}, which has none of the cluster file's members",
                 member.endpoint, status.cluster_id
             ))
-            .next("correct client-url and peer-url in the cluster file; `etcdctl-plus cluster discover` shows etcd's own"));
+            .next(format!(
+                "correct client-url and peer-url in the cluster file; `{}` shows etcd's own",
+                Command::Discover
+            )));
         }
         self.require_quorum().map_err(|error| {
-            let next = "`etcdctl-plus status` says whether to start the members, or to recover or restore the cluster";
+            let next = format!(
+                "`{}` says whether to start the members, or to recover or restore the cluster",
+                Command::Status
+            );
             let error = error.with_kind(ErrorKind::Refused).state("nothing was changed");
             if self.health.has_wrong_settings() { error } else { error.next(next) }
         })

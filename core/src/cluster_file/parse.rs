@@ -8,7 +8,7 @@ use super::{ClusterFile, MemberSpec, SupervisorSpec};
 use crate::client::ConnectOptions;
 use crate::error::IoContext;
 use crate::kubernetes::{Kubeconfig, Reference, ordinal_of};
-use crate::{Error, Result, files};
+use crate::{Command, Error, Result, files};
 
 const FORMAT: u32 = 1;
 
@@ -16,7 +16,7 @@ impl ClusterFile {
     /// What `kubeconfig` gives wins over the file.
     pub fn read(path: &Path, kubeconfig: &Kubeconfig) -> Result<Self> {
         let text = files::read_text(path)
-            .map_err(|error| error.or_next("write one with `etcdctl-plus cluster discover`"))?;
+            .map_err(|error| error.or_next(format!("write one with `{}`", Command::Discover)))?;
         let directory = std::path::absolute(files::parent_of(path)).cannot("find", path)?;
         Parser { path, text: &text, directory }.parse(kubeconfig)
     }

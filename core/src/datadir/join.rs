@@ -4,10 +4,8 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use prost::Message;
 use rustix::fs::{Access, AtFlags, CWD, StatxAttributes, StatxFlags, access, statx};
 
-use super::raft::{Metadata, SnapshotMark};
 use super::{DataDir, Owner, wal};
 use crate::{Error, Id, Result, files};
 
@@ -78,21 +76,6 @@ impl DataDir {
         files::write(&draft, &wal::Encoder::joining(member_id, cluster_id).bytes)?;
         owner.map_or(Ok(()), |owner| owner.take(&draft))?;
         files::rename(&draft, &path)
-    }
-}
-
-impl wal::Encoder {
-    /// The records that every log starts with: the first checksum, the IDs, and the snapshot at index 0.
-    fn joining(member_id: Id, cluster_id: Id) -> Self {
-        let (crc, metadata, snapshot) = (4, 1, 5);
-        let mut log = Self::default();
-        log.push(crc, None);
-        log.push(
-            metadata,
-            Some(Metadata { member_id: member_id.0, cluster_id: cluster_id.0 }.encode_to_vec()),
-        );
-        log.push(snapshot, Some(SnapshotMark::default().encode_to_vec()));
-        log
     }
 }
 

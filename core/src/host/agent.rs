@@ -19,7 +19,7 @@ use crate::cluster_file::SupervisorSpec;
 use crate::database::Bootstrap;
 use crate::datadir::{DataDir, DirLock, Disk};
 use crate::error::IoContext;
-use crate::{Error, ErrorKind, Id, Result, files, release, wait};
+use crate::{Command, Error, ErrorKind, Id, Result, files, release, wait};
 
 const JOURNAL: &str = "journal.json";
 const DAMAGED_JOURNAL: &str = "journal.json.damaged";
@@ -236,7 +236,7 @@ impl Agent {
             }
             let outcome = match (self.undo_stop(), self.supervisor.hold()) {
                 (Err(second), _) => second.message,
-                (Ok(()), Some(hold)) => format!("{hold}, until `etcdctl-plus cluster start`"),
+                (Ok(()), Some(hold)) => format!("{hold}, until `{}`", Command::Start),
                 (Ok(()), None) => "the stop was undone".to_owned(),
             };
             Error { message: format!("{error}; {outcome}"), ..error }
@@ -249,7 +249,7 @@ impl Agent {
             Some(hold) if self.supervisor.is_running()? => self.supervisor.undo_stop().map_err(|error| {
                 error
                     .about(format!("the stop could not be undone ({hold})"))
-                    .next("fix that, and run `etcdctl-plus cluster start`")
+                    .next(format!("fix that, and run `{}`", Command::Start))
             }),
             _ => Ok(()),
         }

@@ -11,7 +11,7 @@ use crate::cluster_file::MemberSpec;
 use crate::database::{Bootstrap, Content, Outline};
 use crate::datadir::{Examination, V2Remains};
 use crate::effect::logged;
-use crate::{Error, ErrorKind, Id, Result, shell};
+use crate::{Command, Error, ErrorKind, Id, Result};
 
 /// Its methods are those of [`Parts`], with the checks that hold under every supervisor. Every error names the member.
 /// Dropping it releases the lock.
@@ -80,7 +80,7 @@ impl<'a> Host<'a> {
                     "{} holds no member with a valid WAL, so it was not started",
                     self.spec.data_dir.display()
                 ))
-                .next(format!("run `etcdctl-plus member replace {}`", shell::quote(&self.spec.name))));
+                .next(format!("run `{}`", Command::ReplaceMember(self.spec.name.clone()))));
             }
             files.unblock()?;
             control.start(launch)

@@ -17,11 +17,11 @@ use super::{Launch, Payload, Release};
 use crate::cluster_file::MemberSpec;
 use crate::database::Bootstrap;
 use crate::error::IoContext;
-use crate::{Error, Id, Result};
+use crate::{Error, GivenFlag, Id, Result};
 
 /// The agent's first line. Both ends must give the same one, since the messages are not a stored format.
 /// Raise the protocol number with every change to a request or a reply: two builds can have the same version.
-pub(super) const HANDSHAKE: &str = concat!("etcdctl-plus agent ", env!("CARGO_PKG_VERSION"), " protocol 7");
+pub(super) const HANDSHAKE: &str = concat!("etcdctl-plus agent ", env!("CARGO_PKG_VERSION"), " protocol 8");
 const COPY_BUFFER_LEN: usize = 1 << 20;
 
 /// One for each method of the traits in `seam`, which say what it does and answers.
@@ -231,7 +231,9 @@ fn serve_requests() -> io::Result<()> {
     let (mut input, mut output) = (BufReader::new(input_that_ends_the_process()?), io::stdout().lock());
     // The blank line parts it from whatever a login script printed.
     writeln!(output, "\n{HANDSHAKE}")?;
-    let mut agent = Agent::new(read_line::<MemberSpec>(&mut input)?).map_err(io::Error::other)?;
+    let (member, flags): (MemberSpec, Option<Vec<GivenFlag>>) = read_line(&mut input)?;
+    GivenFlag::carry(flags);
+    let mut agent = Agent::new(member).map_err(io::Error::other)?;
     loop {
         let request: Request = read_line(&mut input)?;
         let mut payload = Unpacking::new(&mut input, request.payload_len());

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::Payload;
 use super::protocol::{self, HANDSHAKE, Reply, Request};
 use crate::cluster_file::MemberSpec;
-use crate::{Error, Result};
+use crate::{Error, GivenFlag, Result};
 
 /// What carries the streams. Another thread can end it.
 pub(super) trait Carrier: Send + Sync {
@@ -43,7 +43,9 @@ impl Session {
                 Err(Error::failed(format!("{} runs {theirs}, not {HANDSHAKE}", self.place))
                     .next(&self.if_other_agent))
             }
-            Some(_) => self.send(member).map_err(|_| self.broken("lost the connection to")),
+            Some(_) => {
+                self.send(&(member, GivenFlag::carried())).map_err(|_| self.broken("lost the connection to"))
+            }
         }
     }
 

@@ -10,7 +10,7 @@ use super::{Job, Task};
 use crate::repository::LATEST;
 use crate::restore::{Etcd, drill};
 use crate::source::{Reference, Source};
-use crate::{Error, ErrorKind, Result};
+use crate::{Command, Error, ErrorKind, Result};
 
 const DRILL: &str = "drill";
 const BACKUP_AWAITED: TimeDelta = TimeDelta::minutes(10);
@@ -23,9 +23,10 @@ pub struct Drills {
 impl Drills {
     pub(super) fn check(&self, job: &Job<'_>) -> Result<()> {
         if !job.routine.options.recipients.is_empty() && job.context.identities.is_empty() {
-            return Err(Error::usage("a drill of encrypted backups needs a private key").next(
-                "give --identity, or drill on another host with `etcdctl-plus backup verify --boot etcd`",
-            ));
+            return Err(Error::usage("a drill of encrypted backups needs a private key").next(format!(
+                "give --identity, or drill on another host with `{}`",
+                Command::Verify.with(["--boot", "etcd"])
+            )));
         }
         job.context.scratch_file().map(drop)
     }

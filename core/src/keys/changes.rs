@@ -7,8 +7,9 @@ use serde::Serialize;
 
 use super::{Filter, Key};
 use crate::database::Change;
+use crate::repository::LATEST;
 use crate::repository::{History, Range, Repository, Seen};
-use crate::{Context, Error, ErrorKind, Result};
+use crate::{Command, Context, Error, ErrorKind, Result};
 
 /// The resources that Kubernetes writes all the time.
 const NOISE: [&str; 3] = ["events", "leases", "masterleases"];
@@ -106,10 +107,14 @@ pub fn changes(
     let followed = timeline.chains.iter().filter(|chain| !chain.segments.is_empty());
     let Some(stored_until) = followed.map(|chain| chain.furthest().time).max() else {
         return Err(Error::refused(format!(
-            "{} holds no changes: only `backup run --continuous` stores them",
-            repository.location()
+            "{} holds no changes: only `{}` stores them",
+            repository.location(),
+            Command::RunBackups.with(["--continuous"])
         ))
-        .next("compare the last full backup with the cluster instead: `etcdctl-plus keys diff latest`"));
+        .next(format!(
+            "compare the last full backup with the cluster instead: `{}`",
+            Command::DiffKeys.with([LATEST])
+        )));
     };
     let (mut keys, mut folded): (BTreeMap<Key, KeyChanges>, BTreeMap<String, u64>) = Default::default();
     let mut unreadable = Vec::from_iter(chains.iter().filter_map(|chain| chain.require_whole().err()));

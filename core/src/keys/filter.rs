@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use super::{Key, Selection, View};
 use crate::objects::{Kind, Name, ObjectPath};
-use crate::{Error, Result};
+use crate::{Command, Error, Result};
 
 #[derive(Debug, Clone)]
 pub struct Filter {
@@ -156,10 +156,9 @@ impl Filter {
     }
 
     /// The command that shows when a key or name of the selection was written and deleted.
-    pub(super) fn history_command(&self, wanted: &Key) -> String {
+    pub(super) fn history_command(&self, wanted: &Key) -> Command {
         let namespaces = self.selection.namespaces.iter().filter(|_| !self.names.is_empty());
-        wanted.history_command()
-            + &String::from_iter(namespaces.map(|name| format!(" --namespace {}", crate::shell::quote(name))))
+        wanted.history_command().with(namespaces.flat_map(|name| ["--namespace", name]))
     }
 }
 

@@ -1,3 +1,4 @@
+use crate::Command;
 use std::borrow::Borrow;
 use std::fmt::{self, Display, Write};
 
@@ -12,11 +13,11 @@ pub struct Key(pub Vec<u8>);
 
 impl Key {
     /// The command that shows when it was written and deleted.
-    pub(super) fn history_command(&self) -> String {
+    pub(super) fn history_command(&self) -> Command {
         let text = self.to_string();
         match text.as_bytes() == self.0 && !text.starts_with('-') {
-            true => format!("etcdctl-plus keys history {}", crate::shell::quote(&text)),
-            false => format!("etcdctl-plus keys history {} --hex", hex::encode(&self.0)),
+            true => Command::KeyHistory.with([text]),
+            false => Command::KeyHistory.with([&hex::encode(&self.0), "--hex"]),
         }
     }
 }

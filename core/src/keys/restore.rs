@@ -16,7 +16,7 @@ use super::{Difference, DifferenceKind, Key, View};
 use crate::client::{Cause, Connector, GrpcClient, GuardedPut, MemberApi};
 use crate::database::DEFAULT_LEASE_TTL;
 use crate::objects::EncryptionConfig;
-use crate::{Context, Error, ErrorKind, Plan, Result, runtime};
+use crate::{Command, Context, Error, ErrorKind, Plan, Result, runtime};
 
 /// Well within etcd's defaults of 128 operations and 1.5 MiB. Lower limits are found by halving.
 const BATCH_KEYS: usize = 100;
@@ -165,11 +165,14 @@ impl<'a> Restoration<'a> {
         let cluster_id = self.member.status()?.cluster_id;
         let origin = self.chosen.cluster_id.filter(|id| *id != cluster_id);
         let (moment, listing) = match options.before_delete {
-            true => ("they were before their deletion".to_owned(), "changes --deleted --since TIME"),
-            false => (format!("of revision {}", view.revision), "diff REF"),
+            true => (
+                "they were before their deletion".to_owned(),
+                Command::KeyChanges.with(["--deleted", "--since", "TIME"]),
+            ),
+            false => (format!("of revision {}", view.revision), Command::DiffKeys.with(["REF"])),
         };
         let remarks = [
-            (hidden, format!("... and {hidden} more; `etcdctl-plus keys {listing}` lists them all")),
+            (hidden, format!("... and {hidden} more; `{listing}` lists them all")),
             (kept, format!("Keys that differ, and stay as they are without --overwrite: {kept}")),
             (unchanged, format!("Keys that are the same already: {unchanged}")),
             (newer, format!("Keys that only the cluster has, which stay: {newer}")),
@@ -241,11 +244,22 @@ impl<'a> Restoration<'a> {
 
 fn nothing_found(view: &View, before_delete: bool) -> Error {
     match before_delete {
-  true => Error::failed(format!("no deletion of such a key is known up to revision {} of {}", view.revision, view.source))
-    .next("see what was deleted with `etcdctl-plus keys changes --deleted --since '1d ago'`"),
-  false => Error::failed(format!("no such key exists at revision {} of {}", view.revision, view.source))
-    .next("add --before-delete, or find a revision with `etcdctl-plus keys history KEY` and give it as --to-revision"),
- }
+        true => Error::failed(format!(
+            "no deletion of such a key is known up to revision {} of {}",
+            view.revision, view.source
+        ))
+        .next(format!(
+            "see what was deleted with `{}`",
+            Command::KeyChanges.with(["--deleted", "--since", "1d ago"])
+        )),
+        false => {
+            Error::failed(format!("no such key exists at revision {} of {}", view.revision, view.source))
+                .next(format!(
+                    "add --before-delete, or find a revision with `{}` and give it as --to-revision",
+                    Command::KeyHistory.with(["KEY"])
+                ))
+        }
+    }
 }
 
 struct Writer<'a> {

@@ -9,7 +9,7 @@ use super::{Filter, Key};
 use crate::client::GrpcClient;
 use crate::database::KeyValue;
 use crate::objects::{self, Decoded, EncryptionConfig, KeyName, ObjectPath, Undecodable, folder_of_kind};
-use crate::{Error, Finding, Guard, Result};
+use crate::{Command, Error, Finding, Guard, Result};
 
 /// Longer chains of owners are written in any order.
 const MAX_OWNER_DEPTH: usize = 16;
@@ -379,7 +379,10 @@ impl<'a> Review<'a> {
         }
         self.add_for_each(|_, facts| {
             let (address, other) = facts.addresses.iter().find_map(|address| taken.get_key_value(address))?;
-            let remedy = "leave it out with --exclude, and create it anew from `keys get --decode`";
+            let remedy = format!(
+                "leave it out with --exclude, and create it anew from `{}`",
+                Command::GetKeys.with(["--decode"])
+            );
             Some(Finding::warning(
                 Guard::Objects,
                 format!("its {address} now belongs to the Service {other}"),

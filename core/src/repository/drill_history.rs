@@ -9,7 +9,7 @@ use super::layout::{PARALLEL_READS, Repository};
 use super::manifest::BackupId;
 use super::proof::{DRILLS, PROOFS, Proof};
 use crate::release::Version;
-use crate::{Error, Id, Result, parallel};
+use crate::{Command, Error, Id, Result, parallel};
 
 /// What is absent was not recorded.
 #[derive(Debug, Serialize)]
@@ -97,8 +97,10 @@ impl Repository {
             false => evidence.error.is_some(),
         };
         serde_json::from_slice(&self.read_small(&key)?).ok().filter(bears_out).ok_or_else(|| {
-            Error::damaged(format!("{key} is not the record of that drill"))
-                .next("drill again with `etcdctl-plus backup verify --boot etcd`, and list from then on with --since")
+            Error::damaged(format!("{key} is not the record of that drill")).next(format!(
+                "drill again with `{}`, and list from then on with --since",
+                Command::Verify.with(["--boot", "etcd"])
+            ))
         })
     }
 }

@@ -65,6 +65,12 @@ impl std::fmt::Debug for Repository {
 }
 
 impl Repository {
+    /// For a test that changes a manifest in place.
+    #[cfg(test)]
+    pub(crate) fn forget_manifests(&self) {
+        self.manifests.lock().unwrap().clear();
+    }
+
     pub fn open(location: &str, options: &Options, cluster_id: Option<Id>) -> Result<Self> {
         let store = etcdplus_storage::open(location, options, parallel::runtime()?.handle())?;
         Ok(Self { cluster_id, ..Self::of_store(Arc::new(LoggedStore(store))) })

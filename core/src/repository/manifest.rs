@@ -13,7 +13,7 @@ use super::{ChainSummary, Flaw};
 use crate::client::ClusterIdentity;
 use crate::database::{Alarm, Database, Fingerprint, KvHash, Member};
 use crate::release::Version;
-use crate::{Error, ErrorKind, Guard, Id, Result};
+use crate::{Command, Error, ErrorKind, Guard, Id, Result};
 
 const FORMAT: u32 = 1;
 pub(super) const ID_TIME: &str = "%Y%m%dT%H%M%S%.3fZ";
@@ -194,13 +194,18 @@ impl Backup {
             .state(format!("it is stored, and marked {}", flaw.name()));
         Err(match (flaw, setback) {
             (Flaw::WentBackwards, Some(Setback { backup, revision, .. })) => error.next(format!(
-                "see what `etcdctl-plus restore {backup} --to-revision {revision} --dry-run` brings back; or, if this \
-                 state is the one to keep, run `etcdctl-plus backup create --allow {}`",
-                Guard::WentBackwards
+                "see what `{}` brings back; or, if this \
+                 state is the one to keep, run `{}`",
+                Command::restore(backup).with(["--to-revision", &revision.to_string(), "--dry-run"]),
+                Command::Backup.with(["--allow", Guard::WentBackwards.name()])
             )),
-            (Flaw::LacksWrites, _) => error.next("run the command again with --etcd-binary, or with the member's --wal-dir"),
-            (Flaw::Suspect, _) => error.with_kind(ErrorKind::Damaged).next("run `etcdctl-plus status`"),
-            _ => error.next("compare the revisions in `etcdctl-plus backup list`"),
+            (Flaw::LacksWrites, _) => {
+                error.next("run the command again with --etcd-binary, or with the member's --wal-dir")
+            }
+            (Flaw::Suspect, _) => {
+                error.with_kind(ErrorKind::Damaged).next(format!("run `{}`", Command::Status))
+            }
+            _ => error.next(format!("compare the revisions in `{}`", Command::ListBackups)),
         })
     }
 }

@@ -20,8 +20,9 @@ mod removal;
 mod restore_point;
 mod retention;
 
+pub use catalog::LATEST;
 pub use catalog::{Catalog, Flaw};
-pub(crate) use catalog::{Cataloged, History, LATEST, Placement, RAISED_BY, StoredPoint};
+pub(crate) use catalog::{Cataloged, History, Placement, RAISED_BY, StoredPoint};
 pub(crate) use changes::{Chain, Marker, SEGMENT_LEN, Seen, Segment, SegmentName, append_change};
 pub use changes::{ChainSummary, Changes, Moment, Point, Range, Timeline};
 pub(crate) use clock::{TOLERANCE, is_in_order, is_plausible};

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::clock::is_plausible;
 use super::layout::Repository;
 use super::manifest::{BackupId, ID_TIME, Manifest};
-use crate::{Error, Id, Result, runtime};
+use crate::{Command, Error, Id, Result, runtime};
 
 /// Pruned with their backups, since every listing reads this folder.
 pub(super) const PROOFS: &str = "proofs";
@@ -71,7 +71,10 @@ impl Repository {
         let content = serde_json::to_vec_pretty(evidence).map_err(Error::failed)?;
         self.store.create(&proof.key(), &content)?;
         if let Err(error) = self.store.create(&proof.key_in(DRILLS), &content) {
-            tracing::warn!("`backup drills` lists this drill only until its backup is pruned: {error}");
+            tracing::warn!(
+                "`{}` lists this drill only until its backup is pruned: {error}",
+                Command::ListDrills
+            );
         }
         Ok(())
     }

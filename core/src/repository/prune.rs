@@ -9,7 +9,7 @@ use super::catalog::{Catalog, Cataloged, Flaw, History};
 use super::layout::{Entry, Repository};
 use super::manifest::BackupId;
 use super::retention::{self, Facts, Policy, Rank, Verdict};
-use crate::{Error, ErrorKind, Plan, Result};
+use crate::{Command, Error, ErrorKind, Plan, Result};
 
 /// A job that stored changes this shortly before a backup may still be about to move on to it.
 const HANDOVER: TimeDelta = TimeDelta::minutes(10);
@@ -63,10 +63,9 @@ impl Repository {
         );
         let stray_pins =
             self.pins()?.into_iter().filter(|id| self.cluster_id.is_none() && catalog.get(id).is_none());
-        notes
-            .extend(stray_pins.map(|id| {
-                format!("no backup has the pin {id}; `etcdctl-plus backup unpin {id}` removes it")
-            }));
+        notes.extend(stray_pins.map(|id| {
+            format!("no backup has the pin {id}; `{}` removes it", Command::Unpin(id.to_string()))
+        }));
 
         let needed = history.map(|history| needed(history, newest_good)).unwrap_or_default();
         let mut backups = retention::decide(policy, &facts, &needed);
@@ -143,7 +142,7 @@ impl Repository {
         let leftovers_removed = delete().map_err(|error: Error| {
             error
                 .state(format!("{} of {} backups were deleted", deleted.len(), plan.doomed.len()))
-                .or_next("check that the credentials may delete, and run `etcdctl-plus backup prune` again")
+                .or_next(format!("check that the credentials may delete, and run `{}` again", Command::Prune))
         })?;
         if let Err(error) = self.catalog().and_then(|catalog| self.merge_closed(&catalog)) {
             tracing::warn!("segments were not merged: {error}");
@@ -160,7 +159,7 @@ fn describe_unreadable(catalog: &Catalog) -> Result<Vec<String>> {
     let describe = |(id, error): (&BackupId, &Error)| match error.kind {
         // Archive tiers list what they will not serve. They take old objects, so a new one is another fault.
         kind if kind != ErrorKind::Damaged && Some(id) > newest_read => refuse(error),
-        _ => Ok(format!("{error}; it stays until `etcdctl-plus backup delete {id}` removes it")),
+        _ => Ok(format!("{error}; it stays until `{}` removes it", Command::DeleteBackup(id.to_string()))),
     };
     catalog.unlisted.iter().map(refuse).chain(unreadable.map(describe)).collect()
 }

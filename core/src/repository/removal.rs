@@ -3,7 +3,7 @@
 use super::changes::Marker;
 use super::layout::{Entry, Repository, data_keys};
 use super::manifest::BackupId;
-use crate::{Error, Plan, Result};
+use crate::{Command, Error, Plan, Result};
 
 impl Repository {
     /// A backup whose manifest is damaged or missing can be deleted by its id, too.
@@ -69,7 +69,7 @@ impl Repository {
     fn refuse_if_pinned(&self, id: &BackupId) -> Result<()> {
         match self.is_pinned(id)? {
             true => Err(Error::refused(format!("backup {id} is pinned"))
-                .next(format!("run `etcdctl-plus backup unpin {id}` first"))),
+                .next(format!("run `{}` first", Command::Unpin(id.to_string())))),
             false => Ok(()),
         }
     }

@@ -5,7 +5,7 @@ use bytesize::ByteSize;
 use crate::database::{Database, Summary};
 use crate::datadir::{V2Remains, WAL_ROOM};
 use crate::source::Source;
-use crate::{Context, Finding, Guard, Result, runtime};
+use crate::{Command, Context, Finding, Guard, Result, runtime};
 
 /// A plan names this many users, and counts the rest.
 const MAX_NAMED_USERS: usize = 100;
@@ -20,7 +20,7 @@ pub(crate) fn clock(source: &Source) -> Option<Finding> {
         Finding::warning(
             Guard::Stale,
             format!("{source} is dated in the future, so a clock is wrong, and its age is not known"),
-            "compare the revisions in `etcdctl-plus backup list`",
+            format!("compare the revisions in `{}`", Command::ListBackups),
         )
     })
 }
@@ -33,7 +33,7 @@ pub(crate) fn disk_space(place: &str, free: u64, size: u64, copies: u64) -> Opti
         Finding::blocker(
             Guard::DiskSpace,
             message,
-            "make room; `etcdctl-plus cluster clean` removes data that was moved aside",
+            format!("make room; `{}` removes data that was moved aside", Command::Clean),
         )
     })
 }

@@ -18,7 +18,7 @@ use crate::datadir::{DataDir, InitialCluster};
 use crate::release::Settings;
 use crate::repository::{Point, Repository, RestorePoint, RestorePoints};
 use crate::source::{Reference, Source, SourceName};
-use crate::{Context, Error, Finding, Guard, Id, Result, files, parallel, runtime, shell};
+use crate::{Command, Context, Error, Finding, Guard, Id, Result, files, parallel, runtime};
 
 /// A point on which no member runs is chosen anew after this long.
 const LIFETIME: TimeDelta = TimeDelta::days(1);
@@ -292,7 +292,12 @@ fn go_on_without_a_point(
     is_fixed: bool,
     why: &dyn Display,
 ) -> Result<()> {
-    let remedy = "restore from this cluster's own --store, and let this command write below restores/ there; `etcdctl-plus backup import` puts a file into a store, and `etcdctl-plus backup copy` another store's backups";
+    let remedy = format!(
+        "restore from this cluster's own --store, and let this command write below restores/ there; `{}` \
+         puts a file into a store, and `{}` another store's backups",
+        Command::Import,
+        Command::CopyBackups
+    );
     let message = format!(
         "the restore cannot be recorded in a store, so a later one would get the same cluster ID, and a member of this one could join it and serve other data: {why}"
     );
@@ -371,8 +376,9 @@ impl Running {
             self.cluster_id, self.url
         ))
         .next(format!(
-            "run `etcdctl-plus member replace {}`, or `etcdctl-plus recover` if there is no quorum",
-            shell::quote(name)
+            "run `{}`, or `{}` if there is no quorum",
+            Command::ReplaceMember(name.to_owned()),
+            Command::recover(&[])
         ))
     }
 }

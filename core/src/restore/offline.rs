@@ -15,7 +15,7 @@ use crate::datadir::{DataDir, InitialCluster, listen_urls};
 use crate::release::{self, DEFAULT_QUOTA, Traits, Version};
 use crate::repository::{BackupId, Repository};
 use crate::source::{Reference, Source, Unpacked, verify_beside};
-use crate::{Context, Error, Finding, Guard, Id, Plan, Result, files, runtime};
+use crate::{Command, Context, Error, Finding, Guard, Id, Plan, Result, files, runtime};
 
 const UPSTREAM_TOKEN: &str = "etcd-cluster";
 const UPSTREAM_PEER_URL: &str = "http://localhost:2380";
@@ -193,7 +193,9 @@ impl MemberRestore {
         let (dir, path) = (&self.data_dir, self.data_dir.path.display());
         if dir.is_in_use() {
             return Err(Error::refused(format!("etcd is running on {path}")).next(format!(
-                "stop every member first, or give --cluster in place of --data-dir, which does that too; if only this member is broken, run `etcdctl-plus member replace {}`", crate::shell::quote(&self.name)
+                "stop every member first, or give --cluster in place of --data-dir, which does that too; \
+                 if only this member is broken, run `{}`",
+                Command::ReplaceMember(self.name.clone())
             )));
         }
         dir.require_an_idle_wal()?;

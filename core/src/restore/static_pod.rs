@@ -5,12 +5,13 @@ use std::path::Path;
 use super::MemberRestore;
 use crate::client::kubeadm::Manifest;
 use crate::datadir::DataDir;
-use crate::{Error, Result};
+use crate::{Command, Error, Result};
 
 /// `request`, with the name, the peer URLs and the directories in the manifest.
 pub fn member_of_static_pod(path: &Path, request: MemberRestore) -> Result<MemberRestore> {
     let manifest = Manifest::read(path).map_err(|error| {
-        error.next("put it there with `etcdctl-plus backup files`, or name it with --static-pod=PATH")
+        error
+            .next(format!("put it there with `{}`, or name it with --static-pod=PATH", Command::ExtractFiles))
     })?;
     let settings = manifest.settings();
     let lacks = |what: &str| {

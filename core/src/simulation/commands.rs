@@ -155,7 +155,7 @@ impl Operator {
             repository: self.site.repository.clone(),
             ..site_of(self.site.file.clone(), self.site.connector.clone(), self.site.patience)
         };
-        let arguments = Vec::from_iter(command.split_whitespace().filter(|word| *word != "--cluster"));
+        let arguments = Vec::from_iter(command.split_whitespace());
         let planned = self.plan(Env { site: &site, hosts: &self.simulation }, &arguments);
         let has_no_effect = || self.simulation.world().effects.is_empty();
         self.simulation.expect(has_no_effect(), "a dry run changes something");

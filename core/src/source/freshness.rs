@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::reference::{Reference, Source};
 use crate::repository::{Cataloged, History, Manifest, Repository, is_plausible};
-use crate::{Context, Error, Result, runtime};
+use crate::{Command, Context, Error, Result, runtime};
 
 /// Fails if the backup that `reference` names is older than `limit`. For `latest`, only a good backup counts.
 pub fn require_fresh(
@@ -26,7 +26,7 @@ pub fn require_fresh(
     let newest = manifests.next().filter(|it| is_plausible(it.created_at)).or_else(|| manifests.next());
     let newest = newest.ok_or_else(|| {
         Error::failed(format!("{} holds no good backup", repository.location()))
-            .next("check --store, and look at the marks and dates in `etcdctl-plus backup list`")
+            .next(format!("check --store, and look at the marks and dates in `{}`", Command::ListBackups))
     })?;
     require_younger_than(newest, limit)
 }
@@ -36,11 +36,11 @@ fn require_younger_than(Manifest { id, created_at, .. }: &Manifest, limit: Durat
     if !is_plausible(*created_at) {
         let time = created_at.format("%F %T UTC");
         return Err(Error::failed(format!("backup {id} is dated {time}, which is in the future"))
-            .next("set the clock of this host or of the job's, and run `etcdctl-plus backup create`"));
+            .next(format!("set the clock of this host or of the job's, and run `{}`", Command::Backup)));
     } else if age <= limit {
         return Ok(());
     }
     let [age, limit] = [Duration::from_secs(age.as_secs()), limit].map(humantime::format_duration);
     Err(Error::failed(format!("backup {id} is too old: it was taken {age} ago, and --max-age is {limit}"))
-        .next("take one now with `etcdctl-plus backup create`, and find out why the job did not"))
+        .next(format!("take one now with `{}`, and find out why the job did not", Command::Backup)))
 }

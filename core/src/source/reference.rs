@@ -12,7 +12,7 @@ use crate::repository::{
     BackupId, Catalog, Cataloged, Changes, History, LATEST, Manifest, Moment, Point, Repository, StoredPoint,
     is_plausible,
 };
-use crate::{Context, Error, ErrorKind, Result};
+use crate::{Command, Context, Error, ErrorKind, Result};
 
 /// A REF, and the point in its history.
 #[derive(Debug, Clone, Default)]
@@ -273,7 +273,10 @@ impl Source {
     pub fn file(path: &Path, skip_hash_check: bool) -> Result<Self> {
         if path.metadata().cannot("open", path)?.is_dir() {
             return Err(Error::usage(format!("{} is a directory, not a snapshot file", path.display()))
-                .next("for a store, give it as --store and name a backup; for a data directory, see `etcdctl-plus recover`"));
+                .next(format!(
+                    "for a store, give it as --store and name a backup; for a data directory, see `{}`",
+                    Command::recover(&[])
+                )));
         }
         Ok(Self::File { path: path.to_owned(), skip_hash_check })
     }

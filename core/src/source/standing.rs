@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::reference::Source;
 use crate::database::{Alarm, Summary};
 use crate::repository::{Catalog, Chain, Flaw, History, StoredPoint};
-use crate::{Context, Error, ErrorKind, Finding, Guard, Result};
+use crate::{Command, Context, Error, ErrorKind, Finding, Guard, Result};
 
 /// What the catalog says of a stored source.
 #[derive(Clone, Default)]
@@ -117,7 +117,7 @@ impl Source {
         else {
             return error;
         };
-        let Some(history) = self.history() else { return error.next(VERIFY_ALL) };
+        let Some(history) = self.history() else { return error.next(verify_all()) };
         tracing::info!("looking for a point that is whole");
         // With changes, the damage may lie in those alone.
         let other = |point: StoredPoint<'_>| match *point.backup.id() == manifest.id {
@@ -134,9 +134,11 @@ impl Source {
         points[..best].sort_by_key(|point| std::cmp::Reverse(point.revision));
         match repository.best_whole(points) {
             Ok(best) => error.next(StoredPoint::advice(best)),
-            Err(failure) => error.next(format!("{VERIFY_ALL} (just now: {failure})")),
+            Err(failure) => error.next(format!("{} (just now: {failure})", verify_all())),
         }
     }
 }
 
-const VERIFY_ALL: &str = "find a valid one with `etcdctl-plus backup verify --all`";
+fn verify_all() -> String {
+    format!("find a valid one with `{}`", Command::Verify.with(["--all"]))
+}

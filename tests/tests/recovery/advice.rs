@@ -212,8 +212,8 @@ fn a_majority_that_started_empty() {
     for etcd in minors(&[Etcd::V3_7]) {
         let (mut cluster, site, state) = with_keys(3, etcd);
         start_a_majority_empty(&mut cluster, etcd);
-        site.run("cluster start").exits(3).mentions("--from m2");
-        follow_advice(&site, &["separate-clusters"], &["cluster stop", "recover --from m2"]);
+        site.run("cluster start").exits(3).mentions("has started empty").mentions("cluster stop");
+        follow_advice(&site, &["separate-clusters"], &["cluster stop", "recover --allow mixed-clusters"]);
         assert_all_hold(&cluster, &state);
     }
 }
@@ -272,7 +272,7 @@ fn old_copies_do_not_outvote_the_log_of_a_damaged_disk() {
     copies.iter().for_each(|(data_dir, copy)| copy_tree(copy, data_dir));
     damage::overwrite(&cluster.members[0].db_path(), 0, &[0; 2 * damage::BLOCK]);
     site.run("cluster start").exits(3).mentions("that all others lack");
-    follow_advice(&site, &["separate-clusters"], &["recover --allow salvage"]);
+    follow_advice(&site, &["separate-clusters"], &["recover"]);
     assert_all_hold(&cluster, &state);
 }
 

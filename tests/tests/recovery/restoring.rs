@@ -185,8 +185,10 @@ fn a_read_only_store_does_not_stand_in_the_way() {
     let before = pids(&cluster);
     run("restore latest").exits(1).mentions("--allow safety-backup");
     assert_eq!(pids(&cluster), before);
-    let restored = run("restore latest --allow safety-backup -w json").ok().json();
-    assert_eq!(restored["warnings"].as_array().unwrap().len(), 2, "{restored}");
+    let restored = run("restore latest --allow safety-backup -w json").ok();
+    let restored = restored.mentions("they stay in the data that was moved aside").json();
+    assert_eq!(restored["warnings"].as_array().unwrap().len(), 3, "{restored}");
+    run("cluster clean").exits(3).mentions("neither the cluster nor a backup has");
     assert_cluster_is(&cluster, &[0], &state);
 
     cluster.destroy_all();

@@ -95,3 +95,15 @@ fn a_lost_page_costs_its_keys_alone_and_their_revisions_are_named() {
     salvaged.assert_equals(&expected);
     assert!((1..40).contains(&(state.keys.len() - salvaged.keys.len())));
 }
+
+#[test]
+fn the_revision_does_not_go_back_with_only_the_log_of_a_restored_cluster() {
+    let (cluster, site) = restored(1, Etcd::V3_6);
+    put_keys(&cluster.client(), 200..210);
+    let seen = cluster.client().revision();
+    flush_and_kill(&cluster);
+    fs::remove_file(cluster.members[0].db_path()).unwrap();
+    _ = fs::remove_dir_all(site.store());
+    salvage(&cluster, &site);
+    assert!(cluster.client().revision() > seen);
+}

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::layout::{Item, Layout};
 use crate::repository::Repository;
-use crate::{Error, Result, parallel};
+use crate::{Command, Error, Result, parallel};
 
 const TAG: &str = "x-etcd-snapshot-exclude";
 const REASON: &str = "it is tagged x-etcd-snapshot-exclude=true";
@@ -64,7 +64,11 @@ fn require_none_imported(excluded: &BTreeSet<String>, to: &Repository) -> Result
         ))
     });
     imported.map_or(Ok(()), |(id, key)| {
-        Err(Error::refused(format!("backup {id} was imported from {key}, which is now tagged {TAG}"))
-            .next(format!("run `etcdctl-plus backup delete {id}`, or take the tag off; then import again")))
+        Err(Error::refused(format!("backup {id} was imported from {key}, which is now tagged {TAG}")).next(
+            format!(
+                "run `{}`, or take the tag off; then import again",
+                Command::DeleteBackup(id.to_string())
+            ),
+        ))
     })
 }

@@ -19,7 +19,7 @@ use crate::error::IoContext;
 use crate::release::Version;
 use crate::repository::{Backup, Catalog, Entry, Flaw, Repository, codec};
 use crate::source::{Source, Unpacked, verify_unpacked};
-use crate::{Context, Error, ErrorKind, Plan, Result, shell};
+use crate::{Command, Context, Error, ErrorKind, Plan, Result, shell};
 
 /// No zone is further from UTC.
 const WIDEST_ZONE: TimeDelta = TimeDelta::hours(15);
@@ -125,9 +125,10 @@ impl<'a> StoreImport<'a> {
     ) -> Result<Self> {
         let (mut layout, location) = (Layout::of(&from.store.list("")?), from.location());
         if layout.own_stores.contains("") {
-            let (from, to) = (shell::quote(location), shell::quote(to.location()));
-            return Err(Error::usage(format!("{location} is a store of etcdctl-plus"))
-                .next(format!("run `etcdctl-plus backup copy --store {from} --to {to}`")));
+            let copy = Command::CopyBackups.with(["--store", location, "--to", to.location()]);
+            return Err(
+                Error::usage(format!("{location} is a store of etcdctl-plus")).next(format!("run `{copy}`"))
+            );
         }
         if layout.snapshots.is_empty() && layout.deltas.is_empty() {
             return Err(no_snapshot(from));

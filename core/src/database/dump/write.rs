@@ -6,7 +6,7 @@ use super::line::{self, Access, Bytes, Header, Held, Line, MAX_ITEMS, MAX_LINE_L
 use super::{AUTH_REVISION, FORMAT, KIND, put_record};
 use crate::database::records::{self, Lease, Named, Role, User};
 use crate::database::{Counts, Database, KeyValue, bucket, summary};
-use crate::{Error, Id, Result};
+use crate::{Command, Error, Id, Result};
 
 struct Lines<'a> {
     output: &'a mut dyn Write,
@@ -25,11 +25,11 @@ impl Lines<'_> {
                 "an entry is beyond a dump's limit of {} MiB, or of {MAX_ITEMS} roles or permissions",
                 MAX_LINE_LEN >> 20
             ))
-            .next("use `etcdctl-plus backup export REF FILE` instead"));
+            .next(format!("use `{}` instead", Command::Export.with(["REF", "FILE"]))));
         }
         self.held.add(line).map_err(|limit| {
             Error::failed(format!("the database is beyond a dump's limit of {limit}"))
-                .next("use `etcdctl-plus backup export REF FILE` instead")
+                .next(format!("use `{}` instead", Command::Export.with(["REF", "FILE"])))
         })?;
         self.sha.update(&self.buffer);
         self.output
@@ -151,5 +151,5 @@ fn text(bytes: Vec<u8>) -> Result<String> {
 
 fn inexact(what: &str) -> Error {
     Error::failed(format!("a dump cannot hold {what} exactly"))
-        .next("use `etcdctl-plus backup export REF FILE` instead")
+        .next(format!("use `{}` instead", Command::Export.with(["REF", "FILE"])))
 }

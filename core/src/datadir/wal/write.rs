@@ -15,17 +15,23 @@ pub(in crate::datadir) struct Encoder {
 }
 
 impl Encoder {
-    /// A log with no entries, which starts at the bootstrap snapshot.
-    pub(in crate::datadir) fn bootstrap(bootstrap: &Bootstrap, member_id: Id) -> Self {
-        let (term, index) = (Bootstrap::TERM, bootstrap.raft_index);
-        let conf_state = Some(ConfState::of(bootstrap));
+    /// The records that every log starts with. A member that is yet to join has no others.
+    pub(in crate::datadir) fn joining(member_id: Id, cluster_id: Id) -> Self {
         let mut log = Self::default();
         log.push(CRC, None);
         log.push(
             METADATA,
-            Some(Metadata { member_id: member_id.0, cluster_id: bootstrap.cluster_id.0 }.encode_to_vec()),
+            Some(Metadata { member_id: member_id.0, cluster_id: cluster_id.0 }.encode_to_vec()),
         );
         log.push(SNAPSHOT, Some(SnapshotMark::default().encode_to_vec()));
+        log
+    }
+
+    /// A log with no entries, which starts at the bootstrap snapshot.
+    pub(in crate::datadir) fn bootstrap(bootstrap: &Bootstrap, member_id: Id) -> Self {
+        let (term, index) = (Bootstrap::TERM, bootstrap.raft_index);
+        let conf_state = Some(ConfState::of(bootstrap));
+        let mut log = Self::joining(member_id, bootstrap.cluster_id);
         log.push(HARD_STATE, Some(HardState { term, vote: 0, commit: index }.encode_to_vec()));
         log.push(SNAPSHOT, Some(SnapshotMark { index, term, conf_state }.encode_to_vec()));
         log

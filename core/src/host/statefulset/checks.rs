@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::Replica;
 use super::takeover::Record;
 use crate::kubernetes::{GATE, Kind, Mount, StatefulSet, Template, items, text};
-use crate::{Error, Finding, Guard, Result};
+use crate::{Command, Error, Finding, Guard, Result};
 
 /// The label or annotation by which each marks what it manages, and how it is paused.
 const RECONCILERS: [(&str, &str, &str); 4] = [
@@ -118,8 +118,14 @@ pub(super) fn replicas(replica: &Replica, template: &Template) -> Option<Error> 
     let needed = ordinal.saturating_sub(statefulset.ordinals().start) + 1;
     let scale = replica.kubectl(&format!("scale statefulset {} --replicas {needed}", statefulset.name()));
     (!statefulset.ordinals().contains(&ordinal)).then(|| {
-        Error::failed(format!("the StatefulSet {} has too few replicas for the pod {}", statefulset.name(), replica.pod)).next(format!(
-            "run `{scale}`; if no member runs, run `etcdctl-plus cluster stop` first, so that the new pods wait"
+        Error::failed(format!(
+            "the StatefulSet {} has too few replicas for the pod {}",
+            statefulset.name(),
+            replica.pod
+        ))
+        .next(format!(
+            "run `{scale}`; if no member runs, run `{}` first, so that the new pods wait",
+            Command::Stop
         ))
     })
 }

@@ -12,7 +12,7 @@ use crate::host::{FatalLine, Launch, MemberControl, ProcessReport, Release, Rele
 use crate::kubernetes::{GATE, Kind, Pod, StatefulSet, Template, container};
 use crate::release::{self, Entrypoint, Origin, Settings, Version};
 use crate::wait::{self, Attempt};
-use crate::{Error, Result};
+use crate::{Command, Error, Result};
 
 /// What only the pod that has the member's volume can tell or do.
 pub(crate) trait ToolPod: Send + Sync {
@@ -143,8 +143,14 @@ impl Control {
         let names = statefulset.ordinals().map(|ordinal| statefulset.pod_name(ordinal));
         for name in names.take_while(|name| statefulset.is_ordered() && *name != self.replica.pod) {
             if Pod::get(self.replica.api.as_ref(), &name)?.is_some_and(|pod| pod.is_gated()) {
-                return Err(Error::failed(format!("under OrderedReady its pod is not made while {name} is stopped"))
-                    .next("start that one first; if its disk is lost or damaged, run `etcdctl-plus cluster stop` and `etcdctl-plus recover`"));
+                return Err(Error::failed(format!(
+                    "under OrderedReady its pod is not made while {name} is stopped"
+                ))
+                .next(format!(
+                    "start that one first; if its disk is lost or damaged, run `{}` and `{}`",
+                    Command::Stop,
+                    Command::recover(&[])
+                )));
             }
         }
         Ok(())

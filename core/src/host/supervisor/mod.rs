@@ -309,7 +309,11 @@ pub(super) fn require_same_member(
 /// A new member must be told the member list, which only flags and variables can be made to carry.
 pub(super) fn cannot_join_through(what: &str) -> Error {
     Error::refused(format!("etcd is started with {what}, so it cannot be told to join as a new member")).next(
-        "rebuild the cluster with `etcdctl-plus cluster stop` and `etcdctl-plus recover`, or give etcd its settings as flags or variables",
+        format!(
+            "rebuild the cluster with `{}` and `{}`, or give etcd its settings as flags or variables",
+            crate::Command::Stop,
+            crate::Command::recover(&[])
+        ),
     )
 }
 

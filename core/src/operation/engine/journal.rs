@@ -9,7 +9,7 @@ use crate::cluster::{Cluster, Env};
 use crate::cluster_file::MemberSpec;
 use crate::host::{self, Host};
 use crate::repository::BackupId;
-use crate::{Error, Guard, Result, parallel, runtime, shell};
+use crate::{Command, Error, Guard, Result, parallel, runtime, shell};
 
 /// A cluster, and the newest copy of its journal.
 pub(crate) struct JournaledCluster<'a> {
@@ -105,8 +105,12 @@ impl<'a> JournaledCluster<'a> {
     }
 
     fn require_a_valid_journal(self) -> Result<Self> {
-        let next = "set the damaged files aside with `etcdctl-plus operation abandon`, which changes no member; \
-                    then `etcdctl-plus status` says what the cluster needs";
+        let next = format!(
+            "set the damaged files aside with `{}`, which changes no member; \
+                    then `{}` says what the cluster needs",
+            Command::Abandon,
+            Command::Status
+        );
         self.damage().map_or(Ok(self), |damage| Err(Error::refused(damage).next(next)))
     }
 
@@ -236,8 +240,10 @@ impl Operation {
 
     pub(crate) fn in_the_way(&self) -> Error {
         Error::refused(format!("an operation is unfinished: {}", self.summary)).next(format!(
-            "finish it with `etcdctl-plus {}`, see the ways out with `etcdctl-plus operation status`, or drop it with `etcdctl-plus operation abandon`",
-            self.command
+            "finish it with `{}`, see the ways out with `{}`, or drop it with `{}`",
+            Command::Finish(self.command.clone()),
+            Command::ShowOperation,
+            Command::Abandon
         ))
     }
 }

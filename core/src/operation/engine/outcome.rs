@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::cluster::Cluster;
 use crate::release::Version;
 use crate::repository::BackupId;
-use crate::{Doubt, Id};
+use crate::{Command, Doubt, Id};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Outcome {
@@ -54,8 +54,8 @@ pub struct WayOut {
 }
 
 impl WayOut {
-    pub(crate) fn new(command: &str, effect: impl Into<String>) -> Self {
-        Self { command: format!("etcdctl-plus {command}"), effect: effect.into() }
+    pub(crate) fn new(command: &Command, effect: impl Into<String>) -> Self {
+        Self { command: command.to_string(), effect: effect.into() }
     }
 }
 

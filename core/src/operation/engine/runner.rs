@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::outcome::Outcome;
 use super::{Intent, Journal, JournaledCluster, Operation};
-use crate::{Error, ErrorKind, Guard, Plan, Result};
+use crate::{Command, Error, ErrorKind, Guard, Plan, Result};
 
 /// An operation that has passed its guards and holds the cluster. Nothing has changed yet.
 pub struct Prepared<'a> {
@@ -169,8 +169,9 @@ impl<'a> Run<'a> {
     pub(crate) fn incomplete(&self, error: Error, state: impl Display) -> Error {
         let first = error.next.as_ref().map_or("fix the cause".to_owned(), Clone::clone);
         let next = format!(
-            "{first}; then run `etcdctl-plus {}` again. `etcdctl-plus operation status` shows the other ways out",
-            self.operation.command
+            "{first}; then run `{}` again. `{}` shows the other ways out",
+            Command::Finish(self.operation.command.clone()),
+            Command::ShowOperation
         );
         error.with_kind(ErrorKind::Incomplete).state(state).next(next)
     }

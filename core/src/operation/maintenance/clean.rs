@@ -8,7 +8,7 @@ use crate::host::{Host, Report};
 use crate::operation::engine::{JournaledCluster, Outcome, Prepared};
 use crate::operation::verdict::{self, Verdict, holds_all_of};
 use crate::repository::Cataloged;
-use crate::{Command, Finding, Guard, Plan, Result, parallel, shell};
+use crate::{Command, Finding, Guard, Plan, Result, parallel};
 
 pub fn clean(env: Env<'_>) -> Result<Prepared<'_>> {
     let mut cluster = JournaledCluster::lock_in_any_setup(env)?;
@@ -88,19 +88,15 @@ fn check_for_a_copy(cluster: &JournaledCluster<'_>, host: &Host<'_>, aside: &Asi
             (carried.is_none() || is_of_it) && holds_all_of(backup, files)
         })
     };
-    let is_redundant = host.skim(Some(&tag)).is_ok_and(|files| !files.has_writes() || has_a_backup(&files));
-    (!is_redundant).then(|| {
-        Finding::blocker(
-            Guard::SafetyBackup,
-            format!(
-                "{} on {name} may hold writes that neither the cluster nor a backup has",
-                aside.path.display()
-            ),
-            format!(
-                "save it on that host with `{} --data-dir {}`",
-                Command::Backup,
-                shell::quote(aside.path.display())
-            ),
-        )
-    })
+    let save = Command::Backup.with(["--data-dir", &aside.path.to_string_lossy()]);
+    let remedy = match host.skim(Some(&tag)) {
+        Ok(files) if !files.has_writes() || has_a_backup(&files) => return None,
+        Ok(files) if files.is_valid() => format!("save it on that host with `{save}`"),
+        _ => "it is damaged, so no backup can be made of it; keep a copy of that directory".to_owned(),
+    };
+    let message = format!(
+        "{} on {name} may hold writes that neither the cluster nor a backup has",
+        aside.path.display()
+    );
+    Some(Finding::blocker(Guard::SafetyBackup, message, remedy))
 }

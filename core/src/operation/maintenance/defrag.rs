@@ -14,7 +14,7 @@ use crate::operation::engine::{
 };
 use crate::release::DEFAULT_QUOTA;
 use crate::restore::checks;
-use crate::{Error, ErrorKind, Finding, Guard, Id, Plan, Result};
+use crate::{Command, Error, ErrorKind, Finding, Guard, Id, Plan, Result};
 
 /// An alarm that is cleared with less room than this comes straight back.
 const HEADROOM_PERCENT: u64 = 5;
@@ -68,8 +68,10 @@ impl DefragRequest {
         view: &'v ClusterView<'_>,
         plan: &mut Plan,
     ) -> Vec<(&'v Member, &'v MemberStatus)> {
-        let remedy =
-            "fix it first, as `etcdctl-plus status` says: a member serves nothing while it is defragmented";
+        let remedy = &format!(
+            "fix it first, as `{}` says: a member serves nothing while it is defragmented",
+            Command::Status
+        );
         let unhealthy = view.voters().filter_map(|voter| view.health_error(voter));
         plan.findings
             .extend(unhealthy.map(|health_error| Finding::blocker(Guard::Health, health_error, remedy)));
@@ -212,7 +214,7 @@ fn defragment_learner(cluster: &Cluster<'_>, name: &str) -> Result<()> {
     let release = release_for(host.spec, &host.report()?)?;
     host.stop()?;
     let defragmented = host.defragment();
-    cluster.start(name, &release).map_err(|error| error.next("run `etcdctl-plus cluster start`"))?;
+    cluster.start(name, &release).map_err(|error| error.next(format!("run `{}`", Command::Start)))?;
     defragmented.and_then(|()| cluster.wait_until_healthy(&[name]).map(drop))
 }
 
@@ -228,8 +230,15 @@ pub(super) fn clear_alarms(cluster: Option<&Cluster<'_>>, view: &ClusterView<'_>
         let name = view.name_of(listed);
         let quota = quota_of(cluster, &name, member, status);
         if !has_room(status.db_size, quota) {
-            return Err(Error::failed(format!("{name} still takes {} of its quota of {}, so the NOSPACE alarm stays", ByteSize(status.db_size), ByteSize(quota)))
-                .next("run `etcdctl-plus cluster defrag --compact`, after deleting keys if that was not enough, or raise --quota-backend-bytes"));
+            return Err(Error::failed(format!(
+                "{name} still takes {} of its quota of {}, so the NOSPACE alarm stays",
+                ByteSize(status.db_size),
+                ByteSize(quota)
+            ))
+            .next(format!(
+                "run `{}`, after deleting keys if that was not enough, or raise --quota-backend-bytes",
+                Command::Compact
+            )));
         }
     }
     alarms.iter().try_for_each(|alarm| leader.disarm(alarm))

@@ -5,7 +5,7 @@ use crate::cluster::{Cluster, ClusterView, Env, releases};
 use crate::host::Release;
 use crate::operation::engine::{JournaledCluster, Outcome, Prepared};
 use crate::operation::verdict::{self, Condition};
-use crate::{Error, ErrorKind, Finding, Guard, Plan, Result};
+use crate::{Command, Error, ErrorKind, Finding, Guard, Plan, Result};
 
 /// A member, and the release that it is started on.
 type Turn<'a> = (&'a str, Release);
@@ -83,7 +83,7 @@ pub fn restart(env: Env<'_>) -> Result<Prepared<'_>> {
                 error
                     .with_kind(kind)
                     .state(state)
-                    .next(format!("{next}; then run `etcdctl-plus cluster restart` again"))
+                    .next(format!("{next}; then run `{}` again", Command::Restart))
             })?;
         Ok(Outcome { summary: "Restarted the cluster".to_owned(), changed: true, ..Outcome::default() }
             .with_state_of(&cluster))

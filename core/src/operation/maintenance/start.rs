@@ -66,7 +66,8 @@ impl<'a> Start<'a> {
     }
 
     fn run(mut self) -> Result<Outcome> {
-        let (cluster, see_status) = (&self.cluster, format!("`{}` says what to run", Command::Status));
+        let cluster = &self.cluster;
+        let advice = || verdict::advise(cluster).unwrap_or(format!("see `{}`", Command::Status));
         let mut running: Vec<&str> = Vec::new();
         // One by one: members that start together wait for each other in their initial corruption check.
         for (name, release) in &self.members {
@@ -79,10 +80,10 @@ impl<'a> Start<'a> {
         if !self.has_a_quorum(running.iter().copied()) {
             return Err(Error::failed(self.left_out.join("; "))
                 .state("too few members run for a quorum")
-                .next(see_status));
+                .next(advice()));
         }
         self.verify(&running).map_err(|error| {
-            error.state("the members that could be started were left running").or_next(&see_status)
+            error.state("the members that could be started were left running").or_next(advice())
         })?;
         // An unfinished operation hands back when it ends.
         if cluster.journal.operation.is_none() {
@@ -92,7 +93,7 @@ impl<'a> Start<'a> {
         }
         if !self.left_out.is_empty() {
             let error = Error::failed(self.left_out.join("; "));
-            return Err(error.state("the other members run, and have a quorum").next(see_status));
+            return Err(error.state("the other members run, and have a quorum").next(advice()));
         }
         let changed = self.members.iter().any(|(_, release)| release.is_some());
         Ok(Outcome { summary: "The cluster is running".to_owned(), changed, ..Outcome::default() }

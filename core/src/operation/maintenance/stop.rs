@@ -2,7 +2,7 @@
 
 use crate::cluster::{Cluster, Env};
 use crate::operation::engine::{Outcome, Prepared};
-use crate::{Error, Plan, Result};
+use crate::{Command, Error, Plan, Result};
 
 pub fn stop(env: Env<'_>) -> Result<Prepared<'_>> {
     // No unfinished operation may stand in the way of a stop, so the journal is not read.
@@ -27,7 +27,7 @@ pub fn stop(env: Env<'_>) -> Result<Prepared<'_>> {
             .iter()
             .cloned()
             .chain(cluster.describe_dependents(&names))
-            .chain(["The members stay stopped, across reboots too, until `cluster start`.".to_owned()])
+            .chain([format!("The members stay stopped, across reboots too, until `{}`.", Command::Start)])
             .collect(),
         steps: vec![format!("stop {}, the leader last", names.join(", "))],
         ..Plan::default()

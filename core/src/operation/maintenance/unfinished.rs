@@ -12,7 +12,7 @@ use crate::operation::rebuild::Rebuild;
 use crate::operation::version::{self, UpgradeStanding};
 use crate::release::Version;
 use crate::repository::BackupId;
-use crate::{Error, Guard, Id, Plan, Result};
+use crate::{Command, Error, Guard, Id, Plan, Result};
 
 /// What the hosts say, which `status` also shows.
 #[derive(Debug, Serialize)]
@@ -78,10 +78,13 @@ pub(super) fn describe_hosts(cluster: JournaledCluster<'_>, reports: &[Result<Re
     };
     if let Some(operation) = cluster.journal.operation.clone() {
         let Operation { id, command, summary, started_on, allowed, .. } = operation.clone();
-        status.ways_out.insert(0, WayOut::new(&command, "finishes it, unless it is still running"));
+        status.ways_out.insert(
+            0,
+            WayOut::new(&Command::Finish(command.clone()), "finishes it, unless it is still running"),
+        );
         status
             .ways_out
-            .push(WayOut::new("operation abandon", Abandonment::of(&Run::new(cluster, operation)).effect()));
+            .push(WayOut::new(&Command::Abandon, Abandonment::of(&Run::new(cluster, operation)).effect()));
         status.operation =
             Some(OperationStatus { started_at: id.time, id, command, summary, started_on, allowed });
     }
@@ -154,7 +157,7 @@ pub fn abandon(env: Env<'_>) -> Result<Prepared<'_>> {
         went_back.map_err(|error| {
             Error::failed(error.about("the rollback did not finish"))
                 .state("the operation is abandoned and no data was lost, but members may be stopped, or their old data still aside")
-                .next("`etcdctl-plus status` says what to run")
+                .next(format!("`{}` says what to run", Command::Status))
         })?;
         let outcome = Outcome {
             summary: format!("Abandoned: {}", operation.summary),
@@ -169,8 +172,13 @@ pub fn abandon(env: Env<'_>) -> Result<Prepared<'_>> {
 fn hand_back(cluster: JournaledCluster<'_>) -> Prepared<'_> {
     let plan = Plan {
         summary: "Hand the StatefulSet back to its controller".to_owned(),
-        notes: vec!["No member is stopped or started. The pod of a stopped one waits until it is deleted, or until `cluster start`.".to_owned()],
-        steps: vec!["restore its template and its update strategy".to_owned()], ..Plan::default() };
+        notes: vec![format!(
+            "No member is stopped or started. The pod of a stopped one waits until it is deleted, or until `{}`.",
+            Command::Start
+        )],
+        steps: vec!["restore its template and its update strategy".to_owned()],
+        ..Plan::default()
+    };
     Prepared::plain(plan, true, move || {
         cluster.hand_back()?;
         Ok(Outcome { summary: "Handed the StatefulSet back".to_owned(), changed: true, ..Outcome::default() }
@@ -183,18 +191,22 @@ fn abandon_unknown<'a>(mut cluster: JournaledCluster<'a>, damage: &str) -> Prepa
         summary: "Give up the damaged journal".to_owned(),
         notes: vec![
             format!("Cause: {damage}."),
-            "Every member stays as it is. `upgrade rollback` no longer knows the last upgrade, and `recover` no \
+            "Every member stays as it is. A rollback no longer knows the last upgrade, and a recovery no \
              longer knows which cluster was built last."
                 .to_owned(),
         ],
         steps: vec![
             "rename each of those files to journal.json.damaged, and start an empty journal".to_owned(),
-        ], ..Plan::default() };
+        ],
+        ..Plan::default()
+    };
     Prepared::plain(plan, true, move || {
         cluster.hand_back()?;
         cluster.replace_damaged_journal()?;
-        let warning =
-            "an operation may have been unfinished; `etcdctl-plus status` says what the cluster needs";
+        let warning = format!(
+            "an operation may have been unfinished; `{}` says what the cluster needs",
+            Command::Status
+        );
         tracing::warn!("{warning}");
         let outcome = Outcome {
             summary: "Gave up the damaged journal".to_owned(),

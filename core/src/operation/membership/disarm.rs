@@ -3,7 +3,7 @@
 use crate::cluster::{ClusterView, Env};
 use crate::database::Alarm;
 use crate::operation::engine::{JournaledCluster, Outcome, Prepared};
-use crate::{Error, Finding, Guard, Plan, Result, client};
+use crate::{Command, Error, Finding, Guard, Plan, Result, client};
 
 pub fn disarm(env: Env<'_>) -> Result<Prepared<'_>> {
     let cluster = JournaledCluster::lock_in_any_setup(env)?;
@@ -13,7 +13,7 @@ pub fn disarm(env: Env<'_>) -> Result<Prepared<'_>> {
     if alarms.is_empty() {
         return Ok(Prepared::nothing_to_do(cluster, "No CORRUPT alarm is raised".to_owned()));
     }
-    let remedy = "fix the members first, as `etcdctl-plus status` says";
+    let remedy = format!("fix the members first, as `{}` says", Command::Status);
     let doubt =
         require_agreement(&view).err().map(|error| Finding::blocker(Guard::HashAgreement, error, remedy));
     let plan = Plan {

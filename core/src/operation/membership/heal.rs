@@ -5,8 +5,7 @@ use std::time::Duration;
 use super::plan::plan_joining;
 use crate::cluster::{Cluster, ClusterView, Env};
 use crate::operation::engine::{JournaledCluster, Prepared};
-use crate::shell::quote;
-use crate::{Error, Id, Result, runtime, wait};
+use crate::{Command, Error, Id, Result, runtime, wait};
 
 const COMMAND: &str = "member heal";
 
@@ -61,7 +60,7 @@ fn unhealthy_member(cluster: &Cluster<'_>, view: &ClusterView<'_>) -> Result<Opt
         several => Err(Error::refused(
             several.iter().map(|(_, health_error)| health_error.as_str()).collect::<Vec<&str>>().join("; "),
         )
-        .next("more than one member is unhealthy, which needs a person: see `etcdctl-plus status`")),
+        .next(format!("more than one member is unhealthy, which needs a person: see `{}`", Command::Status))),
     }
 }
 
@@ -72,7 +71,7 @@ fn refuse_if_a_learner_is_down(view: &ClusterView<'_>) -> Result<()> {
         Some(learner) => {
             let name = view.name_of(learner);
             Err(Error::refused(format!("{name} is still a learner, and does not answer"))
-                .next(format!("run `etcdctl-plus member replace {}`, or remove it", quote(&name))))
+                .next(format!("run `{}`, or remove it", Command::ReplaceMember(name.clone()))))
         }
         None => Ok(()),
     }
@@ -86,8 +85,8 @@ fn refuse_if_healed_lately(cluster: &JournaledCluster<'_>, name: &str, cooldown:
                 time.format("%F %T UTC")
             ))
             .next(format!(
-                "find out why it fails, and then run `etcdctl-plus member replace {}`",
-                quote(name)
+                "find out why it fails, and then run `{}`",
+                Command::ReplaceMember(name.to_owned())
             )))
         }
         _ => Ok(()),

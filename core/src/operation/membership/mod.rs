@@ -21,7 +21,7 @@ use crate::operation::engine::Role;
 use crate::operation::engine::{
     Carried, Intent, Journal, JournaledCluster, MembershipState, Operation, Outcome, Prepared, Procedure, Run,
 };
-use crate::{Error, Id, Result, runtime};
+use crate::{Command, Error, Id, Result, runtime};
 
 struct Change {
     state: MembershipState,
@@ -155,8 +155,9 @@ impl Procedure for Change {
         journal.note_carried(Carried { members, backup: None });
         let waiting = journal.suspended.iter().map(|update| {
             format!(
-                "this is still unfinished: {}; finish it with `etcdctl-plus {}`",
-                update.summary, update.command
+                "this is still unfinished: {}; finish it with `{}`",
+                update.summary,
+                Command::Finish(update.command.clone())
             )
         });
         let summary = format!("{} member {}", self.verb().1, self.state.name);
@@ -283,7 +284,8 @@ impl Change {
         })?;
         if let Some(alarm) = left.first() {
             run.warn(format!(
-                "a {alarm} alarm is still raised, so writes fail; `etcdctl-plus status` says what to run"
+                "a {alarm} alarm is still raised, so writes fail; `{}` says what to run",
+                Command::Status
             ));
         }
         Ok(())

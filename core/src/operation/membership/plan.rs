@@ -9,6 +9,7 @@ use crate::host::{Release, Report, Supervision};
 use crate::operation::engine::{Intent, JournaledCluster, MembershipState, Prepared};
 use crate::operation::engine::{Outcome, Role};
 use crate::operation::verdict::{self, Verdict};
+use crate::repository::LATEST;
 use crate::shell::quote;
 use crate::{Command, Error, ErrorKind, Finding, Guard, Id, Plan, Result};
 
@@ -28,15 +29,15 @@ pub fn add_member<'a>(env: Env<'a>, name: &str, move_aside: bool) -> Result<Prep
             }
             Some((_, Some(health_error))) => {
                 return Err(Error::refused(format!("{name} is a member already; {health_error}"))
-                    .next(format!("run `etcdctl-plus member replace {}`", quote(name))));
+                    .next(format!("run `{}`", Command::ReplaceMember(name.to_owned()))));
             }
             None => {}
         }
         let report = cluster.host(name)?.report().map_err(|error| unreachable(error, None))?;
         if !move_aside && (report.running || report.disk.is_some()) {
             return Err(Error::refused(format!("{name} runs, or holds a member's data")).next(format!(
-                "to stop it and keep that data aside, run `etcdctl-plus member add {} --move-aside`",
-                quote(name)
+                "to stop it and keep that data aside, run `{}`",
+                Command::AddMember { name: name.to_owned(), move_aside: true }
             )));
         }
         plan_joining(cluster, view, command, name, false)
@@ -187,17 +188,17 @@ pub(super) fn plan_joining<'a>(
             let first = if other.is_learner {
                 "finish adding it, or give it `learner = true` in the cluster file"
             } else {
-                "start it with `etcdctl-plus cluster start`"
+                &format!("start it with `{}`", Command::Start)
             };
             let or = if cluster.journal.suspended.is_some() {
-                "`etcdctl-plus operation abandon` and "
+                &format!("`{}` and ", Command::Abandon)
             } else {
                 ""
             };
             return Err(Error::refused(format!("etcd takes no new member while {health_error}")).next(
                 format!(
-                    "{first}, or run {or}`etcdctl-plus member remove {}` first and add it again later",
-                    quote(view.name_of(other))
+                    "{first}, or run {or}`{}` first and add it again later",
+                    Command::RemoveMember(view.name_of(other))
                 ),
             ));
         }
@@ -283,7 +284,7 @@ fn choose_role(view: &ClusterView<'_>, spec: &MemberSpec, leaving: Option<&Membe
         Some(learner) => Err(Error::refused(format!(
             "etcd takes no second learner beside {learner}, and a new voter would cost the only one its quorum until it runs"
         ))
-        .next(format!("run `etcdctl-plus member remove {}` first, and add it again later", quote(&learner)))),
+        .next(format!("run `{}` first, and add it again later", Command::RemoveMember(learner.clone())))),
     }
 }
 
@@ -339,7 +340,7 @@ fn refuse_stale_peer_url(view: &ClusterView<'_>, member: &Member) -> Result<()> 
             member.peer_urls.join(", "),
             spec.peer_url
         ))
-        .next(format!("run `etcdctl-plus member update {}` first", quote(&spec.name)))),
+        .next(format!("run `{}` first", Command::UpdateMember(spec.name.clone())))),
         None => Ok(()),
     }
 }
@@ -365,9 +366,9 @@ fn check_host(
 ) -> Result<(Release, Vec<Finding>)> {
     let host = cluster.host(name)?;
     refuse_if_anothers(cluster, view, name, report)?;
-    if let Some(why) = report.unwritable.as_ref().filter(|_| !cluster.allows(Guard::DiskSpace)) {
-        return Err(Error::refused(format!("{name}: {why}")).next("make it writable, and run this again"));
-    }
+    let unwritable =
+        |why: &String| Finding::blocker(Guard::DiskSpace, format!("{name}: {why}"), "make it writable");
+    cluster.enforce(report.unwritable.as_ref().map(unwritable))?;
     let healthy = view.health.healthy();
     let staying =
         healthy.iter().filter(|(_, status)| Some(status.member_id) != leaving.map(|member| member.id));
@@ -408,7 +409,7 @@ fn refuse_if_anothers(
 /// `member` is its name, if etcd lists it.
 fn unreachable(error: Error, member: Option<&str>) -> Error {
     let or_remove =
-        member.map(|name| format!(", or do without it: `etcdctl-plus member remove {}`", quote(name)));
+        member.map(|name| format!(", or do without it: `{}`", Command::RemoveMember(name.to_owned())));
     match error.kind {
         ErrorKind::Usage => error,
         _ => Error::refused(error).next(format!(
@@ -424,14 +425,14 @@ pub(super) fn require_quorum_without(view: &ClusterView<'_>, leaving: &Member) -
     let name = view.name_of(leaving);
     if staying.is_empty() {
         return Err(Error::refused(format!("{name} is the only voting member"))
-            .next("add another first, or go back to a backup with `etcdctl-plus restore latest --cluster`"));
+            .next(format!("add another first, or go back to a backup with `{}`", Command::restore(LATEST))));
     }
     if staying.len() - health_errors.len() < quorum_of(staying.len()) {
         return Err(Error::refused(format!(
             "without {name} there would be no quorum: {}",
             health_errors.join("; ")
         ))
-        .next("fix the unhealthy members first, as `etcdctl-plus status` says"));
+        .next(format!("fix the unhealthy members first, as `{}` says", Command::Status)));
     }
     Ok(())
 }
@@ -457,7 +458,11 @@ pub(super) fn require_quorum_while_stopped(view: &ClusterView<'_>, leaving: &Mem
     Err(Error::refused(format!(
         "{name} must be stopped before it is removed, or Bitnami's script would empty it and add it again; but the others alone are no quorum"
     ))
-    .next("fix any unhealthy member, or add one; or rebuild the cluster with `etcdctl-plus cluster stop` and `etcdctl-plus recover`"))
+    .next(format!(
+        "fix any unhealthy member, or add one; or rebuild the cluster with `{}` and `{}`",
+        Command::Stop,
+        Command::recover(&[])
+    )))
 }
 
 fn tolerance(voters: usize) -> String {

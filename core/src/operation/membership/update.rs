@@ -3,8 +3,7 @@
 use crate::client::EndpointHealth;
 use crate::cluster::Env;
 use crate::operation::engine::{JournaledCluster, Outcome, Prepared};
-use crate::shell::quote;
-use crate::{Error, Plan, Result};
+use crate::{Command, Error, Plan, Result};
 
 pub fn update_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>> {
     let site = env.site;
@@ -14,7 +13,7 @@ pub fn update_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>> {
     let cluster_id = view.refuse_without_quorum()?.cluster_id;
     let member = view.member(spec).cloned().ok_or_else(|| {
         Error::refused(format!("{name} is not a member"))
-            .next(format!("run `etcdctl-plus member add {}`", quote(name)))
+            .next(format!("run `{}`", Command::AddMember { name: name.to_owned(), move_aside: false }))
     })?;
     let urls = spec.peer_urls();
     let url = urls.join(", ");
@@ -31,15 +30,15 @@ pub fn update_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>> {
             spec.client_url
         ))
         .next(format!(
-            "correct the cluster file; or, to move it there, run `etcdctl-plus member replace {}`",
-            quote(name)
+            "correct the cluster file; or, to move it there, run `{}`",
+            Command::ReplaceMember(name.to_owned())
         )));
     }
     if member.is_learner {
         return Err(Error::refused(format!(
             "{name} is a learner, and most etcd releases list one as a voter once its URL is changed"
         ))
-        .next(format!("run `etcdctl-plus member replace {}`", quote(name))));
+        .next(format!("run `{}`", Command::ReplaceMember(name.to_owned()))));
     }
     let plan = Plan {
         summary: format!("Change the peer URL of {name}"),

@@ -6,7 +6,8 @@ use super::preflight::{Goal, Preflight};
 use crate::cluster::Env;
 use crate::operation::engine::{JournaledCluster, Origin, Prepared, Releases};
 use crate::release::Version;
-use crate::{Error, Plan, Result};
+use crate::repository::LATEST;
+use crate::{Command, Error, Plan, Result};
 
 pub fn create(env: Env<'_>, version: Version) -> Result<Prepared<'_>> {
     version.minor.traits()?;
@@ -19,7 +20,7 @@ pub fn create(env: Env<'_>, version: Version) -> Result<Prepared<'_>> {
     if let Some((host, _)) = preflight.included().find(|(_, report)| report.running || report.disk.is_some())
     {
         return Err(Error::refused(format!("{} already runs, or holds a member's data", host.spec.name))
-            .next("`etcdctl-plus status` says whether to start, recover or restore it"));
+            .next(format!("`{}` says whether to start, recover or restore it", Command::Status)));
     }
     let (rebuild, mut plan) = preflight.plan(Goal {
         origin: Origin::Empty,
@@ -34,8 +35,11 @@ pub fn create(env: Env<'_>, version: Version) -> Result<Prepared<'_>> {
     })?;
     if preflight.highest_seen_revision().is_some() {
         plan.notes.push(
-            "The store holds backups. To bring their data back, use `restore latest --cluster` instead."
-                .to_owned(),
+            format!(
+                "The store holds backups. To bring their data back, use `{}` instead.",
+                Command::restore(LATEST)
+            )
+            .to_owned(),
         );
     }
     let summary = format!("Create an empty cluster of {} on etcd {version}", rebuild.names().join(", "));

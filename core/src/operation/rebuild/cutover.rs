@@ -12,7 +12,7 @@ use crate::restore::DbFile;
 use crate::runtime;
 use crate::source::SourceName;
 use crate::wait;
-use crate::{Error, Guard, Result};
+use crate::{Command, Error, Guard, Result};
 use std::collections::BTreeSet;
 
 impl Rebuild {
@@ -85,7 +85,7 @@ impl Rebuild {
     pub(super) fn note_outage(&mut self, run: &Run<'_>) -> Result<()> {
         let is_known = self.state.outage.is_some() || matches!(self.state.origin, Origin::Empty);
         let Some(stopped_at) =
-            self.state.stopped_at.filter(|_| !is_known && run.cluster.expired_certificates().is_empty())
+            self.state.stopped_at.filter(|_| !is_known && run.cluster.unusable_certificates().is_empty())
         else {
             return Ok(());
         };
@@ -98,11 +98,15 @@ impl Rebuild {
     }
 
     pub(super) fn verify(&self, run: &mut Run<'_>) -> Result<()> {
-        if let Some(expired) = run.cluster.expired_certificates().first() {
+        if let Some(expired) = run.cluster.unusable_certificates().first() {
             self.wait_for_a_commit_on_every_disk(run)
                 .map_err(|error| error.next(format!("{expired}: renew it")))?;
             if !run.cluster.view().health.has_quorum() {
-                run.warn(format!("{expired}, so only the members' disks show that the cluster works; renew it, and run `etcdctl-plus status`"));
+                run.warn(format!(
+                    "{expired}, so only the members' disks show that the cluster works; renew it, and \
+                     run `{}`",
+                    Command::Status
+                ));
                 return Ok(());
             }
         }
@@ -173,9 +177,10 @@ impl Rebuild {
             Ok(backup) => self.state.backup = Some(backup.manifest.id),
             Err(error) => {
                 let is_for_a_key = error.findings.iter().any(|finding| finding.check == Guard::Plaintext);
-                let recipient = if is_for_a_key { " --recipient KEY" } else { "" };
+                let backup = Command::Backup
+                    .with(is_for_a_key.then_some(["--recipient", "KEY"]).into_iter().flatten());
                 run.warn(format!(
-                    "the new cluster has no backup yet: {}; take one with `etcdctl-plus backup create{recipient}`",
+                    "the new cluster has no backup yet: {}; take one with `{backup}`",
                     error.in_one_line()
                 ));
             }

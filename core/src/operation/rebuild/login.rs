@@ -2,7 +2,7 @@
 
 use crate::client::Connector;
 use crate::database::{Database, Summary};
-use crate::{Finding, Guard, Result};
+use crate::{Command, Finding, Guard, Result};
 
 /// What becomes of etcd's authentication in the rebuilt cluster.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -54,9 +54,15 @@ pub(super) fn check(
     Ok((!objections.is_empty()).then(|| {
         Finding::blocker(
             Guard::Login,
-            format!("users and passwords come back with the data, and the result could not be verified: {}", objections.join("; ")),
-            "stop the cluster with `etcdctl-plus cluster stop`, and give a login that had the root role then, as with --user \
+            format!(
+                "users and passwords come back with the data, and the result could not be verified: {}",
+                objections.join("; ")
+            ),
+            format!(
+                "stop the cluster with `{}`, and give a login that had the root role then, as with --user \
              and --password-file; or give --disable-auth to restore or recover",
+                Command::Stop
+            ),
         )
     }))
 }

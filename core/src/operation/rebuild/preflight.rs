@@ -13,7 +13,7 @@ use crate::operation::engine::{NewMember, Origin, RebuildState, Releases};
 use crate::release::{DEFAULT_QUOTA, Version};
 use crate::repository::Manifest;
 use crate::restore::{checks, revision};
-use crate::{Error, ErrorKind, Finding, Guard, Id, Plan, Result, parallel};
+use crate::{Command, Error, ErrorKind, Finding, Guard, Id, Plan, Result, parallel};
 
 pub(super) struct Preflight<'c, 'a> {
     pub cluster: &'c Cluster<'a>,
@@ -364,7 +364,10 @@ impl<'c, 'a> Preflight<'c, 'a> {
             .cloned()
             .chain(unlisted.iter().map(|member| format!("{} at {}", member.name, member.peer_urls.join(","))))
             .collect();
-        let remedy = "keep them off; to bring one into the new cluster, run `etcdctl-plus member add NAME --move-aside`";
+        let remedy = format!(
+            "keep them off; to bring one into the new cluster, run `{}`",
+            Command::AddMember { name: "NAME".to_owned(), move_aside: true }
+        );
         match names.join(", ") {
             names if names.is_empty() => None,
             names if could_serve >= quorum_of(voters) => Some(Finding::blocker(

@@ -5,7 +5,7 @@ use super::Rebuild;
 use super::preflight::{Goal, Preflight, flag, without_flags};
 use crate::cluster::Env;
 use crate::operation::engine::{JournaledCluster, Origin, Prepared, Releases};
-use crate::operation::verdict::{Criteria, Observed};
+use crate::operation::verdict::{self, Criteria, Observed};
 use crate::release::{self, Version};
 use crate::restore::{DEFAULT_BUMP, checks};
 use crate::source::Source;
@@ -45,15 +45,17 @@ pub fn recover<'a>(env: Env<'a>, request: &Recovery) -> Result<Prepared<'a>> {
         .iter()
         .find(|endpoint| endpoint.health.is_ok() || endpoint.has_leader())
     {
-        return Err(Error::refused(format!("the cluster has a quorum: {} has a leader", member.url)).next(
-            format!("run `{}`, which says whether to replace a member, or to stop them all", Command::Status),
-        ));
+        let next = verdict::advise(&cluster)
+            .unwrap_or(format!("nothing needs to be recovered; see `{}`", Command::Status));
+        return Err(
+            Error::refused(format!("the cluster has a quorum: {} has a leader", member.url)).next(next)
+        );
     }
     let mut findings: Vec<Finding> = Vec::from_iter(preflight.hidden_quorum().map(|message| {
         Finding::blocker(
             Guard::Health,
             message,
-            "correct [client] in the cluster file, or run `etcdctl-plus cluster stop`",
+            format!("correct [client] in the cluster file, or run `{}`", Command::Stop),
         )
     }));
     findings.extend(etcd_binary.as_deref().and_then(|binary| check_binary(&preflight, binary)));

@@ -9,7 +9,7 @@ use crate::release::{self, Version};
 use crate::repository::{History, Repository};
 use crate::restore::{DEFAULT_BUMP, DbFile, checks, revision};
 use crate::source::{Reference, Source};
-use crate::{Context, Doubt, Finding, Guard, Plan, Result, parallel};
+use crate::{Command, Context, Doubt, Finding, Guard, Plan, Result, parallel};
 
 #[derive(Debug, Default)]
 pub struct ClusterRestore {
@@ -135,8 +135,12 @@ pub(crate) fn plan_restore<'a>(
     rebuild.state.in_doubt.clone_from(&plan.in_doubt);
     if rebuild.state.had_quorum {
         plan.notes.push(
-            "The cluster still has a quorum, and is serving. If only one member is broken, `etcdctl-plus member replace NAME` is enough."
-                .to_owned(),
+            format!(
+                "The cluster still has a quorum, and is serving. If only one member is broken, `{}` is \
+                 enough.",
+                Command::ReplaceMember("NAME".to_owned())
+            )
+            .to_owned(),
         );
         rebuild.state.wants_safety_backup = site.repository.is_some();
         let message = "the cluster still has a quorum, and there is no store for a safety backup";

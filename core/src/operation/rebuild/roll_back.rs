@@ -4,7 +4,7 @@ use super::Rebuild;
 use crate::cluster::quorum_of;
 use crate::host::Report;
 use crate::operation::engine::{Intent, JournaledCluster, Operation, Outcome, Prepared, Run};
-use crate::{Error, ErrorKind, Plan, Result};
+use crate::{Command, Error, ErrorKind, Plan, Result};
 
 const SERVING: &str =
     "a quorum of rebuilt members has started and may have taken writes, so the old data was not put back";
@@ -133,8 +133,8 @@ pub(crate) fn put_back(cluster: JournaledCluster<'_>) -> Result<Prepared<'_>> {
     if rebuild.may_have_served(&run)? {
         return Err(Error::refused("the rebuilt members have started, and may have taken writes").next(
             format!(
-                "finish with `etcdctl-plus {}`; going back is then a new change of version",
-                operation.command
+                "finish with `{}`; going back is then a new change of version",
+                Command::Finish(operation.command.clone())
             ),
         ));
     }

@@ -11,7 +11,7 @@ use crate::operation::verdict::{Criteria, Observed, Recovered};
 use crate::parallel;
 use crate::restore::{DbFile, NewCluster, revision};
 use crate::source::Source;
-use crate::{Error, ErrorKind, Finding, Id, Result, Severity};
+use crate::{Command, Error, ErrorKind, Finding, Id, Result, Severity};
 
 impl DbFile {
     /// Becomes a fresh copy of itself. Returns the database that it was, and that one's HashKV.
@@ -40,7 +40,7 @@ impl Rebuild {
         match (&self.state.built, lacking) {
             (Some(_), Some((member, _))) if has_begun => {
                 return Err(Error::failed(format!("the data that was staged on {} is gone", member.name))
-                    .next("run `etcdctl-plus operation abandon`, and start afresh"));
+                    .next(format!("run `{}`, and start afresh", Command::Abandon)));
             }
             // A state that was taken from the members is taken again, in case they have run since.
             (Some(_), None) if has_begun || !self.state.origin.is_the_old_cluster() => return Ok(()),
@@ -148,7 +148,7 @@ impl Rebuild {
                     return Err(Error::failed(
                         "fewer than a majority of the disks can be read, so writes could be lost",
                     )
-                    .next("run `etcdctl-plus recover`"));
+                    .next(format!("run `{}`", Command::recover(&[]))));
                 }
                 let criteria =
                     Criteria { cluster_id: Some(*cluster_id), disks_only: true, ..Criteria::default() };

@@ -5,7 +5,7 @@ use crate::client::Agreement;
 use crate::database::Alarm;
 use crate::release::{Minor, Version};
 use crate::restore::checks;
-use crate::{Finding, Guard, Result};
+use crate::{Command, Finding, Guard, Result};
 
 /// What only a member's host can tell.
 pub(crate) const NEED_HOSTS: [Guard; 7] = [
@@ -56,7 +56,7 @@ fn state(facts: &Facts, method: Method) -> Vec<Finding> {
             block(
                 Guard::Health,
                 format!("{health_error}, so the quorum has less margin"),
-                "`etcdctl-plus status` says what it needs",
+                &format!("`{}` says what it needs", Command::Status),
             );
         }
         if member.member.is_learner && !member.is_standby {
@@ -64,8 +64,8 @@ fn state(facts: &Facts, method: Method) -> Vec<Finding> {
                 Guard::Learners,
                 format!("{} is a learner", member.name),
                 &format!(
-                    "give it `learner = true` in the cluster file, finish adding it, or run `etcdctl-plus member remove {}`",
-                    member.member.id
+                    "give it `learner = true` in the cluster file, finish adding it, or run `{}`",
+                    Command::RemoveMember(member.member.id.to_string())
                 ),
             );
         }
@@ -95,9 +95,9 @@ fn state(facts: &Facts, method: Method) -> Vec<Finding> {
 pub(super) fn alarms(alarms: &Result<Vec<Alarm>>) -> Vec<Finding> {
     let finding = |alarm: &Alarm| {
         let remedy = if alarm.is_corruption() {
-            "`etcdctl-plus status` says which member to replace"
+            format!("`{}` says which member to replace", Command::Status)
         } else {
-            "run `etcdctl-plus cluster defrag --compact`"
+            format!("run `{}`", Command::Compact)
         };
         let message = format!("member {} has raised a {} alarm", alarm.member_id, alarm.alarm);
         Finding::blocker(Guard::Alarms, message, remedy)

@@ -10,7 +10,7 @@ use crate::cluster::{Cluster, ClusterView};
 use crate::host::Release;
 use crate::operation::engine::{Direction, Purpose, Run, VersionStep};
 use crate::release::Version;
-use crate::{Error, ErrorKind, Guard, Result, guard, wait};
+use crate::{Command, Error, ErrorKind, Guard, Result, guard, wait};
 
 /// Long enough for an election, and short enough to report a second failure soon.
 const HEALTH_GRACE: Duration = Duration::from_secs(15);
@@ -84,12 +84,13 @@ impl RollingUpdate {
                     "{} has joined since this was planned",
                     view.name_of(foreign)
                 ))
-                .next("run `etcdctl-plus operation abandon`"));
+                .next(format!("run `{}`", Command::Abandon)));
             }
             let health_error =
                 view.settled_members().find_map(|member| view.health_error(member)).filter(|_| needs_all);
             health_error.map_or(Ok(view), |health_error| {
-                Err(Error::failed(health_error).next("bring it back: `etcdctl-plus status` says how"))
+                Err(Error::failed(health_error)
+                    .next(format!("bring it back: `{}` says how", Command::Status)))
             })
         };
         wait::until(
@@ -126,7 +127,7 @@ impl RollingUpdate {
         if let Some(minor) = self.overtaken_by(step, &run.cluster) {
             run.cluster.start(name, report.release.as_ref().unwrap_or(before))?;
             return Err(Error::failed(format!("the cluster version has moved to {minor} meanwhile"))
-                .next("run `etcdctl-plus upgrade rollback`, which now goes back by a downgrade"));
+                .next(format!("run `{}`, which now goes back by a downgrade", Command::RollBack)));
         }
         let arrive =
             || run.cluster.start(name, release).and_then(|()| self.verify(name, release, floor, run));
@@ -178,7 +179,7 @@ impl RollingUpdate {
         }
         if status.storage_version.is_some_and(|storage| storage.minor > step.to.minor) {
             return Err(Error::failed(format!("the storage of {name} is too new for etcd {}", step.to))
-                .next("run `etcdctl-plus operation abandon`, and downgrade"));
+                .next(format!("run `{}`, and downgrade", Command::Abandon)));
         }
         if step.direction == Direction::Up && self.pending(step, &view) == [name] {
             require_health(&view, name, run)?;

@@ -9,7 +9,7 @@ use crate::operation::engine::{
     take_checkpoint,
 };
 use crate::release::Version;
-use crate::{Error, ErrorKind, Result, guard};
+use crate::{Command, Error, ErrorKind, Result, guard};
 
 pub(crate) struct RollingUpdate {
     pub(crate) state: RollingState,
@@ -193,12 +193,15 @@ impl Procedure for RollingUpdate {
             Some(format!("; the checkpoint before etcd {} is {}", step.to, step.checkpoint.as_ref()?))
         }));
         let back = match self.state.purpose {
-            Purpose::Upgrade => "go back with `etcdctl-plus upgrade rollback`",
-            Purpose::Downgrade => "go back with `etcdctl-plus downgrade --cancel`",
-            Purpose::Rollback => "see `etcdctl-plus operation status`",
+            Purpose::Upgrade => format!("go back with `{}`", Command::RollBack),
+            Purpose::Downgrade => format!("go back with `{}`", Command::CancelDowngrade),
+            Purpose::Rollback => format!("see `{}`", Command::ShowOperation),
         };
         let first = error.next.clone().unwrap_or("fix the cause".to_owned());
-        let next = format!("{first}; then go on with `etcdctl-plus {}`, or {back}", run.operation.command);
+        let next = format!(
+            "{first}; then go on with `{}`, or {back}",
+            Command::Finish(run.operation.command.clone())
+        );
         run.incomplete(error, state).next(next)
     }
 

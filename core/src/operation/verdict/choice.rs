@@ -13,7 +13,7 @@ use crate::cluster::Site;
 use crate::database::{Comparison, DamagedDb, Part};
 use crate::restore::DbFile;
 use crate::restore::revision::CREATED_AT;
-use crate::{Doubt, Doubted, Error, Result};
+use crate::{Doubt, Error, Result};
 
 pub(super) struct Choice<'a> {
     pub taken: Taken<'a>,
@@ -51,7 +51,7 @@ pub(super) struct Chooser<'c, 'a> {
 }
 
 /// A candidate, and how the others bear it out.
-type Counted<'a> = (Candidate<'a>, Count);
+pub(super) type Counted<'a> = (Candidate<'a>, Count);
 
 impl<'a> Chooser<'_, 'a> {
     pub(super) fn choose(&self) -> Result<Choice<'a>> {
@@ -175,8 +175,10 @@ impl<'a> Chooser<'_, 'a> {
         // Leases and auth change without a revision.
         let has_more = content.outline.has_later_auth_than(&reached.outline)
             || !(differing.is_empty() || differing.contains(&Part::Keys) || has_the_last_entry);
-        content.revision > reached.revision && !differing.is_empty()
-            || content.revision == reached.revision && has_more
+        // An entry makes one revision at most.
+        let gained = content.revision.saturating_sub(reached.revision);
+        let is_possible = gained.unsigned_abs() <= applied(candidate) - self.replayer.end().1;
+        gained > 0 && is_possible && !differing.is_empty() || content.revision == reached.revision && has_more
     }
 
     /// Says so if others contradict the disk that was named.
@@ -231,162 +233,6 @@ impl<'a> Chooser<'_, 'a> {
         Ok(choice)
     }
 
-    /// Asks the store, the log and every other database, damaged or not, which of the tied candidates they have more in common
-    /// with. That one comes first, and the others are outvoted. Returns the dispute if none has more.
-    fn break_the_tie(&self, pool: &mut [Counted<'a>]) -> Result<Option<(String, Vec<Doubt>)>> {
-        let tied =
-            pool.iter().take_while(|(_, count)| count.outvoted.len() == pool[0].1.outvoted.len()).count();
-        let files =
-            Result::<Vec<DbFile>>::from_iter(pool[..tied].iter().map(|(it, _)| self.replayer.fetch(it)))?;
-        let is_tied = |disk: &Survivor<'_>| {
-            pool[..tied]
-                .iter()
-                .any(|(it, _)| it.disk().is_some_and(|it| it.is(disk) || it.has_the_member_of(disk)))
-        };
-        let others = self.disks.iter().filter(|disk| disk.files.database_len > 0 && !is_tied(disk));
-        let mut witnesses = Vec::from_iter(
-            others.filter_map(|disk| DamagedDb::open(&self.replayer.read_database(*disk).ok()?).ok()),
-        );
-        let backup = self.stored.and_then(|stored| stored.confirmed().ok()?);
-        witnesses.extend(backup.map(|point| DamagedDb::open(&point.db_file.file)).transpose()?);
-        // Without its beginning the log gives other revisions, but the leases, users and roles that it makes are right.
-        let from_log =
-            self.replayer.replay_on_nothing(&self.replayer.route(0)).and_then(|it| self.replayer.fetch(&it));
-        witnesses.extend(from_log.and_then(|it| DamagedDb::open(&it.file)));
-
-        let opened = Result::<Vec<DamagedDb>>::from_iter(files.iter().map(|it| DamagedDb::open(&it.file)))?;
-        let support = |(at, own): (usize, &DamagedDb)| {
-            let peers = opened.iter().enumerate().filter(|(other, _)| *other != at).map(|(_, peer)| peer);
-            let found = peers.chain(&witnesses).map(|witness| own.compare(witness));
-            let is_whole = pool[at].0.content.missing_revision.is_none();
-            (is_whole, found.map(|it| it.same + it.same_entries as u64).sum::<u64>())
-        };
-        let scores = Vec::from_iter(opened.iter().enumerate().map(support));
-        let best =
-            (0..tied).rev().max_by_key(|at| (scores[*at], pool[*at].0.content.keys.count())).unwrap_or(0);
-        let is_rival = |at: &usize| !pool[*at].0.content.has_the_data_of(&pool[best].0.content);
-        let rivals = Vec::from_iter((0..tied).filter(is_rival));
-        let dispute = rivals.iter().find(|at| scores[**at] == scores[best]).map(|&at| {
-            let (winner, rival) = (&pool[best].0, &pool[at].0);
-            let dispute = format!("{} has no majority: {}", winner.label(), difference(winner, rival));
-            let doubts = name_differences(winner, rival, &opened[best].compare(&opened[at]), &dispute);
-            (dispute, doubts)
-        });
-        if dispute.is_none() {
-            for (at, (_, count)) in pool[..tied].iter_mut().enumerate() {
-                let settled = std::mem::take(&mut count.tied);
-                count.outvoted.extend(settled.into_iter().filter(|_| rivals.contains(&at)));
-            }
-        }
-        pool.swap(0, best);
-        Ok(dispute)
-    }
-
-    /// Compares the only database with whatever has checksums, and takes that one's copy where they differ.
-    fn check_alone(
-        &self,
-        winner: &Candidate<'a>,
-        behind: &[Counted<'a>],
-        why_no_replay: &str,
-        mut choice: Choice<'a>,
-    ) -> Result<Choice<'a>> {
-        let point = self.stored.map_or(Ok(None), Stored::confirmed);
-        let backup = point.ok().flatten().map(|point| (&point.db_file, point.source.to_string()));
-        let revision = |db_file: &DbFile| db_file.database.summary.revision;
-        let from_log = behind.iter().map(|(it, _)| it).find(|it| it.disk().is_none());
-        let from_log = from_log
-            .filter(|it| backup.as_ref().is_none_or(|(backup, _)| revision(backup) < it.content.revision));
-        let fetched = from_log.map(|it| self.replayer.fetch(it)).transpose()?;
-        let witness = fetched.as_ref().zip(from_log.map(Candidate::label)).or(backup);
-
-        let is_as_far = |(file, _): &&(&DbFile, String)| {
-            file.database.summary.raft_index >= applied(winner).max(self.replayer.end().1)
-                && revision(file) == winner.content.revision
-        };
-        if let Some((file, name)) = witness.as_ref().filter(is_as_far) {
-            return self.prefer_the_backup(winner, file, name, choice);
-        }
-
-        let is_needed = witness.is_some() || winner.content.missing_revision.is_some();
-        let own = is_needed.then(|| self.replayer.fetch(winner)).transpose()?;
-        let found = own
-            .as_ref()
-            .zip(witness.as_ref())
-            .map(|(own, (witness, _))| compare(own, witness))
-            .transpose()?;
-        let checked = witness.zip(found).filter(|(_, found)| !found.shows_two_histories());
-
-        // After a later compaction, a record that is missing may have been superseded.
-        let compacted = own.as_ref().map_or(0, |own| own.database.summary.compact_revision);
-        let confirming = checked.as_ref().filter(|((file, _), _)| revision(file) >= compacted);
-        let confirmed = confirming.map(|((file, name), _)| (revision(file), name));
-        let rest = match (confirmed, point) {
-            (Some((revision, name)), _) => format!("what it wrote after revision {revision} ({name})"),
-            (None, Err(error)) => format!("it, since the store cannot be read either ({error})"),
-            (None, Ok(_)) => "it".to_owned(),
-        };
-        let why = if why_no_replay.is_empty() { "it is ahead of its log" } else { why_no_replay };
-        let unchecked = format!(
-            "no second disk confirms {}, and {why}: its pages and records are valid, but a wrong or lost value cannot \
-             be ruled out in {rest}",
-            winner.label()
-        );
-        choice.doubts.extend(Doubt::after(confirmed.map_or(1, |(revision, _)| revision), &unchecked));
-        choice.unchecked = Some(unchecked);
-
-        let mut faults: Vec<String> =
-            Vec::from_iter(winner.content.missing_revision.map(|it| format!("lacks revision {it}")));
-        if let Some((((file, name), found), own)) = confirming.zip(own.as_ref())
-            && found.differing.is_empty()
-            && revision(file) <= revision(own)
-            && own.database.keyspace_at(revision(file))?.digest()
-                != file.database.keyspace_at(revision(file))?.digest()
-        {
-            faults.push(format!("lacks keys that {name} has"));
-        }
-        if let Some(((file, name), found)) = &checked {
-            let mut parts = winner.content.outline.contradictions(&file.database.outline()?);
-            parts.remove(&Part::Keys);
-            let revisions = Vec::from_iter(found.differing.iter().map(|&revision| revision..=revision));
-            let revisions =
-                (!revisions.is_empty()).then(|| format!("revisions {}", salvage::ranges(&revisions)));
-            let differing =
-                Vec::from_iter(revisions.into_iter().chain(parts.iter().map(|it| it.name().to_owned())));
-            if !differing.is_empty() {
-                choice.from += &format!(", with {} as {name} has them", differing.join(" and "));
-                faults.push(format!("differs from {name} in {}", differing.join(" and ")));
-            }
-        }
-        if let Some(own) = own.filter(|_| !faults.is_empty()) {
-            let repaired = salvage::repair(self.site, &own.file, checked.map(|((file, _), _)| file))?;
-            let fault = format!("its database {}", faults.join(", and "));
-            choice.distrusted.extend(winner.disk().map(|disk| (disk.name().to_owned(), fault)));
-            (choice.taken, choice.is_salvage) = (Taken::Salvaged(Box::new(repaired)), true);
-        }
-        Ok(choice)
-    }
-
-    /// Takes a backup that has applied all that the only database has, if the two differ.
-    fn prefer_the_backup(
-        &self,
-        winner: &Candidate<'a>,
-        backup: &DbFile,
-        name: &str,
-        mut choice: Choice<'a>,
-    ) -> Result<Choice<'a>> {
-        let content = backup.database.content()?;
-        if content.has_the_data_of(&winner.content) {
-            return Ok(Choice { goes_on_from_a_backup: true, ..choice });
-        }
-        let fault = format!(
-            "its database differs from {name} in {}",
-            winner.content.differences(&content).join(", ")
-        );
-        choice.distrusted.extend(winner.disk().map(|disk| (disk.name().to_owned(), fault)));
-        let taken = Taken::Salvaged(Box::new(salvage::repair(self.site, &backup.file, None)?));
-        Ok(Choice { taken, from: name.to_owned(), is_salvage: true, ..choice })
-    }
-
     fn salvage(&self, mut reasons: BTreeMap<String, String>) -> Result<Choice<'a>> {
         let own = Vec::from_iter(self.disks.iter().filter(|disk| self.may_take(disk)).copied());
         let (salvaged, origin) = salvage::salvage(self.site, self.replayer, &own, self.stored)?;
@@ -418,7 +264,7 @@ fn drop_copies(candidates: &mut Vec<Candidate<'_>>) {
     candidates.retain(|candidate| !all.iter().any(|own| is_a_copy(candidate, own)));
 }
 
-fn applied(candidate: &Candidate<'_>) -> u64 {
+pub(super) fn applied(candidate: &Candidate<'_>) -> u64 {
     candidate.disk().and_then(|disk| disk.database()).map_or(0, |database| database.raft_index)
 }
 
@@ -443,34 +289,8 @@ pub(super) fn compare(one: &DbFile, other: &DbFile) -> Result<Comparison> {
     Ok(DamagedDb::open(&one.file)?.compare(&DamagedDb::open(&other.file)?))
 }
 
-fn difference(ours: &Candidate<'_>, theirs: &Candidate<'_>) -> String {
+pub(super) fn difference(ours: &Candidate<'_>, theirs: &Candidate<'_>) -> String {
     format!("it differs from {} in {}", theirs.label(), ours.content.differences(&theirs.content).join(", "))
-}
-
-fn name_differences(
-    ours: &Candidate<'_>,
-    theirs: &Candidate<'_>,
-    found: &Comparison,
-    reason: &str,
-) -> Vec<Doubt> {
-    let whole = |part: Doubted| {
-        vec![Doubt::of(part, 2, Some(ours.content.revision.max(theirs.content.revision)), reason)]
-    };
-    let has_the_same_records = ours.content.keys.count() == theirs.content.keys.count();
-    let doubts = ours.content.differing_parts(&theirs.content).flat_map(|part| match part {
-        Part::Keys if found.differing.is_empty() || !has_the_same_records || found.shows_two_histories() => {
-            whole(Doubted::Keys)
-        }
-        Part::Keys => {
-            found.differing.iter().map(|&at| Doubt::of(Doubted::Keys, at, Some(at), reason)).collect()
-        }
-        Part::Leases => whole(Doubted::Leases),
-        _ if part.is_data() => whole(Doubted::Auth),
-        _ => Vec::new(),
-    });
-    let mut doubts = Vec::from_iter(doubts);
-    doubts.dedup();
-    doubts
 }
 
 /// The member, and why it must not be started on its database.

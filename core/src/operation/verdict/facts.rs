@@ -50,10 +50,18 @@ pub(super) enum WayBack {
     /// No disk has anything of this cluster, or the store has replaced what they have.
     #[default]
     Restore,
+    /// The disks are another cluster's, and the store has backups of this one.
+    RestoreOnly,
     /// With the guards that block it.
     Recover(Vec<Guard>),
     /// Why a recovery would fail.
     Blocked(String),
+}
+
+impl WayBack {
+    fn is_a_restore(&self) -> bool {
+        matches!(self, Self::Restore | Self::RestoreOnly)
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -187,7 +195,7 @@ impl Verdict {
     ) {
         let (cluster, serving) = (observed.cluster, view.require_quorum().ok());
         let Some(catalog) = cluster.catalog() else { return };
-        let needs_the_store = serving.is_none() && self.way_back == WayBack::Restore;
+        let needs_the_store = serving.is_none() && self.way_back.is_a_restore();
         let on_disk = history.and_then(|history| history.disks.cluster_id()).filter(|_| !needs_the_store);
         let cluster_id = serving.map(|status| status.cluster_id).or(on_disk);
         let is_agreed = self.dissent.outvoted.is_empty() && self.dissent.tied.is_empty();
@@ -246,7 +254,7 @@ impl Verdict {
     fn find_doubts(&mut self, history: Option<&History<'_>>, state: Option<&State<'_>>) {
         let restores = match self.has_quorum {
             true => self.store.ahead.as_ref().filter(|_| !self.is_lone_and_odd),
-            false => self.store.best.as_ref().filter(|_| self.way_back == WayBack::Restore),
+            false => self.store.best.as_ref().filter(|_| self.way_back.is_a_restore()),
         };
         self.doubts = match (restores, state) {
             (Some(point), _) => {
@@ -261,7 +269,7 @@ impl Verdict {
 fn way_back(history: Option<&History<'_>>, state: Option<&Result<State<'_>>>) -> WayBack {
     match state {
         Some(Ok(state)) if state.beyond.as_ref().is_some_and(|beyond| beyond.successor.is_some()) => {
-            WayBack::Restore
+            if state.is_of_another_cluster() { WayBack::RestoreOnly } else { WayBack::Restore }
         }
         Some(Ok(state)) => {
             let blockers = state.findings.iter().filter(|finding| finding.severity == Severity::Blocker);

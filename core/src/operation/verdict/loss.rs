@@ -57,7 +57,7 @@ impl Beyond {
                 "look for a copy of the store that is whole",
             );
         };
-        let restore = Command::Restore { reference, without: Vec::new() };
+        let restore = Command::restore(reference);
         let remedy = format!("take it with `{restore}`, or the disk with --from {}", shell::quote(member));
         Finding::blocker(Guard::MixedClusters, &self.message, remedy)
     }

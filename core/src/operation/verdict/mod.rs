@@ -8,10 +8,12 @@
 //!    best log, and they are compared with each other, the log and the store. That gives the best [`State`].
 //! 4. The rules turn the resulting facts into problems, each with its command.
 
+mod alone;
 mod candidates;
 mod choice;
 mod committed;
 mod condition;
+mod explanation;
 mod facts;
 mod history;
 mod loss;
@@ -19,6 +21,7 @@ mod observed;
 mod old_data;
 mod problem;
 mod ranking;
+mod recovered;
 mod route;
 mod rules;
 mod salvage;
@@ -29,6 +32,7 @@ mod stored;
 mod survivor;
 #[cfg(test)]
 mod tests;
+mod tie;
 mod vote;
 
 pub(crate) use condition::Condition;
@@ -36,9 +40,10 @@ pub(crate) use facts::Verdict;
 pub(crate) use observed::Observed;
 pub(crate) use old_data::holds_all_of;
 pub use problem::{Check, Problem, Urgency};
+pub(crate) use recovered::Recovered;
 pub(crate) use serving::Dissent;
+pub(crate) use state::Criteria;
 use state::State;
-pub(crate) use state::{Criteria, Recovered};
 pub(crate) use store::{Reached, StoreFacts};
 
 use super::engine::{Intent, JournaledCluster};
@@ -66,6 +71,12 @@ pub(crate) fn reach(
     let verdict =
         Verdict::gather(&observed, view, &cluster.journal, history.as_ref(), state.as_ref(), dissent);
     Verdict { journal_damage: cluster.damage(), ..verdict }
+}
+
+/// What `status` would say to do about the cluster as it is now. `None` if it finds at most warnings.
+pub(crate) fn advise(cluster: &JournaledCluster<'_>) -> Option<String> {
+    let problems = reach(cluster, &cluster.view_now(), &cluster.reports(), None).problems();
+    problems.first().filter(|worst| worst.severity != Urgency::Warning).map(Problem::next_step)
 }
 
 impl Verdict {

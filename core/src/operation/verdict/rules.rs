@@ -182,7 +182,11 @@ fn rebuild(verdict: &Verdict, check: Check, cause: &str) -> Problem {
         WayBack::Restore if has_data && verdict.store.best.is_none() => {
             Command::Recover { without: without.clone(), allow: vec![Guard::MixedClusters, Guard::Salvage] }
         }
-        WayBack::Restore => Command::Restore { reference, without: without.clone() },
+        WayBack::RestoreOnly if verdict.store.best.is_none() => {
+            let next = "no backup of this cluster can be restored; look for its own disks, or for a copy of the store";
+            return critical(check, format!("{cause}; {next}"), None);
+        }
+        WayBack::Restore | WayBack::RestoreOnly => Command::Restore { reference, without: without.clone() },
         WayBack::Blocked(why) => {
             return critical(check, format!("{cause}; a recovery would fail: {why}"), None);
         }

@@ -7,7 +7,7 @@ use crate::backup::has_state_of;
 use crate::client::{ChangesApi, Match};
 use crate::cluster::Restorable;
 use crate::repository::{Catalog, Flaw, History, LATEST, Manifest, Repository, StoredPoint};
-use crate::{Command, Error, Id, Result};
+use crate::{Command, Error, Guard, Id, Result};
 
 /// A point that can be restored.
 #[derive(Debug, Clone)]
@@ -139,11 +139,11 @@ impl StoreFacts {
         let ahead = self.ahead.as_ref().filter(|_| serves).map(|point| {
             let message = format!(
                 "the cluster has lost {}, as if it had started empty or from an old copy; if its present state is the one \
-                 to keep, run `{} --allow went-backwards`",
+                 to keep, run `{}`",
                 point.name,
-                Command::Backup
+                Command::Backup.with(["--allow", Guard::WentBackwards.name()])
             );
-            warning(Check::WentBackwards, message, Some(Command::Restore { reference: point.reference.clone(), without: Vec::new() }))
+            warning(Check::WentBackwards, message, Some(Command::restore(&point.reference)))
         });
         let refusal = self.refusal.as_ref().filter(|_| ahead.is_none()).map(|why| {
             let command = Some(Command::Backup).filter(|_| !self.is_set_back);

@@ -87,10 +87,10 @@ fn each_state_of_the_disks_gets_the_least_destructive_command() {
 fn the_store_is_advised_only_when_no_disk_is_left_or_the_cluster_is_behind_it() {
     let with = |members, store: &StoreFacts| first(&Verdict { store: store.clone(), ..cluster(members) });
     let store = StoreFacts { best: point("b"), ..StoreFacts::default() };
-    assert_eq!(with("lll", &store), (Check::OnlyTheStore, "restore b --cluster".to_owned()));
+    assert_eq!(with("lll", &store), (Check::OnlyTheStore, "restore b".to_owned()));
     assert_eq!(with("lls", &store).1, "recover");
     let store = StoreFacts { ahead: point("latest"), ..StoreFacts::default() };
-    assert_eq!(with("rrr", &store), (Check::WentBackwards, "restore latest --cluster".to_owned()));
+    assert_eq!(with("rrr", &store), (Check::WentBackwards, "restore latest".to_owned()));
     let store = StoreFacts { foreign: Some("b".to_owned()), ..StoreFacts::default() };
     assert_eq!(with("lll", &store), (Check::OtherCluster, "-".to_owned()));
     assert_eq!(with("rrr", &store), (Check::OtherCluster, "-".to_owned()));

@@ -8,7 +8,7 @@ use crate::cluster::{Cluster, ClusterView, Env};
 use crate::operation::engine::{Intent, JournaledCluster, Prepared, Purpose, Releases};
 use crate::operation::rolling::{Facts, Method, checks};
 use crate::release::Version;
-use crate::{Context, Error, Finding, Guard, Result, Severity, guard};
+use crate::{Command, Context, Error, Finding, Guard, Result, Severity, guard};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum UpgradeMethod {
@@ -44,7 +44,7 @@ fn refuse_downgrade(facts: &Facts, to: Version) -> Result<()> {
             "the cluster version is {}, which is newer than {to}",
             facts.cluster_minor
         ))
-        .next(format!("run `etcdctl-plus downgrade --to {to}`")));
+        .next(format!("run `{}`", Command::Downgrade(to.to_string()))));
     }
     Ok(())
 }
@@ -65,7 +65,9 @@ fn upgrade_findings(cluster: &Cluster<'_>, facts: &Facts, route: &Route) -> Vec<
 fn unfinished_downgrade(facts: &Facts) -> Option<Finding> {
     let target = facts.downgrading_to?.minor;
     let remedy = format!(
-        "finish it with `etcdctl-plus downgrade --to {target}`, or cancel it with `downgrade --cancel`"
+        "finish it with `{}`, or cancel it with `{}`",
+        Command::Downgrade(target.to_string()),
+        Command::CancelDowngrade
     );
     Some(Finding::blocker(Guard::Downgrade, format!("etcd's downgrade to {target} is under way"), remedy))
 }
@@ -194,7 +196,7 @@ pub fn downgrade(env: Env<'_>, to: Version, method: DowngradeMethod) -> Result<P
             "the cluster version is {}, which is older than {to}",
             facts.cluster_minor
         ))
-        .next(format!("run `etcdctl-plus upgrade run --to {to}`")));
+        .next(format!("run `{}`", Command::Upgrade(to.to_string()))));
     }
     // A member that runs the wanted version already stays on its release.
     let on_the_line = facts.members.iter().filter_map(|member| {

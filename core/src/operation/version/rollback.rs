@@ -16,12 +16,15 @@ use crate::operation::rolling::{Facts, MemberFacts, Method, RollingUpdate, recor
 use crate::release::Version;
 use crate::repository::BackupId;
 use crate::source::Reference;
-use crate::{Error, Finding, Guard, Plan, Result, Severity};
+use crate::{Command, Error, Finding, Guard, Plan, Result, Severity};
 
 const ROLLBACK: &str = "upgrade rollback";
 const TO_CHECKPOINT: &str = "upgrade rollback --to-checkpoint";
-const NAME_THE_RELEASE: &str = "name the release with `etcdctl-plus downgrade --to VERSION`";
 const CANCEL: &str = "downgrade --cancel";
+
+fn name_the_release() -> String {
+    format!("name the release with `{}`", Command::Downgrade("VERSION".to_owned()))
+}
 
 /// Where the last upgrade stands.
 #[derive(Debug, Serialize)]
@@ -48,7 +51,7 @@ pub(crate) fn standing(cluster: &JournaledCluster<'_>) -> (Option<UpgradeStandin
     let mut ways: Vec<WayOut> = Vec::new();
     ways.extend(
         is_rolling(Purpose::Downgrade)
-            .then(|| WayOut::new(CANCEL, "cancels the downgrade, and loses nothing")),
+            .then(|| WayOut::new(&Command::CancelDowngrade, "cancels the downgrade, and loses nothing")),
     );
     let Some(record) = cluster.journal.last_upgrade() else { return (None, ways) };
     let (from, minor) = (record.oldest(), recorded_minor(cluster, None));
@@ -64,9 +67,15 @@ pub(crate) fn standing(cluster: &JournaledCluster<'_>) -> (Option<UpgradeStandin
             }
             Some(_) => "by dump, with every member stopped meanwhile",
         };
-        ways.push(WayOut::new(ROLLBACK, format!("returns to etcd {from} {how}, and loses nothing")));
+        ways.push(WayOut::new(
+            &Command::RollBack,
+            format!("returns to etcd {from} {how}, and loses nothing"),
+        ));
         ways.extend(record.checkpoint.as_ref().map(|id| {
-            WayOut::new(TO_CHECKPOINT, format!("restores backup {id}, and discards every write since"))
+            WayOut::new(
+                &Command::RollBack.with(["--to-checkpoint"]),
+                format!("restores backup {id}, and discards every write since"),
+            )
         }));
     }
     let standing = UpgradeStanding {
@@ -172,7 +181,7 @@ pub fn rollback(env: Env<'_>, to_checkpoint: bool) -> Result<Prepared<'_>> {
                 "the last upgrade on record went to etcd {}, and the cluster has been taken to {} by other means since",
                 record.to, facts.cluster_minor
             ))
-            .next(NAME_THE_RELEASE));
+            .next(name_the_release()));
         }
         Some(record) => record.from,
         None if is_half_upgraded => {
@@ -183,7 +192,7 @@ pub fn rollback(env: Env<'_>, to_checkpoint: bool) -> Result<Prepared<'_>> {
             from
         }
         None => {
-            return Err(Error::refused("no upgrade is on record for this cluster").next(NAME_THE_RELEASE));
+            return Err(Error::refused("no upgrade is on record for this cluster").next(name_the_release()));
         }
     };
     let to = known.values().map(|release| release.version).min().unwrap_or(facts.cluster_minor.into());
@@ -249,7 +258,7 @@ fn restore_checkpoint(
 ) -> Result<Prepared<'_>> {
     let Some((id, record)) = record.and_then(|record| Some((record.checkpoint.clone()?, record))) else {
         return Err(Error::refused("no checkpoint of an upgrade is on record")
-            .next("pick a backup with `etcdctl-plus backup list`, and restore it"));
+            .next(format!("pick a backup with `{}`, and restore it", Command::ListBackups)));
     };
     // A checkpoint is the cluster as it was, whatever had happened to it before.
     cluster.also_allow(vec![Guard::WentBackwards]);
@@ -257,7 +266,10 @@ fn restore_checkpoint(
     let request = ClusterRestore { source: Reference::to(id), etcd_version, ..ClusterRestore::default() };
     let mut prepared = rebuild::plan_restore(cluster, TO_CHECKPOINT.to_owned(), &request, &record.from)?;
     prepared.plan.notes.extend(record.checkpoints().iter().skip(1).map(|later| {
-        format!("A later minor of the upgrade has the checkpoint {later}; `restore {later}` goes back only that far.")
+        format!(
+            "A later minor of the upgrade has the checkpoint {later}; `{}` goes back only that far.",
+            Command::restore(later)
+        )
     }));
     Ok(prepared)
 }

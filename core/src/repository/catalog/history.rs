@@ -8,7 +8,7 @@ use super::{Catalog, Cataloged};
 use crate::client::{ClusterIdentity, Match};
 use crate::repository::changes::{Chain, Timeline};
 use crate::repository::rebuild::Rebuilt;
-use crate::{Error, Finding, Guard, Id, Result};
+use crate::{Command, Error, Finding, Guard, Id, Result};
 
 /// The backups of one cluster, through its rebuilds and moves.
 #[derive(Clone, Copy)]
@@ -82,10 +82,12 @@ impl Catalog {
         Error::refused(message).next(match other.cluster_id() {
             Some(_) => {
                 "pick one with --cluster-id or a cluster file, and give each cluster a store of its own"
+                    .to_owned()
             }
-            None => {
-                "name a backup's id from `etcdctl-plus backup list`, and give each cluster a store of its own"
-            }
+            None => format!(
+                "name a backup's id from `{}`, and give each cluster a store of its own",
+                Command::ListBackups
+            ),
         })
     }
 

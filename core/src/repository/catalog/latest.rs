@@ -9,7 +9,7 @@ use crate::client::Match;
 use crate::repository::changes::{Chain, Changes, Moment};
 use crate::repository::manifest::BackupId;
 use crate::repository::rebuild::RebuiltFrom;
-use crate::{Error, Guard, Id, Result};
+use crate::{Command, Error, Guard, Id, Result};
 
 /// A backup, and a revision that its changes reach.
 #[derive(Clone, Copy)]
@@ -151,7 +151,8 @@ impl<'a> History<'a> {
             rebuilt.cluster_id, self.catalog.location
         ))
         .next(format!(
-            "if it runs, take one with `etcdctl-plus backup create`; from before that restore, {}",
+            "if it runs, take one with `{}`; from before that restore, {}",
+            Command::Backup,
             StoredPoint::advice(self.best_point())
         )))
     }
@@ -179,7 +180,10 @@ impl<'a> History<'a> {
         let error = Error::damaged(format!(
             "backup {id}: its manifest is missing, though the store has other objects of it that are newer than {end}"
         ));
-        let next = format!("bring its manifest back, or give it up with `etcdctl-plus backup delete {id}`");
+        let next = format!(
+            "bring its manifest back, or give it up with `{}`",
+            Command::DeleteBackup(id.to_string())
+        );
         Some((id.clone(), error.next(next)))
     }
 

@@ -27,9 +27,9 @@ use super::manifest::{Backup, BackupId, Manifest};
 use super::proof::Proof;
 use super::rebuild::Rebuilt;
 use crate::client::ClusterIdentity;
-use crate::{Error, Result, shell};
+use crate::{Command, Error, Result};
 
-pub(crate) const LATEST: &str = "latest";
+pub const LATEST: &str = "latest";
 const MAX_CANDIDATES_SHOWN: usize = 8;
 
 #[derive(Clone)]
@@ -185,8 +185,8 @@ impl Catalog {
             _ => Error::failed(format!("no backup in {} has the id or label {reference:?}", self.location)),
         }
         .next(format!(
-            "check the store, and see what is there with `etcdctl-plus backup list --store {}`",
-            shell::quote(&self.location)
+            "check the store, and see what is there with `{}`",
+            Command::ListBackups.with(["--store", &self.location])
         ))
     }
 

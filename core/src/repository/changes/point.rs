@@ -12,7 +12,7 @@ use super::timeline::Timeline;
 use crate::age_keys::Identities;
 use crate::database::Change;
 use crate::repository::{BackupId, History, Repository};
-use crate::{Error, Result};
+use crate::{Command, Error, Result};
 
 /// Where a restore stops.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -136,7 +136,7 @@ fn not_stored(point: Point, chains: &[&Chain], from: Option<&BackupId>) -> Error
         (None, None) => "the store holds no backup".to_owned(),
     };
     Error::refused(message)
-        .next("give a stored point with --to-revision; `etcdctl-plus backup list` shows them all")
+        .next(format!("give a stored point with --to-revision; `{}` shows them all", Command::ListBackups))
 }
 
 impl Repository {
@@ -199,7 +199,10 @@ impl Repository {
                     "{point} lies in a span in which no job saw the changes as they came: the nearest points with a time are {found} and {}",
                     end_of(late)
                 ))
-                .next("the revisions in between are stored: find one with `etcdctl-plus keys history KEY`, and give --to-revision"))
+                .next(format!(
+                    "the revisions in between are stored: find one with `{}`, and give --to-revision",
+                    Command::KeyHistory.with(["KEY"])
+                )))
             }
             _ => Ok(found),
         }

@@ -130,7 +130,12 @@ impl Fault {
             Database(Replaced(which)) => {
                 dir.overwrite(dir_of(which).map(|it| it.bytes()).unwrap_or_default())
             }
-            Database(harm) => dir.overwrite(harm.apply(dir.bytes(), PAGE_SIZE, random)),
+            Database(harm) => {
+                // Before 3.6 etcd takes its members from the `.snap`, which the model lacks.
+                let in_the_snap = dir.data.storage_version.is_none().then(|| dir.data.members.clone());
+                dir.overwrite(harm.apply(dir.bytes(), PAGE_SIZE, random));
+                dir.data.members = in_the_snap.unwrap_or(dir.data.members.clone());
+            }
             Wal(Replaced(which)) => match dir_of(which) {
                 Some(theirs) => dir.wal = theirs.wal,
                 None => wal.fault = Some(WalFault::Missing),

@@ -59,6 +59,7 @@ fn search(members: usize) {
                 return Ok("nothing left");
             }
             let doubts = follow_advice(operator)?;
+            operator.history.borrow_mut().extend(doubts.iter().map(|doubt| format!("  {doubt:?}")));
             // The logs and the store are asked only about members that do not serve.
             let was_down = operator
                 .history

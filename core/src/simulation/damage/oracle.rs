@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::past::{FOREIGN, Past};
 use crate::database::bucket;
 use crate::restore::DbFile;
-use crate::simulation::model::{Change, Data, Dir, Model, bytes_of};
+use crate::simulation::model::{Change, Data, Dir, Machine, Model, bytes_of};
 use crate::source::Source;
 use crate::{Doubt, Doubted};
 
@@ -18,6 +18,8 @@ pub(super) struct Evidence {
     last_shown: u64,
     /// Whether any disk or backup has something of this cluster, from whatever time.
     has_anything: bool,
+    /// Whether a lone member's database is a well-formed lie that nothing with checksums contradicts.
+    is_an_unchecked_lie: bool,
     /// Whether most members have the very same damage.
     pub has_a_lying_majority: bool,
 }
@@ -44,6 +46,9 @@ impl Evidence {
             past.states
                 .get(&data.raft_index)
                 .is_some_and(|it| has_the_data_of(it, data) && it.revision() == data.revision())
+        };
+        let has_a_true_twin = |data: &Data| {
+            past.states.values().any(|it| has_the_data_of(it, data) && it.revision() == data.revision())
         };
         let is_ours = |data: &Data| data.keys.values().any(|key| !key.starts_with(FOREIGN));
 
@@ -73,9 +78,14 @@ impl Evidence {
             entries.any(|entry| matches!(&entry.change, Change::Put(key) if !key.starts_with(FOREIGN)))
         };
         let has_our_bytes = |dir: &&Dir| dir.bytes().windows(3).any(|bytes| bytes == b"/k/");
+        // A lone database beyond the end of its log looks like a true one beside an old log.
+        let is_lone = model.machines.len() == 1;
+        let seems_ahead =
+            is_lone && lies.iter().any(|data| data.raft_index > truth.end().1 && !has_a_true_twin(data));
         Self {
             reach: reach.filter(|_| liars == 0 && !has_a_rival),
-            is_conclusive: support > 2 * liars && !has_a_rival,
+            is_conclusive: support > 2 * liars && !has_a_rival && !seems_ahead,
+            is_an_unchecked_lie: is_lone && liars > 0 && support == 0,
             has_a_lying_majority: 2 * liars > model.machines.len()
                 && lies.windows(2).all(|it| has_the_data_of(it[0], it[1])),
             last_shown: reach.max(logs).unwrap_or(0),
@@ -94,11 +104,14 @@ impl Evidence {
         let (truth, mut outcome) = (&past.truth.data, "exact");
         let reached = self.reach.and_then(|index| past.states.get(&index));
         let shown = past.states.range(..=self.last_shown).next_back().map_or(0, |(_, data)| data.revision());
+        let is_as_it_was = |machine: &Machine| {
+            machine.dir.as_ref().is_some_and(|it| it.wal.cluster_id == past.truth.wal.cluster_id)
+        };
         for machine in &model.machines {
             let data = &machine.process.as_ref().ok_or(format!("{} does not run", machine.name))?.data;
             if !data.voters().any(|id| Some(id) == machine.dir.as_ref().map(|dir| dir.wal.member_id)) {
                 return Err(format!("{} is no voter", machine.name));
-            } else if data.revision() < shown {
+            } else if data.revision() < shown && !(self.is_an_unchecked_lie && is_as_it_was(machine)) {
                 return Err(format!("the revision falls from {shown} to {}", data.revision()));
             }
             let has = |data: &Data, key: &String| {
@@ -120,9 +133,14 @@ impl Evidence {
                 let revision = has(truth, key).or(has(data, key)).unwrap().0;
                 let was_safe = reached.is_some_and(|it| has(it, key).is_some());
                 let is_beyond = has(truth, key).is_none() && doubts.iter().any(|it| it.last.is_none());
+                let is_overwritten =
+                    has(data, key).is_some_and(|(at, _)| at > revision && is_named(Doubted::Keys, at));
                 if self.is_conclusive
                     || was_safe
-                    || !(is_named(Doubted::Keys, revision) || is_unseen(revision) || is_beyond)
+                    || !(is_named(Doubted::Keys, revision)
+                        || is_unseen(revision)
+                        || is_beyond
+                        || is_overwritten)
                 {
                     return Err(format!(
                         "{} has {key} as {:?}, not {:?}",

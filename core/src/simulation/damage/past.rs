@@ -161,6 +161,7 @@ impl Past {
     ) -> String {
         let mut world = self.operator.simulation.world();
         world.go_to(&self.power_cut);
+        self.operator.site.repository.as_ref().unwrap().forget_manifests();
         world.reseed(random.random());
         world.state.ledger.note_damage();
         let model = &mut world.state.model;

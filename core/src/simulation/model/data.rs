@@ -163,9 +163,11 @@ impl Data {
         let (mut keys, mut wrong_values, mut entries) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         let bolt = Reader::open(Box::new(file_of(bytes).unwrap())).unwrap();
         for name in SMALL_BUCKETS {
-            let mut add =
-                |key: &[u8], value: &[u8]| entries.insert((name.to_vec(), key.to_vec()), value.to_vec());
-            bolt.for_each(name, |key, value| Ok(drop(add(key, value)))).unwrap();
+            let add = |key: &[u8], value: &[u8]| {
+                entries.insert((name.to_vec(), key.to_vec()), value.to_vec());
+                Ok(())
+            };
+            bolt.for_each(name, add).unwrap();
         }
         let add = |at: Revision, record: &KeyValue<'_>| {
             keys.insert(at.main, record.key.escape_ascii().to_string());

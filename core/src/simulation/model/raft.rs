@@ -124,7 +124,8 @@ impl Model {
             self.machines[peer].process.as_mut().unwrap().is_leader = peer == at;
         }
         self.machines[at].dir.as_mut().unwrap().wal.term = term;
-        self.propose(at, Change::Nothing).unwrap();
+        // Voters that crash on the new leader's log can leave it without a quorum.
+        self.propose(at, Change::Nothing).ok();
     }
 
     /// As on SIGTERM: a leader hands over, and the database is flushed.
