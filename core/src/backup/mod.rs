@@ -16,7 +16,7 @@ mod pick;
 mod prior;
 mod transfer;
 
-pub(crate) use continuity::has_state_of;
+pub(crate) use continuity::{has_lost, has_state_of};
 pub use copy::{Copied, Copying};
 pub use create::{CreateOptions, create};
 pub use destination::is_standard_stream;

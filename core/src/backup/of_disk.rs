@@ -23,6 +23,8 @@ const TIMEOUT: Duration = Duration::from_secs(600);
 pub(crate) struct DiskOrigin {
     pub cluster_id: Option<Id>,
     pub member_id: Option<Id>,
+    /// Of the cluster, for a database that does not say.
+    pub minor: Option<Minor>,
     /// Whether the logs of a quorum show that it has every acknowledged write.
     pub is_confirmed: bool,
     pub lacks_writes: bool,
@@ -85,7 +87,8 @@ pub fn create_from_disk(
         let (member_id, cluster_id) = files.log.ids.unzip();
         // Only a lone voter is its own quorum.
         let is_confirmed = summary.members.iter().filter(|member| !member.is_learner).count() == 1;
-        let origin = DiskOrigin { cluster_id, member_id, is_confirmed, lacks_writes, warnings };
+        let minor = files.log.cluster_version.map(|version| version.minor);
+        let origin = DiskOrigin { cluster_id, member_id, minor, is_confirmed, lacks_writes, warnings };
         let snapshot = snapshot_of(context, &source)?;
         if dir.is_in_use() {
             return Err(runs(dir));
@@ -115,9 +118,9 @@ fn store(
     repository: &Repository,
     options: &CreateOptions,
 ) -> Result<Backup> {
-    let DiskOrigin { cluster_id, member_id, is_confirmed, lacks_writes, warnings } = origin;
+    let DiskOrigin { cluster_id, member_id, minor, is_confirmed, lacks_writes, warnings } = origin;
     let take = || {
-        let database = Database::of_file(&snapshot)?;
+        let database = Database::of_file(&snapshot)?.or_of_minor(minor, &snapshot)?;
         database.check()?;
         let size = append_checksum(&snapshot).cannot("write in", &context.temp_dir)?;
         let identity = ClusterIdentity::of(cluster_id, &database.summary.members);

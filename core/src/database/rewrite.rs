@@ -4,8 +4,9 @@ use std::fs::File;
 
 use crc32c::crc32c_append;
 
-use super::{Database, PAGE_SIZE, bucket};
+use super::{Database, PAGE_SIZE, bucket, summary};
 use crate::bolt::Writer;
+use crate::release::Minor;
 use crate::{Error, Result};
 
 /// What no rebuild may change.
@@ -19,6 +20,22 @@ impl Database {
         for name in self.bolt.bucket_names() {
             writer.write_bucket(name, |tree| self.bolt.for_each(name, |key, value| tree.push(key, value)))?;
         }
+        writer.commit()?;
+        Self::of_file(file)
+    }
+
+    /// Writes `minor` into its `file` as the cluster version, if it has none that has settled.
+    pub(crate) fn or_of_minor(self, minor: Option<Minor>, file: &File) -> Result<Self> {
+        let own = self.summary.cluster_version.map(|version| version.minor);
+        let Some(minor) =
+            minor.filter(|it| it.traits().is_ok() && own.is_none_or(|own| own == Minor::UNSETTLED))
+        else {
+            return Ok(self);
+        };
+        let mut entries = summary::entries(&self.bolt, bucket::CLUSTER)?;
+        entries.insert(summary::CLUSTER_VERSION.to_vec(), minor.stored_form().into_bytes());
+        let mut writer = Writer::append(file, &self.bolt);
+        writer.write_entries(bucket::CLUSTER, &entries)?;
         writer.commit()?;
         Self::of_file(file)
     }

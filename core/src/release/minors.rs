@@ -69,7 +69,7 @@ impl Minor {
 /// rewrites it, but leaves the markers of a newer one. A cluster that has not settled calls itself 3.0.
 pub(crate) fn guess_minor(cluster: Option<Minor>, storage: Option<Minor>, has_raft_state: bool) -> Minor {
     let by_markers = if has_raft_state { V3_5 } else { OLDEST };
-    cluster.filter(|&minor| minor > Minor(3, 0)).or(storage).unwrap_or(by_markers)
+    cluster.filter(|&minor| minor > Minor::UNSETTLED).or(storage).unwrap_or(by_markers)
 }
 
 /// What to write for: the version asked for, else the source's own, or the oldest that is supported.

@@ -16,6 +16,9 @@ pub struct Version {
 }
 
 impl Minor {
+    /// What a cluster calls itself until its members have agreed on a version.
+    pub(crate) const UNSETTLED: Self = Self(3, 0);
+
     pub(crate) fn previous(self) -> Option<Self> {
         Some(Self(self.0, self.1.checked_sub(1)?))
     }

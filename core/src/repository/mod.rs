@@ -23,7 +23,7 @@ mod retention;
 pub use catalog::LATEST;
 pub use catalog::{Catalog, Flaw};
 pub(crate) use catalog::{Cataloged, History, Placement, RAISED_BY, StoredPoint};
-pub(crate) use changes::{Chain, Marker, SEGMENT_LEN, Seen, Segment, SegmentName, append_change};
+pub(crate) use changes::{Chain, Listed, Marker, SEGMENT_LEN, Seen, Segment, SegmentName, append_change};
 pub use changes::{ChainSummary, Changes, Moment, Point, Range, Timeline};
 pub(crate) use clock::{TOLERANCE, is_in_order, is_plausible};
 pub use codec::CompressionLevel;

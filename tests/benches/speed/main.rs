@@ -28,6 +28,7 @@ const BENCHMARKS: [(&str, fn()); 14] = [
     ("replay", replay::run),
     ("packing", replay::packing),
     ("versions", versions::run),
+    ("status", recovery::status),
     ("recovery", recovery::run),
     ("latency", latency::run),
     ("sizes", memory::sizes),

@@ -5,7 +5,8 @@ use std::fs;
 use etcdplus_tests::etcd_client::{Txn, TxnOp};
 use etcdplus_tests::stores::{ALWAYS, Backend, HttpFault, Request, Step};
 use etcdplus_tests::{
-    Client, Cluster, Etcd, Fault, Port, Process, Setup, State, Writers, full_matrix, wait_until, workload,
+    Client, Cluster, Etcd, Fault, Port, Process, Setup, Signal, State, Writers, full_matrix, wait_until,
+    workload,
 };
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -256,6 +257,7 @@ fn a_stock_restore_with_the_same_ids_and_revisions_starts_a_new_history() {
         archive.wait_until_stored(cluster.client().put("heartbeat", "alive"));
 
         // The job comes back to the same cluster ID, the same revision and the same last event.
+        job.signal(Signal::STOP);
         proxy.fail(Fault::Cut);
         assert_eq!(restore_with_etcdutl(&mut cluster), id);
         let client = cluster.client();
@@ -263,6 +265,7 @@ fn a_stock_restore_with_the_same_ids_and_revisions_starts_a_new_history() {
         client.put("heartbeat", "alive");
         client.put("later", "");
         proxy.heal();
+        job.signal(Signal::CONT);
         assert!(job.wait_for_line("other keys").contains(NEW_HISTORY));
         job.wait_for_line(FOLLOWING);
         archive.try_restore("latest").run().exits(3).mentions("went-backwards");

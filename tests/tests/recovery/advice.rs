@@ -13,13 +13,13 @@ use crate::scene::{assert_cluster_is, full, minors, seeded, text, wait_until_lea
 
 const MOST_COMMANDS: usize = 4;
 
-fn findings(site: &Site) -> Vec<Value> {
+pub(crate) fn findings(site: &Site) -> Vec<Value> {
     site.run("status -w json").json()["findings"].as_array().unwrap().clone()
 }
 
 /// `checks` must be among the first findings. Each command goes through a shell as it was printed.
 #[track_caller]
-fn follow_advice(site: &Site, checks: &[&str], expected: &[&str]) {
+pub(crate) fn follow_advice(site: &Site, checks: &[&str], expected: &[&str]) {
     let mut found = findings(site);
     for check in checks {
         assert!(found.iter().any(|finding| finding["check"] == *check), "no {check} in {found:#?}");
@@ -44,14 +44,14 @@ fn follow_advice(site: &Site, checks: &[&str], expected: &[&str]) {
     site.run("status").ok().never_mentions("Findings");
 }
 
-fn with_keys(members: usize, etcd: Etcd) -> (Cluster, Site, State) {
+pub(crate) fn with_keys(members: usize, etcd: Etcd) -> (Cluster, Site, State) {
     let (cluster, site) = seeded(Setup::members(members), etcd);
     put_keys(&cluster.client(), 0..60);
     let state = State::of(&cluster.client());
     (cluster, site, state)
 }
 
-fn assert_all_hold(layout: &Layout, state: &State) {
+pub(crate) fn assert_all_hold(layout: &Layout, state: &State) {
     assert_cluster_is(layout, &Vec::from_iter(0..layout.members.len()), state);
 }
 
@@ -212,8 +212,8 @@ fn a_majority_that_started_empty() {
     for etcd in minors(&[Etcd::V3_7]) {
         let (mut cluster, site, state) = with_keys(3, etcd);
         start_a_majority_empty(&mut cluster, etcd);
-        site.run("cluster start").exits(3).mentions("has started empty").mentions("cluster stop");
-        follow_advice(&site, &["separate-clusters"], &["cluster stop", "recover --allow mixed-clusters"]);
+        site.run("cluster start").exits(3).mentions("own data is on m2").mentions("cluster stop");
+        follow_advice(&site, &["separate-clusters"], &["cluster stop", "recover"]);
         assert_all_hold(&cluster, &state);
     }
 }
@@ -252,7 +252,7 @@ fn members_that_share_a_client_url_are_not_said_to_have_never_started() {
     assert!(fs::read_to_string(file).unwrap().contains("# Check: m1 advertises"));
 }
 
-fn copy_tree(from: &std::path::Path, to: &std::path::Path) {
+pub(crate) fn copy_tree(from: &std::path::Path, to: &std::path::Path) {
     _ = fs::remove_dir_all(to);
     Command::new("cp").arg("-a").arg(from).arg(to).run().ok();
 }

@@ -14,6 +14,7 @@ mod kills;
 mod left_out;
 mod lifecycle;
 mod members;
+mod old_copies;
 mod old_data;
 mod power;
 mod restoring;

@@ -22,6 +22,19 @@ fn the_safety_backup_has_every_write_up_to_the_stop() {
 }
 
 #[test]
+fn a_safety_backup_from_the_log_alone_is_of_the_clusters_own_minor() {
+    let (cluster, site) = seeded(Setup::members(1), Etcd::V3_7);
+    site.run("backup create").ok();
+    cluster.client().put("/later", "");
+    let state = State::of(&cluster.client());
+    cluster.kill_all();
+    std::fs::remove_file(cluster.members[0].db_path()).unwrap();
+    let safety_backup = text(&site.json("restore latest")["safety_backup_id"]);
+    assert_eq!(site.json(&format!("restore {safety_backup}"))["etcd_version"], Etcd::V3_7.version());
+    assert_cluster_is(&cluster, &[0], &state);
+}
+
+#[test]
 fn stopped_members_are_backed_up_from_their_logs_and_kept_without_that_backup() {
     let (cluster, site) = with_lagging_databases(Setup::members(1), Etcd::V3_5);
     site.run("backup create").ok();

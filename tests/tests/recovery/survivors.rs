@@ -196,7 +196,7 @@ fn it_refuses_while_there_is_a_quorum_and_warns_when_a_minority_is_left() {
     cluster.members[2].kill();
     cluster.wait_healthy_among(&[0, 1]);
     let before = pids(&cluster);
-    site.run("recover").exits(3).mentions("has a quorum").mentions("member replace");
+    site.run("recover").exits(3).mentions("has a quorum").mentions("cluster start");
     assert_eq!(pids(&cluster), before);
 
     cluster.members[1].kill();

@@ -81,12 +81,9 @@ fn check_for_a_copy(cluster: &JournaledCluster<'_>, host: &Host<'_>, aside: &Asi
     let has_a_backup = |files: &Examination| {
         let mut backups =
             catalog.into_iter().flat_map(|it| &it.backups).filter(is_whole).filter_map(Cataloged::readable);
-        // A history that the verdict did not take can have the IDs and the first records of the one that it took.
+        // Only one of this very disk counts: a fork has the IDs and the first records of the cluster's own history.
         let own = files.log.ids.map(|(member, _)| member);
-        backups.any(|backup| {
-            let is_of_it = backup.safety || (backup.source_member_id == own && backup.id.to_string() > tag);
-            (carried.is_none() || is_of_it) && holds_all_of(backup, files)
-        })
+        backups.any(|it| it.source_member_id == own && it.id.to_string() > tag && holds_all_of(it, files))
     };
     let save = Command::Backup.with(["--data-dir", &aside.path.to_string_lossy()]);
     let remedy = match host.skim(Some(&tag)) {

@@ -133,7 +133,7 @@ pub fn remove_member<'a>(env: Env<'a>, name: &str) -> Result<Prepared<'a>> {
         notes.extend(
             supervision.dependents.iter().map(|unit| format!("{unit} stops with it, and stays stopped.")),
         );
-        notes.push("Take it out of the cluster file afterwards.".to_owned());
+        notes.push("Take it out of the cluster file afterwards, unless it is to be added again.".to_owned());
         let plan = Plan {
             summary: format!("Remove member {} ({})", change.state.name, leaving.id),
             notes,
@@ -296,9 +296,7 @@ fn has_alarms(view: &ClusterView<'_>) -> bool {
 /// Whether the cluster has every write on the member's disk.
 fn is_carried(verdict: &Verdict, name: &str) -> bool {
     let own = verdict.members.iter().find(|member| member.disk.name == name);
-    verdict.loss.is_none()
-        && verdict.dissent.tied.is_empty()
-        && own.is_some_and(|it| it.disk.is_of_the_history)
+    verdict.loss.is_none() && verdict.dissent.tied.is_empty() && own.is_some_and(|it| it.agrees())
 }
 
 /// The members that the new member must not copy, and a blocker if nothing says which those are.

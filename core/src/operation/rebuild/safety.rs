@@ -6,9 +6,18 @@
 use super::Rebuild;
 use crate::backup::{self, CreateOptions, DiskOrigin};
 use crate::operation::engine::Run;
-use crate::operation::verdict::{Criteria, Observed, holds_all_of};
-use crate::repository::{BackupId, Manifest};
-use crate::{Command, Error, Guard, Result, parallel};
+use crate::operation::verdict::{Criteria, Observed};
+use crate::repository::Manifest;
+use crate::{Command, Error, Guard, Result};
+
+/// What became of the old data. The members are those whose old data the backup makes redundant.
+enum Saved {
+    /// There is none, or it is another cluster's.
+    Nothing,
+    /// The backup from before the stop has it all.
+    Already(Vec<String>),
+    In(Box<Manifest>, Vec<String>),
+}
 
 impl Rebuild {
     /// A later run takes another, since the old cluster may have served all the time in between.
@@ -47,63 +56,75 @@ impl Rebuild {
         if !self.state.carried.is_empty() {
             return Ok(());
         }
-        let earlier = self.state.safety_backup.clone();
-        if earlier.as_ref().is_some_and(|id| has_all_old_data(run, id, &self.names())) {
-            self.state.carried = self.names().into_iter().map(str::to_owned).collect();
-            return run.record(self);
-        }
-        match self.back_up_old_data(run) {
-            Ok(None) => {}
-            Ok(Some((backup, carried))) => {
-                (self.state.safety_backup, self.state.carried) = (Some(backup.id), carried);
+        let tag = run.tag();
+        let (saved, holders) = {
+            let ran = |name: &str| self.member(name).ok()?.release_before.clone();
+            let observed = Observed::look_aside(&run.cluster, &tag, ran);
+            let holders = Vec::from_iter(observed.holders().map(str::to_owned));
+            (
+                if holders.is_empty() { Ok(Saved::Nothing) } else { self.back_up_old_data(run, &observed) },
+                holders,
+            )
+        };
+        let kept = format!("in the data that was moved aside, and `{}` keeps it", Command::Clean);
+        match saved {
+            Ok(Saved::Nothing) => return Ok(()),
+            Ok(Saved::Already(carried)) => self.state.carried = carried,
+            Ok(Saved::In(backup, carried)) => {
+                let earlier = self.state.safety_backup.replace(backup.id);
+                self.state.carried = carried;
                 run.record(self)?;
                 // A pin that stays only costs room.
                 let is_complete = !backup.stale && !backup.lacks_writes;
                 let superseded = earlier.filter(|_| is_complete).zip(run.cluster.site.repository.as_ref());
                 superseded.inspect(|(id, repository)| drop(repository.set_pinned(id, false)));
             }
-            Err(error) => run.warn(format!(
-                "the last writes before the restore are in no backup: {}; they stay in the data that was moved aside, \
-                 and `{}` keeps it",
-                error.in_one_line(),
-                Command::Clean
-            )),
+            Err(error) => {
+                let why = error.in_one_line();
+                run.warn(format!(
+                    "the last writes before the restore are in no backup: {why}; they stay {kept}"
+                ));
+                return Ok(());
+            }
         }
-        Ok(())
+        let others = Vec::from_iter(holders.into_iter().filter(|name| !self.state.carried.contains(name)));
+        if !others.is_empty() {
+            let names = others.join(" and ");
+            run.warn(format!("{names} may have had writes that the safety backup lacks; they stay {kept}"));
+        }
+        run.record(self)
     }
 
-    /// The backup, and the members whose old data it makes redundant. `None` if that data is another cluster's.
-    fn back_up_old_data(&self, run: &Run<'_>) -> Result<Option<(Manifest, Vec<String>)>> {
-        let (cluster, tag) = (&run.cluster, run.tag());
-        let observed =
-            Observed::look_aside(cluster, &tag, |name| self.member(name).ok()?.release_before.clone());
+    fn back_up_old_data<'a>(&self, run: &Run<'_>, observed: &'a Observed<'a>) -> Result<Saved> {
+        let cluster = &run.cluster;
         let serving = self.state.replaces.filter(|_| self.state.had_quorum);
         let criteria =
             Criteria { cluster_id: serving, disks_only: true, may_start_a_pod: true, ..Criteria::default() };
         let state = observed.best_state(criteria)?;
         if state.is_of_another_cluster() {
-            return Ok(None);
+            return Ok(Saved::Nothing);
+        } else if self.earlier_safety_backup(run).is_some_and(|backup| state.is_held_by(&backup)) {
+            return Ok(Saved::Already(state.carried()));
         }
         let (is_confirmed, lacks_writes) = (state.has_every_write(cluster.hosts.len()), state.is_inexact());
         let old = state.recover()?;
-        let warnings = old.findings.iter().map(|finding| finding.message.clone()).collect();
-        let origin =
-            DiskOrigin { cluster_id: old.cluster_id, member_id: None, is_confirmed, lacks_writes, warnings };
+        let origin = DiskOrigin {
+            cluster_id: old.cluster_id,
+            member_id: None,
+            minor: Some(old.minor),
+            is_confirmed,
+            lacks_writes,
+            warnings: old.findings.iter().map(|finding| finding.message.clone()).collect(),
+        };
         let options = CreateOptions { pin: true, safety: true, ..CreateOptions::default() };
         let backup = cluster.store(options, |context, repository, options| {
             backup::create_from_database(context, &old.db_file.file, origin, repository, options)
         })?;
-        Ok(Some((backup.manifest, old.carried)))
+        Ok(Saved::In(Box::new(backup.manifest), old.carried))
     }
-}
 
-fn has_all_old_data(run: &Run<'_>, id: &BackupId, members: &[&str]) -> bool {
-    let catalog =
-        run.cluster.site.repository.as_ref().and_then(|repository| repository.read_until_settled().ok());
-    let Some(backup) = catalog.as_ref().and_then(|catalog| catalog.get(id)?.readable()) else { return false };
-    let has_all = |name: &&str| {
-        let files = run.cluster.host(name).and_then(|host| host.skim(Some(&run.tag())));
-        files.is_ok_and(|files| !files.has_writes() || holds_all_of(backup, &files))
-    };
-    parallel::map(members, has_all).into_iter().all(|has_all| has_all)
+    fn earlier_safety_backup(&self, run: &Run<'_>) -> Option<Manifest> {
+        let id = self.state.safety_backup.as_ref()?;
+        run.cluster.site.repository.as_ref()?.read_until_settled().ok()?.get(id)?.readable().cloned()
+    }
 }

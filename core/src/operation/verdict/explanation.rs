@@ -32,8 +32,12 @@ impl State<'_> {
 
         if let Some(stored) = self.stored.as_ref().filter(|_| self.is_in_the_store) {
             let (newest, revision) = (&stored.newest, self.revision);
+            let disks = match revision < reached {
+                true => format!("only {revision}"),
+                false => "lack the last entries before it".to_owned(),
+            };
             self.notes.push(format!(
-                "The store reaches revision {reached} ({newest}), and the disks only {revision}. The store is taken."
+                "The store reaches revision {reached} ({newest}), and the disks {disks}. The store is taken."
             ));
             self.doubts.extend(Doubt::after(
                 reached,

@@ -75,6 +75,15 @@ pub(crate) struct MemberFacts {
     pub(super) stale_peer_url: Option<String>,
 }
 
+impl MemberFacts {
+    /// Whether nothing shows that it holds other data than the cluster. Damage may hide some of it.
+    pub(crate) fn agrees(&self) -> bool {
+        self.disk.is_of_the_history
+            && !matches!(self.answer, Answer::Outvoted(_))
+            && !matches!(self.disk.condition, Condition::Outvoted(_))
+    }
+}
+
 /// At the client URL of the cluster file.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Answer {
@@ -162,6 +171,7 @@ impl Verdict {
         verdict.way_back = way_back(history, state);
         verdict.compare_with_the_store(observed, view, history);
         history.inspect(|history| verdict.find_loss(observed, view, history, known));
+        verdict.loss = verdict.loss.take().or_else(|| verdict.loss_by_a_majority());
         verdict.find_doubts(history, known);
         verdict
     }
@@ -198,24 +208,29 @@ impl Verdict {
         let needs_the_store = serving.is_none() && self.way_back.is_a_restore();
         let on_disk = history.and_then(|history| history.disks.cluster_id()).filter(|_| !needs_the_store);
         let cluster_id = serving.map(|status| status.cluster_id).or(on_disk);
-        let is_agreed = self.dissent.outvoted.is_empty() && self.dissent.tied.is_empty();
-        let follower = view.health.healthy().into_iter().min_by_key(|(_, status)| status.is_leader());
+        let whose = cluster.site.file.identity().and(&ClusterIdentity::of(cluster_id, &view.member_list));
+        let catalog = catalog.clone().and_then(|it| it.complete().cloned()).map(|it| it.of_cluster(&whose));
+        let source = catalog
+            .as_ref()
+            .ok()
+            .and_then(|it| it.own().ok()??.best_point()?.backup.readable()?.source_member_id);
+        let mut majority = view.health.healthy();
+        majority.retain(|(_, it)| {
+            self.dissent.tied.is_empty() && !self.dissent.outvoted.contains_key(&it.member_id)
+        });
+        let witness = majority.iter().min_by_key(|(_, it)| (Some(it.member_id) != source, it.is_leader()));
         let connect = |endpoint: &str| cluster.site.connector.connect_once(endpoint).ok();
         let seen = Reached {
             cluster_id,
             revision: self.revision.filter(|_| !needs_the_store),
-            witness: follower.filter(|_| is_agreed).and_then(|(member, _)| connect(&member.endpoint)),
+            witness: witness.and_then(|(member, _)| connect(&member.endpoint)),
             needs_a_restore: needs_the_store,
             repository: cluster.site.repository.as_ref(),
+            identities: Some(&cluster.site.context.identities),
         };
-        let listed = ClusterIdentity::of(cluster_id, &view.member_list);
-        let whose = cluster.site.file.identity().and(&listed);
-        let catalog = catalog.clone().and_then(|it| it.complete().cloned()).map(|it| it.of_cluster(&whose));
         self.store = StoreFacts::of(catalog, &seen);
-        let is_sealed = self.store.newest_backup.as_ref().is_some_and(|it| it.data.encrypted);
-        self.is_lone_and_odd = self.voters == 1
-            && self.store.has_forked
-            && !(is_sealed && cluster.site.context.identities.is_empty());
+        let StoreFacts { has_forked, is_of_another_id, lacks_an_identity, .. } = self.store;
+        self.is_lone_and_odd = self.voters == 1 && has_forked && !is_of_another_id && !lacks_an_identity;
     }
 
     fn find_loss(
@@ -251,9 +266,19 @@ impl Verdict {
         self.loss = beyond.or(behind).or(stale).map(Loss::to_the_store).or(of_a_disk);
     }
 
+    /// A majority that the store contradicts outvotes nobody.
+    fn loss_by_a_majority(&self) -> Option<Loss> {
+        let point = self.store.ahead.as_ref().filter(|_| self.has_quorum)?;
+        let dissenter = self.members.iter().find(|it| it.disk.holds_data && !it.agrees())?;
+        Some(Loss::to_the_store(format!(
+            "the members that serve have lost {}, and {} has other data than they do",
+            point.name, dissenter.disk.name
+        )))
+    }
+
     fn find_doubts(&mut self, history: Option<&History<'_>>, state: Option<&State<'_>>) {
         let restores = match self.has_quorum {
-            true => self.store.ahead.as_ref().filter(|_| !self.is_lone_and_odd),
+            true => self.store.ahead.as_ref().filter(|_| !self.is_lone_and_odd && self.loss.is_none()),
             false => self.store.best.as_ref().filter(|_| self.way_back.is_a_restore()),
         };
         self.doubts = match (restores, state) {

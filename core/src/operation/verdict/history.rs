@@ -47,6 +47,7 @@ impl<'a> History<'a> {
         let mut ranked = ranking::rank(sort(all, committed), committed, records);
         let is_meant = |(disks, _): &(Disks<'_>, Standing)| {
             disks.iter().any(|disk| is_named(&disk))
+                && criteria.holder.is_none_or(|name| disks.has_member(name))
                 && criteria.cluster_id.zip(disks.cluster_id()).is_none_or(|(wanted, own)| wanted == own)
         };
         let (disks, standing) = ranked.remove(ranked.iter().position(is_meant)?);

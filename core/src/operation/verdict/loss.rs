@@ -108,7 +108,9 @@ fn beyond_in_the_store(
     // On a host that was left out of a later rebuild, the journal is as old as the disk.
     let came_before = ours.is_some_and(|ours| cluster.rebuilt_id != Some(ours) && stored.has_cluster(ours));
     let is_successor = ours.is_some() && end.backup.readable().is_some_and(|it| it.succeeds == ours);
-    let is_later = end.revision > revision || came_before || is_successor || is_astray(stored, history);
+    let began_anew = history.standing == Standing::NotInTheStore && cluster.rebuilt_id != ours;
+    let is_later =
+        end.revision > revision || came_before || is_successor || began_anew || is_astray(stored, history);
     is_later.then(|| Beyond {
         message: format!(
             "{end} is of another cluster than the disk of {}, and seems to be newer",

@@ -43,7 +43,6 @@ pub use problem::{Check, Problem, Urgency};
 pub(crate) use recovered::Recovered;
 pub(crate) use serving::Dissent;
 pub(crate) use state::Criteria;
-use state::State;
 pub(crate) use store::{Reached, StoreFacts};
 
 use super::engine::{Intent, JournaledCluster};
@@ -60,13 +59,13 @@ pub(crate) fn reach(
     agreement: Option<Agreement>,
 ) -> Verdict {
     let (observed, criteria) = (Observed::look(cluster, view, reports), Criteria::default());
-    let history = observed.history(&criteria);
     // An unfinished rebuild is moving the disks, and is finished before anything else.
     let is_rebuilding =
         cluster.journal.operation.as_ref().is_some_and(|it| matches!(it.intent, Intent::Rebuild(_)));
-    let is_at_rest = !observed.has_a_leader && !is_rebuilding;
+    let own = observed.history(&criteria);
     let state =
-        history.clone().filter(|_| is_at_rest).map(|history| State::work_out(&observed, history, criteria));
+        (own.is_some() && !observed.has_a_leader && !is_rebuilding).then(|| observed.best_state(criteria));
+    let history = state.as_ref().and_then(|state| Some(state.as_ref().ok()?.history.clone())).or(own);
     let dissent = Dissent::among(&observed, view, agreement);
     let verdict =
         Verdict::gather(&observed, view, &cluster.journal, history.as_ref(), state.as_ref(), dissent);

@@ -58,21 +58,39 @@ impl<'a> Observed<'a> {
         let is_all_well = endpoints.iter().all(|endpoint| endpoint.working().is_some())
             && reports.iter().flatten().all(|report| report.running)
             && cluster.site.file.identity().may_describe(&ClusterIdentity::of(None, &view.member_list));
-        let see = |((host, report), endpoint): ((&'a Host<'a>, &Result<Report>), &EndpointHealth)| {
-            let files = report.clone().and_then(|report| match report.running && has_a_leader {
-                true if is_all_well => Ok(None),
-                true => host.skim(None).map(Some),
-                false => host.examine(None).map(Some),
-            });
-            let is_in_the_quorum = endpoint.working().is_some();
-            Seen {
-                supervision: host.supervision().unwrap_or_default(),
-                serves: is_in_the_quorum || view.separate.contains(&endpoint.url),
-                is_in_the_quorum,
-                ..Seen::of(host, report, files)
-            }
+        let look = |has_a_leader: bool| {
+            let see = |((host, report), endpoint): ((&'a Host<'a>, &Result<Report>), &EndpointHealth)| {
+                let files = report.clone().and_then(|report| match report.running && has_a_leader {
+                    true if is_all_well => Ok(None),
+                    true => host.skim(None).map(Some),
+                    false => host.examine(None).map(Some),
+                });
+                let is_in_the_quorum = endpoint.working().is_some();
+                Seen {
+                    supervision: host.supervision().unwrap_or_default(),
+                    serves: is_in_the_quorum || view.separate.contains(&endpoint.url),
+                    is_in_the_quorum,
+                    ..Seen::of(host, report, files)
+                }
+            };
+            Self::of(
+                cluster,
+                parallel::map(cluster.hosts.iter().zip(reports).zip(endpoints), see),
+                has_a_leader,
+            )
         };
-        Self::of(cluster, parallel::map(cluster.hosts.iter().zip(reports).zip(endpoints), see), has_a_leader)
+        let observed = look(has_a_leader);
+        if !has_a_leader && observed.is_committing() { look(true) } else { observed }
+    }
+
+    /// Whether a member has committed entries since its report. Only a leader lets it, and its files then fit nothing.
+    pub(super) fn is_committing(&self) -> bool {
+        let commit = |report: &Report| Some(report.disk.as_ref()?.log.as_ref().ok()?.commit);
+        let has_gone_on = |seen: &Seen<'_>| {
+            let (before, now) = (seen.report.as_ref().ok().and_then(commit), seen.host.report().ok());
+            before.is_some() && now.as_ref().and_then(commit) > before
+        };
+        parallel::map(self.members.iter().filter(|seen| seen.runs()), has_gone_on).contains(&true)
     }
 
     /// Looks at the data that the operation `tag` has moved aside. `ran` gives the release that a member had then.
@@ -111,6 +129,14 @@ impl<'a> Observed<'a> {
         };
         let survivors = Vec::from_iter(self.pieces.iter().filter_map(survivor));
         History::choose(&survivors, &self.committed, &Records::of(self.cluster), criteria)
+    }
+
+    /// The members whose files a client may have written to.
+    pub(crate) fn holders(&self) -> impl Iterator<Item = &str> {
+        self.members
+            .iter()
+            .filter(|seen| seen.files.as_ref().is_some_and(Examination::has_writes))
+            .map(Seen::name)
     }
 
     /// Whether the member's database and WAL are of different clusters.

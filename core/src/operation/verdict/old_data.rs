@@ -3,7 +3,8 @@
 use crate::datadir::Examination;
 use crate::repository::Manifest;
 
-/// Whether the backup has every write that the files show. Damaged ones show too little to tell.
+/// Whether the backup goes as far as the files. That says nothing of a fork: members that went on from old copies have
+/// the same IDs and first records. Damaged files show too little to tell.
 pub(crate) fn holds_all_of(backup: &Manifest, files: &Examination) -> bool {
     let (Ok(database), Some((_, cluster_id))) = (&files.database, files.log.ids) else { return false };
     backup.cluster_id == Some(cluster_id)

@@ -2,9 +2,11 @@
 
 use super::choice::Taken;
 use super::history::History;
+use super::holds_all_of;
 use super::state::{State, is_related};
 use super::survivor::Survivor;
 use crate::release::{Minor, Version};
+use crate::repository::Manifest;
 use crate::restore::DbFile;
 use crate::source::Source;
 use crate::{Doubt, Error, Finding, Id, Result};
@@ -34,20 +36,31 @@ pub(crate) struct Recovered {
 }
 
 impl State<'_> {
-    /// Fetches the database.
-    pub(crate) fn recover(self) -> Result<Recovered> {
-        let names = |wanted: &dyn Fn(&Survivor<'_>) -> bool| {
-            Vec::from_iter(
-                self.history.disks.iter().filter(|disk| wanted(disk)).map(|disk| disk.name().to_owned()),
-            )
-        };
+    fn names(&self, wanted: impl Fn(&Survivor<'_>) -> bool) -> Vec<String> {
+        self.history.disks.iter().filter(|disk| wanted(disk)).map(|disk| disk.name().to_owned()).collect()
+    }
+
+    /// The members whose disks hold nothing that the state lacks. What an outvoted one holds may be writes too.
+    pub(crate) fn carried(&self) -> Vec<String> {
         let is_unrelated =
             self.stored.as_ref().is_some_and(|it| is_related(&it.newest, &self.history) == Some(false));
-        let is_carried = if self.is_in_the_store { !is_unrelated } else { !self.is_inexact() };
-        let has_a_rival_part =
-            |name: &str| self.history.rivals.iter().any(|rival| rival.disks.has_member(name));
-        let carried = names(&|disk| is_carried && !has_a_rival_part(disk.name()));
-        let distrusted = names(&|disk| disk.revision() > self.revision);
+        let is_whole = if self.is_in_the_store { !is_unrelated } else { !self.is_inexact() };
+        let has_other_data = |name: &str| {
+            self.distrusted().contains_key(name)
+                || self.history.rivals.iter().any(|it| it.disks.has_member(name))
+        };
+        self.names(|disk| is_whole && !has_other_data(disk.name()))
+    }
+
+    /// Whether `backup`, which was taken of this very cluster, is of this state.
+    pub(crate) fn is_held_by(&self, backup: &Manifest) -> bool {
+        let is_held = |disk: &Survivor<'_>| !disk.files.has_writes() || holds_all_of(backup, disk.files);
+        backup.revision == self.revision && !self.is_inexact() && self.history.disks.iter().all(is_held)
+    }
+
+    /// Fetches the database.
+    pub(crate) fn recover(self) -> Result<Recovered> {
+        let (carried, distrusted) = (self.carried(), self.names(|disk| disk.revision() > self.revision));
         let (revision_bound, backup) =
             (self.revision_bound(), self.stored.as_ref().map(|it| it.newest.clone()));
 

@@ -25,6 +25,7 @@ impl Verdict {
             problem.message += "; its database may also be damaged, which can be checked once it is stopped";
             problem.command = Some(Command::Stop);
         }
+        all.iter_mut().for_each(|problem| self.ask_for_an_identity(problem));
         if let Some(operation) = &self.operation {
             all.insert(0, unfinished(self, operation, all.first()));
         }
@@ -44,6 +45,23 @@ impl Verdict {
             }
         }
         all
+    }
+
+    /// Only a person can supply the key of an encrypted backup.
+    fn ask_for_an_identity(&self, problem: &mut Problem) {
+        let reads_the_store = |command: &mut Command| match command {
+            Command::Recover { .. } => {
+                self.loss.as_ref().is_some_and(|loss| loss.check == Check::WentBackwards)
+            }
+            other => matches!(other, Command::Restore { .. }),
+        };
+        if let Some(command) =
+            problem.command.take_if(|it| self.store.lacks_an_identity && reads_the_store(it))
+        {
+            let command = command.with(["--identity", "FILE"]);
+            problem.message +=
+                &format!("; the backup is encrypted, so run `{command}` with the file of its key");
+        }
     }
 
     fn names(&self, wanted: impl Fn(&MemberFacts) -> bool) -> Vec<String> {
@@ -152,9 +170,14 @@ fn way_to_a_quorum(verdict: &Verdict) -> Problem {
     if let Some(problem) = at_once.filter(|problem| problem.command.is_some()) {
         return problem;
     } else if stopped == 0 {
+        let silent = verdict.able_voters().filter_map(|member| match &member.answer {
+            Answer::Unhealthy(why) => Some(format!("{}: {why}", member.disk.name)),
+            _ => None,
+        });
         let message = format!(
-            "{able} of {total} members run, but no leader can be seen; check the network and the certificates between \
-             them and from here, and their logs"
+            "{able} of {total} members run, but no leader can be seen ({}); check whether one hangs, the network and \
+             the certificates between them and from here, and their logs",
+            Vec::from_iter(silent).join("; ")
         );
         return critical(Check::NoQuorum, message, None);
     }
@@ -363,9 +386,11 @@ fn unhealthy_member(member: &MemberFacts, others_are_down: bool) -> Problem {
             );
             critical(Check::SeparateClusters, message, Some(rejoin))
         }
-        (Answer::Outvoted(parts), ..) => {
-            critical(Check::Diverged, format!("{name} differs from the majority in {parts}"), Some(rejoin))
-        }
+        (Answer::Outvoted(parts), ..) => critical(
+            Check::Diverged,
+            format!("{name} differs from the majority in {parts}; what only it holds will be kept aside"),
+            Some(rejoin),
+        ),
         _ if !member.is_member => error(
             Check::MemberList,
             format!("{name} is in the cluster file, but is no member of the cluster"),

@@ -13,7 +13,7 @@ use super::stored::Stored;
 use super::survivor::Survivor;
 use crate::cluster::quorum_of;
 use crate::database::Member;
-use crate::repository::{self, Cataloged};
+use crate::repository::{self, Cataloged, RAISED_BY};
 use crate::source::Source;
 use crate::{Command, Doubt, Error, Finding, Guard, Id, Result};
 
@@ -24,6 +24,8 @@ pub(crate) struct Criteria<'a> {
     pub cluster_id: Option<Id>,
     /// Take this member's disk, whatever the others and the store hold.
     pub from: Option<&'a str>,
+    /// Take the history that this member's disk is of.
+    pub holder: Option<&'a str>,
     /// Take the disks' state even if the store has a later one.
     pub disks_only: bool,
     pub etcd_binary: Option<&'a str>,
@@ -38,6 +40,8 @@ pub(crate) struct State<'a> {
     pub(super) stored: Option<Stored<'a>>,
     /// Whether the store has a later point of the same cluster, which is then the state.
     pub(super) is_in_the_store: bool,
+    /// Whether the disks have gone past the store's point without having had it.
+    has_forked: bool,
     pub(super) beyond: Option<Beyond>,
     /// That the disks reach.
     pub(super) revision: i64,
@@ -48,9 +52,21 @@ pub(crate) struct State<'a> {
 }
 
 impl<'a> Observed<'a> {
-    /// For an operation that has stopped the members, or has moved their data aside.
+    /// Of members that do not serve. A history that the store contradicts gives way to a rival that it does not.
     pub(crate) fn best_state(&'a self, criteria: Criteria<'a>) -> Result<State<'a>> {
-        State::work_out(self, self.history(&criteria).ok_or_else(|| State::none(&criteria))?, criteria)
+        let history = self.history(&criteria).ok_or_else(|| State::none(&criteria))?;
+        let state = State::work_out(self, history.clone(), criteria)?;
+        if !state.has_forked || history.open_rivals().next().is_none() {
+            return Ok(state);
+        }
+        // A host keeps the copies of one state at a time.
+        drop(state);
+        let of_rivals = history.open_rivals().filter_map(|rival| {
+            let preferred = Criteria { holder: Some(rival.disks.iter().next()?.name()), ..criteria };
+            State::work_out(self, self.history(&preferred)?, criteria).ok()
+        });
+        let confirmed = { of_rivals }.find(|state| state.stored.is_some() && !state.has_forked);
+        confirmed.map_or_else(|| State::work_out(self, history.clone(), criteria), Ok)
     }
 }
 
@@ -102,13 +118,16 @@ impl<'a> State<'a> {
             Taken::Replayed(candidate) => candidate.content.revision,
             Taken::Salvaged(salvaged) => salvaged.db_file.database.summary.revision,
         };
-        let is_in_the_store =
-            !criteria.disks_only && stored.as_ref().is_some_and(|it| is_better(it, &choice, revision));
+        let is_in_the_store = !criteria.disks_only
+            && stored.as_ref().is_some_and(|it| is_better(it, &history, &choice, revision));
         let reached = stored.as_ref().filter(|_| is_in_the_store).map_or(revision, Stored::revision);
-        let is_alone = history.voters(cluster.hosts.len()) == 1 && !is_in_the_store && !criteria.disks_only;
-        let forked =
-            stored.as_ref().filter(|it| is_alone && has_forked_from(it, &history, &choice, &replayer));
+        // Members that agree are compared with the store once they serve, which costs far less.
+        let is_unconfirmed =
+            history.voters(cluster.hosts.len()) == 1 || history.open_rivals().next().is_some();
+        let witness = stored.as_ref().filter(|_| is_unconfirmed && !is_in_the_store && !criteria.disks_only);
+        let forked = witness.filter(|it| has_forked_from(it, &history, &choice, &replayer));
         let forked = forked.map(|stored| Beyond::by_a_fork(&stored.newest, history.newest.name()));
+        let has_forked = forked.is_some();
         let beyond = criteria
             .from
             .is_none()
@@ -121,6 +140,7 @@ impl<'a> State<'a> {
             choice,
             stored,
             is_in_the_store,
+            has_forked,
             beyond,
             revision,
             cluster_id,
@@ -177,7 +197,7 @@ pub(super) fn is_related(point: &Source, history: &History<'_>) -> Option<bool> 
     history.disks.is_related_to(point.manifest()?.fingerprint.as_ref()?)
 }
 
-/// Whether a lone member has gone on from an old copy, or from nothing, past a point in the store.
+/// Whether the disks have gone on from an old copy, or from nothing, past a point in the store.
 fn has_forked_from(
     stored: &Stored<'_>,
     history: &History<'_>,
@@ -231,9 +251,16 @@ fn best_point(
 }
 
 /// Whether the store's point is to be taken in place of a choice at `revision`.
-fn is_better(stored: &Stored<'_>, choice: &Choice<'_>, revision: i64) -> bool {
+fn is_better(stored: &Stored<'_>, history: &History<'_>, choice: &Choice<'_>, revision: i64) -> bool {
     match &choice.taken {
-        Taken::Replayed(_) => stored.revision() > revision,
+        Taken::Replayed(_) if stored.revision() != revision => stored.revision() > revision,
+        // Leases, users and roles change without a revision. etcdutl starts the raft index anew.
+        Taken::Replayed(candidate) => {
+            let applied = candidate.disk().and_then(|disk| disk.database()).map_or(0, |it| it.raft_index);
+            let reached = history.disks.raft_index().max(applied);
+            let is_etcdutls = history.disks.starts_from_a_restore() && reached < RAISED_BY.unsigned_abs();
+            !is_etcdutls && stored.newest.manifest().is_some_and(|it| it.raft_index > reached)
+        }
         // Entries after a gap make fewer revisions than they did, and may still be newer than the store.
         Taken::Salvaged(salvaged) if salvaged.holes.has_gaps() => false,
         Taken::Salvaged(salvaged) => {

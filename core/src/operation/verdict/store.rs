@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::{Check, Problem, Urgency};
-use crate::backup::has_state_of;
-use crate::client::{ChangesApi, Match};
+use crate::backup::has_lost;
+use crate::client::ChangesApi;
 use crate::cluster::Restorable;
 use crate::repository::{Catalog, Flaw, History, LATEST, Manifest, Repository, StoredPoint};
-use crate::{Command, Error, Guard, Id, Result};
+use crate::{Command, Error, Guard, Id, Identities, Result};
 
 /// A point that can be restored.
 #[derive(Debug, Clone)]
@@ -24,6 +24,10 @@ pub(crate) struct StoreFacts {
     pub(super) ahead: Option<NamedPoint>,
     /// The cluster is past that point, and its HashKV there is another.
     pub(super) has_forked: bool,
+    /// The best point is of another cluster ID.
+    pub(super) is_of_another_id: bool,
+    /// The best point is encrypted, and no key was given.
+    pub(super) lacks_an_identity: bool,
     /// The store has backups from after that loss.
     pub(super) is_set_back: bool,
     /// The best good point. If a restore of it is advised, its checksums hold too.
@@ -49,6 +53,8 @@ pub(crate) struct Reached<'a> {
     pub needs_a_restore: bool,
     /// To verify a point before it is advised.
     pub repository: Option<&'a Repository>,
+    /// `None` if it is not known which were given.
+    pub identities: Option<&'a Identities>,
 }
 
 fn compare_with(catalog: &Catalog, seen: &Reached<'_>) -> Result<StoreFacts> {
@@ -73,9 +79,14 @@ fn compare_with(catalog: &Catalog, seen: &Reached<'_>) -> Result<StoreFacts> {
     let listed = points().next();
     let asked = seen.witness.as_ref().zip(listed.and_then(|best| best.backup.readable()));
     // A cluster that was wiped can have made up its revision since.
-    let has_forked = asked.as_ref().is_some_and(|(member, backup)| {
-        !is_set_back && matches!(has_state_of(member.as_ref(), backup), Ok(Match::Other))
-    });
+    let none = Identities::default();
+    let identities = seen.identities.unwrap_or(&none);
+    let has_forked = match (&seen.witness, seen.repository, listed) {
+        (Some(member), Some(repository), Some(best)) if !is_set_back => {
+            has_lost(member.as_ref(), repository, identities, best)
+        }
+        _ => false,
+    };
     let is_ahead = |best: &StoredPoint<'_>| {
         seen.revision.is_some_and(|now| is_set_back || has_forked || now < best.revision)
     };
@@ -112,6 +123,9 @@ fn compare_with(catalog: &Catalog, seen: &Reached<'_>) -> Result<StoreFacts> {
             ..name(best)
         }),
         is_set_back,
+        is_of_another_id: best.is_some_and(|best| best.backup.entry().cluster_id != seen.cluster_id),
+        lacks_an_identity: seen.identities.is_some_and(Identities::is_empty)
+            && best.and_then(|best| best.backup.readable()).is_some_and(|it| it.data.encrypted),
         has_forked: has_forked && best.is_some_and(|best| seen.revision >= Some(best.revision)),
         restorable,
         newest_backup: newest.and_then(|newest| newest.readable()).cloned(),

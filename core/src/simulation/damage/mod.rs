@@ -53,8 +53,12 @@ fn search(members: usize) {
             let done = past.damage(pairs[case / 2], case % 2 == 1, &mut random);
             *operator.history.borrow_mut() =
                 vec![format!("ETCDPLUS_SEED={case}: {}; {done}", past.description)];
-            let evidence = Evidence::left_of(past);
+            let mut evidence = Evidence::left_of(past);
             past.reboot(case % 2 == 1, &mut random);
+            if case % 2 == 1 && random.random_bool(0.5) && past.write_to_a_fork(&mut random) {
+                operator.history.borrow_mut()[0] += ", forked";
+                evidence = Evidence::left_of(past).beside_a_fork();
+            }
             if evidence.is_nothing() {
                 return Ok("nothing left");
             }

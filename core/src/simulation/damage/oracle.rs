@@ -20,6 +20,7 @@ pub(super) struct Evidence {
     has_anything: bool,
     /// Whether a lone member's database is a well-formed lie that nothing with checksums contradicts.
     is_an_unchecked_lie: bool,
+    has_a_fork: bool,
     /// Whether most members have the very same damage.
     pub has_a_lying_majority: bool,
 }
@@ -85,6 +86,7 @@ impl Evidence {
         Self {
             reach: reach.filter(|_| liars == 0 && !has_a_rival),
             is_conclusive: support > 2 * liars && !has_a_rival && !seems_ahead,
+            has_a_fork: false,
             is_an_unchecked_lie: is_lone && liars > 0 && support == 0,
             has_a_lying_majority: 2 * liars > model.machines.len()
                 && lies.windows(2).all(|it| has_the_data_of(it[0], it[1])),
@@ -92,6 +94,11 @@ impl Evidence {
             has_anything: dirs.iter().any(|dir| is_our_log(dir) || has_our_bytes(dir))
                 || backups.iter().any(is_ours),
         }
+    }
+
+    /// Clients have written to both sides, so neither is the only truth. What is given up must still be named.
+    pub(super) fn beside_a_fork(self) -> Self {
+        Self { reach: None, is_conclusive: false, has_a_fork: true, ..self }
     }
 
     pub(super) fn is_nothing(&self) -> bool {
@@ -111,7 +118,10 @@ impl Evidence {
             let data = &machine.process.as_ref().ok_or(format!("{} does not run", machine.name))?.data;
             if !data.voters().any(|id| Some(id) == machine.dir.as_ref().map(|dir| dir.wal.member_id)) {
                 return Err(format!("{} is no voter", machine.name));
-            } else if data.revision() < shown && !(self.is_an_unchecked_lie && is_as_it_was(machine)) {
+            } else if data.revision() < shown
+                && !self.has_a_fork
+                && !(self.is_an_unchecked_lie && is_as_it_was(machine))
+            {
                 return Err(format!("the revision falls from {shown} to {}", data.revision()));
             }
             let has = |data: &Data, key: &String| {

@@ -174,6 +174,16 @@ impl Past {
         Vec::from_iter(done).join(", ") + if reboots { ", rebooted" } else { "" }
     }
 
+    /// Clients write to a quorum that lacks some of the truth, if there is one. Says whether they did.
+    pub(super) fn write_to_a_fork(&self, random: &mut Xoshiro256PlusPlus) -> bool {
+        self.operator.settle();
+        let model = &mut self.operator.simulation.world().state.model;
+        let is_behind = |at: &usize| model.at(*at).1.data.revision() < self.truth.data.revision();
+        let Some(at) = model.serving().find(is_behind) else { return false };
+        let count = random.random_range(1..40);
+        (0..count).all(|number| model.propose(at, Change::Put(format!("{FOREIGN}/fork/{number}"))).is_ok())
+    }
+
     /// Starts every member as a supervisor would: with its first flags, whatever its disk holds.
     pub(super) fn reboot(&self, reboots: bool, random: &mut Xoshiro256PlusPlus) {
         let model = &mut self.operator.simulation.world().state.model;

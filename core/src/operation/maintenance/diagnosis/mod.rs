@@ -74,6 +74,7 @@ fn without_hosts(status: &mut ClusterStatus, error: Option<Error>) -> (Diagnosis
             .filter(|_| !matches!(status.hash_agreement, Agreement::Disagree { .. })),
         needs_a_restore: false,
         repository: status.repository.as_ref(),
+        identities: None,
     };
     let store = status.catalog.take().map(|catalog| StoreFacts::of(catalog, &seen)).unwrap_or_default();
     (
