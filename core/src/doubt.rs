@@ -24,13 +24,17 @@ pub enum Doubted {
 }
 
 impl Doubt {
+    /// About every part.
+    pub(crate) fn between(first: i64, last: Option<i64>, reason: impl Display) -> [Self; 3] {
+        [Doubted::Keys, Doubted::Leases, Doubted::Auth].map(|part| Self::of(part, first, last, &reason))
+    }
+
     pub(crate) fn of(part: Doubted, first: i64, last: Option<i64>, reason: impl Display) -> Self {
         Self { part, first, last, reason: reason.to_string() }
     }
 
     /// Of all that was written after `revision`, with the leases and auth.
     pub(crate) fn after(revision: i64, reason: impl Display) -> [Self; 3] {
-        [Doubted::Keys, Doubted::Leases, Doubted::Auth]
-            .map(|part| Self::of(part, revision.saturating_add(1), None, &reason))
+        Self::between(revision.saturating_add(1), None, reason)
     }
 }

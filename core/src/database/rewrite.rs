@@ -1,4 +1,4 @@
-//! A fresh copy of a database, page by page anew, and the proof that it holds the same.
+//! A fresh copy of a database, page by page anew, the proof that it holds the same, and single corrections.
 
 use std::fs::File;
 
@@ -32,10 +32,19 @@ impl Database {
         else {
             return Ok(self);
         };
-        let mut entries = summary::entries(&self.bolt, bucket::CLUSTER)?;
-        entries.insert(summary::CLUSTER_VERSION.to_vec(), minor.stored_form().into_bytes());
+        self.set(bucket::CLUSTER, summary::CLUSTER_VERSION, minor.stored_form().as_bytes(), file)
+    }
+
+    /// Makes etcd apply the entries after `index` to its `file`.
+    pub(crate) fn set_raft_index(self, index: u64, file: &File) -> Result<Self> {
+        self.set(bucket::META, summary::CONSISTENT_INDEX, &index.to_be_bytes(), file)
+    }
+
+    fn set(self, bucket: &[u8], key: &[u8], value: &[u8], file: &File) -> Result<Self> {
+        let mut entries = summary::entries(&self.bolt, bucket)?;
+        entries.insert(key.to_vec(), value.to_vec());
         let mut writer = Writer::append(file, &self.bolt);
-        writer.write_entries(bucket::CLUSTER, &entries)?;
+        writer.write_entries(bucket, &entries)?;
         writer.commit()?;
         Self::of_file(file)
     }

@@ -17,7 +17,7 @@ mod writer;
 
 use std::{env, fs, thread};
 
-const BENCHMARKS: [(&str, fn()); 14] = [
+const BENCHMARKS: [(&str, fn()); 15] = [
     ("snapshots", snapshots::run),
     ("outage", outage::run),
     ("segments", far_store::run),

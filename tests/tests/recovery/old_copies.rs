@@ -51,6 +51,24 @@ fn a_majority_that_has_written_more_gives_way_to_the_disk_that_the_store_confirm
 }
 
 #[test]
+fn a_log_goes_on_from_old_copies_that_have_only_held_an_election() {
+    let (mut cluster, site) = crate::damage::restored(3, Etcd::V3_5);
+    put_keys(&cluster.client(), 200..205);
+    flush_and_kill(&cluster);
+    (0..2).for_each(|at| copy_tree(&cluster.members[at].data_dir, &copy_of(&cluster, at)));
+    cluster.start_all(Etcd::V3_5);
+    put_keys(&cluster.client(), 205..240);
+    let state = go_back(&mut cluster, &[0, 1], Etcd::V3_5);
+    fs::remove_file(cluster.members[2].db_path()).unwrap();
+    _ = fs::remove_dir_all(site.store());
+
+    site.run("member replace m2").exits(3);
+    site.run("cluster stop").ok();
+    site.run("recover --allow salvage,mixed-clusters").ok().mentions("and the log of m2");
+    assert_all_hold(&cluster, &state);
+}
+
+#[test]
 fn a_restore_over_two_histories_keeps_the_one_that_its_safety_backup_lacks() {
     let (mut cluster, site) = with_copies(3, Etcd::V3_7);
     site.run("backup create").ok();

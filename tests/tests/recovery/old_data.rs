@@ -2,6 +2,7 @@
 
 use etcdplus_tests::{Etcd, Setup, State, Writers};
 
+use crate::damage::flush_and_kill;
 use crate::scene::{
     assert_cluster_is, minors, moved_aside, put_in_the_log_alone, seeded, text, with_lagging_databases,
 };
@@ -32,6 +33,23 @@ fn a_safety_backup_from_the_log_alone_is_of_the_clusters_own_minor() {
     let safety_backup = text(&site.json("restore latest")["safety_backup_id"]);
     assert_eq!(site.json(&format!("restore {safety_backup}"))["etcd_version"], Etcd::V3_7.version());
     assert_cluster_is(&cluster, &[0], &state);
+}
+
+#[test]
+fn a_restore_over_a_majority_that_started_empty_saves_the_disk_that_has_the_data() {
+    let (mut cluster, site) = seeded(Setup::members(3), Etcd::V3_5);
+    site.run("backup create").ok();
+    site.run("restore latest").ok();
+    cluster.client().put("/later", "");
+    let state = flush_and_kill(&cluster);
+    for at in 0..2 {
+        cluster.members[at].wipe();
+        cluster.launch_as_at_first(at, Etcd::V3_5);
+    }
+    cluster.wait_healthy_among(&[0, 1]);
+    let safety_backup = text(&site.json("restore latest")["safety_backup_id"]);
+    site.run(&format!("restore {safety_backup} --allow stale")).ok();
+    assert_cluster_is(&cluster, &[0, 1, 2], &state);
 }
 
 #[test]

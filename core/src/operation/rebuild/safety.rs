@@ -71,11 +71,12 @@ impl Rebuild {
             Ok(Saved::Nothing) => return Ok(()),
             Ok(Saved::Already(carried)) => self.state.carried = carried,
             Ok(Saved::In(backup, carried)) => {
+                let is_of_the_same_cluster = backup.cluster_id == self.state.replaces;
                 let earlier = self.state.safety_backup.replace(backup.id);
                 self.state.carried = carried;
                 run.record(self)?;
                 // A pin that stays only costs room.
-                let is_complete = !backup.stale && !backup.lacks_writes;
+                let is_complete = !backup.stale && !backup.lacks_writes && is_of_the_same_cluster;
                 let superseded = earlier.filter(|_| is_complete).zip(run.cluster.site.repository.as_ref());
                 superseded.inspect(|(id, repository)| drop(repository.set_pinned(id, false)));
             }
@@ -97,9 +98,7 @@ impl Rebuild {
 
     fn back_up_old_data<'a>(&self, run: &Run<'_>, observed: &'a Observed<'a>) -> Result<Saved> {
         let cluster = &run.cluster;
-        let serving = self.state.replaces.filter(|_| self.state.had_quorum);
-        let criteria =
-            Criteria { cluster_id: serving, disks_only: true, may_start_a_pod: true, ..Criteria::default() };
+        let criteria = Criteria { disks_only: true, may_start_a_pod: true, ..Criteria::default() };
         let state = observed.best_state(criteria)?;
         if state.is_of_another_cluster() {
             return Ok(Saved::Nothing);

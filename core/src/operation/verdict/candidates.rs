@@ -22,6 +22,8 @@ pub(super) enum Base<'a> {
     Empty,
     /// With its name.
     Backup(String),
+    /// Of this member, whose disk is of another history.
+    Earlier(&'a str),
     /// What could be read of a damaged one.
     Rescued,
 }
@@ -45,6 +47,7 @@ impl<'a> Candidate<'a> {
         match &self.base {
             Base::Disk(disk) => format!("the database of {}", disk.name()),
             Base::Backup(name) => format!("the log applied to {name}"),
+            Base::Earlier(name) => format!("the log applied to the database of {name}"),
             Base::Empty | Base::Rescued => "the log applied from its start".to_owned(),
         }
     }
@@ -97,6 +100,7 @@ impl<'a> Replayer<'a> {
             Base::Disk(disk) => format!("the disk of {} and {logs}", disk.name()),
             Base::Backup(name) if parts.is_empty() => name.clone(),
             Base::Backup(name) => format!("{name} and {logs}"),
+            Base::Earlier(name) => format!("the database of {name} and {logs}"),
             Base::Empty | Base::Rescued => format!("{logs}, applied from its start"),
         }
     }

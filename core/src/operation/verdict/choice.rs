@@ -10,7 +10,7 @@ use super::stored::{Point, Stored};
 use super::survivor::Survivor;
 use super::vote::{self, Ballot, Count};
 use crate::cluster::Site;
-use crate::database::{Comparison, DamagedDb, Part};
+use crate::database::{Comparison, DamagedDb, Database, Part};
 use crate::restore::DbFile;
 use crate::restore::revision::CREATED_AT;
 use crate::{Doubt, Error, Result};
@@ -45,6 +45,8 @@ pub(super) struct Chooser<'c, 'a> {
     pub site: &'a Site,
     pub replayer: &'c Replayer<'a>,
     pub disks: &'c [Survivor<'a>],
+    /// Disks of other histories that the log can go on from.
+    pub earlier: &'c [Survivor<'a>],
     /// The member whose disk is to be taken.
     pub from: Option<&'a str>,
     pub stored: Option<&'c Stored<'a>>,
@@ -90,8 +92,21 @@ impl<'a> Chooser<'_, 'a> {
             let reason = format!("Not taken: its database is at index {}.", applied(candidate));
             reasons.extend(candidate.disk().map(|disk| (disk.name().to_owned(), reason)));
         }
+        let losers = pool.iter().skip(1).map(|(it, _)| it).chain(&overrated);
+        choice.doubts.extend(losers.filter_map(|loser| self.doubt_a_fork(&pool[0].0, loser)).flatten());
         choice.reasons.extend(reasons);
         Ok(choice)
+    }
+
+    /// Damage changes a record here and there. A database with other records from some revision on has other writes.
+    fn doubt_a_fork(&self, winner: &Candidate<'_>, loser: &Candidate<'_>) -> Option<[Doubt; 3]> {
+        let name = loser.disk()?.name();
+        winner.content.differing_parts(&loser.content).find(|part| *part == Part::Keys)?;
+        let found = compare(&self.replayer.fetch(winner).ok()?, &self.replayer.fetch(loser).ok()?).ok()?;
+        let first = found.differing.first().filter(|_| found.shows_two_histories())?;
+        let reason =
+            format!("the database of {name} has other writes from revision {first} on, which are not taken");
+        Some(Doubt::between(*first, None, reason))
     }
 
     fn may_take(&self, disk: &Survivor<'_>) -> bool {
@@ -151,7 +166,9 @@ impl<'a> Chooser<'_, 'a> {
         };
         let backup = self.stored.and_then(|stored| stored.confirmed_backup().ok()?);
         let Some(Point { source, db_file: backup }) = backup.filter(leads_on) else {
-            return Ok(Err("its log reaches back neither to the start nor to a backup"));
+            let from_a_rival =
+                others.is_empty().then(|| self.replay_on_an_earlier_disk()).flatten().transpose()?;
+            return Ok(from_a_rival.ok_or("its log reaches back neither to the start nor to a backup"));
         };
         let route = replayer.route(backup.database.summary.raft_index);
         let from_log = replayer.replay_file(&Base::Backup(source.to_string()), &backup.file, &route)?;
@@ -161,6 +178,21 @@ impl<'a> Chooser<'_, 'a> {
             return Ok(Err("its last backup is of another history"));
         }
         Ok(Ok(from_log))
+    }
+
+    /// The entries that such a disk has applied after its last write are not those of this log, and changed no data.
+    fn replay_on_an_earlier_disk(&self) -> Option<Result<Candidate<'a>>> {
+        let starts = self
+            .earlier
+            .iter()
+            .filter(|disk| self.may_take(disk))
+            .filter_map(|disk| Some((*disk, disk.database()?.raft_index.min(disk.files.log.last_write))));
+        let (disk, index) = starts.max_by_key(|(_, index)| *index)?;
+        let route = Some(self.replayer.route(index)).filter(|route| route.gaps.is_empty())?;
+        Some(self.replayer.read_database(disk).and_then(|file| {
+            Database::of_file(&file)?.set_raft_index(index, &file)?;
+            self.replayer.replay_file(&Base::Earlier(disk.name()), &file, &route)
+        }))
     }
 
     /// Whether a database whose index is beyond the logs has applied entries that they have lost. Its index may

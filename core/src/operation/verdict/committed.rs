@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::observed::Seen;
+use super::survivor::Survivor;
 use crate::parallel;
 
 /// How many entries before each log's commit index and end are compared with the other logs.
@@ -23,8 +24,10 @@ impl<'a> Committed<'a> {
             .filter_map(|seen| Some((seen, seen.files.as_ref().filter(|it| it.log.commit > 0)?)));
         let logs = Vec::from_iter(logs);
         let ends = logs.iter().flat_map(|(_, files)| [files.log.commit, files.log.end.1]);
-        let indexes =
-            ends.flat_map(|end| end.saturating_sub(ENTRIES_COMPARED)..=end).chain([FIRST_OWN_INDEX]);
+        let indexes = ends
+            .flat_map(|end| end.saturating_sub(ENTRIES_COMPARED)..=end)
+            .chain([FIRST_OWN_INDEX])
+            .chain(logs.iter().map(|(_, files)| files.log.last_write));
         let indexes = Vec::from_iter(BTreeSet::from_iter(indexes));
         let all = parallel::map(logs.iter().filter(|_| logs.len() > 1), |(seen, files)| {
             (*seen, *files, seen.host.entry_checksums(seen.aside, &indexes).unwrap_or_default())
@@ -49,6 +52,14 @@ impl<'a> Committed<'a> {
         let (index, _) =
             ours.iter().find(|(index, sum)| theirs.get(index).is_some_and(|other| other != *sum))?;
         Some(format!("{one} and {other} have committed different entries at index {index}"))
+    }
+
+    /// Whether `log` has the last write of `disk`, which then holds no write of its own, whatever else they differ in.
+    pub(super) fn has_the_last_write_of(&self, log: &Survivor<'_>, disk: &Survivor<'_>) -> bool {
+        let entry = |name: &str| self.0.get(name)?.get(&disk.files.log.last_write);
+        log.cluster_id() == disk.cluster_id()
+            && entry(disk.name()).is_some()
+            && entry(disk.name()) == entry(log.name())
     }
 
     /// Whether the two logs were one log at first.

@@ -7,7 +7,7 @@ use super::state::{Criteria, State};
 use super::survivor::Survivor;
 use crate::datadir::Examination;
 use crate::repository::RAISED_BY;
-use crate::{Command, Doubt, Finding, Guard, Result, shell};
+use crate::{Command, Doubt, Doubted, Finding, Guard, Result, shell};
 
 impl State<'_> {
     /// Adds the notes, the findings and the doubts. `reached` is the state's revision.
@@ -23,7 +23,7 @@ impl State<'_> {
             Finding::blocker(Guard::MixedClusters, message, "name the disk to take with --from")
         };
         for doubt in loss::rival_doubts(&self.history).filter(|_| criteria.from.is_none()) {
-            self.findings.push(name_the_disk(&doubt.reason));
+            self.findings.extend((doubt.part == Doubted::Keys).then(|| name_the_disk(&doubt.reason)));
             self.doubts.push(doubt);
         }
         let missing = self.history.why_writes_may_be_missing(self.replayer.end(), observed.members.len());

@@ -25,6 +25,8 @@ pub(super) struct History<'a> {
     pub disks: Disks<'a>,
     pub standing: Standing,
     pub rivals: Vec<Rival<'a>>,
+    /// The whole disks of rivals whose data is an earlier state of this history.
+    pub earlier: Vec<Survivor<'a>>,
 }
 
 /// A history that was not chosen.
@@ -63,8 +65,9 @@ impl<'a> History<'a> {
             let own = theirs.iter().filter(|other| !disks.has(other));
             Rival { disks: Disks(own.copied().collect()), standing, difference }
         };
-        let rivals = ranked.into_iter().map(rival).filter(|rival| !rival.disks.0.is_empty()).collect();
-        Some(Self { newest, disks, standing, rivals })
+        let rivals = Vec::from_iter(ranked.into_iter().map(rival).filter(|rival| !rival.disks.0.is_empty()));
+        let earlier = rivals.iter().flat_map(|rival| disks.earlier_among(&rival.disks, committed)).collect();
+        Some(Self { newest, disks, standing, rivals, earlier })
     }
 
     /// The rivals that hold writes, which nothing shows to be discarded or another cluster's.
@@ -127,6 +130,14 @@ impl<'a> Disks<'a> {
 
     pub(super) fn has_member(&self, name: &str) -> bool {
         self.iter().any(|disk| disk.name() == name)
+    }
+
+    /// The whole disks of `rival` that have held elections without these, and taken no write since.
+    pub(super) fn earlier_among(&self, rival: &Self, committed: &Committed<'_>) -> Vec<Survivor<'a>> {
+        let is_earlier = |disk: &&Survivor<'_>| {
+            disk.files.is_valid() && self.iter().any(|own| committed.has_the_last_write_of(own, disk))
+        };
+        rival.iter().filter(is_earlier).copied().collect()
     }
 
     pub(super) fn names(&self) -> String {

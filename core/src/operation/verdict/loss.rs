@@ -7,7 +7,7 @@ use super::survivor::Survivor;
 use crate::cluster::{Cluster, ClusterView, quorum_of};
 use crate::repository;
 use crate::source::Source;
-use crate::{Command, Doubt, Doubted, Finding, Guard, Id, shell};
+use crate::{Command, Doubt, Finding, Guard, Id, shell};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Loss {
@@ -135,16 +135,16 @@ pub(super) fn is_astray(stored: repository::History<'_>, history: &History<'_>) 
         }
 }
 
-/// One for each other history that holds writes.
+/// Those about each other history that holds writes.
 pub(super) fn rival_doubts(history: &History<'_>) -> impl Iterator<Item = Doubt> {
-    history.open_rivals().map(|rival| {
+    history.open_rivals().flat_map(|rival| {
         let reason = format!(
             "{}, so what only {} holds is not part of the cluster, whose newest disk is that of {}",
             rival.difference,
             rival.disks.names(),
             history.newest.name()
         );
-        Doubt::of(Doubted::Keys, 2, rival.disks.revision(), reason)
+        Doubt::between(2, rival.disks.revision(), reason)
     })
 }
 

@@ -126,7 +126,8 @@ impl<'a> Records<'a> {
             Standing::Own
         } else if begins_empty && left_out.iter().any(|rival| !has_one_start(rival)) {
             Standing::StartedEmpty
-        } else if self.is_unplaced(own) {
+        } else if self.is_unplaced(own) && rivals.iter().all(|it| own.earlier_among(it, committed).is_empty())
+        {
             Standing::Unplaced
         } else if !self.has_a_majority(own) && left_out.iter().any(is_outnumbered) {
             Standing::Minority

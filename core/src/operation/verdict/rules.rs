@@ -25,7 +25,7 @@ impl Verdict {
             problem.message += "; its database may also be damaged, which can be checked once it is stopped";
             problem.command = Some(Command::Stop);
         }
-        all.iter_mut().for_each(|problem| self.ask_for_an_identity(problem));
+        self.ask_for_an_identity(&mut all);
         if let Some(operation) = &self.operation {
             all.insert(0, unfinished(self, operation, all.first()));
         }
@@ -48,18 +48,17 @@ impl Verdict {
     }
 
     /// Only a person can supply the key of an encrypted backup.
-    fn ask_for_an_identity(&self, problem: &mut Problem) {
-        let reads_the_store = |command: &mut Command| match command {
-            Command::Recover { .. } => {
-                self.loss.as_ref().is_some_and(|loss| loss.check == Check::WentBackwards)
-            }
-            other => matches!(other, Command::Restore { .. }),
+    fn ask_for_an_identity(&self, problems: &mut [Problem]) {
+        let is_behind = self.loss.as_ref().is_some_and(|loss| loss.check == Check::WentBackwards);
+        let needs_the_key = |command: &mut Command| match command {
+            Command::Restore { .. } => self.store.lacks_an_identity,
+            Command::Recover { .. } => self.store.lacks_an_identity && is_behind,
+            _ => false,
         };
-        if let Some(command) =
-            problem.command.take_if(|it| self.store.lacks_an_identity && reads_the_store(it))
-        {
+        let waiting = problems.iter_mut().filter_map(|it| Some((it.command.take_if(needs_the_key)?, it)));
+        if let Some((command, first)) = Vec::from_iter(waiting).into_iter().next() {
             let command = command.with(["--identity", "FILE"]);
-            problem.message +=
+            first.message +=
                 &format!("; the backup is encrypted, so run `{command}` with the file of its key");
         }
     }
@@ -95,8 +94,10 @@ fn unfinished(verdict: &Verdict, operation: &Unfinished, otherwise: Option<&Prob
 
 /// Set if the quorum serves something that replacing members cannot put right.
 fn must_stop(verdict: &Verdict) -> Option<Problem> {
-    let misplaced =
-        verdict.members.iter().filter(|it| matches!(it.answer, Answer::AnotherMember(_)) && is_misplaced(it));
+    let misplaced = verdict
+        .members
+        .iter()
+        .filter(|it| matches!(it.answer, Answer::AnotherMember(_) | Answer::Healthy) && is_misplaced(it));
     let misplaced = Vec::from_iter(misplaced.map(|member| member.disk.describe()));
     let (check, cause) = match (&verdict.loss, verdict.dissent.tied.values().next()) {
         (Some(loss), _) => (loss.check, loss.message.clone()),

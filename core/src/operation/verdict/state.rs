@@ -112,8 +112,15 @@ impl<'a> State<'a> {
         );
         let is_witness = |stored: &&Stored<'_>| is_related(&stored.newest, &history) != Some(false);
         let (site, disks, witness) = (cluster.site, &history.disks.0, stored.as_ref().filter(is_witness));
-        let choice =
-            Chooser { site, replayer: &replayer, disks, from: criteria.from, stored: witness }.choose()?;
+        let choice = Chooser {
+            site,
+            replayer: &replayer,
+            disks,
+            earlier: &history.earlier,
+            from: criteria.from,
+            stored: witness,
+        }
+        .choose()?;
         let revision = match &choice.taken {
             Taken::Replayed(candidate) => candidate.content.revision,
             Taken::Salvaged(salvaged) => salvaged.db_file.database.summary.revision,

@@ -55,9 +55,11 @@ fn search(members: usize) {
                 vec![format!("ETCDPLUS_SEED={case}: {}; {done}", past.description)];
             let mut evidence = Evidence::left_of(past);
             past.reboot(case % 2 == 1, &mut random);
-            if case % 2 == 1 && random.random_bool(0.5) && past.write_to_a_fork(&mut random) {
-                operator.history.borrow_mut()[0] += ", forked";
-                evidence = Evidence::left_of(past).beside_a_fork();
+            if let Some(at) = past.serving_a_fork() {
+                let writes = if random.random_bool(0.5) { random.random_range(1..40) } else { 0 };
+                past.write_through(at, writes);
+                operator.history.borrow_mut()[0] += &format!(", and {writes} writes to a fork");
+                evidence = evidence.beside_a_fork(&Evidence::left_of(past), writes > 0);
             }
             if evidence.is_nothing() {
                 return Ok("nothing left");

@@ -20,6 +20,7 @@ pub(super) struct Evidence {
     has_anything: bool,
     /// Whether a lone member's database is a well-formed lie that nothing with checksums contradicts.
     is_an_unchecked_lie: bool,
+    leads_to_every_write: bool,
     has_a_fork: bool,
     /// Whether most members have the very same damage.
     pub has_a_lying_majority: bool,
@@ -86,6 +87,7 @@ impl Evidence {
         Self {
             reach: reach.filter(|_| liars == 0 && !has_a_rival),
             is_conclusive: support > 2 * liars && !has_a_rival && !seems_ahead,
+            leads_to_every_write: support > 0,
             has_a_fork: false,
             is_an_unchecked_lie: is_lone && liars > 0 && support == 0,
             has_a_lying_majority: 2 * liars > model.machines.len()
@@ -96,9 +98,14 @@ impl Evidence {
         }
     }
 
-    /// Clients have written to both sides, so neither is the only truth. What is given up must still be named.
-    pub(super) fn beside_a_fork(self) -> Self {
-        Self { reach: None, is_conclusive: false, has_a_fork: true, ..self }
+    /// A quorum that lacks writes serves. If clients have written to it, or it has overwritten what led to those writes,
+    /// neither side is the whole truth. What is given up must still be named.
+    pub(super) fn beside_a_fork(self, now: &Self, has_writes: bool) -> Self {
+        if !has_writes && now.leads_to_every_write {
+            return self;
+        }
+        let (last_shown, has_anything) = (now.last_shown, now.has_anything);
+        Self { reach: None, is_conclusive: false, has_a_fork: true, last_shown, has_anything, ..self }
     }
 
     pub(super) fn is_nothing(&self) -> bool {

@@ -174,14 +174,17 @@ impl Past {
         Vec::from_iter(done).join(", ") + if reboots { ", rebooted" } else { "" }
     }
 
-    /// Clients write to a quorum that lacks some of the truth, if there is one. Says whether they did.
-    pub(super) fn write_to_a_fork(&self, random: &mut Xoshiro256PlusPlus) -> bool {
+    /// A member of a quorum that lacks some of the truth.
+    pub(super) fn serving_a_fork(&self) -> Option<usize> {
         self.operator.settle();
+        let model = &self.operator.simulation.world().state.model;
+        let is_behind = |at: usize| model.at(at).1.data.revision() < self.truth.data.revision();
+        model.serving().find(|at| model.peers(*at).into_iter().all(is_behind))
+    }
+
+    pub(super) fn write_through(&self, at: usize, count: usize) {
         let model = &mut self.operator.simulation.world().state.model;
-        let is_behind = |at: &usize| model.at(*at).1.data.revision() < self.truth.data.revision();
-        let Some(at) = model.serving().find(is_behind) else { return false };
-        let count = random.random_range(1..40);
-        (0..count).all(|number| model.propose(at, Change::Put(format!("{FOREIGN}/fork/{number}"))).is_ok())
+        (0..count).for_each(|number| _ = model.propose(at, Change::Put(format!("{FOREIGN}/fork/{number}"))));
     }
 
     /// Starts every member as a supervisor would: with its first flags, whatever its disk holds.

@@ -23,7 +23,7 @@ impl Model {
     }
 
     /// The members that `at` lists and is connected to, itself included.
-    pub(super) fn peers(&self, at: usize) -> Vec<usize> {
+    pub(crate) fn peers(&self, at: usize) -> Vec<usize> {
         let (own_dir, own) = self.at(at);
         let is_peer = |&other: &usize| {
             let (dir, process) = self.at(other);
