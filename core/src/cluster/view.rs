@@ -100,10 +100,17 @@ impl<'a> ClusterView<'a> {
             .map(|(_, endpoint)| endpoint)
     }
 
-    /// By its peer URL, or by its name, which also finds a member that is to move to another address.
     pub(crate) fn member(&self, spec: &MemberSpec) -> Option<&Member> {
-        let by_url = self.member_list.iter().find(|member| member.peer_urls.contains(&spec.peer_url));
-        by_url.or_else(|| self.member_list.iter().find(|member| describes(spec, member)))
+        self.member_among(&self.member_list, spec)
+    }
+
+    /// By its peer URL, or by its name, which also finds a member that is to move to another address. A process on a
+    /// copy of another member's disk publishes its own name for that member.
+    pub(crate) fn member_among<'m>(&self, members: &'m [Member], spec: &MemberSpec) -> Option<&'m Member> {
+        let is_at = |member: &Member, spec: &MemberSpec| member.peer_urls.contains(&spec.peer_url);
+        let has_moved =
+            |member: &&Member| member.name == spec.name && !self.specs.iter().any(|it| is_at(member, it));
+        members.iter().find(|member| is_at(member, spec)).or_else(|| members.iter().find(has_moved))
     }
 
     pub(crate) fn spec_of(&self, member: &Member) -> Option<&'a MemberSpec> {
@@ -279,10 +286,6 @@ impl<'a> ClusterView<'a> {
             .find(|(_, endpoint)| is_leader(endpoint))
             .map(|(spec, _)| spec.name.as_str())
     }
-}
-
-fn describes(spec: &MemberSpec, member: &Member) -> bool {
-    member.peer_urls.contains(&spec.peer_url) || member.name == spec.name
 }
 
 impl<'a> Cluster<'a> {

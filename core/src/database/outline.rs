@@ -37,6 +37,9 @@ impl Part {
     /// Those that only an entry about the members or the cluster version changes.
     pub(crate) const SETUP: &[Self] = &[Self::Members, Self::Version];
 
+    /// The data that every member stores in the same bytes, and that HashKV does not cover.
+    pub(crate) const SMALL_DATA: &[Self] = &[Self::Leases, Self::Users, Self::Roles, Self::AuthEnabled];
+
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Keys => "keys",

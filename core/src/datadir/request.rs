@@ -17,6 +17,8 @@ pub(super) struct Request {
     pub alarm: Option<AlarmRequest>,
     #[prost(message, optional, tag = "1012")]
     pub login: Option<()>,
+    #[prost(message, optional, tag = "1013")]
+    pub auth_status: Option<()>,
     #[prost(message, optional, tag = "1300")]
     pub cluster_version: Option<ClusterVersion>,
     #[prost(message, optional, tag = "1301")]
@@ -74,7 +76,9 @@ impl Kind {
         match Request::decode(data).unwrap_or_default() {
             Request { cluster_version: Some(set), .. } => Self::Setup(set.version.parse().ok()),
             Request { downgrade: Some(()), .. } => Self::Setup(None),
-            request if request.member_attributes.or(request.login).is_some() => Self::Other,
+            request if request.member_attributes.or(request.login).or(request.auth_status).is_some() => {
+                Self::Other
+            }
             Request { alarm: Some(AlarmRequest { action: 0, .. }), .. } => Self::Other,
             Request { compaction: Some(Compaction { revision }), .. } => Self::Compaction(revision),
             _ => Self::Write,

@@ -139,7 +139,7 @@ impl Verdict {
         let distrusted = known.map_or(&dissent.absent, State::distrusted);
         let measure = Measure { observed, history, members: member_list, is_current: has_quorum, distrusted };
         let members = observed.members.iter().zip(&view.health.endpoints).map(|(seen, endpoint)| {
-            let (spec, listed) = (seen.host.spec, listed(member_list, seen.host.spec));
+            let (spec, listed) = (seen.host.spec, view.member_among(member_list, seen.host.spec));
             let stale = listed.filter(|member| view.has_stale_peer_url(spec, member));
             MemberFacts {
                 disk: measure.disk(seen),
@@ -315,11 +315,6 @@ fn way_back(history: Option<&History<'_>>, state: Option<&Result<State<'_>>>) ->
         None if history.is_some() => WayBack::Recover(Vec::new()),
         None => WayBack::Restore,
     }
-}
-
-fn listed<'m>(member_list: &'m [Member], spec: &MemberSpec) -> Option<&'m Member> {
-    let by_url = member_list.iter().find(|member| member.peer_urls.contains(&spec.peer_url));
-    by_url.or_else(|| member_list.iter().find(|member| member.name == spec.name))
 }
 
 fn unlisted(observed: &Observed<'_>, view: &ClusterView<'_>) -> Vec<Unlisted> {

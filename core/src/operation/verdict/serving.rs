@@ -8,6 +8,7 @@ use super::vote::{self, Ballot, Count};
 use crate::client::{self, Agreement, Connection};
 use crate::cluster::{Cluster, ClusterView};
 use crate::database::{KvHash, Outline, Part};
+use crate::datadir::Log;
 use crate::host::{Host, Report};
 use crate::{Error, Id, Result, parallel, wait};
 
@@ -89,17 +90,20 @@ impl Dissent {
         });
         if let Some((member, outline, _)) = witness.min_by_key(|(.., is_leader)| *is_leader) {
             let in_the_quorum = observed.members.iter().filter(|seen| seen.is_in_the_quorum);
-            let last_setup = in_the_quorum.filter_map(|seen| seen.files.as_ref()).map(|it| &it.log);
-            // What the logs no longer hold may have changed the setup too.
-            let last_setup =
-                last_setup.filter_map(|log| Some(log.last_setup.max(log.spans.first()?.first))).max();
+            let logs = Vec::from_iter(in_the_quorum.filter_map(|seen| seen.files.as_ref()).map(|it| &it.log));
+            // What the logs no longer hold may have changed anything.
+            let last = |of: fn(&Log) -> u64| {
+                logs.iter().filter_map(|log| Some(of(log).max(log.spans.first()?.first))).max()
+            };
+            let settled =
+                [(Part::SETUP, last(|log| log.last_setup)), (Part::SMALL_DATA, last(|log| log.last_write))];
             let is_whole =
                 |seen: &&Seen<'_>| !seen.serves && seen.files.as_ref().is_some_and(|it| it.is_valid());
             for seen in observed.members.iter().filter(is_whole) {
                 let parts = seen
                     .host
                     .outline(!seen.runs())
-                    .map(|theirs| contradictions(&theirs, outline, member, last_setup));
+                    .map(|theirs| contradictions(&theirs, outline, member, &settled));
                 let parts = Vec::from_iter(parts.unwrap_or_default().into_iter().map(Part::name)).join(", ");
                 let why = format!("its database differs from those of the quorum in {parts}");
                 dissent.absent.extend((!parts.is_empty()).then(|| (seen.name().to_owned(), why)));
@@ -109,13 +113,13 @@ impl Dissent {
     }
 }
 
-/// Between the database of a member that is behind, and a `member` of the quorum with its `current` one. `last_setup`
-/// is the last entry that may have changed the members or the cluster version.
+/// Between the database of a member that is behind, and a `member` of the quorum with its `current` one. `settled`
+/// has parts, and the last entry that may have changed them.
 fn contradictions(
     behind: &Outline,
     current: &Outline,
     member: &Connection,
-    last_setup: Option<u64>,
+    settled: &[(&[Part], Option<u64>)],
 ) -> BTreeSet<Part> {
     let differs = |hash: &KvHash| {
         member.hash_at(hash.revision).is_ok_and(|ours| ours.is_comparable_with(hash) && ours != *hash)
@@ -125,11 +129,10 @@ fn contradictions(
     parts.extend(
         member.status().is_ok_and(|now| behind.raft_index > now.raft_index).then_some(Part::RaftIndex),
     );
-    parts.extend(
-        behind
-            .differing(current, Part::SETUP)
-            .filter(|_| last_setup.is_some_and(|it| behind.raft_index >= it)),
-    );
+    for (unchanged, since) in settled {
+        let have_it = since.is_some_and(|index| behind.raft_index.min(current.raft_index) >= index);
+        parts.extend(behind.differing(current, unchanged).filter(|_| have_it));
+    }
     parts.extend(behind.is_compacted_beyond(current).then_some(Part::Compaction));
     parts
 }
@@ -142,7 +145,8 @@ fn working_id(host: &Host<'_>, report: &Report, view: &ClusterView<'_>) -> Optio
         .then_some(log.member_id)
 }
 
-/// A difference counts only if it lasts, in a member that has applied all that any had at the first look.
+/// A difference counts only if it lasts, in a member that has applied all that one of the majority had at the first look.
+/// Members that have applied the same entries can store different indexes, since not every entry makes etcd store one.
 fn compare_files(members: &[(Id, &Host<'_>)]) -> Vec<(Id, Outline, Count)> {
     let look = || {
         let read = |&(id, host): &(Id, &Host<'_>)| Some((id, host.outline(false).ok()?));
@@ -153,6 +157,8 @@ fn compare_files(members: &[(Id, &Host<'_>)]) -> Vec<(Id, Outline, Count)> {
     };
     let mut lasting = look();
     let reached = lasting.iter().map(|(_, outline, _)| outline.raft_index).max().unwrap_or(0);
+    let confirmed =
+        lasting.iter().filter(|(.., count)| count.is_clear()).map(|(_, it, _)| it.raft_index).min();
     let _ = wait::until("the members to agree", FLUSH_WAIT, || {
         if lasting.iter().all(|(.., count)| count.is_clear()) {
             return Ok(Ok(()));
@@ -169,7 +175,9 @@ fn compare_files(members: &[(Id, &Host<'_>)]) -> Vec<(Id, Outline, Count)> {
         lasting.iter().any(|(_, outline, count)| outline.raft_index < reached && !count.is_clear());
     for (_, outline, count) in &mut lasting {
         count.tied.retain(|_| !is_any_behind);
-        count.outvoted.retain(|_| outline.raft_index >= reached);
+        // etcd writes at once whether auth is on.
+        let is_current = outline.raft_index >= confirmed.unwrap_or(reached);
+        count.outvoted.retain(|(part, _)| is_current || *part == Part::AuthEnabled);
     }
     lasting
 }

@@ -22,6 +22,8 @@ pub(super) struct NamedPoint {
 pub(crate) struct StoreFacts {
     /// A point that the cluster once reached, and has lost.
     pub(super) ahead: Option<NamedPoint>,
+    /// A revision that it once reached, and is now below, whether or not that can be restored.
+    pub(super) reached: Option<i64>,
     /// The cluster is past that point, and its HashKV there is another.
     pub(super) has_forked: bool,
     /// The best point is of another cluster ID.
@@ -122,6 +124,10 @@ fn compare_with(catalog: &Catalog, seen: &Reached<'_>) -> Result<StoreFacts> {
             name: format!("revision {} in backup {}", best.revision, best.backup.id()),
             ..name(best)
         }),
+        reached: history
+            .end()
+            .map(|end| end.revision)
+            .filter(|end| seen.revision.is_some_and(|now| now < *end)),
         is_set_back,
         is_of_another_id: best.is_some_and(|best| best.backup.entry().cluster_id != seen.cluster_id),
         lacks_an_identity: seen.identities.is_some_and(Identities::is_empty)
@@ -150,17 +156,24 @@ impl StoreFacts {
         let warning = |check: Check, message: String, command: Option<Command>| {
             Problem::new(check, Urgency::Warning, message, command.filter(|_| serves))
         };
+        let keep = Command::Backup.with(["--allow", Guard::WentBackwards.name()]);
         let ahead = self.ahead.as_ref().filter(|_| serves).map(|point| {
             let message = format!(
                 "the cluster has lost {}, as if it had started empty or from an old copy; if its present state is the one \
-                 to keep, run `{}`",
-                point.name,
-                Command::Backup.with(["--allow", Guard::WentBackwards.name()])
+                 to keep, run `{keep}`",
+ point.name
             );
             warning(Check::WentBackwards, message, Some(Command::restore(&point.reference)))
         });
+        let unrestorable = self.reached.filter(|_| serves && ahead.is_none()).map(|revision| {
+            let message = format!(
+                "the cluster had reached revision {revision}, and the store has no good point that goes further than it \
+                 does now; look for its disks or a copy of the store, or keep its present state with `{keep}`"
+            );
+            warning(Check::WentBackwards, message, None)
+        });
         let refusal = self.refusal.as_ref().filter(|_| ahead.is_none()).map(|why| {
-            let command = Some(Command::Backup).filter(|_| !self.is_set_back);
+            let command = Some(Command::Backup).filter(|_| !self.is_set_back && self.reached.is_none());
             warning(Check::NoGoodBackup, format!("`latest` cannot be restored: {why}"), command)
         });
         let foreign = self.foreign.as_ref().map(|other| {
@@ -173,6 +186,6 @@ impl StoreFacts {
         let unreadable = self.error.as_ref().map(|error| {
             warning(Check::StoreUnreadable, format!("it is not known what can be restored: {error}"), None)
         });
-        [ahead, refusal, foreign, unreadable].into_iter().flatten().collect()
+        [ahead, unrestorable, refusal, foreign, unreadable].into_iter().flatten().collect()
     }
 }
