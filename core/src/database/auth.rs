@@ -25,6 +25,12 @@ impl AuthState {
     }
 }
 
+impl User {
+    fn has_password(&self, password: &[u8]) -> bool {
+        bcrypt::verify(password, &String::from_utf8_lossy(&self.password_hash)).unwrap_or(false)
+    }
+}
+
 impl Database {
     /// In their order. A name can hold any bytes.
     pub(crate) fn user_names(&self) -> Result<Vec<Vec<u8>>> {
@@ -38,15 +44,18 @@ impl Database {
             return Ok(Some(format!("it has no user {name}")));
         };
         let user = User::stored(name.as_bytes(), stored)?;
-        let is_right = |password: &SecretString| {
-            bcrypt::verify(password.expose_secret(), &String::from_utf8_lossy(&user.password_hash))
-                .unwrap_or(false)
-        };
+        let is_right = |password: &SecretString| user.has_password(password.expose_secret().as_bytes());
         Ok(if !user.roles.iter().any(|role| role == b"root") {
             Some(format!("{name} lacks the root role there"))
         } else {
             (!password.is_none_or(is_right)).then(|| format!("{name} has another password there"))
         })
+    }
+
+    /// False if it has no such user.
+    pub(crate) fn has_password(&self, name: &[u8], password: &[u8]) -> Result<bool> {
+        let users = summary::entries(&self.bolt, bucket::AUTH_USERS)?;
+        users.get(name).map_or(Ok(false), |stored| Ok(User::stored(name, stored)?.has_password(password)))
     }
 
     /// The entries of the bucket `auth`, but with auth off.

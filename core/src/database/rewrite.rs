@@ -40,12 +40,10 @@ impl Database {
         self.set(bucket::META, summary::CONSISTENT_INDEX, &index.to_be_bytes(), file)
     }
 
-    fn set(self, bucket: &[u8], key: &[u8], value: &[u8], file: &File) -> Result<Self> {
+    fn set(self, bucket: &'static [u8], key: &[u8], value: &[u8], file: &File) -> Result<Self> {
         let mut entries = summary::entries(&self.bolt, bucket)?;
         entries.insert(key.to_vec(), value.to_vec());
-        let mut writer = Writer::append(file, &self.bolt);
-        writer.write_entries(bucket, &entries)?;
-        writer.commit()?;
+        self.replace_buckets(file, &[(bucket, entries)])?;
         Self::of_file(file)
     }
 

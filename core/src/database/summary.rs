@@ -99,6 +99,11 @@ impl Summary {
         }
     }
 
+    /// Whether it may hold password hashes that no other member has alike, as under 3.4.
+    pub(crate) fn salts_its_own_passwords(&self) -> bool {
+        !self.has_raft_state && self.auth_revision > Some(1)
+    }
+
     /// The minor of the cluster that wrote this database. No patch version is stored anywhere.
     pub(crate) fn minor(&self) -> Minor {
         let minor = |version: Option<Version>| version.map(|version| version.minor);

@@ -12,7 +12,7 @@ use super::wal::{self, Log};
 use super::{DataDir, V2Remains, v2};
 use crate::database::{Database, Fingerprint, Outline, Summary};
 use crate::error::IoContext;
-use crate::{Error, Result, files};
+use crate::{Error, Id, Result, files};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Examination {
@@ -30,6 +30,8 @@ pub(crate) struct Examination {
     pub(crate) snap_fault: Option<String>,
     /// `None` if a `.snap` that would show it cannot be read.
     pub(crate) v2: Option<V2Remains>,
+    /// By the index of the entry that set a password, whether the database has a hash of it.
+    pub(crate) passwords: BTreeMap<u64, bool>,
 }
 
 impl Examination {
@@ -74,6 +76,8 @@ impl Examination {
 pub(super) struct ReplayStart {
     pub index: u64,
     pub v2_store: Value,
+    /// Empty without a `.snap`.
+    members: Vec<Id>,
     /// Of a newer `.snap`, which etcd skips.
     pub damage: Option<String>,
 }
@@ -106,10 +110,12 @@ impl DataDir {
     fn read_files(&self, checks_pages: bool) -> Result<Examination> {
         let log = Log::read(&self.wal())?;
         let (path, mut fingerprint) = (self.current_database(&log), Fingerprint::default());
+        let mut passwords: BTreeMap<u64, bool> = BTreeMap::new();
         let database = File::open(&path).cannot("read", &path).and_then(|file| {
             let check = |database: Database| {
                 checks_pages.then(|| database.check()).transpose()?;
                 fingerprint = database.fingerprint()?;
+                passwords = wal::check_passwords(&self.wal(), &database)?;
                 Ok(database.summary)
             };
             Database::of_file(&file).and_then(check).map_err(|error| error.about(path.display()))
@@ -125,6 +131,17 @@ impl DataDir {
                 self.member().join("snap").display()
             ))
         });
+        let snap_fault = snap_fault.or_else(|| {
+            let (summary, (own, _)) = database.as_ref().ok().zip(log.ids).filter(|_| reads_snap)?;
+            let is_known = |id: &Id| {
+                *id == own
+                    || summary.removed_members.contains(id)
+                    || summary.members.iter().any(|it| it.id == *id)
+            };
+            (!start.members.is_empty() && !start.members.iter().any(is_known)).then(|| {
+                format!("{} holds the .snap file of another cluster", self.member().join("snap").display())
+            })
+        });
         let needed = if reads_snap { start.index } else { newest_snapshot };
         let mismatch = database.as_ref().ok().and_then(|summary| {
             log.contradicts(summary.raft_index, needed).map(|how| format!("{} {how}", path.display()))
@@ -138,6 +155,7 @@ impl DataDir {
             database_len: path.metadata().map_or(0, |metadata| metadata.len()),
             mismatch,
             snap_fault,
+            passwords,
             v2: Some(v2).filter(|v2| shows_v2 || v2.holds_data()),
             log,
         })
@@ -169,14 +187,14 @@ impl DataDir {
                 continue;
             };
             let store = fs::read(path).cannot("read", path).and_then(|bytes| {
-                v2::v2_store(&bytes).ok_or_else(|| Error::damaged(format!("{} is damaged", path.display())))
+                v2::read_snap(&bytes).ok_or_else(|| Error::damaged(format!("{} is damaged", path.display())))
             });
             match store {
-                Ok(v2_store) => return Ok(ReplayStart { index, v2_store, damage }),
+                Ok((v2_store, members)) => return Ok(ReplayStart { index, v2_store, members, damage }),
                 Err(error) => damage = damage.or(Some(error.message)),
             }
         }
-        Ok(ReplayStart { index: 0, v2_store: Value::Null, damage })
+        Ok(ReplayStart { index: 0, v2_store: Value::Null, members: Vec::new(), damage })
     }
 
     /// Writes an excerpt of the log into the empty `file`.

@@ -69,8 +69,12 @@ fn logs() -> Result<Vec<Vec<u8>>> {
 /// The input is the file, or else what its checksum covers.
 fn snap(input: &[u8]) -> Result<()> {
     let fixed = || SnapshotFile { crc: crc32c::crc32c(input), data: input.to_vec() }.encode_to_vec();
-    let store = v2::v2_store(input).or_else(|| v2::v2_store(&fixed()));
-    store.as_ref().map(v2::has_user_data).map(drop).ok_or_else(|| Error::damaged("it is no snapshot"))
+    let store = v2::read_snap(input).or_else(|| v2::read_snap(&fixed()));
+    store
+        .as_ref()
+        .map(|(store, _)| v2::has_user_data(store))
+        .map(drop)
+        .ok_or_else(|| Error::damaged("it is no snapshot"))
 }
 
 fn snaps() -> Result<Vec<Vec<u8>>> {

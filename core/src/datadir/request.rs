@@ -19,6 +19,10 @@ pub(super) struct Request {
     pub login: Option<()>,
     #[prost(message, optional, tag = "1013")]
     pub auth_status: Option<()>,
+    #[prost(message, optional, tag = "1100")]
+    pub new_user: Option<NewPassword>,
+    #[prost(message, optional, tag = "1103")]
+    pub new_password: Option<NewPassword>,
     #[prost(message, optional, tag = "1300")]
     pub cluster_version: Option<ClusterVersion>,
     #[prost(message, optional, tag = "1301")]
@@ -31,6 +35,15 @@ pub(super) struct Request {
 pub(super) struct ClusterVersion {
     #[prost(string, tag = "1")]
     version: String,
+}
+
+#[derive(Message)]
+pub(super) struct NewPassword {
+    #[prost(bytes = "vec", tag = "1")]
+    pub user: Vec<u8>,
+    /// Only 3.4 logs it in the clear.
+    #[prost(bytes = "vec", tag = "2")]
+    pub password: Vec<u8>,
 }
 
 #[derive(Message)]

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::DataDir;
 use super::raft::{Entry, Snapshot, SnapshotFile};
 use super::wal::Log;
+use crate::Id;
 use crate::{Error, Result};
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -99,10 +100,15 @@ impl DataDir {
     }
 }
 
-pub(super) fn v2_store(bytes: &[u8]) -> Option<Value> {
+/// The v2 store in a `.snap` file, and the members that raft had then.
+pub(super) fn read_snap(bytes: &[u8]) -> Option<(Value, Vec<Id>)> {
     let file = SnapshotFile::decode(bytes).ok().filter(|file| file.crc == crc32c::crc32c(&file.data))?;
-    let store = Snapshot::decode(file.data.as_slice()).ok()?.v2_store;
-    if store.is_empty() { Some(Value::Null) } else { serde_json::from_slice(&store).ok() }
+    let Snapshot { v2_store, metadata } = Snapshot::decode(file.data.as_slice()).ok()?;
+    let store = if v2_store.is_empty() { Value::Null } else { serde_json::from_slice(&v2_store).ok()? };
+    Some((
+        store,
+        metadata.conf_state.voters.into_iter().chain(metadata.conf_state.learners).map(Id).collect(),
+    ))
 }
 
 /// `/0` holds the members, `/2` auth, and any other directory keys.

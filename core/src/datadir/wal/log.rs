@@ -130,6 +130,11 @@ impl Log {
         self.snapshots.iter().rev().map(|(_, index)| *index).filter(|&index| index <= self.commit)
     }
 
+    /// `None` if it lacks that entry.
+    pub(crate) fn term_at(&self, index: u64) -> Option<u64> {
+        self.spans.iter().find_map(|span| span.term_at(index))
+    }
+
     /// Whether it holds every entry after `index`.
     pub(crate) fn reaches_back_to(&self, index: u64) -> bool {
         index >= self.end.1

@@ -3,6 +3,7 @@
 mod excerpt;
 mod frames;
 mod log;
+mod passwords;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 pub(super) use excerpt::{entry_checksums, read_excerpt, write_excerpt};
 pub(crate) use log::{Ending, Log, Span};
+pub(super) use passwords::check_passwords;
 use serde::{Deserialize, Serialize};
 pub(super) use write::{Encoder, bootstrap_segment};
 

@@ -38,10 +38,20 @@ pub(crate) struct Journal {
     /// What became of the data that each operation moved aside, by the operation's ID.
     #[serde(default)]
     pub carried: BTreeMap<String, Carried>,
+    /// The members that `cluster start` last left out for their databases. Some faults show only while all are stopped.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub outvoted: BTreeMap<String, OutvotedDatabase>,
     pub upgrade: Option<UpgradeRecord>,
     /// When `member heal` last replaced each member.
     #[serde(default)]
     pub healed: BTreeMap<String, DateTime<Utc>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct OutvotedDatabase {
+    /// It is another database once this differs.
+    pub raft_index: u64,
+    pub reason: String,
 }
 
 /// Old data that holds no write of its own.

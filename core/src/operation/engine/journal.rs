@@ -1,10 +1,14 @@
 //! What the hosts remember: the unfinished operation, and a few facts about past ones.
 
+use std::collections::BTreeMap;
+
 use std::ops::Deref;
 
 use serde::Deserialize;
 
-use super::format::{Carried, FORMAT, Intent, Journal, Operation, Origin, Purpose, RebuildState};
+use super::format::{
+    Carried, FORMAT, Intent, Journal, Operation, Origin, OutvotedDatabase, Purpose, RebuildState,
+};
 use crate::cluster::{Cluster, Env};
 use crate::cluster_file::MemberSpec;
 use crate::host::{self, Host};
@@ -127,6 +131,14 @@ impl<'a> JournaledCluster<'a> {
     /// Once the data that was moved aside is deleted.
     pub(crate) fn forget_old_data(&mut self) -> Result<()> {
         if std::mem::take(&mut self.journal.carried).is_empty() { Ok(()) } else { self.save_journal() }
+    }
+
+    pub(crate) fn note_outvoted(&mut self, outvoted: BTreeMap<String, OutvotedDatabase>) -> Result<()> {
+        if self.journal.outvoted == outvoted {
+            return Ok(());
+        }
+        self.journal.outvoted = outvoted;
+        self.save_journal()
     }
 
     /// Passes on to the cluster what the journal says about it.

@@ -10,7 +10,7 @@ mod upgrade_record;
 pub(crate) use checkpoint::take_checkpoint;
 pub(crate) use format::{
     Built, Carried, DefragState, Direction, Intent, Journal, MembershipState, NewMember, Operation, Origin,
-    Purpose, RebuildState, Releases, Role, RollingState, UpgradeRecord, VersionStep,
+    OutvotedDatabase, Purpose, RebuildState, Releases, Role, RollingState, UpgradeRecord, VersionStep,
 };
 pub(crate) use journal::JournaledCluster;
 pub(crate) use outcome::WayOut;

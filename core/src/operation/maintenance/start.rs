@@ -1,9 +1,11 @@
 //! `cluster start`. It is safe to repeat from the start, so it needs no journal.
 
+use std::collections::BTreeMap;
+
 use crate::cluster::{Env, quorum_of, releases};
 use crate::cluster_file::MemberSpec;
 use crate::host::{Release, Report};
-use crate::operation::engine::{Intent, JournaledCluster, Outcome, Prepared};
+use crate::operation::engine::{Intent, JournaledCluster, Outcome, OutvotedDatabase, Prepared};
 use crate::operation::verdict::{self, Condition, Dissent};
 use crate::{Command, Error, ErrorKind, Plan, Result};
 
@@ -14,6 +16,7 @@ struct Start<'a> {
     members: Vec<(&'a str, Option<Release>)>,
     /// Why each of the others is left as it is.
     left_out: Vec<String>,
+    outvoted: BTreeMap<String, OutvotedDatabase>,
     quorum: usize,
 }
 
@@ -41,7 +44,12 @@ pub fn start(env: Env<'_>) -> Result<Prepared<'_>> {
         }
     }
     let quorum = quorum_of(verdict.voters.min(members.len() + left_out.len()));
-    let start = Start { cluster, members, left_out, quorum };
+    let outvoted = verdict.members.iter().zip(&reports).filter_map(|(member, report)| {
+        let Condition::Outvoted(reason) = &member.disk.condition else { return None };
+        let raft_index = report.as_ref().ok()?.disk.as_ref()?.database.as_ref().ok()?.raft_index;
+        Some((member.disk.name.clone(), OutvotedDatabase { raft_index, reason: reason.clone() }))
+    });
+    let start = Start { cluster, members, left_out, outvoted: outvoted.collect(), quorum };
     if start.members.is_empty() || !start.has_a_quorum(start.members.iter().map(|(name, _)| *name)) {
         let message = format!("too few members can be started for a quorum: {}", start.left_out.join("; "));
         return Err(Error::refused(message).next(verdict.next_step()));
@@ -66,6 +74,9 @@ impl<'a> Start<'a> {
     }
 
     fn run(mut self) -> Result<Outcome> {
+        if let Err(error) = self.cluster.note_outvoted(std::mem::take(&mut self.outvoted)) {
+            tracing::warn!("{error}");
+        }
         let cluster = &self.cluster;
         let advice = || verdict::advise(cluster).unwrap_or(format!("see `{}`", Command::Status));
         let mut running: Vec<&str> = Vec::new();

@@ -140,6 +140,16 @@ impl<'a> Disks<'a> {
         rival.iter().filter(is_earlier).copied().collect()
     }
 
+    /// Whether the logs of `rival` have the last write of each of these disks, and a later one.
+    pub(super) fn is_overtaken_by(&self, rival: &Self, committed: &Committed<'_>) -> bool {
+        let last_write = |disks: &Self| disks.iter().map(|disk| disk.files.log.last_write).max();
+        let is_held = |disk: &Survivor<'_>| {
+            rival.has(disk)
+                || disk.has_whole_log() && rival.iter().any(|it| committed.has_the_last_write_of(it, disk))
+        };
+        last_write(rival) > last_write(self) && self.iter().all(is_held)
+    }
+
     pub(super) fn names(&self) -> String {
         Vec::from_iter(BTreeSet::from_iter(self.iter().map(Survivor::name))).join(" and ")
     }

@@ -66,7 +66,7 @@ pub(crate) fn reach(
     let state =
         (own.is_some() && !observed.has_a_leader && !is_rebuilding).then(|| observed.best_state(criteria));
     let history = state.as_ref().and_then(|state| Some(state.as_ref().ok()?.history.clone())).or(own);
-    let dissent = Dissent::among(&observed, view, agreement);
+    let dissent = Dissent::among(&observed, view, agreement).and_recorded(&observed, &cluster.journal);
     let verdict =
         Verdict::gather(&observed, view, &cluster.journal, history.as_ref(), state.as_ref(), dissent);
     Verdict { journal_damage: cluster.damage(), ..verdict }

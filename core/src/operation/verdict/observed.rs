@@ -1,5 +1,7 @@
 //! One look at every member's host and disk.
 
+use std::collections::BTreeSet;
+
 use super::committed::Committed;
 use super::history::History;
 use super::ranking::Records;
@@ -7,7 +9,7 @@ use super::state::Criteria;
 use super::survivor::Survivor;
 use crate::client::{ClusterIdentity, EndpointHealth};
 use crate::cluster::{Cluster, ClusterView, quorum_of};
-use crate::database::Fingerprint;
+use crate::database::{Fingerprint, Summary};
 use crate::datadir::{Examination, Log};
 use crate::host::{Host, Release, Report, Supervision};
 use crate::repository::{self, Catalog};
@@ -56,7 +58,7 @@ impl<'a> Observed<'a> {
         let endpoints = &view.health.endpoints;
         let has_a_leader = view.health.has_quorum() || endpoints.iter().any(EndpointHealth::has_leader);
         let is_all_well = endpoints.iter().all(|endpoint| endpoint.working().is_some())
-            && reports.iter().flatten().all(|report| report.running)
+            && reports.iter().flatten().all(|report| report.running && !salts_its_own_passwords(report))
             && cluster.site.file.identity().may_describe(&ClusterIdentity::of(None, &view.member_list));
         let look = |has_a_leader: bool| {
             let see = |((host, report), endpoint): ((&'a Host<'a>, &Result<Report>), &EndpointHealth)| {
@@ -106,7 +108,8 @@ impl<'a> Observed<'a> {
         Self::of(cluster, parallel::map(&cluster.hosts, see), false)
     }
 
-    fn of(cluster: &'a Cluster<'a>, members: Vec<Seen<'a>>, has_a_leader: bool) -> Self {
+    fn of(cluster: &'a Cluster<'a>, mut members: Vec<Seen<'a>>, has_a_leader: bool) -> Self {
+        mark_wrong_passwords(&mut members);
         let all: Vec<(usize, &Examination)> = (members.iter().enumerate())
             .filter_map(|(at, seen)| Some((at, seen.files.as_ref().filter(|it| it.is_salvageable())?)))
             .collect();
@@ -166,6 +169,32 @@ impl<'a> Seen<'a> {
             aside: None,
             serves: false,
             is_in_the_quorum: false,
+        }
+    }
+}
+
+fn salts_its_own_passwords(report: &Report) -> bool {
+    report
+        .disk
+        .as_ref()
+        .is_some_and(|disk| disk.database.as_ref().is_ok_and(Summary::salts_its_own_passwords))
+}
+
+/// etcd may have refused to set a password, so another member has to show that it did not.
+fn mark_wrong_passwords(members: &mut [Seen<'_>]) {
+    let cluster_of = |files: &Examination| files.log.ids.map(|(_, cluster)| cluster);
+    let were_set = BTreeSet::from_iter(members.iter().flat_map(|seen| &seen.files).flat_map(|files| {
+        files
+            .passwords
+            .iter()
+            .filter(|(_, is_right)| **is_right)
+            .map(move |(index, _)| (cluster_of(files), *index))
+    }));
+    for files in members.iter_mut().flat_map(|seen| &mut seen.files) {
+        let is_wrong =
+            |(index, is_right): (&u64, &bool)| !is_right && were_set.contains(&(cluster_of(files), *index));
+        if files.passwords.iter().any(is_wrong) {
+            files.mismatch.get_or_insert("its database has another password than its log".to_owned());
         }
     }
 }

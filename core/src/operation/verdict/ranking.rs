@@ -32,6 +32,8 @@ pub(super) enum Standing {
     Unplaced,
     /// A rebuild that was abandoned before it had a leader.
     NeverLed,
+    /// Another has all of its writes, and later ones.
+    Overtaken,
     /// A minority that has left the others.
     Minority,
     /// A later rebuild has taken its place.
@@ -46,7 +48,7 @@ pub(super) enum Standing {
 impl Standing {
     /// Whether its writes may be ones that clients of this cluster miss.
     pub(super) fn may_be_wanted(self) -> bool {
-        !matches!(self, Self::OtherCluster | Self::NeverLed | Self::Replaced)
+        !matches!(self, Self::OtherCluster | Self::NeverLed | Self::Overtaken | Self::Replaced)
     }
 }
 
@@ -122,6 +124,8 @@ impl<'a> Records<'a> {
             && rivals.iter().any(|rival| has_led(rival) && self.has_a_majority(rival))
         {
             Standing::NeverLed
+        } else if rivals.iter().any(|rival| own.is_overtaken_by(rival, committed)) {
+            Standing::Overtaken
         } else if own.starts_from_a_restore() && self.is_the_last_rebuilt(own) {
             Standing::Own
         } else if begins_empty && left_out.iter().any(|rival| !has_one_start(rival)) {

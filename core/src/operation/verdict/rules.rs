@@ -316,6 +316,17 @@ fn with_quorum(verdict: &Verdict) -> Vec<Problem> {
         verdict.members.iter().filter(|it| !is_down(it) && (it.answer != Answer::Healthy || !it.is_member));
     all.extend(others.map(|member| unhealthy_member(member, false)));
 
+    // A member can vote and still serve nothing. etcd's member list is not changed on such a quorum.
+    let healthy =
+        verdict.names(|it| it.is_member && !it.is_learner && !matches!(it.answer, Answer::Unhealthy(_)));
+    if healthy.len() + verdict.unlisted.iter().filter(|it| it.is_up).count()
+        < quorum_of(verdict.voters.saturating_sub(1))
+    {
+        for problem in &mut all {
+            problem.command.take_if(|it| matches!(it, Command::RemoveMember(_) | Command::ReplaceMember(_)));
+        }
+    }
+
     let first_repair =
         all.iter().find(|problem| problem.severity != Urgency::Warning).map(|it| it.command.clone());
     all.extend(alarms(verdict).into_iter().map(|alarm| match &first_repair {

@@ -10,6 +10,7 @@ use crate::cluster::{Cluster, ClusterView};
 use crate::database::{KvHash, Outline, Part};
 use crate::datadir::Log;
 use crate::host::{Host, Report};
+use crate::operation::engine::Journal;
 use crate::{Error, Id, Result, parallel, wait};
 
 /// Members write their databases at different moments. etcd does so ten times in this long.
@@ -66,6 +67,19 @@ impl Dissent {
         counted
     }
 
+    /// Adds the stopped members whose databases were outvoted before the others were started.
+    pub(super) fn and_recorded(mut self, observed: &Observed<'_>, journal: &Journal) -> Self {
+        let recorded =
+            observed.members.iter().filter(|seen| observed.has_a_leader && !seen.runs()).filter_map(|seen| {
+                let (record, database) =
+                    (journal.outvoted.get(seen.name())?, seen.files.as_ref()?.database.as_ref().ok()?);
+                (database.raft_index == record.raft_index)
+                    .then(|| (seen.name().to_owned(), record.reason.clone()))
+            });
+        self.absent.extend(recorded);
+        self
+    }
+
     /// There is none without a quorum.
     pub(super) fn among(
         observed: &Observed<'_>,
@@ -83,6 +97,11 @@ impl Dissent {
                 .tied
                 .extend(view.health.healthy().iter().map(|(_, status)| (status.member_id, keys()))),
         }
+        // A skim finds no other mismatch.
+        let mismatched = observed.members.iter().filter(|seen| seen.is_in_the_quorum && seen.runs());
+        let mismatched =
+            mismatched.filter_map(|seen| seen.files.as_ref().filter(|it| it.mismatch.is_some())?.log.ids);
+        dissent.outvoted.extend(mismatched.map(|(id, _)| (id, Part::Passwords.name().to_owned())));
         let counted = dissent.add_files(observed.members.iter().map(|seen| (seen.host, &seen.report)), view);
         let is_right = |id: &Id| dissent.tied.is_empty() && !dissent.outvoted.contains_key(id);
         let witness = counted.iter().filter(|(id, ..)| is_right(id)).filter_map(|(id, outline, _)| {

@@ -127,7 +127,7 @@ fn compare_with(catalog: &Catalog, seen: &Reached<'_>) -> Result<StoreFacts> {
         reached: history
             .end()
             .map(|end| end.revision)
-            .filter(|end| seen.revision.is_some_and(|now| now < *end)),
+            .filter(|end| latest.is_err() && seen.revision.is_some_and(|now| now < *end)),
         is_set_back,
         is_of_another_id: best.is_some_and(|best| best.backup.entry().cluster_id != seen.cluster_id),
         lacks_an_identity: seen.identities.is_some_and(Identities::is_empty)

@@ -100,6 +100,7 @@ impl Dir {
             mismatch: database.as_ref().ok().and_then(|it| log.contradicts(it.raft_index, self.wal.trimmed)),
             snap_fault: (needs_a_snap && self.lacks_its_snap).then(|| "it has no .snap file".to_owned()),
             v2: Some(V2Remains::default()),
+            passwords: Default::default(),
             database,
             log,
         }

@@ -131,6 +131,7 @@ impl MemberFiles for Session {
 
     fn examine(&self, aside: Option<&str>) -> Result<Examination> {
         let nothing = || Examination {
+            passwords: Default::default(),
             holds_member: false,
             database: Err(Error::failed("it has no database")),
             fingerprint: Fingerprint::default(),
