@@ -4,7 +4,7 @@ export PROTOC ?= $(or $(shell command -v protoc),$(ETCDPLUS_TOOLS)/protoc/bin/pr
 export AWS_EC2_METADATA_DISABLED = true
 
 GO = $(ETCDPLUS_TOOLS)/go-toolchain/bin
-SERVERS = etcd-3.3 etcd-3.4 etcd-3.4-early etcd-3.5 etcd-3.6 etcd-3.7 age azurite compressors curl cwrap go-toolchain helm jq kubernetes kubernetes-samples openssh openssl prometheus seaweedfs strace systemd time zstd
+SERVERS = etcd-3.3 etcd-3.4 etcd-3.4-early etcd-3.5 etcd-3.6 etcd-3.7 age azurite chromium compressors curl cwrap go-toolchain helm jq kubernetes kubernetes-samples openssh openssl prometheus seaweedfs strace systemd time zstd
 SCRIPTS = .ci/run $(wildcard tests/servers/like-bitnami/*) $(filter-out scripts/vm scripts/kubernetes-types,$(wildcard scripts/* scripts/vm/*))
 
 .PHONY: bench build debug demo dist first-half fuzz idle-lint kubernetes-types lint second-half servers test test-full test-hosts
@@ -22,7 +22,7 @@ demo: debug
 
 # BENCH picks some of the benchmarks; docs/reference/performance.md lists them.
 bench: $(PROTOC)
-	scripts/fetch-tools etcd-3.4 etcd-3.5 etcd-3.6 etcd-3.7 openssh seaweedfs time zstd
+	scripts/fetch-tools etcd-3.4 etcd-3.5 etcd-3.6 etcd-3.7 age openssh seaweedfs time zstd
 	cargo build --locked --release --workspace --bin etcdctl-plus --bench speed
 	cargo bench --locked --workspace --bench speed -- $(BENCH)
 

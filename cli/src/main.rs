@@ -4,9 +4,12 @@
 mod args;
 mod commands;
 mod escape;
+mod fleet;
 mod manual;
 mod output;
+mod page;
 mod program;
+mod protection;
 mod secrets;
 mod session;
 mod table;

@@ -3,10 +3,11 @@
 use std::ffi::OsString;
 
 use clap::error::ErrorKind;
-use clap::{Arg, CommandFactory, FromArgMatches, Parser};
+use clap::{Arg, ArgMatches, CommandFactory, FromArgMatches, Parser};
 use etcdplus_base::Result;
+use etcdplus_hosts::cluster_file::JobSettings;
 
-use crate::args::{Moment, Options, Written, command_first, flags_to_carry, respell_long};
+use crate::args::{Moment, Options, Scope, Values, Written, command_first, flags_to_carry, respell_long};
 use crate::commands::{self, Command};
 use crate::manual::{self, PROGRAM};
 use crate::secrets;
@@ -44,8 +45,31 @@ pub(crate) fn parse() -> (Cli, Result<()>) {
         exit_with(&help.unwrap_or(error))
     });
     etcdplus_base::GivenFlag::carry(Some(flags_to_carry(&program(), &matches)));
-    let mut cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| exit_with(&error));
+    let parsed =
+        |matches: &ArgMatches| Cli::from_arg_matches(matches).unwrap_or_else(|error| exit_with(&error));
+    let mut cli = parsed(&matches);
+    let levels = Vec::from_iter(std::iter::successors(matches.subcommand(), |(_, it)| it.subcommand()));
+    let scope = match Vec::from_iter(levels.iter().map(|(name, _)| *name))[..] {
+        ["backup", "run"] => Scope::Job,
+        ["backup", "create"] => Scope::Create,
+        ["backup", "prune"] => Scope::Prune,
+        _ => Scope::Other,
+    };
+    // A file that cannot be read is reported by the command that needs it.
+    let file = cli.options.cluster.as_deref().filter(|path| path.is_file()).map(JobSettings::read);
+    match file.map(|file| Values::default().and_file(&file?, &commands::job_flags(), scope)) {
+        Some(Ok(values)) if !values.0.is_empty() => {
+            let matches = values.as_defaults_of(program()).try_get_matches_from(&words);
+            cli = parsed(&matches.unwrap_or_else(|error| exit_with(&error)));
+        }
+        Some(Err(error)) => cli.options.wrong_settings = Some(error),
+        _ => {}
+    }
+    if let Some((_, matches)) = levels.last().filter(|(name, _)| *name == "init" || written.has("fleet")) {
+        cli.options.given = Values::given(&commands::job_flags(), matches);
+    }
     let usage = written.refuse_two_values().and_then(|()| secrets::refuse_misplaced());
+    let usage = usage.and_then(|()| cli.options.store_settings.read_env_file());
     cli.options.connection.set_written(written);
     cli.options.moments = Moment::explain_all(&matches);
     (cli, usage)
@@ -144,7 +168,8 @@ mod tests {
         let word = || "a b".to_owned();
         let point = || "20260314 --to-revision 5".to_owned();
         let plain = [Status, Discover, Start, Stop, Restart, Clean, Disarm, Compact, ShowOperation, Abandon];
-        let more = [RollBack, CancelDowngrade, Backup, RunBackups, ListBackups, ListDrills, Verify, Prune];
+        let more =
+            [RollBack, CancelDowngrade, Backup, RunBackups, RunJob, ListBackups, ListDrills, Verify, Prune];
         let named =
             [RemoveMember, ReplaceMember, UpdateMember, SaveSnapshot, CopyBackups, DeleteBackup, Unpin];
         let others = [

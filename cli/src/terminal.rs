@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use clap::error::ErrorKind;
 use console::Term;
-use etcdplus_base::{Meter, Progress, Result, refused};
+use etcdplus_base::{FleetCluster, Meter, Progress, Result, refused};
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
@@ -54,9 +54,14 @@ impl Write for &Terminal {
         let event = String::from_utf8_lossy(bytes);
         let event = match self.format {
             LogFormat::Text => wrap::to(&Term::stderr(), &escape::lines(&secrets::hide(&event))),
-            LogFormat::Json => escape::json(
-                &secrets::hide_in_json(&event).map_or(event.to_string(), |value| format!("{value}\n")),
-            ),
+            LogFormat::Json => {
+                let mut value = secrets::hide_in_json(&event);
+                if let Some(cluster) = FleetCluster::current() {
+                    value = value.or_else(|| serde_json::from_str(&event).ok());
+                    value.iter_mut().for_each(|value| value["cluster"] = cluster.name.as_str().into());
+                }
+                escape::json(&value.map_or(event.to_string(), |value| format!("{value}\n")))
+            }
         };
         let _ = self.bars.suspend(|| io::stderr().write_all(event.as_bytes()));
         Ok(bytes.len())
@@ -109,6 +114,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
             Level::WARN => "warning: ",
             _ => "",
         })?;
+        FleetCluster::current()
+            .map_or(Ok(()), |cluster| write!(writer, "{}: ", escape::one_line(&cluster.name)))?;
         context.format_fields(writer.by_ref(), event)?;
         writeln!(writer)
     }
@@ -132,6 +139,12 @@ pub(crate) fn exit_with(error: &clap::Error) -> ! {
 /// Writes text that is escaped already.
 pub(crate) fn say(text: &str) {
     let _ = io::stderr().write_all(wrap::to(&Term::stderr(), text).as_bytes());
+}
+
+/// `None` if there is no terminal to ask on, or the answer is empty.
+pub(crate) fn ask(question: &str) -> Option<String> {
+    io::stdin().is_terminal().then(|| say(&format!("{question}: ")))?;
+    Some(io::stdin().lines().next()?.ok()?.trim().to_owned()).filter(|answer| !answer.is_empty())
 }
 
 /// Prints the plan. Unless `yes`, asks, and refuses on anything but a yes.

@@ -45,6 +45,16 @@ pub trait Store: Send + Sync {
     /// Every object below `folder`, at any depth, ordered by key. Never a partial listing.
     fn list(&self, folder: &str) -> Result<Vec<Object>>;
 
+    /// Whether each request goes over a network, where it may be charged for.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    /// All folders in one listing, ordered by key. `None` if there are more than `most` objects, or if that saves no request.
+    fn list_whole(&self, _most: usize) -> Result<Option<Vec<Object>>> {
+        Ok(None)
+    }
+
     /// When the object was last written, if the store can tell.
     fn modified(&self, _key: &str) -> Result<Option<SystemTime>> {
         Ok(None)
@@ -58,6 +68,11 @@ pub trait Store: Send + Sync {
 
     /// Removes an object. One that is already gone is no error.
     fn delete(&self, key: &str) -> Result<()>;
+
+    /// Removes many objects in few requests. Unless it returns true, any of them may still be there.
+    fn delete_together(&self, _keys: &[String]) -> bool {
+        false
+    }
 
     /// Removes what uploads left behind that were never committed and are older than `age`.
     /// Returns how many there were.

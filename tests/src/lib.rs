@@ -7,6 +7,7 @@
 
 mod access;
 pub mod auth;
+mod browser;
 mod client;
 mod cluster;
 mod command;
@@ -37,6 +38,7 @@ pub mod workload;
 mod writers;
 
 pub use access::{Access, Login};
+pub use browser::Browser;
 pub use client::{Client, block_on};
 pub use cluster::Cluster;
 pub use command::{Command, Outcome, install_script, product, product_path};

@@ -18,7 +18,7 @@ use super::{Written, parse_bool, variable};
 use crate::manual::CONNECTION_OPTIONS;
 
 /// The variables are read here, not by clap, since `--kubeadm` ranks between them and the flags.
-#[derive(Args)]
+#[derive(Clone, Args)]
 #[command(next_help_heading = CONNECTION_OPTIONS)]
 pub(crate) struct ConnectionArgs {
     /// Client URLs, separated by commas [default: 127.0.0.1:2379]
@@ -82,10 +82,12 @@ pub(crate) struct ConnectionArgs {
     _ignored: IgnoredArgs,
     #[arg(skip)]
     written: Written,
+    #[arg(skip)]
+    goes_by_the_file: bool,
 }
 
 /// Flags of etcdctl and etcdutl that tune what needs no tuning here. They are accepted so that scripts run unchanged.
-#[derive(Args)]
+#[derive(Clone, Args)]
 struct IgnoredArgs {
     #[arg(long, global = true, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     debug: Option<String>,
@@ -105,6 +107,32 @@ impl ConnectionArgs {
     /// Tells it what stood on the command line.
     pub(crate) fn set_written(&mut self, written: Written) {
         self.written = written;
+    }
+
+    /// For one cluster of a fleet. etcdctl's variables are about some other, and nobody is there to type a password.
+    pub(crate) fn go_by_the_file_alone(&mut self) {
+        self.goes_by_the_file = true;
+    }
+
+    fn variable(&self, name: &str) -> Option<String> {
+        variable(name).filter(|_| !self.goes_by_the_file || name.ends_with("_TIMEOUT"))
+    }
+
+    /// The flag's value, or else its variable's.
+    fn setting<T>(
+        &self,
+        flag: &Option<String>,
+        name: &str,
+        parse: fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>> {
+        let variable_name = etcdctl_variable(name);
+        let given = flag
+            .clone()
+            .map(|text| (format!("--{name}"), text))
+            .or_else(|| self.variable(&variable_name).map(|text| (variable_name, text)));
+        given
+            .map(|(origin, text)| parse(&text).map_err(|why| usage!("{origin} is not valid: {why}")))
+            .transpose()
     }
 
     /// One that a variable names is not even read if the flags leave it nothing to say.
@@ -136,7 +164,7 @@ impl ConnectionArgs {
     /// An empty flag turns it off.
     fn discovery(&self) -> Result<Option<Discovery>> {
         let inherited = || {
-            variable("ETCDCTL_DISCOVERY_SRV")
+            self.variable("ETCDCTL_DISCOVERY_SRV")
                 .filter(|_| self.kubeadm.is_none() && !self.overrules("endpoints"))
         };
         let Some(domain) = self.discovery_srv.clone().or_else(inherited).filter(|domain| !domain.is_empty())
@@ -148,11 +176,13 @@ impl ConnectionArgs {
                 "--endpoints is ignored, since ETCDCTL_DISCOVERY_SRV is set; add --discovery-srv= to use it"
             );
         }
-        let service_name = self.discovery_srv_name.clone().or_else(|| variable("ETCDCTL_DISCOVERY_SRV_NAME"));
+        let service_name =
+            self.discovery_srv_name.clone().or_else(|| self.variable("ETCDCTL_DISCOVERY_SRV_NAME"));
         Ok(Some(Discovery {
             domain,
             service_name: service_name.filter(|name| !name.is_empty()),
-            is_secure: setting(&self.insecure_discovery, "insecure-discovery", parse_bool)? == Some(false),
+            is_secure: self.setting(&self.insecure_discovery, "insecure-discovery", parse_bool)?
+                == Some(false),
             server: self.dns_server,
         }))
     }
@@ -166,23 +196,25 @@ impl ConnectionArgs {
             cert: path(&self.cert),
             key: path(&self.key),
             skip_tls_verify: (self.insecure_skip_tls_verify.is_some() || !self.overrules("cacert"))
-                && setting(&self.insecure_skip_tls_verify, "insecure-skip-tls-verify", parse_bool)?
+                && self.setting(&self.insecure_skip_tls_verify, "insecure-skip-tls-verify", parse_bool)?
                     == Some(true),
-            require_tls: setting(&self.insecure_transport, "insecure-transport", parse_bool)? == Some(false),
+            require_tls: self.setting(&self.insecure_transport, "insecure-transport", parse_bool)?
+                == Some(false),
             uses_proxy: self.written.is_drop_in,
             login: self.login(file)?,
-            dial_timeout: setting(&self.dial_timeout, "dial-timeout", parse_timeout)?,
-            command_timeout: setting(&self.command_timeout, "command-timeout", parse_timeout)?,
+            dial_timeout: self.setting(&self.dial_timeout, "dial-timeout", parse_timeout)?,
+            command_timeout: self.setting(&self.command_timeout, "command-timeout", parse_timeout)?,
         };
         let variables = ConnectOptions {
-            endpoints: variable("ETCDCTL_ENDPOINTS")
+            endpoints: self
+                .variable("ETCDCTL_ENDPOINTS")
                 .iter()
                 .flat_map(|list| list.split(','))
                 .map(str::to_owned)
                 .collect(),
-            cacert: path(&variable("ETCDCTL_CACERT")),
-            cert: path(&variable("ETCDCTL_CERT")),
-            key: path(&variable("ETCDCTL_KEY")),
+            cacert: path(&self.variable("ETCDCTL_CACERT")),
+            cert: path(&self.variable("ETCDCTL_CERT")),
+            key: path(&self.variable("ETCDCTL_KEY")),
             ..ConnectOptions::default()
         };
         let manifest = self.manifest().map(kubeadm::connect_options).transpose()?;
@@ -193,10 +225,10 @@ impl ConnectionArgs {
     }
 
     fn login(&self, file: Option<&ClusterFile>) -> Result<Option<Login>> {
-        let token = self.auth_jwt_token.clone().or_else(|| variable("ETCDCTL_AUTH_JWT_TOKEN"));
+        let token = self.auth_jwt_token.clone().or_else(|| self.variable("ETCDCTL_AUTH_JWT_TOKEN"));
         let token = token.filter(|token| !token.is_empty());
         let from_variable =
-            || variable("ETCDCTL_USER").filter(|_| token.is_none() || !self.overrules("auth-jwt-token"));
+            || self.variable("ETCDCTL_USER").filter(|_| token.is_none() || !self.overrules("auth-jwt-token"));
         let from_file = || file.filter(|_| token.is_none())?.user.clone();
         let Some(user) =
             self.user.clone().or_else(from_variable).or_else(from_file).filter(|user| !user.is_empty())
@@ -206,7 +238,7 @@ impl ConnectionArgs {
         let (name, inline) =
             user.split_once(':').map_or((user.as_str(), None), |(name, password)| (name, Some(password)));
         let inline = inline.filter(|_| self.user.is_some() || !self.written.has("password-file"));
-        let from_variable = variable("ETCDCTL_PASSWORD");
+        let from_variable = self.variable("ETCDCTL_PASSWORD");
         let from_file = file.and_then(|file| file.password_file.as_ref()).filter(|_| from_variable.is_none());
         let password = match (
             self.password.clone().or(inline.map(str::to_owned)),
@@ -217,6 +249,11 @@ impl ConnectionArgs {
                 return file.login(name.to_owned(), path).map(Some);
             }
             (None, Some(file)) => return Login::from_password_file(&Direct, name.to_owned(), file).map(Some),
+            (None, None) if self.goes_by_the_file => {
+                return Err(
+                    usage!("there is no password for {name}").next("set `password-file` under [client]")
+                );
+            }
             (None, None) => from_variable.map_or_else(|| ask_password(name), Ok)?,
         };
         Ok(Some(Login::Password { user: name.to_owned(), password: password.into() }))
@@ -233,16 +270,6 @@ fn ask_password(user: &str) -> Result<String> {
     typed.clone().ok_or_else(|| {
         usage!("there is no password for {user}").next("set ETCDCTL_PASSWORD, or give --password-file")
     })
-}
-
-/// The flag's value, or else its variable's.
-fn setting<T>(flag: &Option<String>, name: &str, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>> {
-    let variable_name = etcdctl_variable(name);
-    let given = flag
-        .clone()
-        .map(|text| (format!("--{name}"), text))
-        .or_else(|| variable(&variable_name).map(|text| (variable_name, text)));
-    given.map(|(origin, text)| parse(&text).map_err(|why| usage!("{origin} is not valid: {why}"))).transpose()
 }
 
 fn parse_dns_server(text: &str) -> Result<SocketAddr, &'static str> {

@@ -3,6 +3,7 @@
 mod carried;
 mod connection;
 mod env_file;
+mod job_settings;
 mod moment;
 mod order;
 mod rebuild;
@@ -19,7 +20,7 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
-use etcdplus_base::{Guard, Id};
+use etcdplus_base::{Error, Guard, Id};
 use etcdplus_repository::CompressionLevel;
 
 use crate::manual::GENERAL_OPTIONS;
@@ -28,6 +29,7 @@ use crate::terminal::LogFormat;
 
 pub(crate) use carried::flags_to_carry;
 pub(crate) use connection::ConnectionArgs;
+pub(crate) use job_settings::{Scope, Values, is_path, is_setting};
 pub(crate) use moment::Moment;
 pub(crate) use order::command_first;
 pub(crate) use rebuild::{AuthArgs, WithoutArgs};
@@ -38,7 +40,7 @@ pub(crate) use store::StoreArgs;
 pub(crate) use values::{parse_bool, parse_span, variable};
 pub(crate) use written::Written;
 
-#[derive(Args)]
+#[derive(Clone, Args)]
 #[command(next_help_heading = GENERAL_OPTIONS)]
 pub(crate) struct Options {
     /// Where backups are kept: a directory, or a file://, s3://, gs:// or az:// URL
@@ -102,6 +104,12 @@ pub(crate) struct Options {
     /// What the times on the command line were taken to mean.
     #[arg(skip)]
     pub(crate) moments: Vec<String>,
+    /// What the command line and the variables say, as far as a job takes it.
+    #[arg(skip)]
+    pub(crate) given: Values,
+    /// What is wrong with the cluster file's `[backup]`.
+    #[arg(skip)]
+    pub(crate) wrong_settings: Option<Error>,
 }
 
 fn guard_parser() -> impl TypedValueParser<Value = Guard> {

@@ -9,7 +9,7 @@ use etcdplus_repository::{Signers, SigningKey};
 
 use crate::manual::SIGNING_OPTIONS;
 
-#[derive(Args)]
+#[derive(Clone, Args)]
 #[command(next_help_heading = SIGNING_OPTIONS)]
 pub(crate) struct SigningArgs {
     /// An OpenSSH private key that signs what is stored; it counts as a signer too

@@ -11,7 +11,7 @@ use etcdplus_storage::{Environment, LockMode, ObjectLock, Options};
 use super::{env_file, parse_bool};
 use crate::manual::STORE_OPTIONS;
 
-#[derive(Args)]
+#[derive(Clone, Args)]
 #[command(next_help_heading = STORE_OPTIONS)]
 pub(crate) struct StoreArgs {
     /// The service's URL, if it is not the provider's own
@@ -29,6 +29,9 @@ pub(crate) struct StoreArgs {
     /// The size of an upload's parts; four are in memory at once [default: 12MiB]
     #[arg(long, global = true, env = "ETCDPLUS_STORE_PART_SIZE", value_name = "SIZE")]
     store_part_size: Option<ByteSize>,
+    /// NAME=VALUE lines with the store's credentials, in place of the variables
+    #[arg(long, global = true, env = "ETCDPLUS_STORE_ENV_FILE", value_name = "FILE")]
+    store_env_file: Option<PathBuf>,
     /// The bucket's region [default: AWS_REGION, or the profile's]
     #[arg(long, global = true, env = "ETCDPLUS_S3_REGION", value_name = "REGION")]
     s3_region: Option<String>,
@@ -49,6 +52,9 @@ pub(crate) struct StoreArgs {
     #[arg(long, global = true, env = "ETCDPLUS_S3_CONDITIONAL_WRITES", value_parser = parse_bool, num_args = 0..=1,
         require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     s3_conditional_writes: Option<bool>,
+    /// The provider's variables, if a file gives them.
+    #[arg(skip)]
+    environment: Option<Environment>,
 }
 
 impl StoreArgs {
@@ -67,7 +73,7 @@ impl StoreArgs {
             s3_storage_class: given(&self.s3_storage_class),
             s3_object_lock: self.s3_object_lock,
             s3_conditional_writes: self.s3_conditional_writes.unwrap_or(defaults.s3_conditional_writes),
-            environment: None,
+            environment: self.environment.clone(),
         }
     }
 
@@ -81,8 +87,33 @@ impl StoreArgs {
         Options { s3_kms_key: None, s3_object_lock: None, ..self.options() }
     }
 
-    /// From `NAME=VALUE` lines alone: the variables above, and the provider's. No message quotes a line.
+    /// Adds what `--store-env-file` says.
+    pub(crate) fn read_env_file(&mut self) -> Result<()> {
+        let Some(file) = self.store_env_file.take() else { return Ok(()) };
+        let (own, other) = (self.clone(), Self::in_file(&file)?);
+        *self = Self {
+            store_endpoint: own.store_endpoint.or(other.store_endpoint),
+            store_cacert: own.store_cacert.or(other.store_cacert),
+            store_timeout: own.store_timeout.or(other.store_timeout),
+            store_retries: own.store_retries.or(other.store_retries),
+            store_part_size: own.store_part_size.or(other.store_part_size),
+            s3_region: own.s3_region.or(other.s3_region),
+            s3_path_style: own.s3_path_style.or(other.s3_path_style),
+            s3_kms_key: own.s3_kms_key.or(other.s3_kms_key),
+            s3_storage_class: own.s3_storage_class.or(other.s3_storage_class),
+            s3_object_lock: own.s3_object_lock.or(other.s3_object_lock),
+            s3_conditional_writes: own.s3_conditional_writes.or(other.s3_conditional_writes),
+            ..other
+        };
+        Ok(())
+    }
+
     pub(crate) fn options_in(file: &Path) -> Result<Options> {
+        Self::in_file(file).map(|args| args.options())
+    }
+
+    /// From `NAME=VALUE` lines alone: the variables above, and the provider's. No message quotes a line.
+    fn in_file(file: &Path) -> Result<Self> {
         let invalid = |why: &dyn std::fmt::Display| usage!("{}: {why}", file.display());
         let text = files::read_text(file)?;
         let (mut flags, mut environment): (Vec<String>, Environment) = Default::default();
@@ -90,7 +121,7 @@ impl StoreArgs {
         for (name, value) in env_file::parse(&text).map_err(|why| invalid(&why))? {
             let arg =
                 parser.get_arguments().find(|arg| arg.get_env().is_some_and(|its| its == name.as_str()));
-            match arg.and_then(|arg| arg.get_long()) {
+            match arg.and_then(|arg| arg.get_long()).filter(|long| *long != "store-env-file") {
                 Some(long) => flags.push(format!("--{long}={value}")),
                 None if name.to_uppercase().starts_with("ETCDPLUS_") => {
                     return Err(invalid(&format_args!("{name} is no setting of a store"))
@@ -105,7 +136,7 @@ impl StoreArgs {
             let text = crate::secrets::usage_text(&error);
             invalid(&text.lines().next().unwrap_or_default().trim_start_matches("error: "))
         })?;
-        Ok(Options { environment: Some(environment).filter(|given| !given.0.is_empty()), ..args.options() })
+        Ok(Self { environment: Some(environment).filter(|given| !given.0.is_empty()), ..args })
     }
 }
 

@@ -77,7 +77,7 @@ impl Written {
         }
     }
 
-    pub(super) fn has(&self, long: &str) -> bool {
+    pub(crate) fn has(&self, long: &str) -> bool {
         self.flags.get(long).is_some_and(|flag| flag.values.is_some())
     }
 

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 use etcdplus_base::{Recipients, Result, prose};
 use etcdplus_disk::release::Version;
-use etcdplus_operations::cluster::{self, Discovery, Subject};
+use etcdplus_operations::cluster::{self, Discovered, Discovery, Subject};
 use etcdplus_operations::maintenance::{self, DefragRequest};
 use etcdplus_operations::{membership, rebuild};
 use etcdplus_repository::{Repository, Trust};
@@ -58,6 +58,13 @@ pub(crate) struct DiscoverArgs {
     /// Encrypt its backups to this age public key (repeatable) [default: as the store's newest backup]
     #[arg(long, env = "ETCDPLUS_RECIPIENT", value_delimiter = ',', value_name = "KEY")]
     recipient: Vec<String>,
+    #[command(flatten)]
+    subject: SubjectArgs,
+}
+
+// Without any of these, the members at the endpoints are described.
+#[derive(Clone, Args)]
+pub(crate) struct SubjectArgs {
     /// Describe this StatefulSet, from the Kubernetes API alone; no pod need run
     #[arg(long, value_name = "NAMESPACE/NAME", conflicts_with = "container")]
     statefulset: Option<String>,
@@ -99,8 +106,8 @@ fn parse_percent(text: &str) -> Result<u8, &'static str> {
 
 fn defrag(request: DefragRequest, session: &Session) -> Result<()> {
     let connection = &session.options.connection;
-    if session.cluster_file()?.is_some()
-        || (connection.options(None)?.endpoints.is_empty()
+    if session.knows_hosts()?
+        || (connection.options(session.cluster_file()?)?.endpoints.is_empty()
             && connection.kubeadm.is_none()
             && request.if_free_above.is_none())
     {
@@ -114,43 +121,60 @@ fn defrag(request: DefragRequest, session: &Session) -> Result<()> {
 }
 
 fn discover(args: DiscoverArgs, session: &Session) -> Result<()> {
-    let DiscoverArgs { out, recipient: mut recipients, statefulset, tool_image, container, engine } = args;
-    let connection = &session.options.connection;
-    let subject = match statefulset {
-        Some(name) => Subject::StatefulSet { name, kubeconfig: connection.kubeconfig(), tool_image },
-        None if container.is_empty() => Subject::Live,
-        None => Subject::Containers { names: container, is_podman: engine.as_deref() == Some("podman") },
-    };
-    // The cluster file that is named may be the very one to write.
-    let (file, signing) = (session.cluster_file().ok().flatten(), &session.options.signing);
-    let (signers, key) = (signing.signers(file)?, signing.key()?);
-    let request = Discovery {
-        signers: key
-            .as_ref()
-            .filter(|_| signers.is_empty())
-            .map_or(signers.lines(), |key| key.signers().lines()),
-        connect: connection.options(None)?,
-        kubeadm: connection.kubeadm.clone(),
-        password_file: connection.password_file.clone(),
-        store: session.options.store.clone().filter(|store| !store.is_empty()),
-        out: out.filter(|_| !session.options.dry_run),
-    };
-    recipients.retain(|key| !key.is_empty());
-    if let Some(file) = file.filter(|_| recipients.is_empty()) {
-        recipients.clone_from(&file.recipients);
-    }
-    let settings =
-        etcdplus_storage::Options { retries: 0, ..session.options.store_settings.options_to_read() };
-    let repository = request
-        .store
-        .as_deref()
-        .and_then(|store| Repository::open(store, &settings, session.options.cluster_id).ok())
-        .map(|repository| repository.trusting(Trust::new(signers, key, &session.options.allow)));
-    let discovered =
-        cluster::discover(&request, &subject, &Recipients::parse(&recipients)?, repository.as_ref())?;
+    let out = args.out.filter(|_| !session.options.dry_run);
+    let discovered = args.subject.discover(args.recipient, out.clone(), session)?;
     prose::merge(&discovered.guesses).iter().for_each(|guess| tracing::warn!("{guess}"));
-    session.output.document(&discovered, |discovered| match &request.out {
+    let text = discovered.text()?;
+    let result = serde_json::json!({ "cluster_file": text, "guesses": discovered.guesses });
+    session.output.document(&result, |_| match &out {
         Some(path) => format!("Wrote {}", path.display()),
-        None => discovered.cluster_file.trim_end().to_owned(),
+        None => text.trim_end().to_owned(),
     })
+}
+
+impl SubjectArgs {
+    pub(crate) fn is_live(&self) -> bool {
+        self.statefulset.is_none() && self.container.is_empty()
+    }
+
+    pub(crate) fn discover(
+        &self,
+        mut recipients: Vec<String>,
+        out: Option<PathBuf>,
+        session: &Session,
+    ) -> Result<Discovered> {
+        let Self { statefulset, tool_image, container, engine } = self.clone();
+        let connection = &session.options.connection;
+        let subject = match statefulset {
+            Some(name) => Subject::StatefulSet { name, kubeconfig: connection.kubeconfig(), tool_image },
+            None if container.is_empty() => Subject::Live,
+            None => Subject::Containers { names: container, is_podman: engine.as_deref() == Some("podman") },
+        };
+        // The cluster file that is named may be the very one to write.
+        let (file, signing) = (session.cluster_file().ok().flatten(), &session.options.signing);
+        let (signers, key) = (signing.signers(file)?, signing.key()?);
+        let request = Discovery {
+            signers: key
+                .as_ref()
+                .filter(|_| signers.is_empty())
+                .map_or(signers.lines(), |key| key.signers().lines()),
+            connect: connection.options(None)?,
+            kubeadm: connection.kubeadm.clone(),
+            password_file: connection.password_file.clone(),
+            store: session.options.store.clone().filter(|store| !store.is_empty()),
+            out,
+        };
+        recipients.retain(|key| !key.is_empty());
+        if let Some(file) = file.filter(|_| recipients.is_empty()) {
+            recipients.clone_from(&file.recipients);
+        }
+        let settings =
+            etcdplus_storage::Options { retries: 0, ..session.options.store_settings.options_to_read() };
+        let repository = request
+            .store
+            .as_deref()
+            .and_then(|store| Repository::open(store, &settings, session.options.cluster_id).ok())
+            .map(|repository| repository.trusting(Trust::new(signers, key, &session.options.allow)));
+        cluster::discover(&request, &subject, &Recipients::parse(&recipients)?, repository.as_ref())
+    }
 }

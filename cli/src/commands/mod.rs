@@ -6,7 +6,9 @@ mod cluster;
 mod drop_in;
 mod dump;
 mod failures;
+mod fleet_status;
 mod hosts;
+mod init;
 mod keys;
 mod member;
 mod operation;
@@ -25,15 +27,21 @@ use etcdplus_base::{Result, failed};
 use crate::manual::{self, PROGRAM};
 use crate::session::Session;
 
+pub(crate) use backup::job_flags;
 pub(crate) use drop_in::respell_cluster_switch;
 use drop_in::{alarm, defrag, endpoint, snapshot, version};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Set up backups: keys, a cluster file, a verified first backup, and a unit or Helm values for the job
+    ///
+    /// The job is continuous, encrypted and signed, and keeps 24 hourly, 14 daily and 8 weekly backups. Any option of
+    /// `backup run` is written to the cluster file. It replaces no key and no cluster file, and can be run again.
+    Init(Box<init::InitArgs>),
     /// Show members, versions, leader, alarms, sizes, hash agreement and the newest backup
     ///
     /// It works without a quorum. It exits 0 only if every member is healthy, and 4 if members disagree.
-    Status,
+    Status(status::StatusArgs),
     /// Take, list, check and delete backups
     #[command(subcommand)]
     Backup(backup::Command),
@@ -113,7 +121,8 @@ pub(crate) enum Command {
 /// `program` defines the whole command line, for the man pages and the completions.
 pub(crate) fn run(command: Command, session: &Session, program: fn() -> clap::Command) -> Result<()> {
     match command {
-        Command::Status => status::run(session),
+        Command::Init(args) => init::run(&args, session),
+        Command::Status(args) => status::run(&args, session),
         Command::Backup(command) => backup::run(command, session),
         Command::Restore(args) => restore::run(args, session),
         Command::Recover(args) => recover::run(args, session),

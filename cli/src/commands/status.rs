@@ -1,3 +1,7 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
 use etcdplus_base::{Doubt, Error, Result, prose};
 use etcdplus_client::{Agreement, Certificate};
 use etcdplus_hosts::cluster_file::ClusterFile;
@@ -8,9 +12,21 @@ use etcdplus_operations::verdict::{Check, Problem, Urgency};
 use itertools::Itertools;
 
 use super::hosts::hosts_text;
+use crate::args::parse_span;
+use crate::fleet::ONE_CLUSTER;
 use crate::session::Session;
 use crate::text::{self, or_dash};
 use crate::{secrets, table};
+
+#[derive(Args)]
+pub(crate) struct StatusArgs {
+    /// Show which clusters are protected, one for each NAME.toml in this folder; exit 1 unless all are
+    #[arg(long, value_name = "DIR", conflicts_with_all = ONE_CLUSTER)]
+    fleet: Option<PathBuf>,
+    /// How long each of them and its store may take to answer
+    #[arg(long, value_name = "DURATION", default_value = "8s", value_parser = parse_span, requires = "fleet")]
+    time_limit: Duration,
+}
 
 #[derive(serde::Serialize)]
 struct Report<'a> {
@@ -40,12 +56,15 @@ impl<'a> From<&'a Problem> for Finding<'a> {
     }
 }
 
-pub(crate) fn run(session: &Session) -> Result<()> {
+pub(crate) fn run(args: &StatusArgs, session: &Session) -> Result<()> {
+    if let Some(dir) = &args.fleet {
+        return super::fleet_status::run(dir, args.time_limit, session);
+    }
     let repository = session.optional_repository()?;
     let connector = session.connector_despite_expiry()?;
     let mut status = cluster::status(&connector, repository.as_ref());
     // The members' health is worth printing even if their hosts cannot be asked.
-    let site = session.cluster_file()?.map(|_| session.site()).transpose();
+    let site = session.knows_hosts()?.then(|| session.site()).transpose();
     let Diagnosis { problems, in_doubt, hosts, certificates } = etcdplus_operations::status::diagnose(
         &mut status,
         &connector,

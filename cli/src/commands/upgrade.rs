@@ -78,11 +78,11 @@ impl Target {
 pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
     match command {
         Command::Check(target) => {
-            let report = match session.cluster_file()? {
-                Some(_) => {
+            let report = match session.knows_hosts()? {
+                true => {
                     version::check_upgrade(&session.site_with_own_store()?.0, target.to, target.method())?
                 }
-                None => version::check_endpoints(
+                false => version::check_endpoints(
                     &session.context()?,
                     &session.connector()?,
                     target.to,

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use clap::ValueEnum;
-use etcdplus_base::{Command, Context, Id, Identities, Plan, Recipients, Result, Stop, usage};
+use etcdplus_base::{
+    Command, Context, Error, FleetCluster, Id, Identities, Plan, Recipients, Result, Stop, usage,
+};
 use etcdplus_client::Connector;
 use etcdplus_hosts::Agents;
 use etcdplus_hosts::cluster_file::ClusterFile;
@@ -52,6 +54,17 @@ impl Session {
         }
     }
 
+    /// For another cluster, on the same terminal.
+    pub(crate) fn with_options(&self, options: Options) -> Self {
+        Self {
+            options,
+            output: Output::new(self.output.format, Vec::new()),
+            terminal: self.terminal.clone(),
+            cluster_file: OnceLock::new(),
+            identities: OnceLock::new(),
+        }
+    }
+
     pub(crate) fn context(&self) -> Result<Context> {
         let identities = self.identities.get_or_init(|| Identities::from_files(&self.options.identity));
         Ok(self.context_with(identities.clone()?))
@@ -86,7 +99,9 @@ impl Session {
 
     /// The connector for data, by the cluster file as it is now: members move while a job runs.
     pub(crate) fn connector_anew(&self) -> Result<Connector> {
-        let file = self.read_cluster_file().inspect_err(|error| tracing::warn!("{error}")).ok().flatten();
+        // A fleet reports a wrong file itself, and once.
+        let warn = |error: &Error| FleetCluster::current().is_none().then(|| tracing::warn!("{error}"));
+        let file = self.read_cluster_file().inspect_err(|error| _ = warn(error)).ok().flatten();
         self.connector_for_data_of(file.as_ref().or(self.cluster_file()?))
     }
 
@@ -112,9 +127,15 @@ impl Session {
         file.as_ref().map(Option::as_ref).map_err(Clone::clone)
     }
 
+    /// Whether there is a cluster file that tells of the members' hosts.
+    pub(crate) fn knows_hosts(&self) -> Result<bool> {
+        Ok(self.cluster_file()?.is_some_and(|file| !file.members.is_empty()))
+    }
+
     fn read_cluster_file(&self) -> Result<Option<ClusterFile>> {
         let read = |path: &Path| ClusterFile::read(path, &self.options.connection.kubeconfig());
-        self.options.cluster.as_deref().map(read).transpose()
+        let file = self.options.cluster.as_deref().map(read).transpose()?;
+        self.options.wrong_settings.clone().map_or(Ok(file), Err)
     }
 
     pub(crate) fn site(&self) -> Result<Site> {
@@ -124,7 +145,7 @@ impl Session {
         })?;
         Ok(Site {
             context: self.context()?,
-            file: file.clone(),
+            file: with_members(file.clone())?,
             connector: self.connector_despite_expiry()?,
             hosts: Arc::new(Agents { allowed: self.options.allow.clone() }),
             repository: self.optional_repository()?,
@@ -136,7 +157,7 @@ impl Session {
 
     /// The site of a second cluster file. Logins that are given apply to both, but endpoints and a store only to the first.
     pub(crate) fn site_beside(&self, first: &Site, path: &Path) -> Result<Site> {
-        let file = ClusterFile::read(path, &self.options.connection.kubeconfig())?;
+        let file = with_members(ClusterFile::read(path, &self.options.connection.kubeconfig())?)?;
         let connector = self.options.connection.connector(Some(&file))?;
         let trust = if file.signers.is_empty() { self.trust()? } else { self.trust_of(Some(&file))? };
         let open = |store: &str| {
@@ -245,6 +266,16 @@ impl Session {
             false => Ok(()),
         }
     }
+}
+
+fn with_members(file: ClusterFile) -> Result<ClusterFile> {
+    if !file.members.is_empty() {
+        return Ok(file);
+    }
+    let discover = Command::Discover.with(["--endpoints", &file.connect.endpoints.join(",")]);
+    Err(usage!("{} has only `endpoints`, and this command needs to know the members' hosts", file.path.display()).next(
+        format!("put [[members]] in their place: `{discover}` prints them while the cluster runs, and the reference on the cluster file tells how to write them"),
+    ))
 }
 
 /// `/tmp` is often held in memory, and a database can be large.

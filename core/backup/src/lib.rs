@@ -22,6 +22,7 @@ mod options;
 mod pace;
 mod pick;
 mod prior;
+pub mod protection;
 pub mod restore;
 mod transfer;
 

@@ -8,8 +8,8 @@ use itertools::Itertools;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
-use crate::Guard;
 use crate::shell::quote;
+use crate::{FleetCluster, Guard};
 
 const CLUSTER_FLAG: &str = "--cluster";
 /// What `cluster discover` is told to write, if this run has no cluster file. It never replaces a file.
@@ -56,6 +56,8 @@ pub enum Command {
     CancelDowngrade,
     Backup,
     RunBackups,
+    /// With the settings in the cluster file.
+    RunJob,
     ListBackups,
     ListDrills,
     Verify,
@@ -119,7 +121,13 @@ impl GivenFlag {
     }
 
     pub fn carried() -> Option<Vec<Self>> {
-        GIVEN_FLAGS.read().clone()
+        let mut flags = GIVEN_FLAGS.read().clone()?;
+        flags.extend(FleetCluster::current().map(|cluster| Self {
+            name: CLUSTER_FLAG.to_owned(),
+            words: format!("{CLUSTER_FLAG} {}", quote(cluster.file.display())),
+            is_for_etcd: false,
+        }));
+        Some(flags)
     }
 }
 
@@ -169,6 +177,7 @@ impl Command {
             Self::CancelDowngrade => "downgrade --cancel",
             Self::Backup => "backup create",
             Self::RunBackups => "backup run --continuous",
+            Self::RunJob => "backup run",
             Self::ListBackups => "backup list",
             Self::ListDrills => "backup drills",
             Self::Verify => "backup verify",
@@ -199,6 +208,7 @@ impl Command {
             | Self::Discover
             | Self::Backup
             | Self::RunBackups
+            | Self::RunJob
             | Self::SaveSnapshot(_)
             | Self::RestoreKeys(_)
             | Self::DiffKeys(_) => Needs::Etcd,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use age::plugin::{self, IdentityPluginV1, RecipientPluginV1, ResolveError};
-use age::secrecy::SecretString;
+use age::secrecy::{ExposeSecret, SecretString};
 use age::{Encryptor, pq, ssh, tag, tagpq, x25519};
 use itertools::Itertools;
 
@@ -57,6 +57,24 @@ impl Identities {
         let mut identities: Vec<Identity> = Vec::new();
         paths.iter().try_for_each(|path| read_identities(path).map(|found| identities.extend(found)))?;
         Ok(Self(identities))
+    }
+
+    /// The text of a new key file, as `age-keygen` writes one.
+    pub fn generate() -> String {
+        let key = x25519::Identity::generate();
+        format!("# public key: {}\n{}\n", key.to_public(), key.to_string().expose_secret())
+    }
+
+    /// Of the first key in such a text.
+    pub fn public_key_in(text: &str) -> Result<String> {
+        let classic = |line: &str| Some(line.parse::<x25519::Identity>().ok()?.to_public().to_string());
+        let post_quantum = |line: &str| Some(line.parse::<pq::Identity>().ok()?.to_public().to_string());
+        text.lines().map(str::trim).find_map(|line| classic(line).or_else(|| post_quantum(line))).ok_or_else(
+            || {
+                usage!("it holds no key as age-keygen makes them")
+                    .next("move it away, and give its public key as --recipient")
+            },
+        )
     }
 
     pub fn of(key: impl age::Identity + Send + Sync + 'static) -> Self {

@@ -10,6 +10,7 @@ mod doubt;
 pub mod effect;
 mod error;
 pub mod files;
+mod fleet_cluster;
 #[cfg(feature = "fuzz")]
 pub mod fuzz_target;
 pub mod guard;
@@ -28,6 +29,7 @@ pub use context::{Context, Meter, Progress};
 pub use doubt::{Doubt, Doubted};
 pub use error::{Error, ErrorKind, IoContext, Result};
 pub use files::{DRAFT_KEEPER_COMMAND, keep_draft};
+pub use fleet_cluster::FleetCluster;
 pub use guard::{Finding, Guard, Severity};
 pub use id::Id;
 pub use plan::Plan;

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::OnceLock;
-use std::thread::{self, ScopedJoinHandle};
+use std::thread::{self, Scope, ScopedJoinHandle};
 
 use rustix::process::{Resource, getrlimit};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::{Result, failed};
+use crate::{FleetCluster, Result, failed};
 
 /// All of this crate blocks. Only the etcd client and the stores enter this runtime.
 pub fn runtime() -> Result<&'static Runtime> {
@@ -31,9 +31,17 @@ pub fn map<T: Send, R: Send>(items: impl IntoIterator<Item = T>, work: impl Fn(T
     thread::scope(|scope| {
         let work = &work;
         let threads: Vec<ScopedJoinHandle<'_, R>> =
-            items.into_iter().map(|item| scope.spawn(move || work(item))).collect();
+            items.into_iter().map(|item| spawn(scope, move || work(item))).collect();
         threads.into_iter().map(join).collect()
     })
+}
+
+/// The new thread works on the same [`FleetCluster`] as this one.
+pub fn spawn<'s, R: Send + 's>(
+    scope: &'s Scope<'s, '_>,
+    work: impl FnOnce() -> R + Send + 's,
+) -> ScopedJoinHandle<'s, R> {
+    scope.spawn(FleetCluster::inherited(work))
 }
 
 pub fn join<R>(thread: ScopedJoinHandle<'_, R>) -> R {
@@ -70,7 +78,8 @@ pub fn ahead<'a, T: Sync, R: Send>(
             while let Some(item) = waiting.next_if(|item| {
                 running.is_empty() || (running.len() < window && load.saturating_add(len(item)) <= WINDOW_LEN)
             }) {
-                let thread = thread::Builder::new().spawn_scoped(scope, move || work(item));
+                let thread =
+                    thread::Builder::new().spawn_scoped(scope, FleetCluster::inherited(move || work(item)));
                 // A container may allow only a few threads.
                 let Ok(thread) = thread else {
                     running.drain(..).try_for_each(|(item, thread)| consume(item, join(thread)))?;
@@ -93,7 +102,7 @@ pub fn both<A: Send, B>(first: impl FnOnce() -> A + Send, second: impl FnOnce() 
         return (first(), second());
     }
     thread::scope(|scope| {
-        let first = scope.spawn(first);
+        let first = spawn(scope, first);
         let second = second();
         (join(first), second)
     })

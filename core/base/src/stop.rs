@@ -32,7 +32,7 @@ impl Stop {
         Ok(())
     }
 
-    pub(crate) fn request(&self) {
+    pub fn request(&self) {
         let (requested, changed) = &*self.0;
         *requested.lock() = true;
         changed.notify_all();

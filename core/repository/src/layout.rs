@@ -6,16 +6,19 @@ use std::sync::Arc;
 
 use etcdplus_base::{Error, Id, Result, damaged, failed, parallel};
 use etcdplus_client::ClusterIdentity;
-use etcdplus_storage::{Error as StoreError, Options, Store};
+use etcdplus_storage::{Error as StoreError, Object, Options, Store};
 use parking_lot::Mutex;
 
 use crate::backup_id::BackupId;
 use crate::logged::LoggedStore;
 use crate::manifest::Manifest;
 use crate::signing::Trust;
+use crate::thrift::Thrift;
 
 pub(crate) const MANIFESTS: &str = "backups";
 pub(crate) const DATA: &str = "data";
+/// The copies of a job agree there on who does what.
+pub const CLAIMS: &str = "claims";
 const PINS: &str = "pins";
 const MAX_MANIFEST_LEN: u64 = 16 << 20;
 pub(crate) const PARALLEL_READS: usize = 16;
@@ -31,6 +34,12 @@ pub struct Repository {
     pub trust: Arc<Trust>,
     pub(crate) manifests: Arc<Mutex<KnownManifests>>,
     pub(crate) checked: Arc<Mutex<HashMap<String, Result<()>>>>,
+    /// What spares a long-running job requests.
+    pub(crate) thrift: Option<Arc<Thrift>>,
+    /// All objects, where `list` is answered from one listing.
+    pub(crate) listed: Option<Arc<[Object]>>,
+    /// The names of segments pass without a look at their signatures.
+    pub(crate) believes_names: bool,
 }
 
 /// By all that a listing shows of them and of their signatures.
@@ -89,7 +98,17 @@ impl Repository {
 
     pub fn of_store(store: Arc<dyn Store>) -> Self {
         let (cluster_id, whose, trust, manifests, checked) = Default::default();
-        Self { store, cluster_id, whose, trust, manifests, checked }
+        Self {
+            store,
+            cluster_id,
+            whose,
+            trust,
+            manifests,
+            checked,
+            thrift: None,
+            listed: None,
+            believes_names: false,
+        }
     }
 
     pub fn trusting(self, trust: Trust) -> Self {
@@ -114,9 +133,15 @@ impl Repository {
         self.store.location()
     }
 
+    pub(crate) fn list(&self, folder: &str) -> Result<Vec<Object>> {
+        let Some(all) = &self.listed else { return Ok(self.store.list(folder)?) };
+        let folder = format!("{folder}/");
+        Ok(all.iter().filter(|object| object.key.starts_with(&folder)).cloned().collect())
+    }
+
     /// The objects in a folder whose names `parse` knows, in the order of their keys.
     pub(crate) fn parse_all<T>(&self, folder: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Vec<T>> {
-        Ok(self.store.list(folder)?.iter().filter_map(|object| parse(&object.key)).collect())
+        Ok(self.list(folder)?.iter().filter_map(|object| parse(&object.key)).collect())
     }
 
     /// Oldest first, and of every cluster. No signature is checked.

@@ -31,7 +31,7 @@ impl Pending<'_> {
 
 impl Repository {
     pub(crate) fn data_sizes(&self) -> Result<BTreeMap<String, u64>> {
-        Ok(self.store.list(DATA)?.into_iter().map(|object| (object.key, object.size)).collect())
+        Ok(self.list(DATA)?.into_iter().map(|object| (object.key, object.size)).collect())
     }
 
     /// Comes before data is stored under an id from the past.

@@ -28,10 +28,11 @@ mod restore_point;
 mod retention;
 mod signing;
 pub mod source;
+mod thrift;
 
 pub use backup::Backup;
 pub use backup_id::BackupId;
-pub use catalog::{Catalog, Cataloged, Flaw, History, LATEST, Placement, RAISED_BY, StoredPoint};
+pub use catalog::{Catalog, Cataloged, Flaw, History, LATEST, Outline, Placement, RAISED_BY, StoredPoint};
 pub use changes::{
     Chain, ChainSummary, Changes, Listed, Marker, Moment, Point, Range, RecordedKeys, SEGMENT_LEN, Seen,
     Segment, SegmentName, Timeline, append_change,
@@ -43,7 +44,7 @@ pub(crate) use codec::{Content, Digests};
 pub use copy::copy_signatures;
 pub use drill_history::{DrillHistory, DrillRecord};
 pub use included::{Content as FileContent, Included, Item};
-pub use layout::{Entry, Repository, data_key};
+pub use layout::{CLAIMS, Entry, Repository, data_key};
 pub use manifest::{Label, Manifest};
 pub use proof::Proof;
 pub use prune::{PrunePlan, Pruned};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use etcdplus_base::effect::logged;
-use etcdplus_storage::{Object, Result, Store, Upload};
+use etcdplus_storage::{Error, Object, Result, Store, Upload};
 
 const SUBJECT: &str = "store";
 
@@ -42,6 +42,14 @@ impl Store for LoggedStore {
         logged(SUBJECT, format_args!("list {folder}"), || self.0.list(folder))
     }
 
+    fn is_remote(&self) -> bool {
+        self.0.is_remote()
+    }
+
+    fn list_whole(&self, most: usize) -> Result<Option<Vec<Object>>> {
+        logged(SUBJECT, "list all", || self.0.list_whole(most))
+    }
+
     fn modified(&self, key: &str) -> Result<Option<SystemTime>> {
         logged(SUBJECT, format_args!("examine {key}"), || self.0.modified(key))
     }
@@ -52,6 +60,11 @@ impl Store for LoggedStore {
 
     fn delete(&self, key: &str) -> Result<()> {
         logged(SUBJECT, format_args!("delete {key}"), || self.0.delete(key))
+    }
+
+    fn delete_together(&self, keys: &[String]) -> bool {
+        let delete = || Ok::<bool, Error>(self.0.delete_together(keys));
+        logged(SUBJECT, format_args!("delete {} objects", keys.len()), delete).unwrap_or(false)
     }
 
     fn sweep(&self, age: Duration, is_ours: &dyn Fn(&str) -> bool) -> Result<usize> {

@@ -36,9 +36,11 @@ impl<S: Service> Bucket<S> {
         self.retry_policy.retry(name, || self.service.size(name)).await
     }
 
-    pub(super) async fn all_pages<T, F>(
+    /// Ends early once it has more than `most` items.
+    pub(super) async fn pages<T, F>(
         &self,
         prefix: &str,
+        most: usize,
         page: impl Fn(Option<String>) -> F,
     ) -> Reply<Vec<T>>
     where
@@ -50,7 +52,7 @@ impl<S: Service> Bucket<S> {
         loop {
             let Page { items, next } = self.retry_policy.retry(prefix, || page(token.clone())).await?;
             all.extend(items);
-            token = match next {
+            token = match next.filter(|_| all.len() <= most) {
                 None => return Ok(all),
                 Some(next) if seen.insert(next.clone()) => Some(next),
                 Some(_) => return Err(Failure::permanent("the server repeats a page of the listing")),

@@ -30,6 +30,9 @@ pub(crate) use self::address::{Address, checked_endpoint, read_authorities};
 pub(crate) use self::failure::{Failure, Kind, describe};
 pub(crate) use self::service::{Body, Page, Reply, Role, Service, Unfinished};
 
+/// The limit of S3's DeleteObjects.
+const MOST_DELETED_TOGETHER: usize = 1000;
+
 pub(crate) struct Remote<S> {
     bucket: Arc<Bucket<S>>,
     location: String,
@@ -53,6 +56,27 @@ impl<S: Service> Remote<S> {
             runtime: runtime.clone(),
         };
         Ok(Arc::new(Self { bucket: Arc::new(bucket), location }))
+    }
+
+    fn list_at_most(&self, folder: &str, most: usize) -> Result<Option<Vec<Object>>> {
+        let bucket = &self.bucket;
+        let prefix = match folder.trim_end_matches('/') {
+            "" => bucket.address.name_of(""),
+            folder => bucket.address.name_of(&format!("{folder}/")),
+        };
+        let pages = bucket.pages(&prefix, most, |token| bucket.service.list_page(&prefix, token));
+        let listed = bucket.wait("list", &prefix, pages)?;
+        if listed.len() > most {
+            return Ok(None);
+        }
+        let mut objects: Vec<Object> = (listed.into_iter())
+            // Consoles show a folder by an empty object whose name ends with a slash.
+            .filter(|object| object.key.starts_with(&prefix) && !object.key.ends_with('/'))
+            .map(|object| Object { key: object.key[bucket.address.prefix.len()..].to_owned(), ..object })
+            .collect();
+        objects.sort_by(|a, b| a.key.cmp(&b.key));
+        objects.dedup_by(|a, b| a.key == b.key);
+        Ok(Some(objects))
     }
 }
 
@@ -87,20 +111,15 @@ impl<S: Service> Store for Remote<S> {
     }
 
     fn list(&self, folder: &str) -> Result<Vec<Object>> {
-        let bucket = &self.bucket;
-        let prefix = match folder.trim_end_matches('/') {
-            "" => bucket.address.name_of(""),
-            folder => bucket.address.name_of(&format!("{folder}/")),
-        };
-        let pages = bucket.all_pages(&prefix, |token| bucket.service.list_page(&prefix, token));
-        let mut objects: Vec<Object> = (bucket.wait("list", &prefix, pages)?.into_iter())
-            // Consoles show a folder by an empty object whose name ends with a slash.
-            .filter(|object| object.key.starts_with(&prefix) && !object.key.ends_with('/'))
-            .map(|object| Object { key: object.key[bucket.address.prefix.len()..].to_owned(), ..object })
-            .collect();
-        objects.sort_by(|a, b| a.key.cmp(&b.key));
-        objects.dedup_by(|a, b| a.key == b.key);
-        Ok(objects)
+        self.list_at_most(folder, usize::MAX).map(Option::unwrap_or_default)
+    }
+
+    fn is_remote(&self) -> bool {
+        true
+    }
+
+    fn list_whole(&self, most: usize) -> Result<Option<Vec<Object>>> {
+        self.list_at_most("", most)
     }
 
     fn modified(&self, key: &str) -> Result<Option<SystemTime>> {
@@ -128,12 +147,22 @@ impl<S: Service> Store for Remote<S> {
         })
     }
 
+    fn delete_together(&self, keys: &[String]) -> bool {
+        let bucket = &self.bucket;
+        keys.chunks(MOST_DELETED_TOGETHER).all(|keys| {
+            let names = Vec::from_iter(keys.iter().map(|key| bucket.address.name_of(key)));
+            let deleted = bucket.retry_policy.once(bucket.service.delete_together(&names));
+            bucket.runtime.block_on(deleted).unwrap_or(false)
+        })
+    }
+
     fn sweep(&self, age: Duration, is_ours: &dyn Fn(&str) -> bool) -> Result<usize> {
         let bucket = &self.bucket;
         let prefix = &bucket.address.prefix;
         bucket.wait("clean", prefix, async {
-            let mut abandoned =
-                bucket.all_pages(prefix, |token| bucket.service.unfinished_page(prefix, token)).await?;
+            let mut abandoned = bucket
+                .pages(prefix, usize::MAX, |token| bucket.service.unfinished_page(prefix, token))
+                .await?;
             abandoned.retain(|upload| {
                 upload.name.strip_prefix(prefix).is_some_and(is_ours)
                     && upload.started.elapsed().unwrap_or_default() >= age

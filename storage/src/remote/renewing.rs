@@ -94,6 +94,10 @@ impl<S: Service> Service for Renewing<S> {
         self.heed(self.service().delete(name).await)
     }
 
+    async fn delete_together(&self, names: &[String]) -> Reply<bool> {
+        self.heed(self.service().delete_together(names).await)
+    }
+
     async fn unfinished_page(&self, prefix: &str, token: Option<String>) -> Reply<Page<Unfinished>> {
         self.heed(self.service().unfinished_page(prefix, token).await)
     }

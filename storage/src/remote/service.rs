@@ -62,6 +62,11 @@ pub(crate) trait Service: Send + Sync + 'static {
 
     fn delete(&self, name: &str) -> impl Future<Output = Reply<()>> + Send;
 
+    /// Returns whether the service has confirmed that each of the objects is gone.
+    fn delete_together(&self, _names: &[String]) -> impl Future<Output = Reply<bool>> + Send {
+        async { Ok(false) }
+    }
+
     /// Multipart uploads that were neither completed nor aborted, where the provider can list them.
     fn unfinished_page(
         &self,

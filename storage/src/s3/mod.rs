@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use aws_sdk_s3::Client;
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_s3::primitives::DateTime;
-use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart};
+use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart, Delete, ObjectIdentifier};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
@@ -204,6 +204,18 @@ impl Service for S3 {
     async fn delete(&self, name: &str) -> Reply<()> {
         self.client().await?.delete_object().bucket(&self.bucket).key(name).send().await?;
         Ok(())
+    }
+
+    /// Some services reject the checksum that the SDK sends with this request.
+    async fn delete_together(&self, names: &[String]) -> Reply<bool> {
+        let objects = names.iter().map(|name| ObjectIdentifier::builder().key(name).build());
+        let delete = objects
+            .collect::<Result<Vec<_>, _>>()
+            .and_then(|objects| Delete::builder().set_objects(Some(objects)).build())
+            .map_err(|error| Failure::permanent(error.to_string()))?;
+        let reply = self.client().await?.delete_objects().bucket(&self.bucket).delete(delete).send().await?;
+        let deleted: HashSet<&str> = reply.deleted().iter().filter_map(|object| object.key()).collect();
+        Ok(names.iter().all(|name| deleted.contains(name.as_str())))
     }
 
     async fn unfinished_page(&self, prefix: &str, token: Option<String>) -> Reply<Page<Unfinished>> {

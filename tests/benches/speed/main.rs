@@ -5,6 +5,7 @@ mod compression;
 mod data;
 mod failover;
 mod far_store;
+mod fleet;
 mod gaps;
 mod inside;
 mod latency;
@@ -15,6 +16,7 @@ mod objects;
 mod outage;
 mod recovery;
 mod replay;
+mod requests;
 mod shapes;
 mod signing;
 mod snapshots;
@@ -23,7 +25,7 @@ mod writer;
 
 use std::{env, fs, thread};
 
-const BENCHMARKS: [(&str, fn()); 25] = [
+const BENCHMARKS: [(&str, fn()); 27] = [
     ("snapshots", snapshots::run),
     ("create", snapshots::create_on_shapes),
     ("outage", outage::run),
@@ -49,6 +51,8 @@ const BENCHMARKS: [(&str, fn()); 25] = [
     ("latency", latency::run),
     ("sizes", memory::sizes),
     ("shapes", memory::shapes),
+    ("fleet", fleet::run),
+    ("requests", requests::run),
 ];
 
 fn main() {

@@ -110,6 +110,10 @@ impl FaultProxy {
         wait_until("the proxy's fault strikes", || self.strikes() > 0);
     }
 
+    pub fn all_requests(&self) -> Vec<Request> {
+        self.orders.lock().unwrap().requests.clone()
+    }
+
     /// In the order of their arrival, spoilt or not.
     pub fn requests(&self, step: Step) -> Vec<Request> {
         self.orders

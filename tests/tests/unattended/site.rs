@@ -165,7 +165,7 @@ pub(crate) fn write(store: &TestStore, key: &str, content: &[u8]) {
 
 /// The samples in Prometheus's text format, without the prefix of their names.
 pub(crate) fn samples(text: &str) -> BTreeMap<String, f64> {
-    let pairs = text.lines().filter_map(|line| line.strip_prefix("etcdplus_")?.split_once(' '));
+    let pairs = text.lines().filter_map(|line| line.strip_prefix("etcdplus_")?.rsplit_once(' '));
     pairs.map(|(name, value)| (name.to_owned(), value.parse().unwrap())).collect()
 }
 

@@ -66,7 +66,7 @@ pub(super) fn show(reference: &str, session: &Session) -> Result<()> {
     session.output.result(&session.repository()?.catalog()?.show(reference)?, details)
 }
 
-pub(super) fn headline(backup: &Backup) -> String {
+pub(crate) fn headline(backup: &Backup) -> String {
     let manifest = &backup.manifest;
     let marks = marks(backup).map_or(String::new(), |marks| format!(" ({marks})"));
     let (size, stored) = (text::size(manifest.size), text::size(manifest.data.size));

@@ -2,16 +2,19 @@
 
 mod catalog;
 mod copy;
+mod create;
 mod delete;
 mod disk;
 mod drills;
 mod export;
 mod files;
 mod import;
-mod job;
 mod options;
 mod pin;
 mod prune;
+mod routine;
+mod run;
+mod run_fleet;
 mod sign;
 mod verify;
 
@@ -20,15 +23,18 @@ use etcdplus_base::Result;
 
 use crate::session::Session;
 
+pub(crate) use catalog::headline;
+pub(crate) use run::{RunArgs, job_flags};
+
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Take a full backup from a healthy, current member
-    Create(job::CreateArgs),
+    Create(create::CreateArgs),
     /// Take backups on a schedule, until SIGTERM
     ///
-    /// It catches up a missed run, and retries a failed one. Several copies may run on one store: one of them
-    /// takes each backup.
-    Run(Box<job::RunArgs>),
+    /// It catches up a missed run, and retries a failed one. Of several copies, one does the work. The cluster file's
+    /// [backup] can hold any of these options.
+    Run(Box<run_fleet::JobArgs>),
     /// List the backups in the store, oldest first, and the points that their changes reach
     List {
         /// Print only the ranges of revisions and times that can be restored, and the gaps
@@ -75,8 +81,8 @@ pub(crate) struct Reference {
 
 pub(crate) fn run(command: Command, session: &Session) -> Result<()> {
     match command {
-        Command::Create(args) => job::create(args, session),
-        Command::Run(args) => job::run(*args, session),
+        Command::Create(args) => create::run(args, session),
+        Command::Run(args) => run_fleet::run(&args, session),
         Command::List { ranges: false } => catalog::list(session),
         Command::List { ranges: true } => catalog::list_ranges(session),
         Command::Show(Reference { reference }) => catalog::show(&reference, session),

@@ -44,6 +44,7 @@ struct Recent {
     session: u64,
     base: Option<Base>,
     added: u64,
+    has_other_backups: bool,
     waiting: VecDeque<Stored>,
 }
 
@@ -73,6 +74,19 @@ impl Feed {
         {
             recent.waiting[0].since = forgotten.since;
         }
+    }
+
+    /// The store's backups have changed, so the follower should list them.
+    pub(crate) fn announce_backups(&self) {
+        self.0.lock().has_other_backups = true;
+    }
+
+    pub(super) fn has_other_backups(&self) -> bool {
+        self.0.lock().has_other_backups
+    }
+
+    pub(super) fn take_announcement(&self) -> bool {
+        std::mem::take(&mut self.0.lock().has_other_backups)
     }
 
     /// The last session, the backup that it follows, and the segments that wait, oldest first.

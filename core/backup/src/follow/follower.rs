@@ -7,12 +7,16 @@ use etcdplus_client::Connector;
 use etcdplus_repository::{BackupId, Repository};
 use parking_lot::{Mutex, MutexGuard};
 
+use super::buffers::Buffers;
 use super::feed::Feed;
 use super::lag::Lag;
 use crate::CreateOptions;
 
 /// Returns a full backup of the cluster with this ID that is newer than the one named, taking one if it must.
 pub(super) type BackupAfter<'a> = dyn Fn(Id, Option<&BackupId>) -> Result<BackupId> + Sync + 'a;
+
+/// Runs its argument once there is room for it.
+pub(super) type InTurn<'a> = dyn Fn(&mut dyn FnMut()) -> Result<()> + Sync + 'a;
 
 pub struct Follower<'a> {
     /// Its `stop` ends the following.
@@ -23,6 +27,10 @@ pub struct Follower<'a> {
     /// Called for each session, so that renewed certificates are picked up.
     pub(crate) connect: &'a (dyn Fn() -> Result<Connector> + Sync),
     pub(crate) backup_after: &'a BackupAfter<'a>,
+    /// Settles the role, before each session.
+    pub(crate) claim: &'a (dyn Fn(Id) + Sync),
+    pub(crate) read_keys: &'a InTurn<'a>,
+    pub(crate) buffers: &'a Buffers,
     pub(crate) lag: &'a Mutex<Lag>,
     pub(crate) feed: &'a Feed,
 }

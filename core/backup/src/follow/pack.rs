@@ -9,6 +9,7 @@ use etcdplus_disk::database::AuthState;
 use etcdplus_repository::{SEGMENT_LEN, Segment, SegmentName};
 
 use super::Follower;
+use super::buffers::OWN_LEN;
 use super::stream::{Batch, Stream, TICK};
 use super::watched::Watched;
 
@@ -24,6 +25,12 @@ pub struct QueuedSegment {
     pub(super) auth: AuthState,
     /// Nothing was written before this time that is not in it or in earlier ones.
     pub(super) complete_until: DateTime<Utc>,
+}
+
+impl QueuedSegment {
+    pub(super) fn len(&self) -> usize {
+        self.segment.stored_len()
+    }
 }
 
 pub struct Packer {
@@ -66,15 +73,19 @@ impl Packer {
         }
     }
 
+    /// The bytes that are in no segment yet.
+    pub(super) fn len(&self) -> usize {
+        self.open.iter().chain(&self.unchecked).map(|batch| batch.plain.len()).sum()
+    }
+
     /// Waits for about a tick. While the store is not `idle`, segments fill up instead of piling up.
     pub fn step(&mut self, follower: &Follower<'_>, is_idle: bool) -> Result<()> {
         if let Some(batch) = self.stream.next_batch()? {
             self.unchecked.push(batch);
             self.waiting_since.get_or_insert_with(runtime::instant);
         }
-        // It is closed early enough to be in the store when the interval ends.
-        let due = follower.flush_interval.mul_f32(0.9).saturating_sub(2 * TICK);
-        let len: usize = self.open.iter().chain(&self.unchecked).map(|batch| batch.plain.len()).sum();
+        // A change is seen up to a tick late, and so is the end of this wait.
+        let (due, len) = (follower.flush_interval.saturating_sub(2 * TICK), self.len());
         let is_due =
             len >= SEGMENT_LEN || (is_idle && self.waiting_since.is_some_and(|it| runtime::since(it) >= due));
         let waited = runtime::since(self.auth.1);
@@ -158,7 +169,7 @@ impl Packer {
         };
         let segment = Segment::seal(name, keyspace, &plain, &self.recipients, follower.options.compression)?;
         plain.clear();
-        plain.shrink_to(2 * SEGMENT_LEN);
+        plain.shrink_to(if plain_size as usize > OWN_LEN { 2 * SEGMENT_LEN } else { 0 });
         self.spare = plain;
         self.ready.push(QueuedSegment { segment, auth: self.auth.0, complete_until });
         Ok(())

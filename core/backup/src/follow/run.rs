@@ -9,12 +9,12 @@ use etcdplus_base::{Error, ErrorKind, Recipients, Result, failed, runtime};
 use etcdplus_client::ClusterIdentity;
 use etcdplus_repository::is_plausible;
 
-use super::Follower;
 use super::pack::Packer;
 use super::ship::Shipper;
 use super::start::{Start, Starter};
 use super::stream::Stream;
 use super::watched::Watched;
+use super::{Follower, Lag, Role};
 use crate::prior;
 
 pub(super) const FIRST_RETRY: Duration = Duration::from_millis(200);
@@ -37,7 +37,11 @@ impl Follower<'_> {
         let stop = &self.context.stop;
         let (mut memory, mut next_pause) = (Memory::default(), wait::pauses(FIRST_RETRY, LAST_RETRY));
         while !stop.is_requested() {
-            let stored_until = self.lag().stored_until;
+            let Lag { stored_until, role, .. } = *self.lag();
+            if role == Role::Waiting {
+                stop.wait(FIRST_RETRY);
+                continue;
+            }
             let outcome = self
                 .open(&mut memory)
                 .and_then(|(packer, shipper)| self.follow(packer, shipper, &mut memory));
@@ -65,6 +69,7 @@ impl Follower<'_> {
         let mut watched = Watched::connect(&(self.connect)()?, memory.failed_endpoint.as_deref())?;
         memory.failed_endpoint = Some(watched.endpoint.clone());
         let (Start { base, mut at, keyspace }, recipients) = self.start(&mut watched, memory)?;
+        (self.claim)(watched.cluster_id);
         // A time from a clock that was ahead would be handed on to every change until then.
         if !is_plausible(at.time) {
             let known = self.lag().stored_until.filter(|known| is_plausible(*known));
@@ -73,6 +78,7 @@ impl Follower<'_> {
         let (stream, auth) = (Stream::open(&watched, at, keyspace)?, watched.member.auth_state(None)?);
         let mut lag = self.lag();
         (lag.is_following, lag.stored_revision, lag.auth) = (true, at.revision, Some(auth));
+        (lag.cluster_revision, lag.last_segment) = (stream.cluster_revision, None);
         lag.note_stored_until(at.time);
         drop(lag);
         tracing::info!(
@@ -99,7 +105,12 @@ impl Follower<'_> {
         let recipients =
             prior::recipients(self.context, catalog.complete()?, &self.options.recipients, &identity)?;
         watched.newest_before = catalog.backups.last().map(|backup| backup.id().clone());
-        let starter = Starter { repository: self.repository, watched, recipients: &recipients };
+        let starter = Starter {
+            repository: self.repository,
+            watched,
+            recipients: &recipients,
+            in_turn: self.read_keys,
+        };
         let reason =
             match memory.broken_by.clone().map_or_else(|| starter.resume(&catalog), |why| Ok(Err(why)))? {
                 Ok(start) => return Ok((start, recipients)),

@@ -2,28 +2,34 @@
 //!
 //! The queue between them is short. Once it is full the watch is no longer read, and etcd holds the backlog.
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use etcdplus_base::{ErrorKind, Result, failed, parallel, wait};
+use etcdplus_repository::{Moment, SegmentName};
 
 use super::lag::unstored;
 use super::pack::{Packer, QueuedSegment};
 use super::run::{FIRST_RETRY, LAST_RETRY};
 use super::ship::Shipper;
-use super::{Follower, Memory};
+use super::{Follower, Lag, Memory, Role};
 
 const QUEUE_LEN: usize = 4;
 /// How often an idle job looks for a newer full backup.
 const IDLE_CHECK: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(200);
+/// What a copy that stands by holds at most. A takeover fetches anything older from etcd.
+const HELD_LEN: usize = 8 << 20;
 /// How long a job that is asked to stop goes on catching up. It then needs time to store what it has.
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 struct Queue {
     unstored: AtomicUsize,
+    unstored_len: AtomicUsize,
     is_abandoned: AtomicBool,
 }
 
@@ -32,7 +38,7 @@ impl Follower<'_> {
     pub(super) fn follow(&self, mut packer: Packer, shipper: Shipper, memory: &mut Memory) -> Result<()> {
         let (queue, (sender, segments)) = (&Queue::default(), sync_channel::<QueuedSegment>(QUEUE_LEN));
         thread::scope(|scope| {
-            let storing = scope.spawn(move || {
+            let storing = parallel::spawn(scope, move || {
                 self.store_all(shipper, &segments, queue)
                     .inspect_err(|_| queue.is_abandoned.store(true, Ordering::Relaxed))
             });
@@ -53,8 +59,20 @@ impl Follower<'_> {
             packer.step(self, queue.unstored.load(Ordering::Relaxed) == 0)?;
             hand_over(packer, sender, queue)
         };
-        while !self.context.stop.is_requested() {
-            step(packer)?;
+        let (stop, mut share) = (&self.context.stop, self.buffers.share());
+        while !stop.is_requested() {
+            let unstored = queue.unstored_len.load(Ordering::Relaxed);
+            if self.lag().role == Role::Waiting {
+                return Ok(());
+            } else if !share.is_full_at(packer.len() + unstored) || queue.is_abandoned.load(Ordering::Relaxed)
+            {
+                step(packer)?;
+            } else if packer.len() > 0 {
+                packer.finish(self)?;
+                hand_over(packer, sender, queue)?;
+            } else {
+                stop.wait(POLL);
+            }
         }
         let (target, began) = (packer.stream.ask_for_revision()?, Instant::now());
         while packer.stream.revision() < target {
@@ -72,16 +90,37 @@ impl Follower<'_> {
         segments: &Receiver<QueuedSegment>,
         queue: &Queue,
     ) -> Result<()> {
+        let (mut held, mut looked_at) = (VecDeque::<QueuedSegment>::new(), Instant::now());
         loop {
-            match segments.recv_timeout(IDLE_CHECK) {
-                Ok(queued) => self.store(&mut shipper, &queued)?,
-                Err(RecvTimeoutError::Disconnected) => return Ok(()),
-                Err(RecvTimeoutError::Timeout) => match shipper.ship(None) {
-                    Err(error) if error.kind == ErrorKind::Damaged => return Err(error),
-                    _ => continue,
-                },
+            let received = segments.recv_timeout(POLL);
+            let is_over = matches!(received, Err(RecvTimeoutError::Disconnected));
+            let len = received.as_ref().ok().map(QueuedSegment::len);
+            held.extend(received);
+            let Lag { role, stored_revision, .. } = *self.lag();
+            if role != Role::Storing {
+                shipper.stand_by(&mut held, stored_revision, HELD_LEN);
             }
-            queue.unstored.fetch_sub(1, Ordering::Relaxed);
+            // When its watch ends, a copy that stands by may be the last that has these.
+            if role == Role::Storing || (is_over && role == Role::Watching) {
+                while let Some(queued) = held.pop_front() {
+                    self.store(&mut shipper, &queued)?;
+                    looked_at = Instant::now();
+                }
+            }
+            if let Some(len) = len {
+                queue.unstored.fetch_sub(1, Ordering::Relaxed);
+                queue.unstored_len.fetch_sub(len, Ordering::Relaxed);
+            }
+            if is_over {
+                return Ok(());
+            } else if role == Role::Storing
+                && (looked_at.elapsed() >= IDLE_CHECK || self.feed.has_other_backups())
+            {
+                looked_at = Instant::now();
+                shipper
+                    .ship(None)
+                    .or_else(|error| if error.kind == ErrorKind::Damaged { Err(error) } else { Ok(()) })?;
+            }
         }
     }
 
@@ -106,7 +145,8 @@ impl Follower<'_> {
     pub fn ship(&self, shipper: &mut Shipper, queued: &QueuedSegment) -> Result<()> {
         shipper.ship(Some(queued))?;
         let mut lag = self.lag();
-        lag.stored_revision = queued.segment.name.last;
+        let SegmentName { last: revision, seen_at: time, .. } = queued.segment.name;
+        (lag.stored_revision, lag.last_segment) = (revision, Some(Moment { revision, time }));
         lag.note_stored_until(queued.complete_until);
         Ok(())
     }
@@ -116,6 +156,7 @@ impl Follower<'_> {
 fn hand_over(packer: &mut Packer, sender: &SyncSender<QueuedSegment>, queue: &Queue) -> Result<()> {
     packer.ready.drain(..).try_for_each(|queued| {
         queue.unstored.fetch_add(1, Ordering::Relaxed);
+        queue.unstored_len.fetch_add(queued.len(), Ordering::Relaxed);
         sender.send(queued).map_err(|_| failed!("nothing more can be stored"))
     })
 }

@@ -1,8 +1,9 @@
 //! Stores segments in order, and moves on to each new full backup that lies on the same line.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use etcdplus_base::{Guard, Recipients, Result, damaged};
+use etcdplus_base::{Guard, Recipients, Result, damaged, runtime};
 use etcdplus_client::Match;
 use etcdplus_disk::database::AuthState;
 use etcdplus_repository::{BackupId, Catalog, Cataloged, Entry, Manifest, Marker, Repository, Segment};
@@ -12,22 +13,29 @@ use super::follower::Follower;
 use super::pack::QueuedSegment;
 use super::watched::Watched;
 
+/// Well within the time for which a prune keeps a backup that has just had changes.
+const LONG_PAUSE: Duration = Duration::from_secs(120);
+
 pub struct Shipper {
-    repository: Repository,
-    feed: Feed,
-    watched: Arc<Watched>,
-    recipients: Recipients,
-    base: Manifest,
+    pub(super) repository: Repository,
+    pub(super) feed: Feed,
+    pub(super) watched: Arc<Watched>,
+    pub(super) recipients: Recipients,
+    pub(super) base: Manifest,
     /// The last revision in the store, and the auth state that was seen after it.
-    stored: (i64, AuthState),
+    pub(super) stored: (i64, AuthState),
     /// Backups up to this one cannot be moved on to.
-    skipped: BackupId,
+    pub(super) skipped: BackupId,
     /// The manifests that the catalog has left out. Their IDs may be made up, so they must not count for `skipped`.
     untrusted: Vec<Entry>,
     /// Its segments are plaintext, which an encrypted store must not get.
     needs_a_plain_store: bool,
     /// The backups when the store was last seen to be plain.
     plain_entries: Vec<Entry>,
+    /// The backups as they were last listed, and when a segment was last stored or they were listed.
+    listed: Option<(Vec<Entry>, Instant)>,
+    /// Another copy may have stored since this one did.
+    pub(super) has_stood_by: bool,
 }
 
 impl Shipper {
@@ -55,14 +63,24 @@ impl Shipper {
             untrusted: Vec::new(),
             needs_a_plain_store,
             plain_entries: Vec::new(),
+            listed: None,
+            has_stood_by: false,
         }
     }
 
     /// Without a segment, it only looks for a newer backup. It can be repeated after any error but one of
     /// the kind `Damaged`, which says that the chain cannot go on.
     pub fn ship(&mut self, queued: Option<&QueuedSegment>) -> Result<()> {
+        if self.has_stood_by {
+            self.catch_up()?;
+            (self.has_stood_by, self.listed) = (false, None);
+        }
         let reach = queued.map_or(self.stored, |queued| (queued.segment.name.last, queued.auth));
-        let entries = self.repository.entries()?;
+        if queued.is_some() && reach.0 <= self.base.revision {
+            self.stored = reach;
+            return Ok(());
+        }
+        let entries = self.entries(queued.is_some())?;
         if self.needs_a_plain_store && entries != self.plain_entries {
             if self.repository.catalog_for_writing()?.is_encrypted() {
                 return Err(damaged!("{} now holds an encrypted backup", self.repository.location()));
@@ -79,6 +97,19 @@ impl Shipper {
         }
         self.stored = reach;
         Ok(())
+    }
+
+    /// A remote store is listed only when the job has seen its backups change, or before a segment after a long pause.
+    fn entries(&mut self, has_segment: bool) -> Result<Vec<Entry>> {
+        let is_stale = self.feed.take_announcement() || !self.repository.store.is_remote();
+        let known = self.listed.take().filter(|_| !is_stale);
+        let (entries, at) = match known.filter(|(_, at)| !has_segment || runtime::since(*at) < LONG_PAUSE) {
+            Some((entries, at)) if !has_segment => (entries, at),
+            Some((entries, _)) => (entries, runtime::instant()),
+            None => (self.repository.entries()?, runtime::instant()),
+        };
+        self.listed = Some((entries.clone(), at));
+        Ok(entries)
     }
 
     fn newer_backup(&mut self, entries: &[Entry], reach: i64) -> Result<Option<Manifest>> {
@@ -120,9 +151,13 @@ impl Shipper {
         let marker = Marker { base: newer.id.clone(), follows: Some(self.base.id.clone()) };
         self.repository.create_once(&marker.key(), b"")?;
         tracing::info!("changes now follow on from backup {}", newer.id);
-        self.feed.move_on(&newer);
-        (self.skipped, self.base) = (newer.id.clone(), newer);
+        self.rebase(newer);
         Ok(())
+    }
+
+    pub(super) fn rebase(&mut self, base: Manifest) {
+        self.feed.move_on(&base);
+        (self.skipped, self.base) = (base.id.clone(), base);
     }
 
     fn copy_stored_to(&self, newer: &Manifest) -> Result<()> {

@@ -6,6 +6,7 @@ use etcdplus_disk::database::Keyspace;
 use etcdplus_repository::{Catalog, Cataloged, Manifest, Marker, Moment, Repository};
 use itertools::Itertools;
 
+use super::follower::InTurn;
 use super::watched::Watched;
 use crate::continuity::keys_at;
 
@@ -23,6 +24,7 @@ pub(super) struct Starter<'a> {
     pub repository: &'a Repository,
     pub watched: &'a Watched,
     pub recipients: &'a Recipients,
+    pub in_turn: &'a InTurn<'a>,
 }
 
 impl Starter<'_> {
@@ -128,7 +130,9 @@ impl Starter<'_> {
 
     /// The inner error says that the revision is compacted.
     fn read_keys(&self, revision: i64) -> Result<Result<Keyspace, String>> {
-        match keys_at(self.watched.member.as_ref(), revision) {
+        let mut read = Ok(Keyspace::default());
+        (self.in_turn)(&mut || read = keys_at(self.watched.member.as_ref(), revision))?;
+        match read {
             Ok(keyspace) => Ok(Ok(keyspace)),
             Err(error) if error.cause == Cause::Compacted => {
                 Ok(Err(format!("the cluster was compacted past revision {revision}")))

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use etcdplus_base::{Error, Id, Result, runtime};
+use etcdplus_base::{Context, Error, Id, Result, runtime};
 use etcdplus_client::{Connection, Connector, Match};
 use etcdplus_repository::{Backup, BackupId, Catalog, Cataloged, is_plausible};
 
@@ -26,8 +26,13 @@ impl Job<'_> {
         // A job lives long, and what was accepted at its start must not cover the next wipe.
         let accepts_setback = self.routine.options.accepts_setback && self.monitor.last_good().is_none();
         let options = CreateOptions { accepts_setback, ..self.routine.options.clone() };
-        let taken =
-            self.routine.run_with(self.context, connector, self.repository, self.monitor, &options)?;
+        let first = self.limits.first_backup_in(self.repository.location());
+        let _first = self.monitor.last_good().is_none().then(|| first.lock());
+        let slot = self.limits.snapshots.take(&self.context.stop)?;
+        let context =
+            Context { progress: slot.watching(self.context.progress.clone()), ..self.context.clone() };
+        let taken = self.routine.run_with(&context, connector, self.repository, self.monitor, &options)?;
+        self.state.feed.announce_backups();
         let manifest = &taken.backup.manifest;
         tracing::info!(
             id = %manifest.id,
@@ -38,11 +43,6 @@ impl Job<'_> {
         );
         taken.backup.require_good(&[]).err().inspect(|error| tracing::error!(next = error.next, "{error}"));
         self.state.check.lock().has_stored_a_doubtful_backup = !taken.backup.flaws.is_empty();
-        // A prune has done this already.
-        if self.continuous.is_some() && !self.routine.retention.has_rules() {
-            let merged = self.repository.catalog().and_then(|catalog| self.repository.merge_closed(&catalog));
-            merged.err().inspect(|error| tracing::warn!("segments were not merged: {error}"));
-        }
         Ok(taken.backup)
     }
 
@@ -141,8 +141,9 @@ impl Task for Backups<'_> {
     const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
     fn attempt(&mut self, due: DateTime<Utc>, claims: &mut Option<Claims>) -> Result<bool> {
-        let is_over = self.0.run_due(due, claims)?;
+        let is_over = !self.0.leaves_to_another(&self.0.schedule, due)? && self.0.run_due(due, claims)?;
         if is_over {
+            self.0.state.check.lock().has_failed_a_run = false;
             self.0.check();
         }
         Ok(is_over)
@@ -150,5 +151,6 @@ impl Task for Backups<'_> {
 
     fn failed(&self, error: &Error) {
         self.0.monitor.failed(error);
+        self.0.state.check.lock().has_failed_a_run = true;
     }
 }

@@ -5,20 +5,25 @@ use std::time::Duration;
 
 use etcdplus_base::{Error, ErrorKind, Guard, Result, damaged, failed, runtime};
 use etcdplus_client::ClusterHealth;
-use etcdplus_repository::{Catalog, Flaw, StoredPoint};
+use etcdplus_repository::{Catalog, Flaw, Moment, StoredPoint};
 
 use super::Job;
 use super::check_memory::{Outcome, Reason, Remedy};
+use super::monitor::LATEST;
+use super::sight::sight_of;
 use crate::Lag;
+use crate::follow::Role;
 
-pub(super) const LATEST: &str = "latest";
 pub(super) const INTERVAL: Duration = Duration::from_secs(30);
+/// How long a copy that stands by believes the names of new segments, where their signatures cost a request.
+const BELIEF: Duration = Duration::from_secs(600);
 pub(super) const FIRST_PAUSE: Duration = Duration::from_secs(1);
 pub(super) const TICK: Duration = Duration::from_millis(200);
 /// Reading `latest` against its checksums costs the store no more than this each second, on average.
 pub(super) const BYTES_PER_SECOND: u64 = 32 << 10;
-/// What a request counts for in that.
-pub(super) const REQUEST_LEN: u64 = 32 << 10;
+/// What a request counts for in that: a second, or five minutes where it may be charged for.
+const REQUEST_LEN: u64 = BYTES_PER_SECOND;
+const REMOTE_REQUEST_LEN: u64 = 300 * BYTES_PER_SECOND;
 /// A store that keeps losing objects must not be filled with full backups.
 pub(super) const LONGEST_DELAY: Duration = Duration::from_secs(15 * 60);
 /// Auth changes keep the job taking backups for at most one part in this many of its time.
@@ -32,26 +37,80 @@ impl Job<'_> {
             let Lag { auth, members, .. } = self.state.lag.lock().clone();
             let seen = (auth, members);
             let is_due = |last: &Outcome| runtime::since(last.at) >= last.pause || last.seen != seen;
-            if self.state.check.lock().last.as_ref().is_some_and(is_due) {
+            let is_due = {
+                let mut memory = self.state.check.lock();
+                let is_called_for = std::mem::take(&mut memory.is_called_for);
+                memory.last.as_ref().map_or(memory.has_failed_a_run, |last| is_called_for || is_due(last))
+            };
+            if is_due || self.is_look_due() {
                 self.check();
             }
             self.mend();
+            self.merge();
         }
         Ok(())
     }
 
+    /// Of the checks while all is well. A copy that stands by also looks whenever the other owes a revision.
+    fn interval(&self) -> Duration {
+        match self.repository.store.is_remote() {
+            false => INTERVAL,
+            true if self.is_standing_by() => 4 * INTERVAL,
+            true => 2 * INTERVAL,
+        }
+    }
+
+    /// Once for each backup that the follower moves on to.
+    fn merge(&self) {
+        let base =
+            self.state.feed.peek().map(|(_, base, _)| base.entry.id).filter(|_| !self.is_standing_by());
+        if base.is_some()
+            && std::mem::replace(&mut self.state.check.lock().merged_before, base.clone()) != base
+        {
+            let merged = self.repository.catalog().and_then(|catalog| self.repository.merge_closed(&catalog));
+            merged.err().inspect(|error| tracing::warn!("segments were not merged: {error}"));
+        }
+    }
+
     /// Returns whether `latest` restores, and tells `/healthz`.
     pub fn check(&self) -> bool {
+        let is_recent = self.state.check.lock().verified_at.is_some_and(|at| runtime::since(at) < BELIEF);
+        let may_believe = is_recent && self.is_relieved() && self.repository.trust.requires_signatures();
+        (may_believe && self.look(true)) || self.look(false)
+    }
+
+    /// A look that `believes_names` can only confirm that all is well.
+    fn look(&self, believes_names: bool) -> bool {
         // In this order, so that whatever is written in between makes neither seem to be behind.
-        let lag = self.state.lag.lock().clone();
+        let (lag, listed_at) = (self.state.lag.lock().clone(), runtime::instant());
+        let repository = self.repository.clone();
         let catalog =
-            self.repository.catalog_for_writing().and_then(|it| it.complete().map(drop).map(|()| it));
-        let (connector, health) = self.reach().ok().unzip();
-        let health = health.unwrap_or(ClusterHealth { endpoints: Vec::new() });
+            if believes_names { repository.believing_names() } else { repository }.catalog_for_writing();
+        let catalog = catalog.and_then(|it| it.complete().map(drop).map(|()| it));
+        self.review_role(catalog.as_ref().ok(), listed_at);
+        if let Ok(catalog) = &catalog {
+            let entries = Vec::from_iter(catalog.backups.iter().map(|backup| backup.entry().clone()));
+            if std::mem::replace(&mut self.state.check.lock().entries, entries.clone()) != entries {
+                self.state.feed.announce_backups();
+            }
+        }
+        let reached = self.reach();
+        let unreached = reached.as_ref().err().cloned();
+        let (connector, health) = reached.ok().unzip();
+        let mut health = health.unwrap_or(ClusterHealth { endpoints: Vec::new() });
         let members = self.state.lag.lock().members.clone();
+        if let Some((connector, (cluster_id, members))) =
+            connector.as_ref().zip(members.as_ref()).filter(|_| health.has_quorum())
+        {
+            let others = health.of_others(connector, *cluster_id, members);
+            health.endpoints.extend(others.endpoints);
+        }
         let catalog = catalog.map(|catalog| catalog.of_cluster(&health.identity()));
         let found =
             catalog.as_ref().map_err(Error::clone).and_then(|catalog| self.examine(catalog, &health, &lag));
+        if believes_names && found.is_err() {
+            return false;
+        }
         let live = health.healthy().first().map(|(member, status)| ((*member).clone(), status.cluster_id));
         let mut remedy: Option<Remedy> = None;
         if let Some((catalog, (member, cluster_id))) = catalog.as_ref().ok().zip(live) {
@@ -77,18 +136,23 @@ impl Job<'_> {
         }
         let problem = match &found {
             Err(error) => Some(error.in_one_line()),
-            Ok(()) => remedy
+            Ok(_) => remedy
                 .as_ref()
                 .filter(|remedy| remedy.reason == Reason::AuthChanged)
                 .map(|remedy| format!("{} since the last full backup", remedy.reason.describe())),
         };
-        let is_healthy = problem.is_none();
+        let (is_healthy, interval) = (problem.is_none(), self.interval());
+        let known = members.as_ref().map_or(&[][..], |(_, members)| members);
+        let latest = found.clone().map(|moment| (moment, !is_healthy));
+        let sight = sight_of(unreached.map_or(Ok(&health), Err), known, catalog.as_ref(), latest);
+        self.monitor.observe(sight, 3 * interval);
         let mut memory = self.state.check.lock();
+        memory.verified_at = if believes_names { memory.verified_at } else { Some(listed_at) };
         let unhealthy_for = memory.last.as_ref().filter(|last| !last.is_healthy).map(|last| last.pause);
         let pause = if is_healthy {
-            INTERVAL
+            interval
         } else {
-            unhealthy_for.map_or(FIRST_PAUSE, |pause| INTERVAL.min(2 * pause))
+            unhealthy_for.map_or(FIRST_PAUSE, |pause| interval.min(2 * pause))
         };
         memory.last =
             Some(Outcome { at: runtime::instant(), pause, seen: (lag.auth, members), remedy, is_healthy });
@@ -112,7 +176,7 @@ impl Job<'_> {
             && self.monitor.last_good().is_none_or(|id| catalog.get(&id).is_some())
     }
 
-    fn examine(&self, catalog: &Catalog, health: &ClusterHealth, lag: &Lag) -> Result<()> {
+    fn examine(&self, catalog: &Catalog, health: &ClusterHealth, lag: &Lag) -> Result<Moment> {
         let history = catalog.own()?.filter(|history| catalog.check_latest(*history).is_none());
         let history =
             history.ok_or_else(|| failed!("{} holds no backup of this cluster", catalog.location()))?;
@@ -132,24 +196,33 @@ impl Job<'_> {
                 "the cluster went backwards: it is at revision {revision}, and {latest} at {}",
                 latest.revision
             )),
-            _ if lag.is_following && lag.stored_revision > latest.revision => Some(format!(
-                "the store has lost the changes from revision {} to {}",
-                latest.revision + 1,
-                lag.stored_revision
-            )),
+            _ if lag.is_following && lag.role == Role::Storing && lag.stored_revision > latest.revision => {
+                Some(format!(
+                    "the store has lost the changes from revision {} to {}",
+                    latest.revision + 1,
+                    lag.stored_revision
+                ))
+            }
             _ => None,
         };
-        problem.map_or_else(|| self.read_back(latest), |problem| Err(Error::failed(problem)))
+        problem.map_or_else(
+            || self.read_back(latest).map(|()| latest.moment()),
+            |problem| Err(Error::failed(problem)),
+        )
     }
 
     /// For the damage that no listing shows. The larger the point, the less often it is read.
     fn read_back(&self, latest: StoredPoint<'_>) -> Result<()> {
+        let is_remote = self.repository.store.is_remote();
+        if is_remote && self.is_relieved() {
+            return Ok(());
+        }
+        let least = if is_remote { REMOTE_REQUEST_LEN } else { REQUEST_LEN };
         let mut memory = self.state.check.lock();
         let is_damaged = memory.damaged.take_if(|id| id == latest.backup.id()).is_some();
         let stored = latest.backup.readable().map(|manifest| manifest.data.size);
         let sizes = stored.into_iter().chain(latest.backup.chain.segments.iter().map(|segment| segment.size));
-        let cost =
-            Duration::from_secs(sizes.map(|size| size.max(REQUEST_LEN)).sum::<u64>() / BYTES_PER_SECOND);
+        let cost = Duration::from_secs(sizes.map(|size| size.max(least)).sum::<u64>() / BYTES_PER_SECOND);
         let (since, unpaid) = *memory.read.get_or_insert((runtime::instant(), cost.saturating_sub(INTERVAL)));
         if !is_damaged && runtime::since(since) < unpaid {
             return Ok(());
@@ -174,7 +247,10 @@ impl Job<'_> {
     /// Takes the full backup that the last check has called for, if it is time.
     pub fn mend(&self) {
         let mut memory = self.state.check.lock();
-        let is_time = memory.backup_delay.left().is_none() && !memory.has_stored_a_doubtful_backup;
+        // A run that fails is repeated anyway.
+        let is_time = memory.backup_delay.left().is_none()
+            && !memory.has_stored_a_doubtful_backup
+            && !memory.has_failed_a_run;
         let Some(remedy) = memory.last.as_mut().and_then(|last| last.remedy.take_if(|_| is_time)) else {
             return;
         };

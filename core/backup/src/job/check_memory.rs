@@ -6,13 +6,23 @@ use etcdplus_base::wait::Backoff;
 use etcdplus_base::{Id, Recipients};
 use etcdplus_client::{ClusterIdentity, Match};
 use etcdplus_disk::database::{AuthState, Member};
-use etcdplus_repository::{BackupId, Catalog};
+use etcdplus_repository::{BackupId, Catalog, Entry};
 
 #[derive(Default)]
 pub(super) struct Memory {
     /// Another would be no better, until the next run.
     pub has_stored_a_doubtful_backup: bool,
-    /// `None` until the first run is over.
+    /// And has not finished one since.
+    pub has_failed_a_run: bool,
+    /// Something has happened that the next check should not wait to see.
+    pub is_called_for: bool,
+    /// The backups of the last catalog.
+    pub(super) entries: Vec<Entry>,
+    /// When the signatures of the newest segments were last checked.
+    pub(super) verified_at: Option<Instant>,
+    /// The backup that was followed when the chains before it were last merged.
+    pub(super) merged_before: Option<BackupId>,
+    /// `None` until the first attempt at a run is over.
     pub(super) last: Option<Outcome>,
     /// When the checksums were last read, and how long until that is paid for.
     pub(super) read: Option<(Instant, Duration)>,

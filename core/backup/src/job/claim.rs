@@ -3,19 +3,27 @@
 //! Whoever creates the next number for a run has it. The holder goes on creating numbers while it works, and
 //! the others take over when none has come for a while, by their own clocks. At worst a run is done twice.
 
-use std::io::Read;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
 use etcdplus_base::{Result, Stop, parallel, runtime};
-use etcdplus_repository::Repository;
-use etcdplus_storage::{Error as StoreError, Store};
+use etcdplus_repository::{CLAIMS, Repository};
+use etcdplus_storage::{Error as StoreError, Object, Store};
+use itertools::Itertools;
 
-pub(super) const CLAIMS: &str = "claims";
 const RELEASED: &str = "_released";
 /// Longer than another copy takes from finding a claim free to writing it.
 const SETTLING: Duration = Duration::from_secs(2);
+
+const MAX_CLAIM_LEN: u64 = 1024;
+
+/// Who has the highest claim.
+pub(super) enum Holder {
+    Nobody,
+    This,
+    Other,
+}
 
 /// One copy's view of the claims to one run.
 pub struct Claims {
@@ -70,7 +78,7 @@ impl Claims {
         }
         let finished = Stop::default();
         let outcome = std::thread::scope(|scope| {
-            let renewer = scope.spawn(|| {
+            let renewer = parallel::spawn(scope, || {
                 while !finished.wait(self.takeover_after / 4) {
                     match self.create(number + 1) {
                         Ok(true) => number += 1,
@@ -90,19 +98,61 @@ impl Claims {
         match outcome.as_ref().is_ok_and(is_done) {
             // Without the right to delete, these few bytes stay.
             true => drop(self.clear()),
-            false => drop(self.store.create(&format!("{}{number:06}{RELEASED}", self.prefix), b"")),
+            false => self.release(),
         }
         outcome.map(Some)
     }
 
+    /// For a task with no end, whose holder renews nothing. `listed` may be from before this copy's own claim.
+    pub(super) fn holder(&mut self, listed: Option<&[Object]>) -> Result<Holder> {
+        let number = |found: Option<(u32, bool)>| found.map(|(number, _)| number);
+        let found = match listed.map(|objects| highest(objects, &self.prefix)) {
+            Some(found) if number(found) >= self.held => found,
+            _ => highest(&self.store.list(&self.folder)?, &self.prefix),
+        };
+        self.held = self.held.filter(|held| found == Some((*held, false)));
+        self.seen = number(found).map(|number| (number, runtime::instant()));
+        Ok(match found {
+            None | Some((_, true)) => Holder::Nobody,
+            _ if self.held.is_some() => Holder::This,
+            _ => Holder::Other,
+        })
+    }
+
+    /// Claims the number after the one that `holder` saw. Returns false if another copy was quicker.
+    pub(super) fn take(&mut self) -> Result<bool> {
+        let last = self.seen.map_or(0, |(number, _)| number);
+        if self.create(last + 1)? && self.stays_ours(last + 1)? {
+            self.held = Some(last + 1);
+            for key in [self.key(last), self.key(last) + RELEASED].iter().filter(|_| last > 0) {
+                // Without the right to delete, it stays.
+                drop(self.store.delete(key));
+            }
+        }
+        Ok(self.held.is_some())
+    }
+
+    pub(super) fn release(&self) {
+        self.held.inspect(|number| drop(self.store.create(&(self.key(*number) + RELEASED), b"")));
+    }
+
+    /// By the random numbers that end the claims.
+    pub(super) fn outranks_holder(&self) -> bool {
+        let theirs = self.seen.and_then(|(number, _)| self.read(number).ok()?);
+        theirs.is_some_and(|theirs| theirs.rsplit(' ').next() < self.holder.rsplit(' ').next())
+    }
+
+    /// Of the tasks whose names have this start.
+    pub(super) fn is_any_held(objects: &[Object], start: &str) -> bool {
+        let own = objects.iter().filter(|object| object.key.starts_with(&format!("{CLAIMS}/{start}")));
+        let mut prefixes = own.filter_map(|object| object.key.split_inclusive('_').next()).dedup();
+        prefixes.any(|prefix| matches!(highest(objects, prefix), Some((_, false))))
+    }
+
     fn next_free(&mut self) -> Result<Option<u32>> {
-        let objects = self.store.list(&self.folder)?;
-        let claims = objects.iter().filter_map(|object| {
-            let name = object.key.strip_prefix(&self.prefix)?;
-            let number: u32 = name.trim_end_matches(RELEASED).parse().ok().filter(|&n| n < u32::MAX / 2)?;
-            Some((number, name.ends_with(RELEASED)))
-        });
-        let Some((highest, is_released)) = claims.max() else { return Ok(Some(1)) };
+        let Some((highest, is_released)) = highest(&self.store.list(&self.folder)?, &self.prefix) else {
+            return Ok(Some(1));
+        };
         let since =
             self.seen.filter(|(seen, _)| *seen == highest).map_or_else(runtime::instant, |(_, since)| since);
         self.seen = Some((highest, since));
@@ -120,10 +170,13 @@ impl Claims {
             return Ok(true);
         }
         std::thread::sleep(SETTLING);
-        let mut holder = String::new();
-        match self.store.read(&self.key(number), 0, Some(self.holder.len() as u64)) {
-            Ok(mut claim) => Ok(claim.read_to_string(&mut holder).is_ok() && holder == self.holder),
-            Err(StoreError::NotFound(_)) => Ok(false),
+        Ok(self.read(number)?.as_ref() == Some(&self.holder))
+    }
+
+    fn read(&self, number: u32) -> Result<Option<String>> {
+        match self.store.read(&self.key(number), 0, Some(MAX_CLAIM_LEN)) {
+            Ok(claim) => Ok(std::io::read_to_string(claim).ok()),
+            Err(StoreError::NotFound(_)) => Ok(None),
             Err(error) => Err(error.into()),
         }
     }
@@ -143,4 +196,14 @@ impl Claims {
             objects.iter().filter(|object| object.key < self.prefix || object.key.starts_with(&self.prefix));
         Ok(spent.try_for_each(|object| self.store.delete(&object.key))?)
     }
+}
+
+/// The highest number of the claims with this prefix, and whether that one is released.
+fn highest(objects: &[Object], prefix: &str) -> Option<(u32, bool)> {
+    let claims = objects.iter().filter_map(|object| {
+        let name = object.key.strip_prefix(prefix)?;
+        let number: u32 = name.trim_end_matches(RELEASED).parse().ok().filter(|&n| n < u32::MAX / 2)?;
+        Some((number, name.ends_with(RELEASED)))
+    });
+    claims.max()
 }

@@ -9,11 +9,11 @@ use etcdplus_repository::source::{Reference, Source};
 
 use super::Job;
 use super::claim::Claims;
+use super::monitor::DRILL;
 use super::settings::Drills;
 use super::task::Task;
-use crate::boot::{Etcd, drill};
+use crate::boot::drill;
 
-pub(super) const DRILL: &str = "drill";
 pub(super) const BACKUP_AWAITED: TimeDelta = TimeDelta::minutes(10);
 
 impl Drills {
@@ -28,13 +28,13 @@ impl Drills {
     }
 
     pub(super) fn task<'a>(&'a self, job: &'a Job<'a>) -> impl Task {
-        Drilling { job, etcd: &self.etcd }
+        Drilling { job, drills: self }
     }
 }
 
 pub(super) struct Drilling<'a> {
     job: &'a Job<'a>,
-    etcd: &'a Etcd,
+    drills: &'a Drills,
 }
 
 impl Drilling<'_> {
@@ -51,8 +51,9 @@ impl Drilling<'_> {
     }
 
     fn drill(&self, source: &Source) -> Result<()> {
+        let _slot = self.job.limits.drills.take(&self.job.context.stop)?;
         let verification =
-            drill(self.job.context, source, self.etcd, None).map(|(verification, _)| verification)?;
+            drill(self.job.context, source, &self.drills.etcd, None).map(|(verification, _)| verification)?;
         if verification.drill.is_some_and(|drill| !drill.recorded) {
             return Err(failed!("{source} passed, but the proof could not be recorded"));
         }
@@ -67,7 +68,10 @@ impl Task for Drilling<'_> {
 
     fn attempt(&mut self, due: DateTime<Utc>, claims: &mut Option<Claims>) -> Result<bool> {
         let job = self.job;
-        if self.is_drilled(due)? {
+        if job.leaves_to_another(&self.drills.schedule, due)? {
+            return Ok(false);
+        } else if self.is_drilled(due)? {
+            job.state.check.lock().is_called_for = true;
             return Ok(true);
         }
         if job.repository.entries()?.is_empty() {
@@ -87,7 +91,9 @@ impl Task for Drilling<'_> {
         let claims =
             claims.get_or_insert_with(|| Claims::new(job.repository, &task, due, job.takeover_after));
         let drill = || if self.is_drilled(due)? { Ok(()) } else { self.drill(&source) };
-        match claims.try_holding(drill, |()| true) {
+        let outcome = claims.try_holding(drill, |()| true);
+        job.state.check.lock().is_called_for |= !matches!(outcome, Ok(None));
+        match outcome {
             Ok(None) => Ok(false),
             Err(error) if error.kind != ErrorKind::Damaged => Err(error),
             Err(error) if !self.is_drilled(due)? => Err(error),

@@ -9,9 +9,10 @@ use prometheus_client::metrics::counter::Counter;
 
 use super::Job;
 use super::metrics::{Metrics, Value, seconds};
+use super::monitor::CHANGES;
+use crate::follow::Role;
 use crate::{Follower, Lag};
 
-const CHANGES: &str = "changes";
 const REFRESH: Duration = Duration::from_millis(200);
 /// How often the metrics file is written.
 const PUBLISH: Duration = Duration::from_secs(15);
@@ -27,6 +28,9 @@ impl Job<'_> {
             flush_interval,
             connect: &|| self.reach().map(|(connector, _)| connector),
             backup_after: &|cluster_id, known| self.backup_after(cluster_id, known),
+            claim: &|cluster_id| self.claim_changes(cluster_id),
+            read_keys: &|read| self.limits.key_reads.take(&self.context.stop).map(|_slot| read()),
+            buffers: &self.limits.buffers,
             lag: &self.state.lag,
             feed: &self.state.feed,
         })
@@ -36,12 +40,25 @@ impl Job<'_> {
     pub(super) fn follow(&self, flush_interval: Duration) -> Result<()> {
         let stop = &self.context.stop;
         let mut gauges = Gauges::register(&self.monitor.metrics);
-        let mut report =
-            || gauges.show(&self.state.lag.lock().clone(), flush_interval, &self.monitor.metrics);
+        gauges.flush_interval.set(flush_interval.as_secs_f64());
+        let mut report = || {
+            let lag = self.state.lag.lock().clone();
+            // A copy that stands by learns only now and then what is stored.
+            let unseen = if lag.role == Role::Storing { Duration::ZERO } else { self.takeover_after };
+            gauges.show(&lag, flush_interval + unseen, &self.monitor.metrics);
+            if let (Ok(latest), Some(moment)) =
+                (&mut self.monitor.sight.lock().latest, lag.own_last_segment())
+            {
+                latest.moment = std::cmp::max_by_key(latest.moment, moment, |it| it.revision);
+                let lost = (lag.cluster_revision - latest.moment.revision).max(0);
+                latest.lost_revisions = latest.lost_revisions.map(|_| lost);
+            }
+        };
         thread::scope(|scope| {
-            let following = scope.spawn(|| {
+            let following = parallel::spawn(scope, || {
                 let _stop_all = stop.when_dropped();
-                self.with_follower(flush_interval, |follower| follower.run())
+                let outcome = self.with_follower(flush_interval, |follower| follower.run());
+                outcome.map(|()| self.release_changes())
             });
             let mut published = Instant::now();
             report();
@@ -59,6 +76,8 @@ impl Job<'_> {
 
 struct Gauges {
     following: Value,
+    storing: Value,
+    flush_interval: Value,
     lag_seconds: Value,
     lag_revisions: Value,
     stored_revision: Value,
@@ -73,6 +92,9 @@ impl Gauges {
     fn register(metrics: &Metrics) -> Self {
         Self {
             following: metrics.add("changes_following", "1 while a watch is open"),
+            storing: metrics
+                .add("changes_storing", "1 if this copy stores the changes, and 0 if it stands by"),
+            flush_interval: metrics.add("changes_flush_interval_seconds", "How far the store may be behind"),
             lag_seconds: metrics.add("changes_lag_seconds", "For how long writes may have gone unstored"),
             lag_revisions: metrics
                 .add("changes_lag_revisions", "Revisions that are known of, but not stored"),
@@ -94,6 +116,7 @@ impl Gauges {
         let by_the_clock = lag.stored_until.and_then(|time| (Utc::now() - time).to_std().ok());
         let behind = by_the_clock.unwrap_or_default().max(self.seen.1.elapsed());
         self.following.set(f64::from(u8::from(lag.is_following)));
+        self.storing.set(f64::from(u8::from(lag.is_following && lag.role == Role::Storing)));
         self.lag_seconds.set(behind.as_secs_f64());
         self.lag_revisions.set((lag.cluster_revision - lag.stored_revision).max(0) as f64);
         self.stored_revision.set(lag.stored_revision as f64);
@@ -117,7 +140,7 @@ mod tests {
 
     #[test]
     fn lag_grows_after_the_clock_was_set_back() {
-        let metrics = Metrics::resume(None);
+        let metrics = Metrics::resume(None, None);
         let mut gauges = Gauges::register(&metrics);
         let lag = Lag { stored_until: Some(Utc::now() + chrono::TimeDelta::days(1)), ..Lag::default() };
         gauges.show(&lag, Duration::ZERO, &metrics);

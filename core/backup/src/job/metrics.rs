@@ -33,6 +33,8 @@ pub(crate) struct Metrics {
     pub(super) prune_failures: Counter,
     pub(super) last_proof: Value,
     pub(super) drill_failures: Counter,
+    pub(super) backup_interval: Value,
+    pub(super) drill_interval: Value,
     certificates: Family<[(&'static str, String); 3], Value>,
     registry: Mutex<Registry>,
     /// What is wrong at present, by the part of the job that says so.
@@ -41,13 +43,18 @@ pub(crate) struct Metrics {
 
 impl Metrics {
     /// Carries on from the file that an earlier run wrote, so that a failure does not erase the last success.
-    pub(super) fn resume(file: Option<&Path>) -> Self {
+    pub(super) fn resume(file: Option<&Path>, cluster: Option<&str>) -> Self {
         let earlier = file.and_then(|file| std::fs::read_to_string(file).ok()).unwrap_or_default();
         let earlier = |name: &str| {
-            let sample = |line: &str| line.strip_prefix(&format!("etcdplus_{name} "))?.parse::<f64>().ok();
+            let sample = |line: &str| {
+                let rest =
+                    line.strip_prefix(&format!("etcdplus_{name}")).filter(|it| it.starts_with([' ', '{']))?;
+                rest.rsplit(' ').next()?.parse::<f64>().ok()
+            };
             earlier.lines().find_map(sample).unwrap_or(0.0)
         };
-        let registry = Mutex::new(Registry::with_prefix("etcdplus"));
+        let label = cluster.map(|name| ("cluster".into(), name.to_owned().into()));
+        let registry = Mutex::new(Registry::with_prefix_and_labels("etcdplus", label.into_iter()));
         let gauge = |name: &str, help: &str| {
             let gauge: Value = register(&registry, name, help);
             // A clock that was ahead must not vouch for the time until it is right.
@@ -83,6 +90,16 @@ impl Metrics {
             prune_failures: counter("prune_failures", "Prunes that failed"),
             last_proof: gauge("drill_last_success_timestamp_seconds", "When a drill last passed"),
             drill_failures: counter("drill_failures", "Drills that failed or could not be run"),
+            backup_interval: register(
+                &registry,
+                "backup_interval_seconds",
+                "The longest time between two scheduled backups",
+            ),
+            drill_interval: register(
+                &registry,
+                "drill_interval_seconds",
+                "The longest time between two scheduled drills",
+            ),
             certificates: register(
                 &registry,
                 "certificate_expiry_timestamp_seconds",
@@ -106,7 +123,6 @@ impl Metrics {
     }
 
     pub(super) fn note_certificates(&self, certificates: &[Certificate]) {
-        // The encoder writes a label's value as it is.
         let label = |text: &str| text.replace(|c: char| c == '"' || c == '\\' || c.is_control(), "_");
         self.certificates.clear();
         for Certificate { usage, source, subject, expires_at, .. } in certificates {
@@ -124,8 +140,8 @@ impl Metrics {
         };
     }
 
-    pub(crate) fn problems(&self) -> Vec<String> {
-        self.problems.lock().iter().map(|(part, problem)| format!("{part}: {problem}")).collect()
+    pub(crate) fn problems(&self) -> BTreeMap<&'static str, String> {
+        self.problems.lock().clone()
     }
 
     /// In the OpenMetrics format, which the node exporter reads, too.
@@ -136,12 +152,33 @@ impl Metrics {
     }
 
     /// The node exporter runs as another user, and there is nothing secret here.
-    pub(super) fn write(&self, path: &Path) -> Result<()> {
+    pub(super) fn write(text: &str, path: &Path) -> Result<()> {
         let draft = Draft::beside(path)?;
         draft.file().set_permissions(Permissions::from_mode(0o644)).cannot("set the mode of", path)?;
-        draft.file().write_all(self.text().as_bytes()).cannot("write", path)?;
+        draft.file().write_all(text.as_bytes()).cannot("write", path)?;
         draft.publish(true)
     }
+}
+
+/// One document of the clusters' own. The format wants all samples of a metric together.
+pub fn join_metrics(texts: &[String]) -> String {
+    let mut families: BTreeMap<&str, String> = BTreeMap::new();
+    for text in texts {
+        let lines = Vec::from_iter(text.split_inclusive('\n').filter(|line| *line != "# EOF\n"));
+        for family in lines.chunk_by(|_, next| !next.starts_with("# HELP ")) {
+            let samples = family.iter().copied().filter(|line| !line.starts_with('#'));
+            families
+                .entry(family[0])
+                .and_modify(|all| all.extend(samples))
+                .or_insert_with(|| family.concat());
+        }
+    }
+    let count = format!(
+        "# HELP etcdplus_fleet_clusters The cluster files in the folder.\n\
+         # TYPE etcdplus_fleet_clusters gauge\netcdplus_fleet_clusters {}\n# EOF\n",
+        texts.len()
+    );
+    families.into_values().chain([count]).collect()
 }
 
 /// Adds a metric, whose name gets the prefix `etcdplus_`, and returns the handle that changes it.
@@ -157,4 +194,26 @@ pub(super) fn seconds(time: DateTime<Utc>) -> f64 {
 
 pub(super) fn latest_plausible(now: DateTime<Utc>) -> f64 {
     seconds(now + TOLERANCE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fleet_has_each_metric_once_and_any_name_stays_a_label() {
+        let texts = ["a", "b\"} 1\n# HELP x"].map(|name| Metrics::resume(None, Some(name)).text());
+        let text = join_metrics(&texts);
+        let family = Vec::from_iter(text.lines().skip_while(|line| !line.contains("last_revision")).take(4));
+        assert_eq!(
+            family[1..],
+            [
+                "# TYPE etcdplus_backup_last_revision gauge",
+                "etcdplus_backup_last_revision{cluster=\"a\"} 0.0",
+                r#"etcdplus_backup_last_revision{cluster="b\"} 1\n# HELP x"} 0.0"#
+            ]
+        );
+        assert_eq!(text.matches("# TYPE etcdplus_backup_last_revision ").count(), 1);
+        assert!(text.ends_with("etcdplus_fleet_clusters 2\n# EOF\n") && text.matches("# EOF").count() == 1);
+    }
 }

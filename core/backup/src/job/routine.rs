@@ -1,79 +1,15 @@
 //! One unattended backup, and what goes with it: pruning, metrics and the ping.
 
-use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Instant;
 
 use etcdplus_base::{Context, Error, Result, failed};
 use etcdplus_client::Connector;
-use etcdplus_repository::{
-    Backup, BackupId, Flaw, Manifest, Policy, Proof, Pruned, Repository, is_plausible,
-};
-use parking_lot::Mutex;
+use etcdplus_repository::{Backup, Flaw, Policy, Pruned, Repository};
 use serde::Serialize;
 
-use super::metrics::{Metrics, seconds};
+use super::monitor::Monitor;
 use super::ping::Ping;
 use crate::CreateOptions;
-
-pub(super) const BACKUP: &str = "backup";
-
-/// Where the outcome of a run goes. It exists before anything else can fail, so that those failures show, too.
-pub struct Monitor {
-    pub(crate) metrics: Arc<Metrics>,
-    file: Option<PathBuf>,
-    last_good: Mutex<Option<BackupId>>,
-}
-
-impl Monitor {
-    pub fn new(metrics_file: Option<PathBuf>) -> Self {
-        Self {
-            metrics: Arc::new(Metrics::resume(metrics_file.as_deref())),
-            file: metrics_file,
-            last_good: Mutex::default(),
-        }
-    }
-
-    pub fn failed(&self, error: &Error) {
-        self.metrics.failures.inc();
-        self.metrics.last_run_succeeded.set(0.0);
-        self.metrics.set_problem(BACKUP, Some(error.in_one_line()));
-        self.publish();
-    }
-
-    /// The last backup that was seen to be good, and of this very cluster.
-    pub(super) fn last_good(&self) -> Option<BackupId> {
-        self.last_good.lock().clone()
-    }
-
-    pub(super) fn succeeded(&self, manifest: &Manifest) {
-        *self.last_good.lock() = Some(manifest.id.clone());
-        self.metrics.note_good_backup(manifest);
-        self.metrics.last_run_succeeded.set(1.0);
-        self.metrics.set_problem(BACKUP, None);
-        self.publish();
-    }
-
-    /// Takes up the drills that anyone has recorded, and returns the last.
-    pub(super) fn observe_drills(&self, repository: &Repository) -> Result<Option<Proof>> {
-        let mut proofs = repository.proofs()?;
-        proofs.retain(|proof| is_plausible(proof.drilled_at));
-        if let Some(passed) = proofs.iter().rfind(|proof| proof.passed) {
-            self.metrics.last_proof.set(seconds(passed.drilled_at));
-        }
-        Ok(proofs.pop())
-    }
-
-    pub(super) fn observe_certificates(&self, connector: &Connector) {
-        self.metrics.note_certificates(&connector.certificates_seen_by_clients());
-    }
-
-    pub(super) fn publish(&self) {
-        if let Some(Err(error)) = self.file.as_ref().map(|file| self.metrics.write(file)) {
-            tracing::warn!("the metrics file was not written: {error}");
-        }
-    }
-}
 
 pub struct Routine {
     pub options: CreateOptions,
@@ -135,7 +71,9 @@ impl Routine {
         }
         let own = repository.clone().of_cluster(&manifest.identity());
         let prune = || own.prune(&own.plan_prune(&self.retention, Some(&manifest.id))?);
-        let (pruned, prune_error) = match self.retention.has_rules().then(prune).transpose() {
+        // A job is also stopped when its cluster leaves the fleet.
+        let prunes = self.retention.has_rules() && !context.stop.is_requested();
+        let (pruned, prune_error) = match prunes.then(prune).transpose() {
             Ok(pruned) => (pruned, None),
             Err(error) => {
                 tracing::warn!(next = error.next, "the backup is stored, but pruning failed: {error}");

@@ -7,17 +7,19 @@ use etcdplus_base::{Result, Stop, parallel};
 use etcdplus_repository::Included;
 
 use super::task::CLOCK_CHECK;
-use super::{Job, backups, endpoint, routine};
+use super::{Job, backups};
+use crate::protection::Expected;
 
 /// Below the 30 s that Kubernetes allows between SIGTERM and SIGKILL.
 pub(super) const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a job that is through with its own store waits for the second to take the last changes.
 const COPY_TIMEOUT: Duration = Duration::from_secs(2);
+/// From the request to stop until a job has ended, or has called `abandon`.
+pub const LONGEST_STOP: Duration = STOP_TIMEOUT.saturating_add(COPY_TIMEOUT);
 
 impl Job<'_> {
-    /// Fails at once on a wrong configuration, and otherwise runs until it is stopped.
-    /// `abandon` must end the process: it is called when a run does not heed the stop, as when the store hangs.
-    pub fn run(&self, abandon: impl FnOnce(Result<()>)) -> Result<()> {
+    /// Fails on a wrong configuration.
+    pub fn prepare(&self) -> Result<()> {
         (self.connect)()?;
         self.drills.as_ref().map(|drills| drills.check(self)).transpose()?;
         if self.routine.options.files.is_some() && self.routine.options.recipients.is_empty() {
@@ -27,25 +29,30 @@ impl Job<'_> {
                 .then(|| Included::require_encryption(&self.routine.options.recipients))
                 .transpose()?;
         }
-        self.context.stop.on_signals()?;
-        self.monitor.metrics.set_problem(routine::BACKUP, Some("the first run is not over yet".to_owned()));
-        if let Some(address) = &self.listen {
-            let bound = endpoint::serve(address, self.monitor.metrics.clone(), self.schedule.clone())?;
-            tracing::info!("serving /healthz and /metrics on {bound}");
-        }
+        self.monitor.begin(Expected {
+            backups: self.schedule.clone(),
+            drills: self.drills.as_ref().map(|drills| drills.schedule.clone()),
+            flush_interval: self.continuous,
+        });
+        Ok(())
+    }
+
+    /// Runs until it is stopped. `abandon` is called when a run does not heed the stop, as when the store hangs. Unless
+    /// that ends the process, this goes on waiting.
+    pub fn run(&self, abandon: impl FnOnce(Result<()>)) -> Result<()> {
         let all_stored = &Stop::default();
         thread::scope(|scope| {
             let copying = self.copier().map(|copier| copier.start(scope, all_stored)).unwrap_or_default();
             let end_copying = all_stored.when_dropped();
             let mut loops: Vec<ScopedJoinHandle<'_, Result<()>>> = vec![
-                scope.spawn(|| self.repeat(&self.schedule, backups::Backups(self))),
-                scope.spawn(|| self.keep_checking()),
+                parallel::spawn(scope, || self.repeat(&self.schedule, backups::Backups(self))),
+                parallel::spawn(scope, || self.keep_checking()),
             ];
             if let Some(drills) = &self.drills {
-                loops.push(scope.spawn(|| self.repeat(&drills.schedule, drills.task(self))));
+                loops.push(parallel::spawn(scope, || self.repeat(&drills.schedule, drills.task(self))));
             }
             if let Some(flush_interval) = self.continuous {
-                loops.push(scope.spawn(move || self.follow(flush_interval)));
+                loops.push(parallel::spawn(scope, move || self.follow(flush_interval)));
             }
             while !self.context.stop.wait(CLOCK_CHECK) {}
 

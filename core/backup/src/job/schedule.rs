@@ -7,11 +7,26 @@ use chrono_tz::Tz;
 use croner::Cron;
 use croner::parser::{CronParser, Year};
 use etcdplus_base::{Result, failed, usage};
+use itertools::Itertools;
+use sha2::{Digest, Sha256};
 
 const LONGEST_INTERVAL: Duration = Duration::from_secs(366 * 24 * 3600);
+/// How far a fleet spreads the runs that its files put at one moment.
+const LONGEST_DELAY: TimeDelta = TimeDelta::hours(1);
+/// How long a run may take before it counts as missed.
+const LONGEST_RUN: TimeDelta = TimeDelta::minutes(15);
+/// Periods are measured over this many moments, from a fixed day, so that every copy finds the same.
+const SAMPLE: usize = 64;
+const SAMPLE_START: DateTime<Utc> = DateTime::from_timestamp_nanos(1_767_225_600 * 1_000_000_000);
 
 #[derive(Debug, Clone)]
-pub struct Schedule(Rule);
+pub struct Schedule {
+    rule: Rule,
+    /// Every moment comes this much later than the rule says.
+    delay: TimeDelta,
+    shortest_period: TimeDelta,
+    longest_period: TimeDelta,
+}
 
 #[derive(Debug, Clone)]
 enum Rule {
@@ -46,21 +61,43 @@ impl Schedule {
                 Rule::Cron(Box::new(parser.parse(text.trim()).map_err(|why| invalid(&why))?), timezone)
             }
         };
-        let schedule = Self(rule);
+        let (delay, shortest_period, longest_period) = Default::default();
+        let mut schedule = Self { rule, delay, shortest_period, longest_period };
         schedule.after(Utc::now()).map_err(|_| invalid(&"that time never comes"))?;
+        let moments = std::iter::successors(Some(SAMPLE_START), |time| schedule.after(*time).ok());
+        let periods = moments.skip(1).take(SAMPLE).tuple_windows().map(|(one, next)| next - one);
+        (schedule.shortest_period, schedule.longest_period) =
+            periods.minmax().into_option().unwrap_or_default();
         Ok(schedule)
+    }
+
+    /// Later by a part of its period that depends on the name alone.
+    pub fn spread_by(self, name: &str) -> Self {
+        let span = self.shortest_period.min(LONGEST_DELAY).num_seconds().max(1);
+        let drawn = Sha256::digest(name)[..4].iter().fold(0, |drawn, byte| drawn << 8 | i64::from(*byte));
+        Self { delay: TimeDelta::seconds(drawn % span), ..self }
+    }
+
+    pub(super) fn longest_period(&self) -> Duration {
+        self.longest_period.to_std().unwrap_or_default()
+    }
+
+    /// The last moment whose run must be over by `now`, whether or not a fleet spreads it.
+    pub(crate) fn last_overdue(&self, now: DateTime<Utc>) -> Result<DateTime<Utc>> {
+        let slack = self.shortest_period.min(LONGEST_DELAY) + self.shortest_period.min(LONGEST_RUN);
+        Self { delay: TimeDelta::zero(), ..self.clone() }.at_or_before(now - slack)
     }
 
     /// The last moment at or before `time`.
     pub(super) fn at_or_before(&self, time: DateTime<Utc>) -> Result<DateTime<Utc>> {
-        let time = time.trunc_subsecs(0);
-        let found = match &self.0 {
+        let time = time.trunc_subsecs(0) - self.delay;
+        let found = match &self.rule {
             Rule::Every(seconds) => DateTime::from_timestamp(time.timestamp() / seconds * seconds, 0),
             Rule::Cron(cron, zone) => {
                 cron.find_previous_occurrence(&time.with_timezone(zone), true).ok().map(|at| at.to_utc())
             }
         };
-        found.ok_or_else(|| failed!("the schedule has no moment before {time}"))
+        found.map(|at| at + self.delay).ok_or_else(|| failed!("the schedule has no moment before {time}"))
     }
 
     pub(super) fn before(&self, moment: DateTime<Utc>) -> Result<DateTime<Utc>> {
@@ -68,14 +105,14 @@ impl Schedule {
     }
 
     pub(super) fn after(&self, time: DateTime<Utc>) -> Result<DateTime<Utc>> {
-        let time = time.trunc_subsecs(0);
-        let found = match &self.0 {
+        let time = time.trunc_subsecs(0) - self.delay;
+        let found = match &self.rule {
             Rule::Every(seconds) => DateTime::from_timestamp((time.timestamp() / seconds + 1) * seconds, 0),
             Rule::Cron(cron, zone) => {
                 cron.find_next_occurrence(&time.with_timezone(zone), false).ok().map(|at| at.to_utc())
             }
         };
-        found.ok_or_else(|| failed!("the schedule has no moment after {time}"))
+        found.map(|at| at + self.delay).ok_or_else(|| failed!("the schedule has no moment after {time}"))
     }
 }
 
@@ -112,6 +149,27 @@ mod tests {
             moments.dedup();
             assert_eq!(moments[1..], [schedule.after(start).unwrap()], "{moments:?}");
         }
+    }
+
+    #[test]
+    fn a_fleet_spreads_its_runs_over_the_period_and_misses_none() {
+        let hour: DateTime<Utc> = "2026-12-25T06:00:00Z".parse().unwrap();
+        let hourly = Schedule::parse("@hourly", Tz::UTC).unwrap();
+        let spread = (0..100).map(|number| hourly.clone().spread_by(&format!("cluster-{number}")));
+        let runs = Vec::from_iter(spread.map(|schedule| {
+            let run = schedule.after(hour - TimeDelta::seconds(1)).unwrap();
+            assert_eq!(schedule.at_or_before(run + TimeDelta::minutes(59)).unwrap(), run);
+            assert!(schedule.last_overdue(run + LONGEST_RUN).unwrap() < hour);
+            (run - hour).num_minutes()
+        }));
+        let in_each_minute = runs.iter().counts();
+        assert!(
+            runs.iter().all(|minute| (0..60).contains(minute)) && in_each_minute.values().all(|n| *n <= 6)
+        );
+        assert_eq!(hourly.last_overdue(hour + TimeDelta::minutes(75)).unwrap(), hour);
+
+        let on_weekdays = Schedule::parse("0 9-17 * * 1-5", Tz::UTC).unwrap();
+        assert_eq!(on_weekdays.longest_period(), Duration::from_secs(64 * 3600));
     }
 
     #[test]

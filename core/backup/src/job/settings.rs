@@ -9,7 +9,10 @@ use parking_lot::Mutex;
 
 use super::check_memory::Memory;
 use super::copy_status::CopyStatus;
-use super::routine::{Monitor, Routine};
+use super::limits::Limits;
+use super::monitor::Monitor;
+use super::role::Succession;
+use super::routine::Routine;
 use super::schedule::Schedule;
 use crate::Lag;
 use crate::boot::Etcd;
@@ -28,7 +31,7 @@ pub struct Job<'a> {
     /// With a flush interval, changes are followed too.
     pub continuous: Option<Duration>,
     pub second: Option<SecondStore>,
-    pub listen: Option<String>,
+    pub limits: &'a Limits,
     /// How long another copy of the job may be silent before its run is taken over.
     pub takeover_after: Duration,
     pub state: &'a JobState,
@@ -41,6 +44,8 @@ pub struct JobState {
     pub(super) backing_up: Mutex<()>,
     pub(crate) lag: Mutex<Lag>,
     pub(super) check: Mutex<Memory>,
+    /// Held during requests, so nothing waits for it but the end of the job.
+    pub(super) succession: Mutex<Succession>,
     pub(super) feed: Feed,
     pub(super) copy: Mutex<CopyStatus>,
 }

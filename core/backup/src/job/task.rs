@@ -64,6 +64,12 @@ impl Job<'_> {
         Ok(())
     }
 
+    /// A copy that stands by gives the one that stores a head start, which spares the store their race.
+    pub(super) fn leaves_to_another(&self, schedule: &Schedule, due: DateTime<Utc>) -> Result<bool> {
+        let half_a_period = ((schedule.after(due)? - due) / 2).to_std().unwrap_or_default();
+        Ok(self.is_relieved() && Utc::now() < due + self.takeover_after.min(half_a_period))
+    }
+
     /// False, too, once the job is stopped.
     fn is_between(&self, due: DateTime<Utc>, next: DateTime<Utc>) -> bool {
         (due..next).contains(&Utc::now()) && !self.context.stop.is_requested()

@@ -20,6 +20,8 @@ use crate::{Access, Tunnel};
 
 /// The default windows cap a snapshot at about 100 MB/s across a network.
 const WINDOW: u32 = 8 << 20;
+/// For a watch. One that is not being read fills its window, and a fleet has many.
+const WATCH_WINDOW: u32 = 1 << 20;
 /// etcd closes a connection that pings more often than every 5 s.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
 const MAX_HTTP_BODY: usize = 16 << 20;
@@ -105,11 +107,12 @@ impl Transport {
                 }
             }
         });
+        let window = if redials { WINDOW } else { WATCH_WINDOW };
         // The scheme is `http` either way, since `dial` has already done the TLS.
         tonic::transport::Endpoint::from_shared(format!("http://{}", self.endpoint.authority()))
             .map_err(io::Error::other)?
-            .initial_stream_window_size(WINDOW)
-            .initial_connection_window_size(2 * WINDOW)
+            .initial_stream_window_size(window)
+            .initial_connection_window_size(2 * window)
             .max_frame_size(1 << 20)
             .http2_keep_alive_interval(KEEP_ALIVE)
             .keep_alive_timeout(2 * KEEP_ALIVE)

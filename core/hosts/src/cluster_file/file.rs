@@ -21,6 +21,7 @@ pub struct ClusterFile {
     pub connect: ConnectOptions,
     pub user: Option<String>,
     pub password_file: Option<PathBuf>,
+    /// Empty if the file has only `endpoints`.
     pub members: Vec<MemberSpec>,
     /// If the members are the pods of a StatefulSet.
     pub route: Option<Arc<Route>>,

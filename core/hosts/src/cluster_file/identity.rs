@@ -19,9 +19,8 @@ impl ClusterFile {
     /// Refuses endpoints that a flag or a variable has put in place of the file's, if they lead to another cluster.
     /// An endpoint that does not answer passes, since it cannot be written to either.
     pub fn check_given_endpoints(&self, context: &Context, connector: &Connector) -> Result<()> {
-        let is_listed = |endpoint: &&String| {
-            self.members.iter().any(|member| address(&member.client_url) == address(endpoint))
-        };
+        let is_listed =
+            |endpoint: &&String| self.connect.endpoints.iter().any(|own| address(own) == address(endpoint));
         let given: Vec<String> =
             connector.endpoints().iter().filter(|one| !is_listed(one)).cloned().collect();
         let answers = ask(connector, &given);
@@ -44,6 +43,9 @@ impl ClusterFile {
     /// Does what `check_given_endpoints` does, and requires the file's own client URLs to lead to its members.
     pub fn check_endpoints(&self, context: &Context, connector: &Connector) -> Result<()> {
         self.check_given_endpoints(context, connector)?;
+        if self.members.is_empty() {
+            return Ok(());
+        }
         let is_used = |url: &&String| connector.endpoints().iter().any(|used| address(used) == address(url));
         let used: Vec<String> = self.connect.endpoints.iter().filter(is_used).cloned().collect();
         let answers = ask(connector, &used);

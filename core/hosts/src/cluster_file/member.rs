@@ -39,13 +39,13 @@ impl ClusterFile {
 
 /// One `[[members]]` table, and what surrounds it.
 struct MemberParser<'a> {
-    file: &'a Parser<'a>,
+    file: &'a Parser,
     table: &'a MemberTable,
     span: Range<usize>,
     statefulset: Option<&'a Arc<StatefulSetSpec>>,
 }
 
-impl Parser<'_> {
+impl Parser {
     pub(super) fn member(
         &self,
         table: &Spanned<MemberTable>,

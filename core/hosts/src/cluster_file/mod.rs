@@ -3,6 +3,7 @@
 mod agreement;
 mod file;
 mod identity;
+mod job_settings;
 mod member;
 mod parse;
 mod parser;
@@ -14,6 +15,7 @@ mod statefulset;
 
 pub use file::ClusterFile;
 pub use identity::is_other_cluster;
+pub use job_settings::{JobSettings, Setting};
 pub use route::host_of;
 pub use schema::{ClientTable, Document, Engine, MemberTable, RouteKind, StatefulSetTable, SupervisorKind};
 pub use spec::{MemberSpec, SshSpec, StatefulSetSpec, SupervisorSpec};

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use etcdplus_base::{Command, IoContext, Result, files};
+use etcdplus_base::{Error, Result};
 use etcdplus_client::ConnectOptions;
 use etcdplus_kube::{Kubeconfig, Reference, ordinal_of};
 
@@ -16,34 +16,49 @@ const FORMAT: u32 = 1;
 impl ClusterFile {
     /// What `kubeconfig` gives wins over the file.
     pub fn read(path: &Path, kubeconfig: &Kubeconfig) -> Result<Self> {
-        let text = files::read_text(path)
-            .map_err(|error| error.or_next(format!("write one with `{}`", Command::Discover)))?;
-        let directory = std::path::absolute(files::parent_of(path)).cannot("find", path)?;
-        Parser { path, text: &text, directory }.parse(kubeconfig)
+        Parser::open(path)?.parse(kubeconfig)
     }
 }
 
-impl Parser<'_> {
+impl Document {
+    /// Checks only its form.
+    pub fn read(path: &Path) -> Result<Self> {
+        Parser::open(path)?.document()
+    }
+
+    pub fn text(&self) -> Result<String> {
+        toml::to_string_pretty(self).map_err(Error::failed)
+    }
+}
+
+impl Parser {
     fn parse(&self, kubeconfig: &Kubeconfig) -> Result<ClusterFile> {
-        let document: Document = toml::from_str(self.text).map_err(|error| self.syntax_error(&error))?;
+        let document = self.document()?;
         if *document.version.get_ref() != FORMAT {
             let why = format!("this tool reads version {FORMAT} only");
             return Err(self.error_at(document.version.span().start, "version", why));
         }
         let statefulset =
             document.statefulset.as_ref().map(|table| self.statefulset(table, kubeconfig)).transpose()?;
-        let members = self.members(&document, statefulset.as_ref())?;
+        let (members, endpoints) = match document.endpoints.is_empty() {
+            true => {
+                let members = self.members(&document, statefulset.as_ref())?;
+                let endpoints = members.iter().map(|member| member.client_url.clone()).collect();
+                (members, endpoints)
+            }
+            false => (Vec::new(), self.endpoints(&document)?),
+        };
         let client = document.client.unwrap_or_default();
         let file = |key: &str, path: Option<String>| {
             path.map(|it| self.client_file(key, it, statefulset.is_some())).transpose()
         };
         Ok(ClusterFile {
-            path: self.path.to_owned(),
+            path: self.path.clone(),
             store: document.store.map(|store| self.store(store)).transpose()?,
             recipients: document.recipients,
             signers: document.signers,
             connect: ConnectOptions {
-                endpoints: members.iter().map(|member| member.client_url.clone()).collect(),
+                endpoints,
                 cacert: file("cacert", client.cacert)?,
                 cert: file("cert", client.cert)?,
                 key: file("key", client.key)?,
@@ -54,6 +69,18 @@ impl Parser<'_> {
             route: statefulset.map(|statefulset| Arc::new(Route::to(&statefulset, &members))),
             members,
         })
+    }
+
+    fn endpoints(&self, document: &Document) -> Result<Vec<String>> {
+        let endpoints = Vec::from_iter(document.endpoints.iter().map(|url| url.trim().to_owned()));
+        let why = if !document.members.is_empty() || document.statefulset.is_some() {
+            "it stands in place of [[members]] and [statefulset]; take it out, or them"
+        } else if endpoints.iter().any(|url| url.is_empty() || url.contains([',', ' '])) {
+            "give each URL quotes of its own, as in [\"https://a:2379\", \"https://b:2379\"]"
+        } else {
+            return Ok(endpoints);
+        };
+        Err(self.error_in(0..0, "endpoints", why))
     }
 
     fn members(
@@ -73,7 +100,10 @@ impl Parser<'_> {
             }
             members.push(member);
         }
-        let last = document.members.last().ok_or_else(|| self.error_in(0..0, "members", "there is none"))?;
+        let last = document
+            .members
+            .last()
+            .ok_or_else(|| self.error_in(0..0, "members", "there is none, and no `endpoints` either"))?;
         if members.iter().all(MemberSpec::is_standby) {
             return Err(self.error_in(last.span(), "learner", "at least one member must vote"));
         }
@@ -149,7 +179,8 @@ ssh = "root@cp1"
 "#;
 
     fn parse(text: &str) -> Result<ClusterFile> {
-        Parser { path: Path::new("c.toml"), text, directory: "/site".into() }.parse(&Kubeconfig::default())
+        Parser { path: "c.toml".into(), text: text.to_owned(), directory: "/site".into() }
+            .parse(&Kubeconfig::default())
     }
 
     #[test]
@@ -198,6 +229,23 @@ ssh = "root@cp1"
             let message = parse(&FILE.replace(from, to)).unwrap_err().message;
             assert!(message.contains(expected), "{to}: {message}");
         }
+    }
+
+    #[test]
+    fn endpoints_stand_in_place_of_members() {
+        let file = parse("version = 1\nendpoints = [' a:1', 'https://b:2']").unwrap();
+        assert_eq!(
+            (file.connect.endpoints, file.members.len()),
+            (vec!["a:1".into(), "https://b:2".into()], 0)
+        );
+        for text in [
+            "version = 1\nendpoints = ['a:1,b:2']".to_owned(),
+            "version = 1\nendpoints = 'a:1'".to_owned(),
+            FILE.replace("store = \"backups\"", "endpoints = ['a:1']"),
+        ] {
+            assert!(parse(&text).unwrap_err().message.contains("line 2, key `endpoints`"), "{text}");
+        }
+        assert!(parse("version = 1\nendpoints = []").is_err());
     }
 
     #[test]

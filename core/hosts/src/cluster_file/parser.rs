@@ -4,18 +4,31 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use etcdplus_base::{Error, usage};
+use etcdplus_base::{Command, Error, IoContext, Result, files, usage};
 
-pub(super) struct Parser<'a> {
-    pub path: &'a Path,
-    pub text: &'a str,
+use super::Document;
+
+pub(super) struct Parser {
+    pub path: PathBuf,
+    pub text: String,
     /// Where relative paths count from.
     pub directory: PathBuf,
 }
 
-impl Parser<'_> {
+impl Parser {
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        let text = files::read_text(path)
+            .map_err(|error| error.or_next(format!("write one with `{}`", Command::Discover)))?;
+        let directory = std::path::absolute(files::parent_of(path)).cannot("find", path)?;
+        Ok(Self { path: path.to_owned(), text, directory })
+    }
+
+    pub(super) fn document(&self) -> Result<Document> {
+        toml::from_str(&self.text).map_err(|error| self.syntax_error(&error))
+    }
+
     /// Never quotes a value, since somebody may have put a password there.
-    pub(super) fn syntax_error(&self, error: &toml::de::Error) -> Error {
+    fn syntax_error(&self, error: &toml::de::Error) -> Error {
         let offset = error.span().map_or(0, |span| span.start);
         let (path, number, why) = (self.path.display(), self.line_of(offset), error.message());
         match self.text.lines().nth(number - 1).and_then(|line| line.split_once('=')) {

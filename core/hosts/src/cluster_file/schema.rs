@@ -17,10 +17,16 @@ pub struct Document {
     pub recipients: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub signers: Vec<String>,
+    /// In place of `members`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub endpoints: Vec<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub backup: BTreeMap<String, Spanned<toml::Value>>,
     pub statefulset: Option<Spanned<StatefulSetTable>>,
     pub client: Option<ClientTable>,
     #[serde(default)]
     pub releases: Releases,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<Spanned<MemberTable>>,
 }
 

@@ -12,7 +12,7 @@ use super::{RouteKind, StatefulSetSpec, StatefulSetTable};
 /// The name of the image in the archive from `make dist`.
 pub const DEFAULT_TOOL_IMAGE: &str = concat!("localhost/etcdctl-plus:", env!("CARGO_PKG_VERSION"));
 
-impl Parser<'_> {
+impl Parser {
     pub(super) fn statefulset(
         &self,
         spanned: &Spanned<StatefulSetTable>,

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
-use etcdplus_backup::monitoring;
+use etcdplus_backup::monitoring::{self, Pages};
 use etcdplus_base::{Error, ErrorKind, Result, Stop, runtime};
 use etcdplus_disk::datadir::StandbyCopy;
 use parking_lot::Mutex;
@@ -64,13 +64,6 @@ impl Monitor {
         }
     }
 
-    fn metrics(&self) -> String {
-        self.is_ready.set(f64::from(self.problem().is_none()));
-        let mut text = String::new();
-        let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
-        text
-    }
-
     fn note_ready(&self, copy: &StandbyCopy) {
         let seconds = |time: DateTime<Utc>| time.timestamp_millis() as f64 / 1000.0;
         self.last_success.set(seconds(runtime::now()));
@@ -88,13 +81,24 @@ impl Monitor {
     }
 }
 
+impl Pages for Monitor {
+    fn metrics(&self) -> String {
+        self.is_ready.set(f64::from(self.problem().is_none()));
+        let mut text = String::new();
+        let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        text
+    }
+
+    fn problems(&self) -> Vec<String> {
+        Vec::from_iter(self.problem())
+    }
+}
+
 /// Fails at once on a wrong setting, and otherwise runs until it is stopped.
 pub fn run(mut standby: Standby<'_>, interval: Duration, listen: Option<&str>, stop: &Stop) -> Result<()> {
     let monitor = Arc::new(Monitor::new(interval));
     if let Some(address) = listen {
-        let (metrics, health) = (monitor.clone(), monitor.clone());
-        let bound =
-            monitoring::serve(address, move || metrics.metrics(), move || Vec::from_iter(health.problem()))?;
+        let bound = monitoring::serve(address, monitor.clone())?;
         tracing::info!("serving /healthz and /metrics on {bound}");
     }
     let on_long_work = |work: String| {

@@ -1,6 +1,7 @@
 //! What is wrong with a cluster, and the least destructive command that helps.
 
 mod expiry;
+mod survey;
 
 use etcdplus_base::{Doubt, Error, ErrorKind, Result};
 use etcdplus_client::{Agreement, Certificate, Connector};
@@ -9,6 +10,8 @@ use crate::cluster::{Cluster, ClusterStatus, Site};
 use crate::engine::JournaledCluster;
 use crate::maintenance::{HostsStatus, describe_hosts};
 use crate::verdict::{self, Check, Problem, Reached, StoreFacts, Urgency};
+
+pub use survey::Survey;
 
 #[derive(Debug, Default)]
 pub struct Diagnosis {

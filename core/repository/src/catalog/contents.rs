@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use etcdplus_base::{Command, Error, Result, damaged, failed, usage};
 use etcdplus_client::ClusterIdentity;
+use etcdplus_storage::Object;
 use itertools::Itertools;
 
 use super::cataloged::Cataloged;
@@ -43,6 +44,8 @@ pub struct Catalog {
     pub(crate) untrusted: Untrusted,
     /// As they are listed, whoever has made them.
     pub(crate) signatures: Signatures,
+    /// Known only where that took no request of its own.
+    pub claims: Option<Vec<Object>>,
     /// Why the pins or the proofs are not known.
     pub unlisted: Option<Error>,
     pub(crate) unlisted_proofs: Option<Error>,

@@ -12,7 +12,7 @@ use super::{Catalog, Cataloged, Flaw};
 use crate::backup_id::BackupId;
 use crate::changes::{Chain, SEGMENTS};
 use crate::clock::is_plausible;
-use crate::layout::{Entry, MANIFESTS, Repository, data_key};
+use crate::layout::{CLAIMS, Entry, MANIFESTS, Repository, data_key};
 use crate::manifest::Manifest;
 use crate::proof::{PROOFS, Proof, last_of};
 use crate::rebuild::{REBUILDS, Rebuilt};
@@ -43,7 +43,7 @@ impl Repository {
         let (mut earlier, mut readings): (BTreeSet<String>, usize) = Default::default();
         loop {
             readings += 1;
-            let mut reading = self.read_once()?;
+            let mut reading = self.listed_whole().read_once()?;
             let catalog = Catalog::of(self, &reading);
             // Segments that a prune is deleting look like ones that nobody has signed.
             if catalog.damage().is_empty() && (reading.untrusted_segments.is_empty() || readings > 1) {
@@ -61,7 +61,7 @@ impl Repository {
 
     /// Lists in the order opposite to that of writing: what an object relies on was there before it.
     fn read_once(&self) -> Result<Reading> {
-        let objects = self.store.list(MANIFESTS)?;
+        let objects = self.list(MANIFESTS)?;
         let entries = Vec::from_iter(objects.iter().filter_map(|it| Some((Entry::parse(&it.key)?, it.size))));
         let mut signatures = Signatures::among(&objects);
         let (((markers, segments), (sizes, rebuilds)), (manifests, (pins, proofs))) = parallel::both(
@@ -102,6 +102,7 @@ impl Repository {
                 .collect(),
             has_a_secret_rebuild,
             signatures,
+            claims: self.listed.as_ref().and_then(|_| self.list(CLAIMS).ok()),
             ..Reading::default()
         };
         self.sort_out(&mut reading, entries.into_iter().map(|(entry, _)| entry).zip(manifests).collect());
@@ -184,6 +185,7 @@ impl Catalog {
             },
             signatures: reading.signatures.clone(),
             orphans,
+            claims: reading.claims.clone(),
             unlisted: reading.unlisted_pins.clone().or(reading.unlisted_proofs.clone()),
             unlisted_proofs: reading.unlisted_proofs.clone(),
             incomplete: reading.incomplete.clone(),

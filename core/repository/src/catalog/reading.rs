@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use etcdplus_base::{Error, Result, damaged};
+use etcdplus_storage::Object;
 
 use crate::backup_id::BackupId;
 use crate::changes::{Chain, Listed, Marker, Rejected};
@@ -27,6 +28,7 @@ pub(super) struct Reading {
     /// The record of a rebuild from encrypted data keeps plaintext out, whoever has stored it.
     pub has_a_secret_rebuild: bool,
     pub signatures: Signatures,
+    pub claims: Option<Vec<Object>>,
     pub markers: Vec<Marker>,
     pub segments: BTreeMap<BackupId, Vec<Listed>>,
     /// `None` if the data cannot be listed.

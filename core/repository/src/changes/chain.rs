@@ -182,7 +182,7 @@ impl Repository {
     /// The segments below `folder`, by backup.
     pub(crate) fn segments(&self, folder: &str) -> Result<BTreeMap<BackupId, Vec<Listed>>> {
         let mut chains: BTreeMap<BackupId, Vec<Listed>> = BTreeMap::new();
-        for object in self.store.list(folder)? {
+        for object in self.list(folder)? {
             if let Some((base, name)) = SegmentName::parse(&object.key) {
                 chains.entry(base).or_default().push(Listed { name, size: object.size });
             }
@@ -228,7 +228,10 @@ impl Repository {
     /// Adds a segment to the chain of `base`.
     pub fn store_segment(&self, base: &BackupId, mut segment: Segment) -> Result<()> {
         segment.sign_if_new(base, self.trust.key())?;
-        self.create_exactly(&segment.name.key(base), &segment.encode(base)?)
+        let bytes = segment.encode(base)?;
+        self.create_exactly(&segment.name.key(base), &bytes)?;
+        self.spool().inspect(|spool| spool.add(base, &segment.name, &bytes));
+        Ok(())
     }
 
     /// A name says what the object holds, so one that is there already is as good as ours.

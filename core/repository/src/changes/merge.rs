@@ -65,8 +65,14 @@ impl Repository {
     /// Nothing is deleted until the merged object has been read back. Only what was listed before it was written is
     /// deleted, so two runs at once cannot each take away the other's.
     fn merge(&self, base: &BackupId, stretch: &[Listed]) -> Result<()> {
-        let mut parts: Vec<Segment> = Vec::new();
-        self.fetch(base, stretch, |_, part| part.map(|part| parts.push(part)))?;
+        let (mut parts, mut others): (Vec<Segment>, Vec<Listed>) = Default::default();
+        for listed in stretch {
+            match self.spool().and_then(|spool| spool.read(base, listed)) {
+                Some(own) => parts.extend(own),
+                None => others.push(listed.clone()),
+            }
+        }
+        self.fetch(base, &others, |_, part| part.map(|part| parts.push(part)))?;
         let name = self.store_merged(base, &in_order(parts))?;
         let spent = stretch.iter().filter(|listed| listed.name != name).map(|listed| listed.name.key(base));
         self.delete_all(&Vec::from_iter(spent))

@@ -13,6 +13,7 @@ mod point;
 mod read;
 mod screen;
 mod segment;
+mod spool;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -25,4 +26,5 @@ pub use point::Point;
 pub use read::{RecordedKeys, Seen};
 pub(crate) use screen::Rejected;
 pub use segment::{SEGMENT_LEN, Segment, append_change};
+pub(crate) use spool::Spool;
 pub use timeline::{Range, Timeline};

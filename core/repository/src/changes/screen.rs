@@ -57,8 +57,11 @@ impl Repository {
         self.screen_all(&chain.base.id, &mut chain.segments).map(|_| chain)
     }
 
-    fn check_name(&self, base: &BackupId, Listed { name, size }: &Listed) -> Result<()> {
+    fn check_name(&self, base: &BackupId, listed @ Listed { name, size }: &Listed) -> Result<()> {
         let (Some(signers), key) = (self.trust.required(), name.key(base)) else { return Ok(()) };
+        if self.believes_names || self.spool().is_some_and(|spool| spool.has(base, listed)) {
+            return Ok(());
+        }
         self.remembering(format!("{key} {size}"), || {
             let mut head: Vec<u8> = Vec::new();
             match self.store.read(&key, 0, Some(HEAD_LEN)) {

@@ -74,6 +74,11 @@ impl Segment {
         Ok(Self { name, keyspace, encrypted: true, body, header: None, is_trusted: true })
     }
 
+    /// Without its header.
+    pub fn stored_len(&self) -> usize {
+        self.body.len()
+    }
+
     fn compressed(&self, identities: &Identities) -> Result<Box<dyn Read + '_>> {
         Ok(match self.encrypted {
             true => Box::new(decrypt(identities, self.body.as_slice())?),

@@ -18,6 +18,9 @@ impl Repository {
     }
 
     pub(crate) fn delete_all(&self, keys: &[String]) -> Result<()> {
+        if keys.len() >= FEWEST_TO_MERGE && self.store.delete_together(keys) {
+            return Ok(());
+        }
         parallel::ahead(keys, |_| 0, |key| self.store.delete(key), |_, deleted| Ok(deleted?))
     }
 

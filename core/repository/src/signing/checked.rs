@@ -5,7 +5,7 @@ use etcdplus_base::{ErrorKind, Result, parallel};
 use crate::layout::Repository;
 
 /// A job meets new segments for as long as it runs.
-const MOST_REMEMBERED: usize = 20_000;
+const MOST_REMEMBERED: usize = 2_000;
 
 impl Repository {
     /// `name` must change whenever the answer can. A failure of the store is not remembered.

@@ -87,7 +87,7 @@ impl Repository {
 
     /// Lists the records in a folder whose names `parse` knows, in the order of their keys.
     pub(crate) fn records<T>(&self, folder: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Records<T>> {
-        let listing = self.store.list(folder)?;
+        let listing = self.list(folder)?;
         let signatures = Signatures::among(&listing);
         let known = Vec::from_iter(listing.iter().filter(|object| parse(&object.key).is_some()));
         let check = |Object { key, size }: &Object| {

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use etcdplus_base::{Error, Result, damaged, failed, files, usage};
+use ssh_key::private::Ed25519Keypair;
 use ssh_key::public::KeyData;
 use ssh_key::{HashAlg, LineEnding, PrivateKey, PublicKey, SshSig};
 
@@ -33,6 +34,12 @@ pub struct SigningKey(Arc<PrivateKey>);
 impl SigningKey {
     pub fn read(path: &Path) -> Result<Self> {
         Self::parse(&files::read_text(path)?).map_err(|error| error.about(path.display()))
+    }
+
+    /// The text of a new Ed25519 key, as `ssh-keygen` writes one.
+    pub fn generate() -> Result<String> {
+        let key = PrivateKey::from(Ed25519Keypair::from_seed(&rand::random()));
+        key.to_openssh(LineEnding::LF).map(|text| text.to_string()).map_err(Error::failed)
     }
 
     /// No message quotes the text.

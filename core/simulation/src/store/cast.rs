@@ -32,6 +32,8 @@ pub(super) enum Setting {
     Copied,
     /// Every command has the signing key, and somebody without it writes to the store.
     Signed,
+    /// The stores are buckets, which a job lists seldom, and jobs stand by for each other.
+    Remote,
 }
 
 type Action = fn(&Cast) -> Result<()>;
@@ -103,6 +105,7 @@ impl Cast {
         let (shared, key) = (Shared::new(seed), x25519::Identity::generate());
         let key = (Recipients::parse(&[key.to_public().to_string()]).unwrap(), Identities::of(key));
         shared.lock().signing_key = (setting == Setting::Signed).then(signing_key);
+        shared.lock().is_remote = setting == Setting::Remote;
         let observer = Process { is_observer: true, ..shared.process(OURS, TimeDelta::zero()) };
         let oracle = Oracle::new(observer, Context { identities: key.1.clone(), ..context() });
         let mut world = shared.lock();

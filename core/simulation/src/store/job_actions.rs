@@ -41,7 +41,12 @@ impl Cast {
         if self.chance(0.6) {
             self.write_to(OURS);
         }
-        job.watch().and(if self.chance(0.8) { job.ship() } else { Ok(()) })
+        let watched = job.watch();
+        if self.world.lock().is_remote && self.chance(0.3) {
+            job.stand_by(self.cluster(OURS).data.revision - self.number(0..3) as i64);
+            self.world.lock().count("stood by");
+        }
+        watched.and(if self.chance(0.8) { job.ship() } else { Ok(()) })
     }
 
     /// Each of the threads of `--copy-to` may get a turn. That of the changes often runs ahead of a new backup.

@@ -1,10 +1,11 @@
 //! A continuous job, with each of its threads cut into steps.
 
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use chrono::{DurationRound, TimeDelta};
-use etcdplus_backup::job::{Job, JobState, Monitor, Relay, Routine, Schedule, SecondStore};
+use etcdplus_backup::job::{Job, JobState, Limits, Monitor, Relay, Routine, Schedule, SecondStore};
 use etcdplus_backup::{CreateOptions, Memory, Packer, Shipper};
 use etcdplus_base::{Context, ErrorKind, Result, runtime};
 use etcdplus_repository::{Policy, Repository};
@@ -22,6 +23,7 @@ pub(super) struct RunningJob {
     relay: RefCell<Relay>,
     monitor: Monitor,
     state: JobState,
+    limits: Limits,
     /// A second step that may take a backup would wait for the first, on the same thread.
     is_backing_up: Cell<bool>,
     following: RefCell<(Memory, Option<Session>)>,
@@ -36,10 +38,11 @@ pub(super) struct Session {
 impl RunningJob {
     pub(super) fn new(process: Process, context: Context, options: CreateOptions, retention: Policy) -> Self {
         Self {
-            repository: process.repository(MAIN),
+            repository: process.repository(MAIN).sparing_requests(context.temp_dir.clone()),
             second: process.repository(COPY),
             relay: RefCell::default(),
-            monitor: Monitor::new(None),
+            monitor: Monitor::new(None, None),
+            limits: Limits::of_one_cluster(),
             state: JobState::default(),
             is_backing_up: Cell::new(false),
             following: RefCell::default(),
@@ -64,7 +67,7 @@ impl RunningJob {
             drills: None,
             continuous: Some(Duration::ZERO),
             second: Some(SecondStore { repository: self.second.clone(), is_pruned: true }),
-            listen: None,
+            limits: &self.limits,
             takeover_after: Duration::from_secs(3600),
             state: &self.state,
         };
@@ -133,6 +136,15 @@ impl RunningJob {
             }),
             _ => Ok(()),
         }
+    }
+
+    /// Lets go of its oldest segments, as if another copy had stored them, whether or not one has.
+    pub(super) fn stand_by(&self, stored: i64) {
+        let Ok(mut following) = self.following.try_borrow_mut() else { return };
+        let (_, Some(Session { packer, shipper, .. })) = &mut *following else { return };
+        let mut held = VecDeque::from(std::mem::take(&mut packer.ready));
+        shipper.stand_by(&mut held, stored, usize::MAX);
+        packer.ready = held.into();
     }
 
     pub(super) fn ship(&self) -> Result<()> {

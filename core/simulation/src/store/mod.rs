@@ -82,3 +82,12 @@ fn a_writer_without_the_key_changes_no_choice() {
         assert!(seeds.clone().count() < 30 || counts.contains_key(name), "no seed has {name}");
     }
 }
+
+#[test]
+fn jobs_that_stand_by_and_seldom_list_mix_nothing_up() {
+    let seeds = seeds([30, 500]);
+    let counts = search(seeds.clone(), Setting::Remote);
+    for name in ["stood by", "merges", "latest given", "healthy"] {
+        assert!(seeds.clone().count() < 30 || counts.contains_key(name), "no seed has {name}");
+    }
+}

@@ -91,7 +91,7 @@ impl Store for Bucket {
 
     /// In two pages, between which the store can change.
     fn list(&self, folder: &str) -> Result<Vec<Object>> {
-        let folder = format!("{folder}/");
+        let folder = if folder.is_empty() { String::new() } else { format!("{folder}/") };
         let page = |after: &str| {
             let world = self.process.world.lock();
             let known = world.stores[self.store].iter().map(|(key, it)| (key, &it.bytes));
@@ -107,6 +107,14 @@ impl Store for Bucket {
             objects.extend(page(&objects[objects.len() - 1].key));
         }
         Ok(objects)
+    }
+
+    fn is_remote(&self) -> bool {
+        self.process.world.lock().is_remote
+    }
+
+    fn list_whole(&self, _: usize) -> Result<Option<Vec<Object>>> {
+        self.list("").map(Some)
     }
 
     fn delete(&self, key: &str) -> Result<()> {

@@ -26,6 +26,7 @@ pub(super) struct World {
     /// What else is in each store: signatures, and all that the forger has stored.
     pub unknown: [BTreeMap<String, Arc<[u8]>>; 2],
     pub signing_key: Option<SigningKey>,
+    pub is_remote: bool,
     pub ledger: Ledger,
     pub clock: Duration,
     booted_at: Instant,
@@ -110,6 +111,7 @@ impl Shared {
             stores: Default::default(),
             unknown: Default::default(),
             signing_key: None,
+            is_remote: false,
             ledger: Ledger::default(),
             clock: Duration::ZERO,
             booted_at: Instant::now(),

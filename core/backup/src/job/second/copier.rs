@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 
 use etcdplus_base::{Error, Result, runtime, usage};
 use etcdplus_client::ClusterIdentity;
-use etcdplus_repository::{BackupId, Catalog, Repository};
+use etcdplus_repository::{BackupId, CLAIMS, Catalog, Repository};
 use parking_lot::MutexGuard;
 
 use crate::job::Job;
-use crate::job::claim::CLAIMS;
 use crate::job::copy_status::CopyStatus;
 use crate::{Copied, Copying};
 

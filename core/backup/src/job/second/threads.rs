@@ -3,7 +3,7 @@
 use std::thread::{Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
-use etcdplus_base::{Error, ErrorKind, Stop, wait};
+use etcdplus_base::{Error, ErrorKind, Stop, parallel, wait};
 use etcdplus_repository::Entry;
 
 use super::changes::Relay;
@@ -62,10 +62,10 @@ impl<'a> Copier<'a> {
         self.status().behind_since = Some(Instant::now());
         let gauges = Gauges::register(&self.job.monitor.metrics);
         vec![
-            scope.spawn(move || self.keep_copying_changes(all_stored)),
-            scope.spawn(move || self.keep_copying_newest()),
-            scope.spawn(move || self.keep_copying_older()),
-            scope.spawn(move || {
+            parallel::spawn(scope, move || self.keep_copying_changes(all_stored)),
+            parallel::spawn(scope, move || self.keep_copying_newest()),
+            parallel::spawn(scope, move || self.keep_copying_older()),
+            parallel::spawn(scope, move || {
                 while !self.job.context.stop.wait(TICK) {
                     gauges.show(self);
                 }
@@ -84,7 +84,7 @@ impl<'a> Copier<'a> {
             if std::mem::replace(&mut seen, news()) != seen {
                 retry = Retry::now();
             }
-            match retry.is_due().then(|| self.copy_changes(&mut relay)) {
+            match (retry.is_due() && !self.job.is_relieved()).then(|| self.copy_changes(&mut relay)) {
                 None => {}
                 Some(Ok(true)) => retry = Retry::now(),
                 Some(Ok(false)) => retry.put_off(None),
@@ -105,6 +105,13 @@ impl<'a> Copier<'a> {
         let (mut entries, mut listed_at): (Vec<Entry>, Option<Instant>) = Default::default();
         let (mut retry, mut seen) = (Retry::now(), None);
         while !job.context.stop.wait(TICK) {
+            // The copy of the job that stores the changes does all the copying.
+            if job.is_relieved() {
+                let mut status = self.status();
+                (status.is_relaying, seen) = (false, None);
+                status.behind_since.get_or_insert_with(Instant::now);
+                continue;
+            }
             let own = (
                 job.monitor.last_good(),
                 job.state.feed.peek().map(|(_, base, _)| base),
@@ -144,7 +151,7 @@ impl<'a> Copier<'a> {
         let (mut retry, mut seen) = (Retry::now(), None);
         while !self.job.context.stop.wait(TICK) {
             let older = self.status().older;
-            if std::mem::replace(&mut seen, older) == older && !retry.is_due() {
+            if std::mem::replace(&mut seen, older) == older && !retry.is_due() || self.job.is_relieved() {
                 continue;
             }
             match self.copy_older() {

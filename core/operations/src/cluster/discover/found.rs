@@ -1,6 +1,6 @@
 //! What discovery has found so far.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use etcdplus_disk::release::{Settings, Version};
 use etcdplus_hosts::cluster_file::{ClientTable, MemberTable, StatefulSetTable};
@@ -12,6 +12,7 @@ pub(super) struct Found {
     pub client: ClientTable,
     pub releases: Vec<(Version, String)>,
     pub members: Vec<MemberTable>,
+    pub member_files: Vec<PathBuf>,
     pub guesses: Vec<String>,
 }
 

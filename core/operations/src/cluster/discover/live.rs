@@ -105,6 +105,13 @@ impl Found {
             return table;
         };
         self.releases.extend(process.release().and_then(|it| Some((it.version, it.location?))));
+        let named =
+            process.settings.0.iter().filter(|it| it.name.ends_with("-file") && !it.value().is_empty());
+        let named = named.map(|setting| setting.value()).chain(process.config_file.as_deref());
+        let own = named.map(|path| process.absolute(path.trim_end_matches(".etcdctl-plus")));
+        // The paths of an etcd in a container are not this host's.
+        let is_here = process.uses(&process.absolute(&process.settings.data_dir()));
+        self.member_files.extend(own.filter(|_| is_here));
         as_process(table, process, &mut self.guesses)
     }
 

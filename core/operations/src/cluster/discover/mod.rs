@@ -5,16 +5,16 @@ mod found;
 mod live;
 mod statefulset;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use etcdplus_base::files::Draft;
-use etcdplus_base::{Error, IoContext, Recipients, Result, refused};
+use etcdplus_base::{IoContext, Recipients, Result, refused};
 use etcdplus_client::{ConnectOptions, Login};
 use etcdplus_disk::release::Version;
 use etcdplus_hosts::cluster_file::{ClientTable, Document, Engine};
 use etcdplus_kube::Kubeconfig;
 use etcdplus_repository::{Catalog, History, Repository};
-use serde::Serialize;
 use toml::Spanned;
 
 use self::found::{Found, absolute};
@@ -29,11 +29,19 @@ pub struct Discovery {
     pub out: Option<PathBuf>,
 }
 
-#[derive(Debug, Serialize)]
 pub struct Discovered {
-    pub cluster_file: String,
+    pub document: Document,
     /// What could not be seen from here, and must be checked.
     pub guesses: Vec<String>,
+    /// The certificates, keys and settings files of the members that run on this host.
+    pub member_files: Vec<PathBuf>,
+}
+
+impl Discovered {
+    pub fn text(&self) -> Result<String> {
+        let remark = |guess: &String| format!("# Check: {}\n", guess.replace(char::is_control, " "));
+        Ok(String::from_iter(self.guesses.iter().map(remark)) + &self.document.text()?)
+    }
 }
 
 /// What to look at.
@@ -80,20 +88,20 @@ pub fn discover(
             .map(|store| if store.contains("://") { store.clone() } else { absolute(Path::new(store)) }),
         recipients: found.recipients(given, repository),
         signers: request.signers.clone(),
+        endpoints: Vec::new(),
+        backup: BTreeMap::new(),
         client: Some(found.client(request)).filter(|client| *client != ClientTable::default()),
         statefulset: found.statefulset.map(|table| Spanned::new(0..0, table)),
         releases: found.releases.into_iter().map(release).collect(),
         members: found.members.into_iter().map(|table| Spanned::new(0..0, table)).collect(),
     };
-    let remark = |guess: &String| format!("# Check: {}\n", guess.replace(char::is_control, " "));
-    let remarks: String = found.guesses.iter().map(remark).collect();
-    let cluster_file = remarks + &toml::to_string_pretty(&document).map_err(Error::failed)?;
+    let discovered = Discovered { document, guesses: found.guesses, member_files: found.member_files };
     if let Some(out) = &request.out {
         let draft = Draft::beside(out)?;
-        std::io::Write::write_all(&mut draft.file(), cluster_file.as_bytes()).cannot("write", out)?;
+        std::io::Write::write_all(&mut draft.file(), discovered.text()?.as_bytes()).cannot("write", out)?;
         draft.publish(false)?;
     }
-    Ok(Discovered { cluster_file, guesses: found.guesses })
+    Ok(discovered)
 }
 
 impl Found {
