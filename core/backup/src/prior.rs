@@ -81,12 +81,12 @@ impl<'a> Prior<'a> {
             }
             setback => (setback, accepted_at),
         };
-        new.signed_for = self.repository.trust.key().map(|_| self.catalog.signed_for());
         new.warnings.extend(self.of_clock(new));
     }
 
     /// Makes the backup exist. If that fails the data stays: the manifest may be written, with only the reply lost.
     pub(crate) fn commit(self, mut manifest: Manifest) -> Result<Backup> {
+        manifest.signed_for = self.repository.trust.key().map(|_| self.catalog.signed_for());
         manifest.label = self.options.label.clone().map(|label| label.0);
         if let Some(files) = &self.options.files {
             files.attach(self.repository, &self.recipients, &mut manifest);

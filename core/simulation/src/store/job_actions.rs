@@ -112,7 +112,7 @@ impl Cast {
             // To a job whose clock is behind, a forgery lies in the future, and so does not count.
             let is_excused = self.setting == Setting::Signed && job.process.skew < TimeDelta::zero();
             world.expect(latest.is_ok() || is_excused, || {
-                format!("the job is healthy, but: {}", latest.unwrap_err())
+                format!("the job is healthy, but: {}", latest.unwrap_err().in_one_line())
             });
         }
         job.mend()
