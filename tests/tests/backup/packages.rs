@@ -76,6 +76,8 @@ fn assert_has_the_manual(prefix: &Path, zsh_directory: &str) {
     for file in FILES.into_iter().chain([&*format!("share/zsh/{zsh_directory}/_etcdctl-plus")]) {
         assert!(fs::metadata(prefix.join(file)).is_ok_and(|file| file.len() > 0), "{file}");
     }
+    let chart = prefix.join("share/doc/etcdctl-plus/deploy/chart");
+    Command::new(tools::path("helm", "helm")).words("lint --strict").arg(chart).run().ok();
     Command::new("gzip").arg("-dc").arg(prefix.join(FILES[1])).run().ok().mentions(r"\-\-label");
     assert!(!prefix.join("share/man/man1/etcdctl-plus-agent.1.gz").exists());
 }

@@ -16,8 +16,8 @@ fn text_of(file: &str) -> String {
     fs::read_to_string(checkout("deploy").join(file)).unwrap()
 }
 
-/// Writes what kubeadm puts on a control-plane node, below `root`.
-fn lay_out_node(site: &Site, root: &Path) {
+/// Writes what kubeadm puts on a control-plane node, below `root`. The job sees that as `seen_as`.
+pub(crate) fn lay_out_node(site: &Site, root: &Path, seen_as: &Path) {
     let (pki, manifests) = (root.join("etc/kubernetes/pki/etcd"), root.join("etc/kubernetes/manifests"));
     [&pki, &manifests].iter().for_each(|dir| fs::create_dir_all(dir).unwrap());
     let client = site.cluster.pki().client("kube-etcd-healthcheck-client");
@@ -32,7 +32,7 @@ fn lay_out_node(site: &Site, root: &Path) {
     let command = [
         "etcd".to_owned(),
         format!("--listen-client-urls={}", site.cluster.members[0].client_url),
-        format!("--trusted-ca-file={}/ca.crt", pki.display()),
+        format!("--trusted-ca-file={}", seen_as.join("etc/kubernetes/pki/etcd/ca.crt").display()),
     ];
     let pod = json!({ "kind": "Pod", "spec": { "containers": [{ "name": "etcd", "command": command }] } });
     fs::write(manifests.join("etcd.yaml"), pod.to_string()).unwrap();
@@ -61,7 +61,7 @@ fn command_of(pod: &Value, site: &Site, root: &Path) -> Command {
 fn kubernetes_accepts_the_manifests_and_their_command_lines_back_up_a_tls_etcd() {
     let site = Site::on(Setup::members(1).tls(), Backend::Directory);
     let (server, root) = (ApiServer::start(&site.cluster.access()), site.path("node"));
-    lay_out_node(&site, &root);
+    lay_out_node(&site, &root, &root);
     let apply = |file: &str| {
         let apply = server.kubectl().words("apply --validate=strict --warnings-as-errors -o json -f");
         apply.arg(checkout("deploy/kubernetes").join(file)).run().ok().json()
@@ -188,23 +188,15 @@ fn prometheus_alerts_on_a_failing_job_and_not_on_a_healthy_one() {
     wait_for_alerts(&[
         "EtcdBackupFailing",
         "EtcdBackupTooOld",
+        "EtcdClusterUnprotected",
         "EtcdCopyIncomplete",
         "EtcdRestoreUnproven",
         "EtcdStandbyNotReady",
     ]);
     site.cluster.start_all(ETCD);
     wait_for_alerts(&[]);
-
-    let (rules, metrics) =
-        (text_of("prometheus/alerts.yaml") + &text_of("prometheus/drill-alerts.yaml"), job.get("/metrics").1);
-    for name in
-        rules.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| word.starts_with("etcdplus_"))
-    {
-        let samples = [format!("\n{name} "), format!("\n{name}{{")];
-        assert!(samples.iter().any(|sample| metrics.contains(sample)), "the job has no {name}");
-    }
     drop((job, standby));
-    wait_for_alerts(&["EtcdBackupMetricsAbsent", "EtcdStandbyNotReady"]);
+    wait_for_alerts(&["EtcdBackupMetricsAbsent", "EtcdClusterNotReporting", "EtcdStandbyNotReady"]);
 }
 
 /// SeaweedFS takes principals bare and with an account of zeros, and counts a listing's prefix into its resource.

@@ -1,5 +1,7 @@
 //! Backups that nobody watches: encryption, retention, the job, drills, copies, and the files in deploy/.
 
+mod alerts;
+mod chart;
 mod copying;
 mod deploy;
 mod drills;
@@ -11,6 +13,7 @@ mod job;
 mod latest;
 mod one_shot;
 mod page;
+mod pod;
 mod pruning;
 mod rekeying;
 mod runbooks;
