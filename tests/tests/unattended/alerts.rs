@@ -81,6 +81,7 @@ fn cases() -> Vec<Case> {
         both("monthly-drill", &[(DRILL_INTERVAL, 31.0 * DAY), (DRILL, now - 30.0 * DAY)], None),
         both("daily-drill-late", &[(DRILL_INTERVAL, DAY), (DRILL, now - 3.0 * DAY)], unproven),
         both("no-drill-passed", &[(DRILL_INTERVAL, DAY), (DRILL, 0.0)], unproven),
+        both("never-drilled-nor-in-a-fleet", &[(DRILL_INTERVAL, 0.0), (DRILL, 0.0)], unproven),
         both("drilled-elsewhere", &[(DRILL_INTERVAL, 0.0), (DRILL, now - 7.0 * DAY)], None),
         both("drilled-elsewhere-late", &[(DRILL_INTERVAL, 0.0), (DRILL, now - 9.0 * DAY)], unproven),
         one("expiring", &[("certificate_expiry_timestamp_seconds", now + 20.0 * DAY)], Some("EtcdCertificateExpiring")),
@@ -214,8 +215,11 @@ fn start_fleet(site: &Site, nowhere: &Port) -> [Job; 2] {
         site.path("second"),
         ETCD.etcd_path(),
     );
-    let down =
-        format!("version = 1\nendpoints = ['http://{}']\nstore = {:?}", nowhere.address(), site.path("down"));
+    let down = format!(
+        "version = 1\nendpoints = ['http://{}']\nstore = {:?}\n[backup]\nschedule = '@hourly'",
+        nowhere.address(),
+        site.path("down")
+    );
     for (name, file) in [("shop", shop.as_str()), ("down", &down), ("wrong", "versoin = 1")] {
         fs::write(fleet.join(format!("{name}.toml")), file).unwrap();
     }

@@ -1,17 +1,18 @@
 //! The Helm chart, judged by Helm, a real API server, and the job that it starts.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use etcdplus_tests::stores::Backend;
-use etcdplus_tests::{Kubernetes, Port, Setup, checkout, product, wait_until};
+use etcdplus_tests::{Kubernetes, Pki, Port, Setup, checkout, product, wait_until};
 use serde_json::{Value, json};
 
 use crate::deploy::lay_out_node;
 use crate::pod::{RELEASE, Rendered, helm, items, text};
 use crate::site::{ETCD, Site};
 
+const DRILLS: &str = "schedule = '@yearly'\ndrill-schedule = '@yearly'\nboot = '/usr/local/bin/etcd'";
 const AWKWARD: &str = "{{ fail \"run\" }} 'a': \"b\" \\n # c\n---\n\tkind: é\r\n\n";
 
 fn read(path: impl AsRef<Path>) -> String {
@@ -25,7 +26,7 @@ fn with_stores(mut values: Value) -> Value {
     values
 }
 
-fn store(node: &Path, name: &str) -> std::path::PathBuf {
+fn store(node: &Path, name: &str) -> PathBuf {
     let store = node.join("backups").join(name);
     fs::create_dir_all(&store).unwrap();
     store
@@ -116,14 +117,13 @@ fn two_values_files_make_a_pod_that_backs_up_and_drills_both_clusters() {
     let (node, client) = (shop.path("node"), shop.cluster.pki().client("backup"));
     let ((identity, recipient), (signing_key, signer)) =
         (shop.key("drill.key", ""), shop.ssh_key("signing.key"));
-    let drills = "drill-schedule = '@yearly'\nboot = '/usr/local/bin/etcd'";
     let [shop_url, plain_url] = [&shop, &plain].map(|site| &site.cluster.members[0].client_url);
     let first = json!({
         "clusters": { "shop": format!(
             "version = 1\nendpoints = ['{shop_url}']\nstore = '/backups/shop'\n\
              recipients = ['{recipient}']\nsigners = ['{signer}']\n\
              [client]\ncacert = 'shop.ca.crt'\ncert = 'shop.crt'\nkey = 'shop.key'\n\
-             [backup]\ncontinuous = true\nidentity = 'shop.drill.key'\nsigning-key = 'shop.signing.key'\n{drills}"
+             [backup]\ncontinuous = true\nidentity = 'shop.drill.key'\nsigning-key = 'shop.signing.key'\n{DRILLS}"
         ) },
         "files": {
             "shop.ca.crt": read(shop.cluster.pki().ca()),
@@ -134,7 +134,7 @@ fn two_values_files_make_a_pod_that_backs_up_and_drills_both_clusters() {
         },
     });
     let file =
-        format!("version = 1\nendpoints = ['{plain_url}']\nstore = '/backups/plain'\n[backup]\n{drills}");
+        format!("version = 1\nendpoints = ['{plain_url}']\nstore = '/backups/plain'\n[backup]\n{DRILLS}");
     fs::write(shop.path("values.yaml"), json!({ "clusters": { "plain": file } }).to_string()).unwrap();
     let rendered =
         Rendered::by(helm("template", &with_stores(first)).flag("--values", shop.path("values.yaml")));
@@ -163,7 +163,7 @@ fn with_kubeadm_the_pod_stores_the_nodes_files_too() {
     let file = format!(
         "version = 1\nendpoints = ['{}']\nstore = '/backups/kubeadm'\nrecipients = ['{recipient}']\n\
          [backup]\nkubeadm = '/etc/kubernetes/manifests/etcd.yaml'\ninclude-kubeadm = true\n\
-         identity = 'drill.key'\ndrill-schedule = '@yearly'\nboot = '/usr/local/bin/etcd'",
+         identity = 'drill.key'\n{DRILLS}",
         site.cluster.members[0].client_url
     );
     let values = json!({ "kubeadm": true, "clusters": { "kubeadm": file }, "files": { "drill.key": read(&identity) } });
@@ -261,7 +261,7 @@ fn assert_selects(selector: &Value, object: &Value) {
 
 /// One member with TLS, which only a port-forward reaches. Returns the values for it.
 fn start_statefulset(kubernetes: &Kubernetes, port: &Port, peer_port: &Port) -> Value {
-    let (pki, root) = (etcdplus_tests::Pki::generate(), Kubernetes::ROOT);
+    let (pki, root) = (Pki::generate(), Kubernetes::ROOT);
     let server = pki.server_for("etcd", &["etcd-0.etcd.invalid"]);
     let tls = json!({ "ca.crt": read(pki.ca()), "tls.crt": read(server.cert), "tls.key": read(server.key) });
     let secret = json!({ "metadata": { "name": "etcd-tls" }, "stringData": tls });
@@ -296,7 +296,7 @@ fn start_statefulset(kubernetes: &Kubernetes, port: &Port, peer_port: &Port) -> 
     let file = format!(
         "version = 1\nstore = '/backups/shop'\n[statefulset]\nnamespace = 'shop'\nname = 'etcd'\n\
          [client]\ncacert = 'secret:etcd-tls/ca.crt'\ncert = 'secret:etcd-tls/tls.crt'\nkey = 'secret:etcd-tls/tls.key'\n\
-         [backup]\ncontinuous = true\ndrill-schedule = '@yearly'\nboot = '/usr/local/bin/etcd'\n\
+         [backup]\ncontinuous = true\n{DRILLS}\n\
          [[members]]\nname = 'etcd-0'\nclient-url = '{url}'\npeer-url = '{peer_url}'\n\
          data-dir = '{root}/data'\nsupervisor = 'statefulset'"
     );
@@ -325,8 +325,9 @@ fn assert_the_role_is_enough_and_no_more(kubernetes: &Kubernetes, installed: &Re
 
     let rules =
         &kubernetes.get("/apis/rbac.authorization.k8s.io/v1/namespaces/shop/roles")["items"][0]["rules"];
-    let rule = |resource: &str, name: &str, verbs: &[&str]| json!({ "apiGroups": [""], "resources": [resource], "resourceNames": [name], "verbs": verbs });
-    let least =
-        [rule("pods/portforward", "etcd-0", &["get", "create"]), rule("secrets", "etcd-tls", &["get"])];
-    assert_eq!(*rules, json!(least));
+    let least = json!([
+        { "apiGroups": [""], "resources": ["pods/portforward"], "resourceNames": ["etcd-0"], "verbs": ["get", "create"] },
+        { "apiGroups": [""], "resources": ["secrets"], "resourceNames": ["etcd-tls"], "verbs": ["get"] },
+    ]);
+    assert_eq!(*rules, least);
 }
