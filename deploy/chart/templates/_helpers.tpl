@@ -1,5 +1,6 @@
+{{/* A Service's name has no dots. */}}
 {{- define "etcdctl-plus.name" -}}
-{{ .Values.fullnameOverride | default .Release.Name }}
+{{ .Values.fullnameOverride | default .Release.Name | replace "." "-" }}
 {{- end }}
 
 {{- define "etcdctl-plus.selector" -}}

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use etcdplus_tests::stores::Backend;
-use etcdplus_tests::{Kubernetes, Pki, Port, Setup, checkout, product, wait_until};
+use etcdplus_tests::{Command, Kubernetes, Pki, Port, Setup, checkout, product, wait_until};
 use serde_json::{Value, json};
 
 use crate::deploy::lay_out_node;
@@ -32,11 +32,22 @@ fn store(node: &Path, name: &str) -> PathBuf {
     store
 }
 
+/// Returns the values that it has written.
 #[track_caller]
-fn wait_for_a_drill(store: &Path) {
-    wait_until(&format!("a backup in {} has passed its drill", store.display()), || {
-        let drills = product().words("backup drills -w json").flag("--store", store).run().ok().json();
-        if items(&drills).any(|drill| drill["passed"] == true) { Ok(()) } else { Err(drills) }
+fn init(command: Command, dir: &Path) -> PathBuf {
+    let command = command.words("--for helm --schedule @yearly").flag("--drill-schedule", "@every 3s");
+    let command = command.flag("--dir", dir).flag("--boot", ETCD.etcd_path());
+    command.envs(etcdplus_tests::Site::VARIABLES).run().ok();
+    dir.join("values.yaml")
+}
+
+/// `init` drills too, but only the job can drill a later revision.
+#[track_caller]
+fn wait_for_a_drill(on_the_store: Command, revision: i64) {
+    wait_until(&format!("revision {revision} has passed a drill"), || {
+        let drills = on_the_store.clone().words("backup drills -w json").run().ok().json();
+        let is_it = |drill: &Value| drill["passed"] == true && drill["revision"].as_i64() >= Some(revision);
+        if items(&drills).any(is_it) { Ok(()) } else { Err(drills) }
     });
 }
 
@@ -112,43 +123,26 @@ fn a_users_text_stays_text() {
 }
 
 #[test]
-fn two_values_files_make_a_pod_that_backs_up_and_drills_both_clusters() {
-    let (shop, plain) = (Site::on(Setup::members(1).tls(), Backend::Directory), Site::new());
-    let (node, client) = (shop.path("node"), shop.cluster.pki().client("backup"));
-    let ((identity, recipient), (signing_key, signer)) =
-        (shop.key("drill.key", ""), shop.ssh_key("signing.key"));
-    let [shop_url, plain_url] = [&shop, &plain].map(|site| &site.cluster.members[0].client_url);
-    let first = json!({
-        "clusters": { "shop": format!(
-            "version = 1\nendpoints = ['{shop_url}']\nstore = '/backups/shop'\n\
-             recipients = ['{recipient}']\nsigners = ['{signer}']\n\
-             [client]\ncacert = 'shop.ca.crt'\ncert = 'shop.crt'\nkey = 'shop.key'\n\
-             [backup]\ncontinuous = true\nidentity = 'shop.drill.key'\nsigning-key = 'shop.signing.key'\n{DRILLS}"
-        ) },
-        "files": {
-            "shop.ca.crt": read(shop.cluster.pki().ca()),
-            "shop.crt": read(client.cert),
-            "shop.key": read(client.key),
-            "shop.drill.key": read(&identity),
-            "shop.signing.key": read(signing_key),
-        },
-    });
-    let file =
-        format!("version = 1\nendpoints = ['{plain_url}']\nstore = '/backups/plain'\n[backup]\n{DRILLS}");
-    fs::write(shop.path("values.yaml"), json!({ "clusters": { "plain": file } }).to_string()).unwrap();
-    let rendered =
-        Rendered::by(helm("template", &with_stores(first)).flag("--values", shop.path("values.yaml")));
-
+fn the_values_from_two_runs_of_init_make_a_pod_that_backs_up_and_drills_both_clusters() {
+    let sites = [("shop", Setup::members(1).tls().auth()), ("plain", Setup::members(1))]
+        .map(|(name, setup)| (name, Site::on(setup, Backend::S3)));
+    let mut template = helm("template", &json!({}));
+    for (name, site) in &sites {
+        template = template.flag("--values", init(site.command("init"), &site.path(name)));
+    }
+    let rendered = Rendered::by(template);
     // Here the user owns the files. In a pod root does, and they have the group `fsGroup`.
     let spec = &rendered.template()["spec"];
     assert_eq!(spec["volumes"][0]["projected"]["defaultMode"], 0o440);
     assert!(spec["securityContext"]["fsGroup"].is_u64() && spec["automountServiceAccountToken"] == false);
-    let stores = ["shop", "plain"].map(|name| store(&node, name));
-    let mut job = rendered.pod(&node).start(&[]);
-    stores.iter().for_each(|store| wait_for_a_drill(store));
+
+    let revisions = sites.each_ref().map(|(_, site)| site.cluster.client().put("/after", "init"));
+    let mut job = rendered.pod(&sites[0].1.path("node")).start(&[]);
+    for ((_, site), revision) in sites.iter().zip(revisions) {
+        wait_for_a_drill(site.command(""), revision);
+    }
     job.wait_until_healthy();
     job.process.terminate().ok();
-    product().words("backup verify").flag("--store", &stores[0]).flag("--identity", identity).run().ok();
 }
 
 #[test]
@@ -180,7 +174,7 @@ fn with_kubeadm_the_pod_stores_the_nodes_files_too() {
 
     let store = store(&node, "kubeadm");
     let job = rendered.pod(&node).start(&[]);
-    wait_for_a_drill(&store);
+    wait_for_a_drill(product().flag("--store", &store), 1);
     job.wait_until_healthy();
     let files = product().words("backup files latest").flag("--store", store).flag("--identity", identity);
     files.run().ok().mentions("etc/kubernetes/pki/etcd/ca.crt").mentions("var/lib/kubelet/pki/kubelet.key");
@@ -320,7 +314,7 @@ fn assert_the_role_is_enough_and_no_more(kubernetes: &Kubernetes, installed: &Re
     pod.mount(&login, "/var/run/secrets/kubernetes.io/serviceaccount", true);
     let port = text(&server["server"]).rsplit(':').next().unwrap();
     let job = pod.start(&[("KUBERNETES_SERVICE_HOST", "127.0.0.1"), ("KUBERNETES_SERVICE_PORT", port)]);
-    wait_for_a_drill(&store);
+    wait_for_a_drill(product().flag("--store", &store), 1);
     job.wait_until_healthy();
 
     let rules =
