@@ -35,7 +35,9 @@ fn store(node: &Path, name: &str) -> PathBuf {
 /// Returns the values that it has written.
 #[track_caller]
 fn init(command: Command, dir: &Path) -> PathBuf {
-    let command = command.words("--for helm --schedule @yearly").flag("--drill-schedule", "@every 3s");
+    let command = command
+        .words("--for helm --schedule @yearly --flush-interval 200ms")
+        .flag("--drill-schedule", "@every 2s");
     let command = command.flag("--dir", dir).flag("--boot", ETCD.etcd_path());
     command.envs(etcdplus_tests::Site::VARIABLES).run().ok();
     dir.join("values.yaml")
@@ -125,10 +127,11 @@ fn a_users_text_stays_text() {
 #[test]
 fn the_values_from_two_runs_of_init_make_a_pod_that_backs_up_and_drills_both_clusters() {
     let sites = [("shop", Setup::members(1).tls().auth()), ("plain", Setup::members(1))]
-        .map(|(name, setup)| (name, Site::on(setup, Backend::S3)));
+        .map(|(name, setup)| (name, Site::on(setup, Backend::Directory)));
     let mut template = helm("template", &json!({}));
     for (name, site) in &sites {
-        template = template.flag("--values", init(site.command("init"), &site.path(name)));
+        let command = site.command("init").flag("--store", format!("file://{}", site.store.url()));
+        template = template.flag("--values", init(command, &site.path(name)));
     }
     let rendered = Rendered::by(template);
     // Here the user owns the files. In a pod root does, and they have the group `fsGroup`.
@@ -137,7 +140,11 @@ fn the_values_from_two_runs_of_init_make_a_pod_that_backs_up_and_drills_both_clu
     assert!(spec["securityContext"]["fsGroup"].is_u64() && spec["automountServiceAccountToken"] == false);
 
     let revisions = sites.each_ref().map(|(_, site)| site.cluster.client().put("/after", "init"));
-    let mut job = rendered.pod(&sites[0].1.path("node")).start(&[]);
+    let mut pod = rendered.pod(&sites[0].1.path("node"));
+    for store in sites.iter().map(|(_, site)| site.store.url()) {
+        pod.mount(store.as_ref(), &store, false);
+    }
+    let mut job = pod.start(&[]);
     for ((_, site), revision) in sites.iter().zip(revisions) {
         wait_for_a_drill(site.command(""), revision);
     }

@@ -93,7 +93,7 @@ impl Rendered {
     }
 }
 
-/// Its root is read-only, and holds what the image does: the two programs and the C library, with no shell or /tmp.
+/// Its root is read-only, and holds what the image does: the two programs and the C library, and no shell.
 pub(crate) struct Pod {
     spec: Value,
     root: PathBuf,
