@@ -236,7 +236,8 @@ fn what_a_restore_has_discarded_is_in_no_history_and_never_comes_back() {
 fn a_change_counts_from_when_the_first_job_saw_it() {
     let (cluster, archive) = (Setup::members(1).start(Etcd::V3_6), Archive::new());
     let (client, _first) = (cluster.client(), archive.follow(&cluster));
-    let mut slow = crate::archive::following(archive.job(&cluster.access()));
+    // With another interval it is no copy of the first, so both store.
+    let mut slow = crate::archive::following(archive.job(&cluster.access()).arg("--flush-interval=400ms"));
     archive.wait_until_stored(client.put("/app/new", ""));
     slow.pause();
     client.put("/app/old", "");

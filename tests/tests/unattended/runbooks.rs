@@ -1,12 +1,11 @@
 use std::fs;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use etcdplus_tests::stores::Backend;
 use etcdplus_tests::{ApiServer, Runbook, Setup, checkout, product, tools, wait_until};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::site::{ETCD, Job, Site, hours_ago, id, listing};
-
-const GOOGLE_KEY: &str = "{\n  \"private_key\": \"one\\ntwo\"\n}";
 
 fn open(page: &str, site: &Site) -> Runbook {
     Runbook::open(page)
@@ -17,53 +16,48 @@ fn open(page: &str, site: &Site) -> Runbook {
 
 #[test]
 fn setting_up_backups() {
-    let (site, second) = (Site::on(Setup::members(1).tls(), Backend::Directory), Backend::Directory.store());
-    let server = ApiServer::start(&site.cluster.access());
+    let (site, second) = (Site::on(Setup::members(1).tls(), Backend::S3), Backend::Directory.store());
+    let (server, dir) = (ApiServer::start(&site.cluster.access()), site.path("prod"));
     let mut runbook = open("runbooks/set-up-backups.md", &site)
-        .program("age-keygen", tools::path("age", "age-keygen"))
-        .program("kubectl", tools::path("kubernetes", "kubectl"))
+        .program("helm", tools::path("helm", "helm"))
         .env("KUBECONFIG", server.kubeconfig())
         .env("DEPLOY", checkout("deploy"))
         .env("IMAGE", "images.test/etcdctl-plus:1")
-        .env("GOOGLE_SERVICE_ACCOUNT_KEY", GOOGLE_KEY)
-        .env("SECOND_STORE", second.url());
-    for section in ["Make two keys", "Write the settings", "Take the first backup"] {
-        runbook.run(section).ok();
-    }
-    runbook.run("Prove that it restores").ok().mentions("passed");
-
-    runbook.run("On Kubernetes").ok();
-    let objects = server.kubectl().words("--namespace kube-system get deployment,secret -o json").run();
-    objects
-        .ok()
-        .mentions("images.test/")
-        .mentions("ETCDPLUS_RECIPIENT")
-        .mentions("drill.key")
-        .mentions("google.json")
-        .never_mentions("ETCDCTL_");
-    // No test may start systemd. The settings are all that its unit gives the program.
+        .env("STORE", site.store.url())
+        .env("DIR", &dir)
+        .env("SECOND_STORE", second.url())
+        .replace("--fleet fleet", "--fleet fleet --time-limit 1m --command-timeout 20s");
+    runbook.run("Run init").ok().mentions("etcd-backup-prod.service");
+    runbook.run("Keep what it lists").ok().mentions("healthy");
+    fs::remove_file(dir.join("backup.key")).unwrap();
+    // No test may start systemd. `init.rs` runs the unit's command.
     runbook.skip("With systemd");
-    let read = |name: &str| fs::read_to_string(runbook.directory().join(name)).unwrap();
-    assert_eq!(read("files/google.json").trim_end(), GOOGLE_KEY);
-    let settings = (read("backup.env") + &read("drill.env"))
-        .replace("/etc/etcdctl-plus", runbook.directory().join("files").to_str().unwrap())
-        .replace("@daily", "@every 1s");
-    let unit = fs::read_to_string(checkout("deploy/systemd/etcd-backup-job.service")).unwrap();
-    let words = unit.lines().find_map(|line| line.strip_prefix("ExecStart=etcdctl-plus ")).unwrap();
-    let job = product().args(words.split(' ').filter(|word| !word.starts_with("--listen=")));
-    let job = job.envs(settings.lines().map(|line| line.split_once('=').unwrap()));
-    let mut job = Job::start(job.env("PATH", ETCD.etcd_path().parent().unwrap()));
+    runbook.run("On Kubernetes").ok();
+
+    // The job gets what a pod would: the Secret's files in one folder, and no variable.
+    let secrets =
+        server.kubectl().words("--namespace etcd-backup get secrets --field-selector type=Opaque -o json");
+    let (secrets, mounted) = (secrets.run().ok().json(), site.path("mounted"));
+    fs::create_dir(&mounted).unwrap();
+    for (name, content) in
+        secrets["items"].as_array().unwrap().iter().flat_map(|it| it["data"].as_object().unwrap())
+    {
+        let text = String::from_utf8(BASE64_STANDARD.decode(content.as_str().unwrap()).unwrap()).unwrap();
+        let text = text.replace("/usr/local/bin/etcd", ETCD.etcd_path().to_str().unwrap());
+        fs::write(mounted.join(name), text.replace("@daily", "@every 2s")).unwrap();
+    }
+    let mut job =
+        Job::start(product().words("backup run --fleet").arg(&mounted).envs(etcdplus_tests::Site::VARIABLES));
     job.wait_until_healthy();
     let revision = site.cluster.client().put("/after", "the first backup");
     // The API server writes too, so no drill need end at that very revision.
     wait_until("the job has stored that change, and drilled it", || {
         let drills = site.run("backup drills -w json").ok().json();
-        drills
-            .as_array()
-            .unwrap()
-            .iter()
-            .any(|drill| drill["passed"] == true && drill["revision"].as_i64() >= Some(revision))
+        let is_late_enough =
+            |drill: &Value| drill["passed"] == true && drill["revision"].as_i64() >= Some(revision);
+        drills.as_array().unwrap().iter().any(is_late_enough)
     });
+    runbook.run("See that it is protected").ok();
     job.process.terminate().ok();
 
     runbook.run("Notice when it stops").ok();

@@ -32,8 +32,9 @@ pub struct Shipper {
     needs_a_plain_store: bool,
     /// The backups when the store was last seen to be plain.
     plain_entries: Vec<Entry>,
-    /// The backups as they were last listed, and when a segment was last stored or they were listed.
-    listed: Option<(Vec<Entry>, Instant)>,
+    /// The backups as they were last listed.
+    listed: Option<Vec<Entry>>,
+    stored_at: Option<Instant>,
     /// Another copy may have stored since this one did.
     pub(super) has_stood_by: bool,
 }
@@ -64,6 +65,7 @@ impl Shipper {
             needs_a_plain_store,
             plain_entries: Vec::new(),
             listed: None,
+            stored_at: None,
             has_stood_by: false,
         }
     }
@@ -95,21 +97,17 @@ impl Shipper {
             }
             None => queued.map_or(Ok(()), |queued| self.store(&self.base, &queued.segment, queued.auth))?,
         }
-        self.stored = reach;
+        (self.stored, self.stored_at) = (reach, queued.map(|_| runtime::instant()).or(self.stored_at));
         Ok(())
     }
 
     /// A remote store is listed only when the job has seen its backups change, or before a segment after a long pause.
     fn entries(&mut self, has_segment: bool) -> Result<Vec<Entry>> {
-        let is_stale = self.feed.take_announcement() || !self.repository.store.is_remote();
-        let known = self.listed.take().filter(|_| !is_stale);
-        let (entries, at) = match known.filter(|(_, at)| !has_segment || runtime::since(*at) < LONG_PAUSE) {
-            Some((entries, at)) if !has_segment => (entries, at),
-            Some((entries, _)) => (entries, runtime::instant()),
-            None => (self.repository.entries()?, runtime::instant()),
-        };
-        self.listed = Some((entries.clone(), at));
-        Ok(entries)
+        let follows_a_pause = has_segment && self.stored_at.is_none_or(|at| runtime::since(at) > LONG_PAUSE);
+        let is_stale = self.feed.take_announcement() || follows_a_pause || !self.repository.store.is_remote();
+        let entries =
+            self.listed.take().filter(|_| !is_stale).map_or_else(|| self.repository.entries(), Ok)?;
+        Ok(self.listed.insert(entries).clone())
     }
 
     fn newer_backup(&mut self, entries: &[Entry], reach: i64) -> Result<Option<Manifest>> {

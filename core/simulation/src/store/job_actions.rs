@@ -109,8 +109,8 @@ impl Cast {
             let latest = self.oracle.latest(OURS);
             let mut world = self.world.lock();
             world.count("healthy");
-            // To a job whose clock is behind, a forgery lies in the future, and so does not count.
-            let is_excused = self.setting == Setting::Signed && job.process.skew < TimeDelta::zero();
+            // Whether a forgery comes after the end goes by the clock, so a job with a wrong one judges otherwise.
+            let is_excused = self.setting == Setting::Signed && job.process.skew != TimeDelta::zero();
             world.expect(latest.is_ok() || is_excused, || {
                 format!("the job is healthy, but: {}", latest.unwrap_err().in_one_line())
             });

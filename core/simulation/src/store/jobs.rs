@@ -90,7 +90,14 @@ impl RunningJob {
     }
 
     pub(super) fn is_healthy(&self) -> bool {
-        self.with_job(|job| job.check())
+        let (began, has_met_a_fault) =
+            (self.process.world.lock().log.len(), self.process.state().has_met_a_fault);
+        let is_healthy = self.with_job(|job| job.check());
+        let mut state = self.process.state();
+        if !has_met_a_fault && !state.has_met_a_fault && self.following.try_borrow().is_ok() {
+            state.writer.checked = began;
+        }
+        is_healthy
     }
 
     pub(super) fn mend(&self) -> Result<()> {

@@ -43,6 +43,8 @@ pub(super) struct Writer {
     pub watched: Option<usize>,
     /// The length of the log when its present step began.
     pub began: usize,
+    /// The same, for its last check that read the whole store.
+    pub checked: usize,
     pub accepts_setback: bool,
 }
 

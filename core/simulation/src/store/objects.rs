@@ -56,7 +56,7 @@ impl Bucket {
             (None, true) if !is_known => _ = world.unknown[self.store].remove(key),
             (None, false) => return Ok(()),
             (Some(content), false) => world.add(self.store, key, content, &self.process.state().writer),
-            (None, true) => world.delete(self.store, key),
+            (None, true) => world.delete(self.store, key, &self.process.state().writer),
         }
         drop(world);
         if !key.starts_with("claims/") && !key.starts_with("pending/") {

@@ -301,9 +301,11 @@ impl World {
         }
         let is_plain =
             ["data", "changes"].contains(&folder) && !content.windows(14).any(|it| it == b"age-encryption");
+        // A flush to a bucket is one request, so the job knows only of what its last check saw.
+        let known_until = if self.is_remote && folder == "changes" { writer.checked } else { writer.began };
         let is_leak = is_plain
             && !is_merged
-            && ledger.held(objects).iter().any(|it| it.is_encrypted && it.since < writer.began);
+            && ledger.held(objects).iter().any(|it| it.is_encrypted && it.since < known_until);
         self.expect(!is_leak, || format!("plaintext goes into an encrypted store: {key}"));
         if is_late {
             self.count("segments after their backup was pruned");
@@ -315,7 +317,7 @@ impl World {
         self.stores[store].insert(key.to_owned(), stored);
     }
 
-    pub(super) fn delete(&mut self, store: usize, key: &str) {
+    pub(super) fn delete(&mut self, store: usize, key: &str, writer: &Writer) {
         self.note(format!("  - {store}:{key}"));
         let held = self.ledger.held(&self.stores[store]);
         let wanted = [OURS, OTHER].map(|cluster| self.ledger.wanted(&held, cluster));
@@ -323,7 +325,11 @@ impl World {
         let before = best(self);
         self.stores[store].remove(key);
         let after = best(self);
-        self.expect(before == after || self.ledger.is_undecidable, || {
+        // No prune can know of a segment that is stored after its listing. The job then stores it with a newer backup.
+        let is_of_its_chain = |other: &str| other.starts_with("changes/") && id_in(other) == id_in(key);
+        let has_grown = key.starts_with("backups/")
+            && self.stores[store].iter().any(|(other, it)| is_of_its_chain(other) && it.since > writer.began);
+        self.expect(before == after || has_grown || self.ledger.is_undecidable, || {
             format!("the best point goes with {key}: {before:?}, and then {after:?}")
         });
     }
