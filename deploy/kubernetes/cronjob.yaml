@@ -1,4 +1,4 @@
-# An hourly backup of a kubeadm control plane's etcd. runbooks/set-up-backups.md makes the Secret.
+# An hourly backup of a kubeadm control plane's etcd. docs/reference/deploying.md describes the Secret.
 apiVersion: batch/v1
 kind: CronJob
 metadata:

@@ -1,5 +1,5 @@
 # `backup run` on a kubeadm control plane, in place of the CronJob. It goes on while the Kubernetes API is down.
-# runbooks/set-up-backups.md makes the Secrets.
+# docs/reference/deploying.md describes the Secrets.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 
-use clap::Command;
+use clap::{Arg, Command};
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, roman};
 
@@ -15,7 +15,11 @@ pub(crate) fn write_man_pages(program: &Command, dir: &Path) -> io::Result<()> {
     fs::create_dir_all(dir)?;
     for (words, command) in visible_commands(program, &[]) {
         let mut page = io::BufWriter::new(fs::File::create(dir.join(format!("{}.1", words.join("-"))))?);
-        write_man_page(command, &words, &mut page)?;
+        // A command's options can conflict with the shared ones, which clap then wants to find.
+        let shared = program.get_arguments().filter(|arg| arg.is_global_set() && words.len() > 1);
+        let lacking = shared.filter(|arg| command.get_arguments().all(|own| own.get_id() != arg.get_id()));
+        let hidden = lacking.map(|arg| Arg::new(arg.get_id()).long(arg.get_id().to_string()).hide(true));
+        write_man_page(&command.clone().args(hidden), &words, &mut page)?;
         page.flush()?;
     }
     Ok(())
