@@ -18,7 +18,8 @@ pub(crate) fn write_man_pages(program: &Command, dir: &Path) -> io::Result<()> {
         // A command's options can conflict with the shared ones, which clap then wants to find.
         let shared = program.get_arguments().filter(|arg| arg.is_global_set() && words.len() > 1);
         let lacking = shared.filter(|arg| command.get_arguments().all(|own| own.get_id() != arg.get_id()));
-        let hidden = lacking.map(|arg| Arg::new(arg.get_id()).long(arg.get_id().to_string()).hide(true));
+        let hidden =
+            lacking.map(|arg| Arg::new(arg.get_id()).long(arg.get_id().to_string()).global(true).hide(true));
         write_man_page(&command.clone().args(hidden), &words, &mut page)?;
         page.flush()?;
     }
