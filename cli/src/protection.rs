@@ -1,7 +1,7 @@
 //! How a cluster's protection reads, in the terminal and on the job's page.
 
 use chrono::Utc;
-use etcdplus_backup::protection::Protection;
+use etcdplus_backup::protection::{Check, Protection};
 use etcdplus_base::prose;
 
 use crate::text::{self, or_dash};
@@ -26,7 +26,9 @@ pub(crate) fn cells(cluster: &Protection) -> [String; 7] {
 }
 
 fn loss(cluster: &Protection) -> String {
+    let lacks_auth_changes = cluster.findings.iter().any(|finding| finding.check == Check::AuthChanges);
     match (cluster.restorable, cluster.lost_revisions) {
+        (Some(_), Some(0)) if lacks_auth_changes => "users or roles".to_owned(),
         (None, _) => "unknown".to_owned(),
         (Some(_), Some(0)) => "nothing".to_owned(),
         (Some(moment), Some(count)) => {

@@ -79,8 +79,14 @@ fn survey(cluster: &FleetCluster, fleet: &Session, found: &Progress) -> Result<(
     let (expected, context) = (&args.expected()?, session.context()?);
     *found.expected.lock() = Ok(expected.clone());
     let repository = &session.repository()?.sparing_requests(context.temp_dir);
-    Survey { repository, identities: &context.identities, expected, sight: &found.sight }
-        .run(|| session.connector_for_data());
+    Survey {
+        repository,
+        identities: &context.identities,
+        expected,
+        recipients: &session.recipients(&[])?,
+        sight: &found.sight,
+    }
+    .run(|| session.connector_for_data());
     Ok(())
 }
 

@@ -11,6 +11,8 @@ use etcdplus_repository::{Listed, Manifest, Repository, StoredPoint};
 const WATCH_WAIT: Duration = Duration::from_secs(2);
 /// A job that runs stores changes more often than this.
 const JOB_IS_FOLLOWING: TimeDelta = TimeDelta::minutes(1);
+/// Reading all of its keys is cheap.
+const SMALL_DATABASE: u64 = 16 << 20;
 
 /// By HashKV, which cannot tell once the cluster is compacted further than the backup.
 pub(crate) fn has_state_of(member: &dyn MemberApi, backup: &Manifest) -> Result<Match> {
@@ -41,9 +43,12 @@ pub fn has_lost(
     let segment = point.backup.chain.segments.iter().find(|it| it.name.holds(point.revision));
     let by_changes = |segment: &Listed| match backup.data.encrypted && identities.is_empty() {
         false => has_changes_of(member, repository, identities, point, segment),
-        // A job that follows the cluster has checked this itself.
-        true if runtime::now() - segment.name.seen_at < JOB_IS_FOLLOWING => Ok(Match::Unknown),
-        true if member.status()?.revision <= point.revision => Ok(Match::Unknown),
+        // A job that follows the cluster has checked this itself, if it still runs.
+        true if runtime::now() - segment.name.seen_at < JOB_IS_FOLLOWING
+            && member.status()?.db_size_in_use > SMALL_DATABASE =>
+        {
+            Ok(Match::Unknown)
+        }
         true => has_keys_of(member, repository, point),
     };
     matches!(has_state_of(member, backup), Ok(Match::Other))

@@ -72,7 +72,7 @@ impl Identities {
         text.lines().map(str::trim).find_map(|line| classic(line).or_else(|| post_quantum(line))).ok_or_else(
             || {
                 usage!("it holds no key as age-keygen makes them")
-                    .next("move it away, and give its public key as --recipient")
+                    .next("move it away, so that a new one is made; a key of another kind can be added with --recipient")
             },
         )
     }

@@ -44,6 +44,7 @@ impl Connection {
         let ca_file = options.ca_file.clone().or(variables.get("AWS_CA_BUNDLE").map(PathBuf::from));
         let authorities = ca_file.as_deref().map(read_authorities).transpose()?;
         let searches = options.environment.is_none();
+        let names_a_proxy = variables.0.keys().any(|name| name.to_uppercase().ends_with("_PROXY"));
         variables.require_single_lines(|name| CREDENTIAL_VARIABLES.contains(&name))?;
         let credentials = match CREDENTIAL_VARIABLES.map(|name| variables.get(name)) {
             [Some(id), Some(secret), token] => {
@@ -56,7 +57,7 @@ impl Connection {
             endpoint,
             region: region.map(|region| Region::new(region.to_owned())),
             path_style: options.s3_path_style,
-            http: http_client(authorities, searches)?,
+            http: http_client(authorities, searches || names_a_proxy)?,
             credentials,
             searches,
         })

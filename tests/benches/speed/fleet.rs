@@ -106,6 +106,9 @@ pub(crate) fn run() {
             took.as_secs_f64(),
             verdict(is_met)
         );
+        let unexpected =
+            rows.iter().filter(|row| row["protected"] == false && row["name"].as_str().unwrap().len() > 2);
+        unexpected.take(3).for_each(|row| println!("  {}: {}", row["name"], row["findings"]));
         if let Some(file) = std::env::var_os("PAGE") {
             fs::write(file, page.http_get("/").unwrap()).unwrap();
         }

@@ -197,6 +197,36 @@ fn a_cluster_is_protected_only_if_that_can_be_shown() {
 }
 
 #[test]
+fn an_encrypted_store_is_compared_with_the_cluster_and_the_file_without_a_key() {
+    let (fleet, mut site) = (Fleet::new(), Site::new());
+    let [(_, recipient), (_, another)] = ["own.key", "other.key"].map(|name| site.key(name, ""));
+    let (data, old) = (site.cluster.members[0].data_dir.clone(), site.path("old"));
+    site.create(&format!("--recipient {recipient}"));
+    site.cluster.members[0].stop();
+    Command::new("cp").arg("-a").arg(&data).arg(&old).run().ok();
+    site.cluster.start(0, ETCD);
+    let mut job =
+        Job::start(site.command("backup run --continuous --schedule @yearly --flush-interval 200ms"));
+    let revision = site.cluster.client().put("/discarded", "value");
+    wait_until("it is stored", || job.metric("changes_stored_revision") == revision as f64);
+    job.process.kill();
+    let file = site.cluster_file(CONTINUOUS);
+    let checks_with = |key: &str, code: i32| {
+        fleet.write("prod", format!("recipients = [{key:?}]\n{file}"));
+        fleet.errors(code).remove(0).1
+    };
+    assert!(checks_with(&recipient, 0).is_empty());
+    assert_eq!(checks_with(&another, 1), ["no-good-backup"]);
+
+    site.cluster.members[0].kill();
+    fs::remove_dir_all(&data).and_then(|()| fs::rename(&old, &data)).unwrap();
+    site.cluster.start(0, ETCD);
+    assert_eq!(site.cluster.client().put("/kept", "value"), revision);
+    assert_eq!(checks_with(&recipient, 1), ["no-good-backup"]);
+    site.run("status").ok().mentions("the cluster has lost");
+}
+
+#[test]
 fn the_record_of_drills_names_every_cluster() {
     let (fleet, drilled, other) = (Fleet::new(), Site::new(), Site::new());
     let drills = format!("schedule = '@daily'\ndrill-schedule = '@daily'\nboot = {:?}", ETCD.etcd_path());
@@ -210,6 +240,10 @@ fn the_record_of_drills_names_every_cluster() {
     assert_eq!(record["clusters"][1], serde_json::json!({ "name": "other", "drills": [], "error": null }));
     fleet.command("status --time-limit 1m").run().ok().mentions("s ago").mentions("never");
 
+    drop(job);
+    fleet.write("other", other.cluster_file("").replace(&other.store.url(), &drilled.store.url()));
+    fleet.command("backup drills").run().exits(1).mentions("of another cluster");
+    fleet.write("other", other.cluster_file(""));
     fleet.write("wrong", "version = 1");
     fleet.command("backup drills").run().exits(2).mentions("none").mentions("unknown").mentions("passed");
 }

@@ -9,7 +9,7 @@ use etcdplus_tests::stores::Backend;
 use etcdplus_tests::{Command, Setup, State, product, tools, wait_until, workload};
 use serde_json::Value;
 
-use crate::site::{Job, Site, ids_in, listing};
+use crate::site::{ETCD, Job, Site, ids_in, listing};
 
 fn init(site: &Site, dir: &Path) -> Command {
     site.command("init").flag("--dir", dir).envs(etcdplus_tests::Site::VARIABLES)
@@ -30,8 +30,15 @@ fn a_tls_cluster_comes_back_on_new_hosts_from_the_store_and_what_init_said_to_ke
     let site = Site::on(Setup::members(3).tls().auth(), Backend::S3);
     let (dir, client) = (site.path("set up/Prod 1"), site.cluster.client());
     workload::seed(&client);
-    let outcome = init(&site, &dir).arg("-wjson").run().ok().never_mentions("AGE-SECRET").json();
-    assert_eq!(outcome["verified"], "content");
+    let outcome = init(&site, &dir)
+        .env("NO_PROXY", "example.org")
+        .flag("--boot", ETCD.etcd_path())
+        .arg("-wjson")
+        .run()
+        .ok()
+        .never_mentions("AGE-SECRET")
+        .json();
+    assert_eq!(outcome["verified"], "drill");
     assert!(outcome["backup"]["data"]["encrypted"] == true && outcome["backup"]["signed_by"].is_string());
     assert_eq!(outcome["members_without_files"], Value::Array(Vec::new()));
     let written = files_in(&dir);
@@ -43,7 +50,8 @@ fn a_tls_cluster_comes_back_on_new_hosts_from_the_store_and_what_init_said_to_ke
     check.run().ok().never_mentions("etcd-backup-prod-1.service");
     let unit = fs::read_to_string(unit).unwrap();
     let line = unit.lines().find_map(|line| line.strip_prefix("ExecStart=")).unwrap();
-    let mut job = Job::start(pasted(line.split(" --listen").next().unwrap()));
+    let start = pasted(line.split(" --listen").next().unwrap());
+    let mut job = Job::start(start.clone());
     job.wait_until_healthy();
     let revision = (0..20).map(|number| client.put(format!("/later/{number}"), "value")).max().unwrap();
     wait_until("the job has stored the writes", || job.metric("changes_stored_revision") >= revision as f64);
@@ -66,6 +74,7 @@ fn a_tls_cluster_comes_back_on_new_hosts_from_the_store_and_what_init_said_to_ke
     }
     site.cluster.wait_healthy();
     State::of(&site.cluster.client()).assert_equals(&state);
+    Job::start(start).wait_until_healthy();
 }
 
 #[test]
@@ -74,9 +83,10 @@ fn it_can_be_run_again_and_replaces_nothing() {
     let dir = site.path("prod");
     init(&site, &dir).arg("--dry-run").run().ok().mentions("backup.key");
     init(&site, &dir).words("--schedule never").run().exits(2);
+    init(&site, &Path::new(&site.store.url()).join("keys")).run().exits(3).mentions("inside the store");
     assert!(!dir.exists() && site.ids().is_empty());
 
-    let boot = init(&site, &dir).flag("--boot", crate::site::ETCD.etcd_path()).words("--keep-daily 3");
+    let boot = init(&site, &dir).flag("--boot", ETCD.etcd_path()).words("--keep-daily 3");
     boot.run().ok().mentions("A real etcd has started").mentions("Start the job:\n");
     let mut written = files_in(&dir);
     let settings = String::from_utf8(written[&dir.join("cluster.toml")].clone()).unwrap();
@@ -121,11 +131,18 @@ fn backups_that_the_store_holds_are_signed_only_when_asked_and_keep_their_recipi
 }
 
 #[test]
-fn a_store_that_refuses_leaves_no_cluster_file() {
+fn a_store_that_refuses_leaves_no_cluster_file_and_the_users_own_files_stay() {
     let site = Site::on(Setup::members(1), Backend::S3);
     let (wrong, dir) = (site.store.with("AWS_SECRET_ACCESS_KEY", "hunter2"), site.path("prod"));
     site.command_on(&wrong, "init").flag("--dir", &dir).run().exits(1).never_mentions("hunter2");
     assert!(!dir.exists());
+    fs::create_dir(&dir).unwrap();
+    for name in ["values.yaml", "store.env"] {
+        fs::write(dir.join(name), "mine").unwrap();
+        init(&site, &dir).words("--for helm").run().exits(3).mentions(name);
+        assert_eq!(fs::read_to_string(dir.join(name)).unwrap(), "mine");
+        fs::remove_file(dir.join(name)).unwrap();
+    }
     init(&site, &dir).run().ok();
     assert_eq!(ids_in(&site.store).len(), 1);
 }

@@ -1,9 +1,11 @@
 //! One copy of the job stores the changes, and the others stand by.
 
-use etcdplus_tests::stores::{Backend, Step};
-use etcdplus_tests::{Setup, State, Writers, wait_until};
+use std::fs;
 
-use crate::site::{Job, Site, keys};
+use etcdplus_tests::stores::{ALWAYS, Backend, HttpFault, Step};
+use etcdplus_tests::{Command, Setup, State, Writers, wait_until};
+
+use crate::site::{ETCD, Job, Site, keys};
 
 const FLAGS: &str = "backup run --continuous --schedule @yearly --flush-interval 300ms --takeover-after 3s";
 
@@ -98,4 +100,30 @@ fn a_copy_that_comes_back_stands_down_and_a_lone_one_goes_on_after_a_crash() {
     let job = Job::start(site.command(FLAGS));
     wait_for_one_whole_range(&site, client.put("/c", "3"));
     storing(&[job]);
+}
+
+#[test]
+fn a_copy_that_was_held_up_mixes_nothing_into_a_cluster_that_was_put_back_meanwhile() {
+    let mut site = Site::on(Setup::members(1), Backend::S3);
+    let (data, old) = (site.cluster.members[0].data_dir.clone(), site.path("old"));
+    site.create("");
+    site.cluster.members[0].stop();
+    Command::new("cp").arg("-a").arg(&data).arg(&old).run().ok();
+    site.cluster.start(0, ETCD);
+    let (proxy, proxied) = site.store.proxied();
+    let mut held_up = Job::start(site.command_on(&proxied, FLAGS).arg("--store-retries=0"));
+    held_up.wait_until_healthy();
+    proxy.fail_if(|_| true, ALWAYS, HttpFault::Refuse(503, "SlowDown"));
+    (0..4).for_each(|_| _ = site.cluster.client().put("/discarded", "value"));
+    held_up.process.wait_for_line("changes cannot be stored");
+
+    site.cluster.members[0].kill();
+    fs::remove_dir_all(&data).and_then(|()| fs::rename(&old, &data)).unwrap();
+    site.cluster.start(0, ETCD);
+    let revision = site.cluster.client().put("/kept", "value");
+    let _other = Job::start(site.command(FLAGS));
+    wait_for_one_whole_range(&site, revision);
+    proxy.heal();
+    wait_until("it has given its own up", || held_up.process.stderr().contains("has stored other keys"));
+    wait_for_one_whole_range(&site, site.cluster.client().put("/later", "value"));
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use clap::Args;
 use etcdplus_base::{Error, FleetCluster, Result, failed, parallel};
+use etcdplus_client::{ClusterHealth, Connector};
 use etcdplus_repository::{DrillHistory, DrillRecord};
 use serde::Serialize;
 
@@ -84,8 +85,12 @@ fn of_fleet(dir: &Path, since: Option<DateTime<Utc>>, session: &Session) -> Resu
 fn of_cluster(cluster: &FleetCluster, since: Option<DateTime<Utc>>, fleet: &Session) -> Result<DrillHistory> {
     let (session, _) = RunArgs::of_cluster(fleet, cluster, Scope::Observer)?;
     let repository = session.repository()?;
-    let known = session.cluster_file()?.filter(|file| !file.members.is_empty());
-    match known.and_then(|file| repository.other_cluster_than(&file.identity())) {
+    let ask = |connector: Connector| ClusterHealth::take(&connector, connector.endpoints()).identity();
+    let identity = match session.cluster_file()?.filter(|file| !file.members.is_empty()) {
+        Some(file) => file.identity(),
+        None => session.connector().map(ask).unwrap_or_default(),
+    };
+    match repository.other_cluster_than(&identity) {
         Some(other) => {
             Err(failed!("{} holds the backups of another cluster, {other}", repository.location()))
         }

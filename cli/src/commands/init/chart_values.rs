@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::cluster_file::spanned;
 use super::folder::Folder;
 
-const HEADER: &str = "# It holds keys. `etcdctl-plus init` writes it anew from cluster.toml; put values of your own in a second file.\n";
+const HEADER: &str =
+    " It holds keys, and is written anew from cluster.toml: put values of your own in a second file.\n";
 const ETCD_IN_THE_IMAGE: &str = "/usr/local/bin/etcd";
 /// Of this host. The first backup has those files, and is kept for them.
 const OF_THIS_HOST: [&str; 4] = ["include", "listen", "metrics-file", "temp-dir"];
@@ -65,10 +66,8 @@ pub(super) fn write(
     document.backup.retain(|key, _| !OF_THIS_HOST.contains(&key.as_str()));
     document.backup.entry("boot".to_owned()).and_modify(|etcd| *etcd = spanned(ETCD_IN_THE_IMAGE.into()));
     values.clusters.insert(folder.name.clone(), document.text()?);
-    files::write(
-        &path,
-        (HEADER.to_owned() + &yaml_serde::to_string(&values).map_err(Error::failed)?).as_bytes(),
-    )?;
+    folder
+        .write_anew(&path, &(HEADER.to_owned() + &yaml_serde::to_string(&values).map_err(Error::failed)?))?;
 
     if values.image.is_none() {
         notes.push(

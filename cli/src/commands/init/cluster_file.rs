@@ -106,7 +106,7 @@ impl<'a> Draft<'a> {
         };
         let signers = [key.signers().lines(), session.options.signing.signers(None)?.lines()].concat();
         let all = Signers::parse(&signers)?;
-        store::adopt(&session.context()?, repository, |allowed| {
+        store::adopt(&session.context()?, repository, &self.identity, |allowed| {
             Trust::new(all.clone(), Some(key.clone()), allowed)
         })?;
         self.discovered.document.signers = signers.into_iter().unique().collect();
@@ -170,8 +170,7 @@ impl<'a> Draft<'a> {
         else {
             return Ok(Vec::new());
         };
-        files::create_dirs(files::parent_of(&folder.store_env()))?;
-        files::write(&folder.store_env(), text.as_bytes())?;
+        folder.write_anew(&folder.store_env(), &format!("\n{text}"))?;
         if credentials.stand_alone() {
             self.set_default("store-env-file", text_of(&folder.store_env()));
         }
@@ -193,9 +192,11 @@ impl<'a> Draft<'a> {
         let client =
             self.document().client.iter().flat_map(|it| [&it.cacert, &it.cert, &it.key, &it.password_file]);
         let own = client.flatten().map(PathBuf::from).chain(self.discovered.member_files.iter().cloned());
-        let found = own
-            .filter(|file| !has_kubeadm && File::open(file).is_ok())
-            .map(|file| Value::from(text_of(&file)));
+        let own =
+            own.filter(|file| (!has_kubeadm || *file == self.folder.password()) && File::open(file).is_ok());
+        // Whoever opens a backup gains nothing by the key for drills, and the job does not start without it.
+        let drill_key = self.document().backup.contains_key("identity").then(|| self.folder.drill_key());
+        let found = own.chain(drill_key).map(|file| Value::from(text_of(&file)));
         let given = self.document().backup.get("include").and_then(|paths| paths.get_ref().as_array());
         let all =
             Vec::from_iter(given.into_iter().flatten().cloned().chain(found).unique_by(Value::to_string));

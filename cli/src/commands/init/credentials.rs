@@ -54,7 +54,7 @@ impl Credentials {
 
     /// Whether they can stand in place of all the process's variables, as `store-env-file` does.
     pub(super) fn stand_alone(&self) -> bool {
-        self.get(&SECRETS).is_some() && !self.0.keys().any(|name| is_proxy(name))
+        self.get(&SECRETS).is_some()
     }
 
     pub(super) fn temporary(&self) -> Option<&str> {

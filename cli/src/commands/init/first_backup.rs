@@ -2,7 +2,7 @@
 
 use etcdplus_backup::boot;
 use etcdplus_backup::job::{Job, Limits};
-use etcdplus_base::{Context, FleetCluster, Guard, Identities, Result, Stop};
+use etcdplus_base::{Context, Error, ErrorKind, FleetCluster, Guard, Identities, Result, Stop};
 use etcdplus_repository::Backup;
 use etcdplus_repository::source::{self, Reference, Source};
 use serde::Serialize;
@@ -47,7 +47,13 @@ fn verify(backup: &Backup, job: &Job<'_>, folder: &Folder) -> Result<Verified> {
     let verified = match folder.backup_key() {
         key if key.exists() => {
             let context = Context { identities: Identities::from_files(&[key])?, ..job.context.clone() };
-            source::verify(&context, &source, None).map(|_| Verified::Content)?
+            let wrong_key = |error: Error| match error.kind {
+                ErrorKind::Usage => error
+                    .about(folder.backup_key().display())
+                    .next("put this cluster's own backup.key there, or move that file away"),
+                _ => error,
+            };
+            source::verify(&context, &source, None).map(|_| Verified::Content).map_err(wrong_key)?
         }
         _ => source::verify_checksum(&source).map(|_| Verified::Checksum)?,
     };

@@ -4,11 +4,14 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use etcdplus_base::files::{self, Draft};
-use etcdplus_base::{IoContext, Result, usage};
+use etcdplus_base::{IoContext, Result, refused, usage};
 use etcdplus_hosts::cluster_file::Document;
 
 /// With the prefix `etcd-backup-`, it fits the name of a Helm release.
 const LONGEST_NAME: usize = 40;
+
+/// The first line of the files that a later run may write anew.
+const MARK: &str = "# Written by `etcdctl-plus init`.";
 
 pub(super) struct Folder {
     dir: PathBuf,
@@ -79,6 +82,41 @@ impl Folder {
         let draft = Draft::beside(path)?;
         draft.file().write_all(text.as_bytes()).cannot("write", path)?;
         draft.publish(false)
+    }
+
+    pub(super) fn is_own(&self, path: &Path) -> bool {
+        files::read_text(path).is_ok_and(|text| text.starts_with(MARK))
+    }
+
+    pub(super) fn require_own_or_none(&self, path: &Path) -> Result<()> {
+        match path.symlink_metadata().is_err() || self.is_own(path) {
+            true => Ok(()),
+            false => Err(refused!("{} exists, and `init` has not written it", path.display())
+                .next("move it away, or give another --dir")),
+        }
+    }
+
+    /// `text` goes on from the first line, which is a comment.
+    pub(super) fn write_anew(&self, path: &Path, text: &str) -> Result<()> {
+        self.require_own_or_none(path)?;
+        files::create_dirs(&self.dir)?;
+        files::write(path, format!("{MARK}{text}").as_bytes())
+    }
+
+    /// Whoever gets a copy of the store must not get the keys with it.
+    pub(super) fn require_outside(&self, store: &str) -> Result<()> {
+        let real = |path: &Path| {
+            let (path, there) = (std::path::absolute(path).ok()?, files::nearest_existing(path));
+            Some(there.canonicalize().ok()?.join(path.strip_prefix(std::path::absolute(there).ok()?).ok()?))
+        };
+        let store = Some(store.trim_start_matches("file://")).filter(|store| !store.contains("://"));
+        match store.and_then(|store| real(Path::new(store)).zip(real(&self.dir))) {
+            Some((store, dir)) if dir.starts_with(&store) => {
+                Err(refused!("the keys would lie inside the store, {}", store.display())
+                    .next("give a --dir outside it"))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The file's text, which `make` gives if there is none yet.

@@ -85,7 +85,8 @@ pub(crate) fn run(args: &InitArgs, session: &Session) -> Result<()> {
         Some(draft) => draft.document(),
         None => &cluster_file::read_as_given(&folder, session)?,
     };
-    let is_in_kubernetes = document.statefulset.is_some() || args.image.is_some() || folder.values().exists();
+    let is_in_kubernetes =
+        document.statefulset.is_some() || args.image.is_some() || folder.is_own(&folder.values());
     let supervisor =
         args.supervisor.unwrap_or(if is_in_kubernetes { Supervisor::Helm } else { Supervisor::Systemd });
     let store = document.store.clone().unwrap_or_default();
@@ -93,6 +94,9 @@ pub(crate) fn run(args: &InitArgs, session: &Session) -> Result<()> {
         return Err(usage!("a pod cannot reach the directory {store}")
             .next("give --store a bucket, or add --for systemd"));
     }
+    let second = session.options.given.0.get("copy-to").into_iter().flatten().filter_map(|it| it.to_str());
+    second.chain([store.as_str()]).filter(|_| is_new).try_for_each(|store| folder.require_outside(store))?;
+    (supervisor == Supervisor::Helm).then(|| folder.require_own_or_none(&folder.values())).transpose()?;
     let plan = plan(&folder, &store, is_new, supervisor);
     if (session.options.dry_run || std::io::stdin().is_terminal()) && !session.confirm(&plan)? {
         return Ok(());
@@ -105,7 +109,10 @@ pub(crate) fn run(args: &InitArgs, session: &Session) -> Result<()> {
             "no cluster file is written; the keys in {} stay for the next try",
             args.dir.display()
         )),
-        false => error.or_next(format!("correct {}, and run this again", folder.cluster_file().display())),
+        false => error.or_next(format!(
+            "bring back the files that {} names, or correct it, and run this again",
+            folder.cluster_file().display()
+        )),
     };
     let first = first_backup::take(&folder, session).map_err(take_back)?;
     let (written, start) = match supervisor {

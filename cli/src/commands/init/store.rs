@@ -2,7 +2,7 @@
 
 use etcdplus_base::{Context, Error, Guard, Result, failed, prose, runtime};
 use etcdplus_client::ClusterIdentity;
-use etcdplus_repository::{BackupId, CLAIMS, Repository, Trust, data_key};
+use etcdplus_repository::{BackupId, CLAIMS, Cataloged, History, Repository, Trust, data_key};
 
 /// Returns why backups cannot be deleted there, if they cannot.
 pub(super) fn try_out(repository: &Repository) -> Result<Option<Error>> {
@@ -36,15 +36,18 @@ pub(super) fn require_own(
 pub(super) fn adopt(
     context: &Context,
     repository: &Repository,
+    identity: &ClusterIdentity,
     trust: impl Fn(&[Guard]) -> Trust,
 ) -> Result<()> {
-    let strict = repository.clone().trusting(trust(&[])).catalog()?;
-    let count = strict.list().iter().filter(|backup| backup.signed_by.is_none()).count();
+    let (all, trusted) = (repository.catalog()?, repository.clone().trusting(trust(&[])).catalog()?);
+    let own =
+        Vec::from_iter(all.history_for(identity).into_iter().flat_map(History::backups).map(Cataloged::id));
+    let count = own.iter().filter(|id| trusted.get(id).is_none()).count();
     if count == 0 {
         return Ok(());
     }
     let (backups, place) = (prose::count(count, "backup"), repository.location());
-    context.enforce([match repository.catalog()?.seems_signed() {
+    context.enforce([match all.seems_signed() {
         true => Guard::Unsigned.blocker(
             format!("{place} holds {backups} that another key has signed"),
             "copy the cluster.toml and the keys of that setup into --dir, or give that key as --signer",
@@ -55,7 +58,9 @@ pub(super) fn adopt(
         ),
     }])?;
     let repository = repository.clone().trusting(trust(&context.allowed));
-    let signed = repository.sign(&repository.plan_signing(&[])?)?;
+    // With no names, the records of rebuilds are signed too.
+    let names = own.iter().filter(|_| own.len() < all.backups.len()).map(ToString::to_string);
+    let signed = repository.sign(&repository.plan_signing(&Vec::from_iter(names))?)?;
     tracing::info!("signed {} that the store held", prose::count(signed.signed.len(), "backup"));
     signed.errors.iter().for_each(|error| tracing::warn!("{error}; it is left unsigned"));
     Ok(())

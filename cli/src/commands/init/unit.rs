@@ -24,7 +24,9 @@ pub(super) fn write(folder: &Folder, notes: &mut Vec<String>) -> Result<(PathBuf
         let file = quoted(&folder.cluster_file()).replace('$', "$$");
         let command =
             format!("{} backup run --cluster {file}{}", quoted(&program), listen.unwrap_or_default());
-        Ok(text(folder, &command, &written_to(folder, &document)))
+        let dirs = written_to(folder, &document);
+        dirs.iter().try_for_each(|dir| files::create_dirs(dir))?;
+        Ok(text(folder, &command, &dirs))
     })?;
     let sudo = if rustix::process::geteuid().is_root() { "" } else { "sudo " };
     let start = format!("{sudo}systemctl enable --now {}", shell::quote(path.display()));
@@ -37,7 +39,7 @@ fn written_to(folder: &Folder, document: &Document) -> Vec<PathBuf> {
     let dirs = [document.store.as_deref(), setting("copy-to"), setting("temp-dir")].into_iter().flatten();
     let dirs = dirs.map(|dir| dir.trim_start_matches("file://")).filter(|dir| !dir.contains("://"));
     let metrics = setting("metrics-file").map(|file| files::parent_of(&folder.resolve(file)).to_owned());
-    dirs.map(|dir| files::nearest_existing(&folder.resolve(dir)).to_owned()).chain(metrics).collect()
+    dirs.map(|dir| folder.resolve(dir)).chain(metrics).collect()
 }
 
 fn text(folder: &Folder, command: &str, written_to: &[PathBuf]) -> String {

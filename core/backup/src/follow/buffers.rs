@@ -7,7 +7,10 @@ const TOTAL_LEN: usize = 96 << 20;
 pub(super) const OWN_LEN: usize = 256 << 10;
 
 #[derive(Default)]
-pub(crate) struct Buffers(AtomicUsize);
+pub(crate) struct Buffers {
+    len: AtomicUsize,
+    shares: AtomicUsize,
+}
 
 /// One follower's part.
 pub(super) struct Share<'a> {
@@ -17,15 +20,20 @@ pub(super) struct Share<'a> {
 
 impl Buffers {
     pub(super) fn share(&self) -> Share<'_> {
+        self.shares.fetch_add(1, Ordering::Relaxed);
         Share { all: self, len: 0 }
+    }
+
+    pub(super) fn count_shares(&self) -> usize {
+        self.shares.load(Ordering::Relaxed)
     }
 }
 
 impl Share<'_> {
     /// Notes how much the follower holds, and returns whether it must store some before it takes more.
     pub(super) fn is_full_at(&mut self, len: usize) -> bool {
-        let total = self.all.0.fetch_add(len, Ordering::Relaxed) + len - self.len;
-        self.all.0.fetch_sub(std::mem::replace(&mut self.len, len), Ordering::Relaxed);
+        let total = self.all.len.fetch_add(len, Ordering::Relaxed) + len - self.len;
+        self.all.len.fetch_sub(std::mem::replace(&mut self.len, len), Ordering::Relaxed);
         len > OWN_LEN && total > TOTAL_LEN
     }
 }
@@ -33,6 +41,7 @@ impl Share<'_> {
 impl Drop for Share<'_> {
     fn drop(&mut self) {
         self.is_full_at(0);
+        self.all.shares.fetch_sub(1, Ordering::Relaxed);
     }
 }
 

@@ -1,9 +1,14 @@
 //! How far the store is behind the cluster.
 
+use std::time::Duration;
+
 use chrono::{DateTime, Utc};
 use etcdplus_base::{Error, Id, Result, failed, runtime};
 use etcdplus_disk::database::{AuthState, Member};
 use etcdplus_repository::Moment;
+
+/// How much longer than the flush interval a copy may take to store a revision, before another takes over.
+pub(crate) const MARGIN: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -19,6 +24,8 @@ pub(crate) enum Role {
 #[derive(Debug, Clone, Default)]
 pub struct Lag {
     pub(crate) role: Role,
+    /// While it stands by, so that it should soon learn what is stored.
+    pub(crate) holds_much: bool,
     pub(crate) is_following: bool,
     pub(crate) cluster_revision: i64,
     pub(crate) stored_revision: i64,

@@ -22,6 +22,6 @@ pub(crate) use buffers::Buffers;
 pub(crate) use feed::{Base, Feed, Stored};
 pub use follower::Follower;
 pub use lag::Lag;
-pub(crate) use lag::Role;
+pub(crate) use lag::{MARGIN, Role};
 pub use run::Memory;
 pub(crate) use takeover::furthest_followed;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
 use etcdplus_base::{Recipients, Result, runtime};
-use etcdplus_disk::database::AuthState;
+use etcdplus_disk::database::{AuthState, KeyspaceDigest};
 use etcdplus_repository::{SEGMENT_LEN, Segment, SegmentName};
 
 use super::Follower;
@@ -23,13 +23,19 @@ const MEMBER_CHECK: Duration = Duration::from_millis(500);
 pub struct QueuedSegment {
     pub(super) segment: Segment,
     pub(super) auth: AuthState,
+    digests: Vec<KeyspaceDigest>,
     /// Nothing was written before this time that is not in it or in earlier ones.
     pub(super) complete_until: DateTime<Utc>,
 }
 
 impl QueuedSegment {
     pub(super) fn len(&self) -> usize {
-        self.segment.stored_len()
+        self.segment.stored_len() + size_of_val(self.digests.as_slice())
+    }
+
+    /// Of all keys, after one of its revisions.
+    pub(super) fn digest_at(&self, revision: i64) -> Option<KeyspaceDigest> {
+        self.digests.get(usize::try_from(revision - self.segment.name.first).ok()?).copied()
     }
 }
 
@@ -88,11 +94,17 @@ impl Packer {
         let (due, len) = (follower.flush_interval.saturating_sub(2 * TICK), self.len());
         let is_due =
             len >= SEGMENT_LEN || (is_idle && self.waiting_since.is_some_and(|it| runtime::since(it) >= due));
-        let waited = runtime::since(self.auth.1);
-        if waited >= IDLE_AUTH_CHECK || (!self.unchecked.is_empty() && (is_due || waited >= AUTH_CHECK)) {
+        let (waited, slower) = (runtime::since(self.auth.1), slowing(follower));
+        if waited >= slower * IDLE_AUTH_CHECK
+            || (!self.unchecked.is_empty() && (is_due || waited >= slower * AUTH_CHECK))
+        {
             match self.watched.member.auth_state(Some(self.auth.0)) {
                 Ok(auth) => self.accept(follower, auth)?,
-                Err(error) if waited >= AUTH_TIMEOUT || len >= 4 * SEGMENT_LEN => return Err(error),
+                Err(error)
+                    if waited >= AUTH_TIMEOUT + (slower - 1) * IDLE_AUTH_CHECK || len >= 4 * SEGMENT_LEN =>
+                {
+                    return Err(error);
+                }
                 Err(_) => {}
             }
         }
@@ -112,7 +124,8 @@ impl Packer {
     }
 
     fn report(&mut self, follower: &Follower<'_>) {
-        let is_due = self.members_seen_at.is_none_or(|seen| runtime::since(seen) >= MEMBER_CHECK);
+        let is_due =
+            self.members_seen_at.is_none_or(|seen| runtime::since(seen) >= slowing(follower) * MEMBER_CHECK);
         let members = is_due.then(|| self.watched.member.members());
         self.members_seen_at = members.as_ref().map(|_| runtime::instant()).or(self.members_seen_at);
         let mut lag = follower.lag();
@@ -137,8 +150,8 @@ impl Packer {
             match &mut self.open {
                 Some(open) if open.late_since.is_some() == batch.late_since.is_some() => {
                     open.plain.append(&mut batch.plain);
-                    (open.last, open.keyspace, open.complete_until) =
-                        (batch.last, batch.keyspace, batch.complete_until);
+                    open.digests.append(&mut batch.digests);
+                    (open.last, open.complete_until) = (batch.last, batch.complete_until);
                 }
                 _ => {
                     let since = self.waiting_since;
@@ -153,7 +166,7 @@ impl Packer {
     }
 
     fn close(&mut self, follower: &Follower<'_>) -> Result<()> {
-        let Some(Batch { first, last, mut plain, keyspace, late_since, complete_until }) = self.open.take()
+        let Some(Batch { first, last, mut plain, digests, late_since, complete_until }) = self.open.take()
         else {
             return Ok(());
         };
@@ -167,11 +180,18 @@ impl Packer {
             late_since,
             lacks_auth_changes: false,
         };
+        let keyspace = digests.last().map(ToString::to_string).unwrap_or_default();
         let segment = Segment::seal(name, keyspace, &plain, &self.recipients, follower.options.compression)?;
         plain.clear();
         plain.shrink_to(if plain_size as usize > OWN_LEN { 2 * SEGMENT_LEN } else { 0 });
         self.spare = plain;
-        self.ready.push(QueuedSegment { segment, auth: self.auth.0, complete_until });
+        self.ready.push(QueuedSegment { segment, auth: self.auth.0, digests, complete_until });
         Ok(())
     }
+}
+
+/// By how much the looks at auth and members are spaced out. Each reads all of a member's metrics, so a process that follows
+/// many clusters makes about as many as one that follows ten. Auth is still looked at before each segment.
+fn slowing(follower: &Follower<'_>) -> u32 {
+    (follower.buffers.count_shares() / 10).clamp(1, 10) as u32
 }

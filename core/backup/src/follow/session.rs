@@ -8,10 +8,10 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use etcdplus_base::{ErrorKind, Result, failed, parallel, wait};
+use etcdplus_base::{ErrorKind, Result, failed, parallel, runtime, wait};
 use etcdplus_repository::{Moment, SegmentName};
 
-use super::lag::unstored;
+use super::lag::{MARGIN, unstored};
 use super::pack::{Packer, QueuedSegment};
 use super::run::{FIRST_RETRY, LAST_RETRY};
 use super::ship::Shipper;
@@ -21,8 +21,9 @@ const QUEUE_LEN: usize = 4;
 /// How often an idle job looks for a newer full backup.
 const IDLE_CHECK: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(200);
-/// What a copy that stands by holds at most. A takeover fetches anything older from etcd.
-const HELD_LEN: usize = 8 << 20;
+/// What a copy that stands by holds at most. An eighth of it makes the job look at the store, and a takeover fetches
+/// anything older from etcd.
+const HELD_LEN: usize = 32 << 20;
 /// How long a job that is asked to stop goes on catching up. It then needs time to store what it has.
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(5);
 
@@ -99,6 +100,7 @@ impl Follower<'_> {
             let Lag { role, stored_revision, .. } = *self.lag();
             if role != Role::Storing {
                 shipper.stand_by(&mut held, stored_revision, HELD_LEN);
+                self.lag().holds_much = held.iter().map(QueuedSegment::len).sum::<usize>() > HELD_LEN / 8;
             }
             // When its watch ends, a copy that stands by may be the last that has these.
             if role == Role::Storing || (is_over && role == Role::Watching) {
@@ -143,6 +145,9 @@ impl Follower<'_> {
 
     /// One try.
     pub fn ship(&self, shipper: &mut Shipper, queued: &QueuedSegment) -> Result<()> {
+        if runtime::now() > queued.segment.name.seen_at + self.flush_interval + MARGIN {
+            shipper.expect_another();
+        }
         shipper.ship(Some(queued))?;
         let mut lag = self.lag();
         let SegmentName { last: revision, seen_at: time, .. } = queued.segment.name;

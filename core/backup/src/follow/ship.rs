@@ -11,6 +11,7 @@ use etcdplus_repository::{BackupId, Catalog, Cataloged, Entry, Manifest, Marker,
 use super::feed::Feed;
 use super::follower::Follower;
 use super::pack::QueuedSegment;
+use super::takeover::Takeover;
 use super::watched::Watched;
 
 /// Well within the time for which a prune keeps a backup that has just had changes.
@@ -18,14 +19,14 @@ const LONG_PAUSE: Duration = Duration::from_secs(120);
 
 pub struct Shipper {
     pub(super) repository: Repository,
-    pub(super) feed: Feed,
+    feed: Feed,
     pub(super) watched: Arc<Watched>,
     pub(super) recipients: Recipients,
     pub(super) base: Manifest,
     /// The last revision in the store, and the auth state that was seen after it.
     pub(super) stored: (i64, AuthState),
     /// Backups up to this one cannot be moved on to.
-    pub(super) skipped: BackupId,
+    skipped: BackupId,
     /// The manifests that the catalog has left out. Their IDs may be made up, so they must not count for `skipped`.
     untrusted: Vec<Entry>,
     /// Its segments are plaintext, which an encrypted store must not get.
@@ -35,8 +36,7 @@ pub struct Shipper {
     /// The backups as they were last listed.
     listed: Option<Vec<Entry>>,
     stored_at: Option<Instant>,
-    /// Another copy may have stored since this one did.
-    pub(super) has_stood_by: bool,
+    pub(super) takeover: Takeover,
 }
 
 impl Shipper {
@@ -66,22 +66,17 @@ impl Shipper {
             plain_entries: Vec::new(),
             listed: None,
             stored_at: None,
-            has_stood_by: false,
+            takeover: Takeover::default(),
         }
     }
 
     /// Without a segment, it only looks for a newer backup. It can be repeated after any error but one of
     /// the kind `Damaged`, which says that the chain cannot go on.
     pub fn ship(&mut self, queued: Option<&QueuedSegment>) -> Result<()> {
-        if self.has_stood_by {
-            self.catch_up()?;
-            (self.has_stood_by, self.listed) = (false, None);
-        }
-        let reach = queued.map_or(self.stored, |queued| (queued.segment.name.last, queued.auth));
-        if queued.is_some() && reach.0 <= self.base.revision {
-            self.stored = reach;
+        if !self.has_caught_up(queued)? {
             return Ok(());
         }
+        let reach = queued.map_or(self.stored, |queued| (queued.segment.name.last, queued.auth));
         let entries = self.entries(queued.is_some())?;
         if self.needs_a_plain_store && entries != self.plain_entries {
             if self.repository.catalog_for_writing()?.is_encrypted() {
@@ -155,6 +150,7 @@ impl Shipper {
 
     pub(super) fn rebase(&mut self, base: Manifest) {
         self.feed.move_on(&base);
+        self.listed = None;
         (self.skipped, self.base) = (base.id.clone(), base);
     }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
 use etcdplus_base::{Error, Result, damaged, failed, runtime};
 use etcdplus_client::{Cause, ChangesApi, Event, Watch};
-use etcdplus_disk::database::{Change, Keyspace};
+use etcdplus_disk::database::{Change, Keyspace, KeyspaceDigest};
 use etcdplus_repository::{Moment, append_change, clock};
 
 use super::watched::Watched;
@@ -30,7 +30,8 @@ pub(super) struct Batch {
     pub first: i64,
     pub last: Moment,
     pub plain: Vec<u8>,
-    pub keyspace: String,
+    /// Of all keys, after each revision.
+    pub digests: Vec<KeyspaceDigest>,
     pub late_since: Option<DateTime<Utc>>,
     /// Whatever was written before this time is in it, or in an earlier one.
     pub complete_until: DateTime<Utc>,
@@ -44,6 +45,7 @@ pub(super) struct Stream {
     received: Moment,
     proven: i64,
     unproven: Vec<(Event, DateTime<Utc>)>,
+    digests: Vec<KeyspaceDigest>,
     ttls: (Instant, HashMap<i64, i64>),
     /// Revisions up to this one were written before the watch began.
     backlog_end: i64,
@@ -74,6 +76,7 @@ impl Stream {
             received: from,
             proven: from.revision,
             unproven: Vec::new(),
+            digests: Vec::new(),
             ttls: (runtime::instant(), HashMap::new()),
             backlog_end: now.revision,
             ahead: Some(now),
@@ -114,7 +117,7 @@ impl Stream {
             first,
             last: self.received,
             plain,
-            keyspace: self.keyspace.digest(),
+            digests: std::mem::take(&mut self.digests),
             late_since,
             complete_until: self.complete_until,
         }))
@@ -197,6 +200,8 @@ impl Stream {
             if existed != (is_delete || record.version > 1) {
                 return Err(self.lost(format!("revision {revision} does not follow from those before it")));
             }
+            self.digests.pop_if(|_| revision == reached);
+            self.digests.push(self.keyspace.compact_digest());
             (self.received, is_within_a_revision) = (Moment { revision, time }, true);
             self.unproven.push((event, time));
         }

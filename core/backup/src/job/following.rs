@@ -46,13 +46,7 @@ impl Job<'_> {
             // A copy that stands by learns only now and then what is stored.
             let unseen = if lag.role == Role::Storing { Duration::ZERO } else { self.takeover_after };
             gauges.show(&lag, flush_interval + unseen, &self.monitor.metrics);
-            if let (Ok(latest), Some(moment)) =
-                (&mut self.monitor.sight.lock().latest, lag.own_last_segment())
-            {
-                latest.moment = std::cmp::max_by_key(latest.moment, moment, |it| it.revision);
-                let lost = (lag.cluster_revision - latest.moment.revision).max(0);
-                latest.lost_revisions = latest.lost_revisions.map(|_| lost);
-            }
+            *self.monitor.lag.lock() = Some(lag);
         };
         thread::scope(|scope| {
             let following = parallel::spawn(scope, || {

@@ -12,6 +12,9 @@ use parking_lot::Mutex;
 
 use super::metrics::{Metrics, Value, latest_plausible, seconds};
 use super::schedule::Schedule;
+use super::sight::bring_up_to_date;
+use crate::Lag;
+use crate::follow::Role;
 use crate::protection::{Check, Expected, Protection, Sight};
 
 pub(super) const BACKUP: &str = "backup";
@@ -28,7 +31,9 @@ pub struct Monitor {
     job: OnceLock<(Expected, Value)>,
     /// Why none runs.
     wrong_settings: Mutex<Option<Error>>,
-    pub(super) sight: Mutex<Sight>,
+    sight: Mutex<Sight>,
+    /// With `--continuous`, what the follower knows now.
+    pub(super) lag: Mutex<Option<Lag>>,
     /// Until when the last look vouches for the store.
     sight_expires_at: Mutex<Option<DateTime<Utc>>>,
 }
@@ -43,6 +48,7 @@ impl Monitor {
             job: OnceLock::new(),
             wrong_settings: Mutex::default(),
             sight: Mutex::new(Sight::of_nothing(&failed!("the job has not looked yet"))),
+            lag: Mutex::default(),
             sight_expires_at: Mutex::default(),
         }
     }
@@ -156,7 +162,16 @@ impl Monitor {
             let problem = "the job's look at the cluster and the store does not end";
             sight.problems.push((Check::Job, problem.to_owned()));
         }
-        sight.judge(name, expected, now)
+        let lag = self.lag.lock().clone();
+        if let Some((lag, flush_interval)) = lag.as_ref().zip(expected.flush_interval) {
+            bring_up_to_date(&mut sight, lag, flush_interval, now);
+        }
+        let mut protection = sight.judge(name, expected, now);
+        // A copy that stands by knows only when it last saw changes stored.
+        protection
+            .lost_revisions
+            .take_if(|lost| *lost > 0 && lag.is_some_and(|lag| lag.role != Role::Storing));
+        protection
     }
 }
 

@@ -14,12 +14,10 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::Job;
 use super::claim::{Claims, Holder};
-use crate::follow::{Role, furthest_followed};
+use crate::follow::{MARGIN, Role, furthest_followed};
 
 /// Claims to store a cluster's changes are in folders that start with this, and its ID.
 pub(super) const CHANGES: &str = "changes";
-/// How much longer than the flush interval another copy may take to store a revision.
-const MARGIN: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Succession {
@@ -93,10 +91,11 @@ impl Job<'_> {
             return runtime::since(owed.since) >= self.time_to_store();
         }
         let pause = self.takeover_after.saturating_sub(self.time_to_store());
-        if succession.alive_at.is_some_and(|at| runtime::since(at) < pause) {
+        let (lag, time) = (self.state.lag.lock().clone(), runtime::now());
+        let holds_much = lag.holds_much && lag.role == Role::Watching;
+        if succession.alive_at.is_some_and(|at| runtime::since(at) < pause) && !holds_much {
             return false;
         }
-        let (lag, time) = (self.state.lag.lock().clone(), runtime::now());
         let revision = match lag.role {
             Role::Waiting
                 if succession.asked_at.is_some_and(|at| runtime::since(at) < self.takeover_after / 4) =>

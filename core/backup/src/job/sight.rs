@@ -1,11 +1,19 @@
 //! What a check has seen, in the form that protection is judged by.
 
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
 use etcdplus_base::{Error, Result, prose};
 use etcdplus_client::{ClusterHealth, EndpointHealth};
 use etcdplus_disk::database::Member;
 use etcdplus_repository::{Catalog, Moment};
 
-use crate::protection::{Health, Holdings, Latest, Live, Sight};
+use crate::Lag;
+use crate::follow::Role;
+use crate::protection::{Check, Health, Holdings, Latest, Live, Sight};
+
+/// Beyond the flush interval. It covers an election.
+const LATE: Duration = Duration::from_secs(10);
 
 /// `latest` comes with whether it lacks auth changes.
 pub(super) fn sight_of(
@@ -26,6 +34,23 @@ pub(super) fn sight_of(
         store: catalog.map(Holdings::of).map_err(Error::clone),
         certificate: None,
         problems: Vec::new(),
+    }
+}
+
+/// Adds what the follower has seen and stored since the check.
+pub(super) fn bring_up_to_date(sight: &mut Sight, lag: &Lag, flush_interval: Duration, now: DateTime<Utc>) {
+    let Ok(latest) = &mut sight.latest else { return };
+    let stored = lag.own_last_segment().filter(|own| own.revision > latest.moment.revision);
+    let unstored = lag.cluster_revision - stored.unwrap_or(latest.moment).revision;
+    latest.lost_revisions =
+        latest.lost_revisions.map(|seen| unstored.max(if stored.is_some() { 0 } else { seen }));
+    latest.moment = stored.unwrap_or(latest.moment);
+    let is_late = |since: &DateTime<Utc>| lag.role == Role::Storing && now > *since + flush_interval + LATE;
+    if let Some(since) = lag.stored_until.filter(is_late)
+        && sight.problems.iter().all(|(check, _)| *check != Check::ChangesLagging)
+    {
+        let problem = format!("the changes since {} may not be stored", since.format("%F %T UTC"));
+        sight.problems.push((Check::ChangesLagging, problem));
     }
 }
 

@@ -79,9 +79,26 @@ impl Keyspace {
         self.count
     }
 
-    /// The sum is hashed again: the difference of two sums would let one guess at a single value.
     pub fn digest(&self) -> String {
-        hex::encode(Sha256::digest([self.count().to_be_bytes(), self.sum.to_be_bytes()].concat()))
+        self.compact_digest().to_string()
+    }
+
+    pub fn compact_digest(&self) -> KeyspaceDigest {
+        KeyspaceDigest { count: self.count, sum: self.sum }
+    }
+}
+
+/// Cheap enough to keep for each revision. It is stored and compared as its text.
+#[derive(Clone, Copy)]
+pub struct KeyspaceDigest {
+    count: u64,
+    sum: u64,
+}
+
+/// The sum is hashed again: the difference of two sums would let one guess at a single value.
+impl std::fmt::Display for KeyspaceDigest {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&hex::encode(Sha256::digest([self.count.to_be_bytes(), self.sum.to_be_bytes()].concat())))
     }
 }
 

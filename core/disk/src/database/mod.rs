@@ -33,7 +33,7 @@ pub use content::Content;
 pub use fingerprint::Fingerprint;
 pub use hash::{KvHash, SnapshotStatus};
 pub use inspection::open_to_inspection;
-pub use keyspace::Keyspace;
+pub use keyspace::{Keyspace, KeyspaceDigest};
 pub use outline::{Outline, Part};
 pub use records::{Alarm, KeyValue, Member, Revision};
 pub use replay::{Change, DEFAULT_LEASE_TTL, replay};

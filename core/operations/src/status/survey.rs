@@ -5,9 +5,12 @@ use std::time::Duration;
 use chrono::TimeDelta;
 use etcdplus_backup::job::has_claimed_changes;
 use etcdplus_backup::protection::{Check, Expected, Health, Holdings, Latest, Live, Sight};
-use etcdplus_base::{Error, ErrorKind, Id, Identities, Result, damaged, failed, parallel, runtime};
+use etcdplus_base::{
+    Command, Error, ErrorKind, Id, Identities, Recipients, Result, damaged, failed, parallel, runtime,
+};
 use etcdplus_client::{ClusterIdentity, Connector};
-use etcdplus_repository::{CLAIMS, Catalog, Moment, Repository, is_plausible};
+use etcdplus_repository::{CLAIMS, Catalog, Moment, Repository, StoredPoint, is_plausible};
+use itertools::Itertools;
 use parking_lot::Mutex;
 
 use crate::cluster::{self, ClusterStatus};
@@ -16,7 +19,7 @@ use crate::verdict::{self, Reached, StoreFacts};
 /// How much longer than the flush interval a job may take to store a change.
 const MARGIN: TimeDelta = TimeDelta::seconds(3);
 const POLL: Duration = Duration::from_secs(1);
-/// A point within these limits is read against its checksums. For a larger one, the listing and the job vouch.
+/// How much of `latest` is read against its checksums, the full backup first. For the rest, the listing and the job vouch.
 const MOST_READ_LEN: u64 = 16 << 20;
 const MOST_READ_SEGMENTS: usize = 16;
 
@@ -24,6 +27,8 @@ pub struct Survey<'a> {
     pub repository: &'a Repository,
     pub identities: &'a Identities,
     pub expected: &'a Expected,
+    /// Those of the cluster file.
+    pub recipients: &'a Recipients,
     /// Each part is put here as soon as it is known, for a caller that stops waiting.
     pub sight: &'a Mutex<Sight>,
 }
@@ -84,7 +89,7 @@ impl Survey<'_> {
             identities: Some(self.identities),
         };
         let mut latest = latest_of(Ok(catalog.clone()), &seen)?;
-        self.check_if_small(&catalog)?;
+        self.check_stored(&catalog)?;
 
         let Some(flush_interval) = self.expected.flush_interval else {
             self.sight.lock().latest = Ok(latest);
@@ -131,13 +136,23 @@ impl Survey<'_> {
         }
     }
 
-    fn check_if_small(&self, catalog: &Catalog) -> Result<()> {
+    fn check_stored(&self, catalog: &Catalog) -> Result<()> {
         let Some(latest) = catalog.own()?.map(|history| history.latest()).transpose()? else { return Ok(()) };
         let (segments, manifest) = (&latest.backup.chain.segments, latest.backup.readable());
-        let sizes = manifest.map(|it| it.data.size).into_iter().chain(segments.iter().map(|it| it.size));
-        if segments.len() > MOST_READ_SEGMENTS || sizes.fold(0, u64::saturating_add) > MOST_READ_LEN {
-            return Ok(());
+        let opens_it = |key: &String| manifest.is_some_and(|it| it.data.recipients.contains(key));
+        if !self.recipients.given().iter().all(opens_it) {
+            return Err(
+                failed!("{latest} is not encrypted to all of the file's `recipients`").run(Command::Backup)
+            );
         }
+        let Some(room) = MOST_READ_LEN.checked_sub(manifest.map_or(0, |it| it.data.size)) else {
+            return Ok(());
+        };
+        let are_many = segments.len() > MOST_READ_SEGMENTS && self.repository.store.is_remote();
+        let latest = match are_many || segments.iter().map(|it| it.size).fold(0, u64::saturating_add) > room {
+            true => StoredPoint { revision: latest.backup.entry().revision, ..latest },
+            false => latest,
+        };
         match self.repository.check_point(latest) {
             Ok(whole) if whole.revision < latest.revision => {
                 Err(damaged!("the changes after revision {} are damaged", whole.revision))
@@ -163,9 +178,9 @@ fn live(status: &ClusterStatus) -> Live {
 /// Any warning of `status` about the store counts, but for objects that no signer stands for, which no restore uses.
 fn latest_of(catalog: Result<Catalog>, seen: &Reached<'_>) -> Result<Latest> {
     let (facts, serves) = (StoreFacts::of(catalog, seen), seen.revision.is_some());
-    let mut warnings = facts.warnings(serves).into_iter();
-    if let Some(warning) = warnings.find(|warning| warning.check != verdict::Check::Unsigned) {
-        return Err(Error::failed(warning.message));
+    let warnings = facts.warnings(serves);
+    if warnings.iter().any(|warning| warning.check != verdict::Check::Unsigned) {
+        return Err(Error::failed(warnings.iter().map(|warning| &warning.message).join("; ")));
     }
     let best = facts.restorable.as_ref().ok_or_else(|| failed!("its store holds no good backup"))?;
     Ok(Latest {
