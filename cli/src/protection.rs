@@ -49,3 +49,8 @@ pub(crate) fn summary(clusters: &[Protection]) -> String {
         (_, all) => format!("{unprotected} of {all} clusters are not protected"),
     }
 }
+
+/// Only the first command is shown: the state is another once it has run.
+pub(crate) fn next(cluster: &Protection) -> Option<String> {
+    cluster.findings.iter().find_map(|finding| finding.command.as_deref()).map(text::sentence)
+}

@@ -94,7 +94,7 @@ impl Store for Directory {
         }
     }
 
-    fn sweep(&self, age: Duration, _is_ours: &dyn Fn(&str) -> bool) -> Result<usize> {
+    fn sweep(&self, age: Duration, _is_ours: &(dyn Fn(&str) -> bool + Sync)) -> Result<usize> {
         let mut removed: usize = 0;
         visit_files(&self.root, &mut |path, metadata| {
             if name_starts_with(path, PARTIAL_PREFIX)

@@ -79,7 +79,7 @@ pub trait Store: Send + Sync {
     ///
     /// A bucket does not tell who began an upload, and other programs may write below the same prefix.
     /// There, only uploads whose key `is_ours` accepts are touched.
-    fn sweep(&self, age: Duration, is_ours: &dyn Fn(&str) -> bool) -> Result<usize>;
+    fn sweep(&self, age: Duration, is_ours: &(dyn Fn(&str) -> bool + Sync)) -> Result<usize>;
 }
 
 /// An object being written. Nothing is visible before `commit`; dropping it discards the bytes.

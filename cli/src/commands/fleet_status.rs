@@ -100,8 +100,7 @@ fn as_text(clusters: &[Protection]) -> String {
         let each =
             cluster.findings.iter().map(|it| format!("{}: {}", it.severity, text::sentence(&it.message)));
         text.extend(prose::merge(each).iter().map(|finding| format!("\n  {finding}")));
-        let command = cluster.findings.iter().find_map(|finding| finding.command.as_ref());
-        text.extend(command.map(|command| format!("\n  next: {}", text::sentence(command))));
+        text.extend(protection::next(cluster).map(|command| format!("\n  next: {command}")));
     }
     text
 }

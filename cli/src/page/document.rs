@@ -65,17 +65,15 @@ fn rows(cluster: &Protection, window: Window, is_unfolded: bool) -> Markup {
                 th scope="row" { (escape::one_line(&name)) }
                 td class=(if cluster.protected { "good" } else { "bad" }) { (protected) }
                 @for cell in others { td { (cell) } }
-                td.timeline { (window.picture(&cluster.outline)) }
+                td.timeline { (window.picture(cluster)) }
             }
             @if !cluster.findings.is_empty() || is_unfolded {
                 tr.details { td colspan="8" {
                     @for finding in &cluster.findings {
-                        p class=(finding.severity) {
-                            (finding.severity) ": " (text::sentence(&finding.message))
-                            @if let Some(command) = &finding.command { " " code { (text::sentence(command)) } }
-                        }
+                        p class=(finding.severity) { (finding.severity) ": " (text::sentence(&finding.message)) }
                     }
-                    @if is_unfolded { (timeline::list(&cluster.outline)) }
+                    @if let Some(command) = protection::next(cluster) { p { "next: " code { (command) } } }
+                    @if is_unfolded { (timeline::list(cluster)) }
                 } }
             }
         }

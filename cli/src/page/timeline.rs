@@ -1,7 +1,8 @@
 //! A cluster's backups, restorable spans, gaps and drills, drawn and in words.
 
 use chrono::{DateTime, TimeDelta, Utc};
-use etcdplus_repository::{Outline, Range};
+use etcdplus_backup::protection::Protection;
+use etcdplus_repository::Range;
 use maud::{Markup, html};
 
 use crate::text;
@@ -33,8 +34,15 @@ struct Event {
 }
 
 /// In the order in which they are drawn.
-fn events(outline: &Outline) -> Vec<Event> {
-    let ranges = outline.ranges.iter().filter_map(|range| {
+fn events(Protection { outline, restorable, .. }: &Protection) -> Vec<Event> {
+    // The job has stored more since it listed the store.
+    let mut ranges = outline.ranges.clone();
+    if let (Some(Range::Restorable { to, .. }), Some(latest)) = (ranges.last_mut(), restorable)
+        && latest.revision > to.revision
+    {
+        *to = *latest;
+    }
+    let ranges = ranges.iter().filter_map(|range| {
         let (kind, what, from, to) = match range {
             Range::Restorable { from, to, .. } if from == to => return None,
             Range::Restorable { from, to, .. } => ("span", "Restorable from", from, to),
@@ -66,8 +74,8 @@ impl Window {
         html! { div.axis { span { (ago(self.span)) } span { (ago(self.span / 2)) } span { "now" } } }
     }
 
-    pub(super) fn picture(self, outline: &Outline) -> Markup {
-        let shown = events(outline).into_iter().filter(|event| event.to >= self.now - self.span);
+    pub(super) fn picture(self, cluster: &Protection) -> Markup {
+        let shown = events(cluster).into_iter().filter(|event| event.to >= self.now - self.span);
         html! {
             div.track role="img" aria-label="Timeline" {
                 @for Event { kind, from, to, words } in shown {
@@ -84,8 +92,8 @@ pub(super) fn legend() -> Markup {
 }
 
 /// The newest first.
-pub(super) fn list(outline: &Outline) -> Markup {
-    let mut events = events(outline);
+pub(super) fn list(cluster: &Protection) -> Markup {
+    let mut events = events(cluster);
     events.sort_by_key(|event| event.to);
     html! {
         ul.legend {

@@ -44,6 +44,11 @@ pub fn spawn<'s, R: Send + 's>(
     scope.spawn(FleetCluster::inherited(work))
 }
 
+/// Runs `work` on a thread that ends with it. A thread that lives on would keep all the stack that `work` has touched.
+pub fn apart<R: Send>(work: impl FnOnce() -> R + Send) -> R {
+    thread::scope(|scope| join(spawn(scope, work)))
+}
+
 pub fn join<R>(thread: ScopedJoinHandle<'_, R>) -> R {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

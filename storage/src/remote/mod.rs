@@ -156,7 +156,7 @@ impl<S: Service> Store for Remote<S> {
         })
     }
 
-    fn sweep(&self, age: Duration, is_ours: &dyn Fn(&str) -> bool) -> Result<usize> {
+    fn sweep(&self, age: Duration, is_ours: &(dyn Fn(&str) -> bool + Sync)) -> Result<usize> {
         let bucket = &self.bucket;
         let prefix = &bucket.address.prefix;
         bucket.wait("clean", prefix, async {

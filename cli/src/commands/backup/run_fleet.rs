@@ -196,14 +196,15 @@ impl<'a> Fleet<'a> {
             self.errors.lock().extend(error.map(|error| error.about(&cluster.name)));
         };
         let run = move || {
-            let ran =
-                RunArgs::of_cluster(self.session, cluster, Settings::Job).and_then(|(session, args)| {
+            let ran = parallel::apart(|| RunArgs::of_cluster(self.session, cluster, Settings::Job)).and_then(
+                |(session, args)| {
                     args.with_job(&session, &self.limits, own, |job, monitor| {
                         drop(started.send(Ok(monitor)));
                         note(job.run(note));
                         Ok(())
                     })
-                });
+                },
+            );
             ran.unwrap_or_else(|error| drop(started.send(Err(error))));
         };
         let running = Running { stop, thread: parallel::spawn(scope, run) };

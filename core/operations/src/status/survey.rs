@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use chrono::TimeDelta;
+use chrono::{DateTime, TimeDelta, Utc};
 use etcdplus_backup::job::has_claimed_changes;
 use etcdplus_backup::protection::{Check, Expected, Health, Holdings, Latest, Live, Sight};
 use etcdplus_base::{
     Command, Error, ErrorKind, Id, Identities, Recipients, Result, damaged, failed, parallel, runtime,
 };
 use etcdplus_client::{ClusterIdentity, Connector};
-use etcdplus_repository::{CLAIMS, Catalog, Moment, Repository, StoredPoint, is_plausible};
+use etcdplus_repository::{CLAIMS, Catalog, Repository, StoredPoint, is_plausible};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
@@ -35,6 +35,7 @@ pub struct Survey<'a> {
 
 impl Survey<'_> {
     pub fn run(&self, connect: impl FnOnce() -> Result<Connector>) {
+        let listed_at = runtime::now();
         let read_store = || {
             let catalog = self.repository.catalog();
             self.note_store(&catalog);
@@ -42,7 +43,7 @@ impl Survey<'_> {
         };
         let (catalog, seen) = parallel::both(read_store, || self.ask_cluster(connect()));
         if let (Ok(catalog), Some((connector, status))) = (catalog, seen)
-            && let Err(error) = self.compare(catalog, &connector, &status)
+            && let Err(error) = self.compare((catalog, listed_at), &connector, &status)
         {
             self.sight.lock().latest = Err(error);
         }
@@ -72,7 +73,12 @@ impl Survey<'_> {
         status.has_quorum.then_some((connector, status))
     }
 
-    fn compare(&self, catalog: Catalog, connector: &Connector, status: &ClusterStatus) -> Result<()> {
+    fn compare(
+        &self,
+        (catalog, mut listed_at): (Catalog, DateTime<Utc>),
+        connector: &Connector,
+        status: &ClusterStatus,
+    ) -> Result<()> {
         let serving = status.members.iter().filter(|it| it.status.as_ref().is_some_and(|it| !it.is_learner));
         let endpoint = serving.filter(|member| member.healthy).find_map(|member| member.endpoint.as_ref());
         let member = connector.connect_once(endpoint.ok_or_else(|| failed!("no member can be asked"))?)?;
@@ -98,7 +104,16 @@ impl Survey<'_> {
         // The first write after a pause is stored only a flush later, so that is waited for.
         let time_to_store = TimeDelta::from_std(flush_interval).unwrap_or_default() + MARGIN;
         loop {
-            let problem = self.lag(&catalog, latest.moment, revision, time_to_store, status.cluster_id);
+            let is_recent =
+                is_plausible(latest.moment.time) && listed_at - latest.moment.time <= time_to_store;
+            let problem = match latest.moment.revision < revision && !is_recent {
+                true => Some(format!(
+                    "its changes after {} are not being stored; check that its job runs, and its log",
+                    latest.moment
+                )),
+                false => (!self.has_job(&catalog, status.cluster_id))
+                    .then(|| "no job stores its changes; start `backup run` with this file".to_owned()),
+            };
             let is_settled = problem.is_none() || latest.moment.revision >= revision;
             let mut sight = self.sight.lock();
             (sight.latest, sight.problems) =
@@ -108,6 +123,7 @@ impl Survey<'_> {
                 return Ok(());
             }
             runtime::current().sleep(POLL);
+            listed_at = runtime::now();
             catalog = self.repository.catalog()?.of_cluster(&identity);
             let moment = latest_of(Ok(catalog.clone()), &Reached::default())?.moment;
             let lost_revisions = latest.lost_revisions.map(|_| (revision - moment.revision).max(0));
@@ -115,25 +131,9 @@ impl Survey<'_> {
         }
     }
 
-    /// Why it is not shown that a job stores the changes.
-    fn lag(
-        &self,
-        catalog: &Catalog,
-        stored: Moment,
-        revision: i64,
-        time_to_store: TimeDelta,
-        cluster_id: Option<Id>,
-    ) -> Option<String> {
-        let is_recent = is_plausible(stored.time) && runtime::now() - stored.time <= time_to_store;
+    fn has_job(&self, catalog: &Catalog, cluster_id: Option<Id>) -> bool {
         let claims = catalog.claims.clone().or_else(|| self.repository.store.list(CLAIMS).ok());
-        let is_claimed = claims.zip(cluster_id).is_some_and(|(claims, id)| has_claimed_changes(&claims, id));
-        if stored.revision < revision && !is_recent {
-            Some(format!(
-                "its changes after {stored} are not being stored; check that its job runs, and its log"
-            ))
-        } else {
-            (!is_claimed).then(|| "no job stores its changes; start `backup run` with this file".to_owned())
-        }
+        claims.zip(cluster_id).is_some_and(|(claims, id)| has_claimed_changes(&claims, id))
     }
 
     fn check_stored(&self, catalog: &Catalog) -> Result<()> {

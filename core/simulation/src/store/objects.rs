@@ -121,7 +121,7 @@ impl Store for Bucket {
         self.put(key, None)
     }
 
-    fn sweep(&self, _: Duration, _: &dyn Fn(&str) -> bool) -> Result<usize> {
+    fn sweep(&self, _: Duration, _: &(dyn Fn(&str) -> bool + Sync)) -> Result<usize> {
         Ok(0)
     }
 }
