@@ -81,6 +81,10 @@ impl Values {
         Ok(self)
     }
 
+    pub(crate) fn texts(&self, long: &str) -> Vec<String> {
+        self.0.get(long).into_iter().flatten().map(|value| value.to_string_lossy().into_owned()).collect()
+    }
+
     pub(crate) fn as_defaults_of(&self, command: Command) -> Command {
         let with_default = |arg: Arg| match arg.get_long().and_then(|long| self.0.get(long)) {
             Some(values) => arg.default_values(values),

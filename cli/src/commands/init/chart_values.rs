@@ -8,8 +8,8 @@ use etcdplus_hosts::cluster_file::Document;
 use etcdplus_kube::{Kind, Reference};
 use serde::{Deserialize, Serialize};
 
-use super::cluster_file::spanned;
 use super::folder::Folder;
+use super::given::spanned;
 
 const HEADER: &str =
     " It holds keys, and is written anew from cluster.toml: put values of your own in a second file.\n";

@@ -1,11 +1,9 @@
 //! Makes the cluster file, with the keys and secrets that it names.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use clap::{Arg, ArgAction};
-use etcdplus_base::{Identities, Recipients, Result, files, prose, refused, usage};
+use etcdplus_base::{Identities, Recipients, Result, files, prose};
 use etcdplus_client::{ClusterHealth, ClusterIdentity, Connector, Login};
 use etcdplus_hosts::cluster_file::Document;
 use etcdplus_operations::cluster::Discovered;
@@ -16,15 +14,13 @@ use toml::{Spanned, Value};
 
 use super::credentials::Credentials;
 use super::folder::Folder;
+use super::given::{self, spanned, text_of};
 use super::store;
-use crate::args::{is_path, is_setting, variable};
+use crate::args::variable;
 use crate::commands::cluster::SubjectArgs;
-use crate::commands::job_flags;
-use crate::session::{Session, is_same_store};
+use crate::session::Session;
 
 const RETENTION: [(&str, i64); 3] = [("keep-hourly", 24), ("keep-daily", 14), ("keep-weekly", 8)];
-/// A consent, and how this run prints, are not the job's.
-const OF_THIS_RUN: [&str; 3] = ["allow", "log-format", "identity"];
 
 pub(super) struct Draft<'a> {
     folder: &'a Folder,
@@ -71,7 +67,7 @@ impl<'a> Draft<'a> {
         store::require_own(&context, &repository, &self.identity)?;
         let cannot_delete = store::try_out(&repository)?;
         self.discovered.document.backup =
-            given_settings(session)?.into_iter().map(|(key, it)| (key, spanned(it))).collect();
+            given::settings(session).into_iter().map(|(key, it)| (key, spanned(it))).collect();
         let mut notes = self.add_credentials(&repository)?;
         self.add_keys(session, &repository)?;
         self.set_default("continuous", true);
@@ -121,12 +117,11 @@ impl<'a> Draft<'a> {
             let text = folder.keep_or_write(file, || Ok(Identities::generate()))?;
             Identities::public_key_in(&text).map_err(|error| error.about(file.display()))
         };
-        let given = session.options.given.0.get("recipient").into_iter().flatten();
         // Whoever could open the earlier backups can open the next.
         let catalog = repository.clone().trusting(Trust::new(all, None, &[])).catalog()?;
         let earlier = catalog.recipients_for(&self.identity).unwrap_or_default().given().to_vec();
         let mut recipients: Vec<String> = key_files.iter().map(public_key).collect::<Result<_>>()?;
-        recipients.extend(given.map(|key| key.to_string_lossy().into_owned()).chain(earlier));
+        recipients.extend(session.options.given.texts("recipient").into_iter().chain(earlier));
         self.discovered.document.recipients =
             Recipients::parse(&recipients)?.given().iter().unique().cloned().collect();
         Ok(())
@@ -210,84 +205,4 @@ impl<'a> Draft<'a> {
 fn leads_to(connector: &Connector, urls: &[String], identity: &ClusterIdentity) -> bool {
     let health = ClusterHealth::take(connector, urls);
     health.has_quorum() && health.answering().all(|(_, status)| identity.ids.contains(&status.cluster_id))
-}
-
-/// The file of an earlier run. It is never rewritten, so options that say otherwise are refused.
-pub(super) fn read_as_given(folder: &Folder, session: &Session) -> Result<Document> {
-    let (document, path) = (folder.document()?, folder.cluster_file());
-    let own = document.store.as_deref().ok_or_else(|| usage!("{} names no store", path.display()))?;
-    let own = if own.contains("://") { own.to_owned() } else { text_of(&folder.resolve(own)) };
-    let other_store = session
-        .options
-        .store
-        .as_deref()
-        .filter(|given| !is_same_store(given, &own))
-        .map(|_| "store".to_owned());
-    let has = |key: &str, value: &Value| match (document.backup.get(key).map(Spanned::get_ref), value) {
-        (Some(Value::Array(own)), Value::Array(given)) => given.iter().all(|it| own.contains(it)),
-        (own, _) => own == Some(value),
-    };
-    let other_setting =
-        given_settings(session)?.into_iter().find(|(key, value)| !has(key, value)).map(|(key, _)| key);
-    let given = Vec::from_iter(
-        session
-            .options
-            .given
-            .0
-            .get("recipient")
-            .into_iter()
-            .flatten()
-            .map(|it| it.to_string_lossy().into_owned()),
-    );
-    let has_recipients =
-        Recipients::parse(&given)?.given().iter().all(|key| document.recipients.contains(key));
-    if let Some(key) = other_store.or(other_setting).or((!has_recipients).then(|| "recipients".to_owned())) {
-        return Err(refused!("{} exists, and its `{key}` is not the one that is given now", path.display())
-            .next("edit that file and leave the option out, or give another --dir"));
-    }
-    let mut options = session.options.clone();
-    options.cluster = Some(path);
-    // Endpoints that are given must be that cluster's.
-    session.with_options(options).connector()?;
-    Ok(document)
-}
-
-/// The job's options among those of this run, as `[backup]` has them.
-fn given_settings(session: &Session) -> Result<Vec<(String, Value)>> {
-    let flags = job_flags();
-    let setting = |arg: &Arg| {
-        let long = arg.get_long().filter(|long| is_setting(arg) && !OF_THIS_RUN.contains(long))?;
-        let mut values = session.options.given.0.get(long)?.iter().map(|value| value_of(arg, long, value));
-        let is_a_list = matches!(arg.get_action(), ArgAction::Append);
-        Some((long.to_owned(), if is_a_list { Value::Array(values.collect()) } else { values.next()? }))
-    };
-    Ok(flags.get_arguments().filter_map(setting).collect())
-}
-
-fn value_of(arg: &Arg, long: &str, value: &OsString) -> Value {
-    let text = value.to_string_lossy();
-    match long {
-        _ if is_path(arg, &text) => text_of(Path::new(value)).into(),
-        // A service has another $PATH.
-        "boot" => {
-            let dirs = Vec::from_iter(std::env::split_paths(&variable("PATH").unwrap_or_default()));
-            let found = dirs.iter().map(|dir| dir.join(value)).find(|path| path.is_file());
-            found.map_or(text.as_ref().into(), |path| text_of(&path).into())
-        }
-        "cluster-id" => text.as_ref().into(),
-        _ => text
-            .parse::<bool>()
-            .map(Value::from)
-            .or(text.parse::<i64>().map(Value::from))
-            .unwrap_or(text.as_ref().into()),
-    }
-}
-
-/// Whole paths, so that a copy of the file in a fleet's folder means the same.
-fn text_of(path: &Path) -> String {
-    std::path::absolute(path).unwrap_or_else(|_| path.to_owned()).display().to_string()
-}
-
-pub(super) fn spanned(value: Value) -> Spanned<Value> {
-    Spanned::new(0..0, value)
 }

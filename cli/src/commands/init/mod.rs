@@ -7,6 +7,7 @@ mod cluster_file;
 mod credentials;
 mod first_backup;
 mod folder;
+mod given;
 mod outcome;
 mod store;
 mod unit;
@@ -83,7 +84,7 @@ pub(crate) fn run(args: &InitArgs, session: &Session) -> Result<()> {
     let draft = is_new.then(|| cluster_file::Draft::discover(&folder, &args.subject, session)).transpose()?;
     let document = match &draft {
         Some(draft) => draft.document(),
-        None => &cluster_file::read_as_given(&folder, session)?,
+        None => &given::require_same_file(&folder, session)?,
     };
     let is_in_kubernetes =
         document.statefulset.is_some() || args.image.is_some() || folder.is_own(&folder.values());
@@ -94,8 +95,8 @@ pub(crate) fn run(args: &InitArgs, session: &Session) -> Result<()> {
         return Err(usage!("a pod cannot reach the directory {store}")
             .next("give --store a bucket, or add --for systemd"));
     }
-    let second = session.options.given.0.get("copy-to").into_iter().flatten().filter_map(|it| it.to_str());
-    second.chain([store.as_str()]).filter(|_| is_new).try_for_each(|store| folder.require_outside(store))?;
+    let stores = session.options.given.texts("copy-to").into_iter().chain([store.clone()]);
+    stores.filter(|_| is_new).try_for_each(|store| folder.require_outside(&store))?;
     (supervisor == Supervisor::Helm).then(|| folder.require_own_or_none(&folder.values())).transpose()?;
     let plan = plan(&folder, &store, is_new, supervisor);
     if (session.options.dry_run || std::io::stdin().is_terminal()) && !session.confirm(&plan)? {

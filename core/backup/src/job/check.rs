@@ -3,9 +3,9 @@
 
 use std::time::Duration;
 
-use etcdplus_base::{Error, ErrorKind, Guard, Result, damaged, failed, runtime};
+use etcdplus_base::{Error, Guard, Result, failed, runtime};
 use etcdplus_client::ClusterHealth;
-use etcdplus_repository::{Catalog, Flaw, Moment, StoredPoint};
+use etcdplus_repository::{Catalog, Flaw, Moment};
 
 use super::Job;
 use super::check_memory::{Outcome, Reason, Remedy};
@@ -19,11 +19,6 @@ pub(super) const INTERVAL: Duration = Duration::from_secs(30);
 const BELIEF: Duration = Duration::from_secs(600);
 pub(super) const FIRST_PAUSE: Duration = Duration::from_secs(1);
 pub(super) const TICK: Duration = Duration::from_millis(200);
-/// Reading `latest` against its checksums costs the store no more than this each second, on average.
-pub(super) const BYTES_PER_SECOND: u64 = 32 << 10;
-/// What a request counts for in that: a second, or five minutes where it may be charged for.
-const REQUEST_LEN: u64 = BYTES_PER_SECOND;
-const REMOTE_REQUEST_LEN: u64 = 300 * BYTES_PER_SECOND;
 /// A store that keeps losing objects must not be filled with full backups.
 pub(super) const LONGEST_DELAY: Duration = Duration::from_secs(15 * 60);
 /// Auth changes keep the job taking backups for at most one part in this many of its time.
@@ -36,7 +31,10 @@ impl Job<'_> {
         while !self.context.stop.wait(TICK) {
             let Lag { auth, members, .. } = self.state.lag.lock().clone();
             let seen = (auth, members);
-            let is_due = |last: &Outcome| runtime::since(last.at) >= last.pause || last.seen != seen;
+            // The job that this one replaces gives its claim up a moment after this one has started.
+            let soon = self.unsure_for().map_or(Duration::MAX, |waited| (waited / 2).max(3 * FIRST_PAUSE));
+            let is_due =
+                |last: &Outcome| runtime::since(last.at) >= last.pause.min(soon) || last.seen != seen;
             let is_due = {
                 let mut memory = self.state.check.lock();
                 let is_called_for = std::mem::take(&mut memory.is_called_for);
@@ -209,39 +207,6 @@ impl Job<'_> {
             || self.read_back(latest).map(|()| latest.moment()),
             |problem| Err(Error::failed(problem)),
         )
-    }
-
-    /// For the damage that no listing shows. The larger the point, the less often it is read.
-    fn read_back(&self, latest: StoredPoint<'_>) -> Result<()> {
-        let is_remote = self.repository.store.is_remote();
-        if is_remote && self.is_relieved() {
-            return Ok(());
-        }
-        let least = if is_remote { REMOTE_REQUEST_LEN } else { REQUEST_LEN };
-        let mut memory = self.state.check.lock();
-        let is_damaged = memory.damaged.take_if(|id| id == latest.backup.id()).is_some();
-        let stored = latest.backup.readable().map(|manifest| manifest.data.size);
-        let sizes = stored.into_iter().chain(latest.backup.chain.segments.iter().map(|segment| segment.size));
-        let cost = Duration::from_secs(sizes.map(|size| size.max(least)).sum::<u64>() / BYTES_PER_SECOND);
-        let (since, unpaid) = *memory.read.get_or_insert((runtime::instant(), cost.saturating_sub(INTERVAL)));
-        if !is_damaged && runtime::since(since) < unpaid {
-            return Ok(());
-        }
-        memory.read = Some((runtime::instant(), cost.saturating_sub(INTERVAL)));
-        drop(memory);
-        let error = match self.repository.check_point(latest) {
-            Ok(whole) if whole.revision == latest.revision => return Ok(()),
-            Ok(whole) => damaged!(
-                "backup {}: its changes after revision {} are damaged",
-                latest.backup.id(),
-                whole.revision
-            ),
-            Err(_) if self.repository.is_gone(latest.backup.entry()) => return Ok(()),
-            Err(error) => error,
-        };
-        self.state.check.lock().damaged =
-            (error.kind == ErrorKind::Damaged).then(|| latest.backup.id().clone());
-        Err(error)
     }
 
     /// Takes the full backup that the last check has called for, if it is time.

@@ -11,6 +11,7 @@ mod limits;
 mod metrics;
 mod monitor;
 mod ping;
+mod read_back;
 mod role;
 mod routine;
 mod run;

@@ -24,6 +24,7 @@ pub(super) struct Succession {
     claims: Option<(Id, Claims)>,
     /// A revision that the other copy has yet to store.
     owed: Option<Owed>,
+    stands_by_since: Option<Instant>,
     /// When that copy was last seen to store, since this one began to stand by.
     alive_at: Option<Instant>,
     /// When the cluster was last asked for its revision, for lack of a watch.
@@ -47,6 +48,12 @@ impl Job<'_> {
     /// Whether it stands by for a copy that it has seen at work.
     pub(super) fn is_relieved(&self) -> bool {
         self.state.succession.try_lock().is_some_and(|it| it.alive_at.is_some()) && self.is_standing_by()
+    }
+
+    /// For how long it has stood by for a copy that it has not seen at work.
+    pub(super) fn unsure_for(&self) -> Option<Duration> {
+        let succession = self.state.succession.try_lock().filter(|it| it.alive_at.is_none())?;
+        succession.stands_by_since.map(runtime::since)
     }
 
     /// Before each session.
@@ -178,6 +185,7 @@ impl Job<'_> {
             return;
         }
         (succession.owed, succession.alive_at, succession.spare_watch) = (None, None, None);
+        succession.stands_by_since = (role != Role::Storing).then(runtime::instant);
         self.state.lag.lock().role = role;
         match role {
             Role::Storing => tracing::info!("this copy now stores the changes"),
