@@ -67,6 +67,8 @@ impl Job<'_> {
         {
             let merged = self.repository.catalog().and_then(|catalog| self.repository.merge_closed(&catalog));
             merged.err().inspect(|error| tracing::warn!("segments were not merged: {error}"));
+            // The last check saw the new backup before the changes were linked to it, which looks like a gap.
+            self.state.check.lock().is_called_for = true;
         }
     }
 
