@@ -13,6 +13,7 @@ const BYTES_PER_SECOND: u64 = 32 << 10;
 /// What a request counts for in that: a second, or five minutes where it may be charged for.
 const REQUEST_LEN: u64 = BYTES_PER_SECOND;
 const REMOTE_REQUEST_LEN: u64 = 300 * BYTES_PER_SECOND;
+const MOST_REMOTE_SEGMENTS: usize = 16;
 
 impl Job<'_> {
     /// For the damage that no listing shows. The larger the point, the less often it is read.
@@ -21,11 +22,17 @@ impl Job<'_> {
         if is_remote && self.is_relieved() {
             return Ok(());
         }
+        // A segment of a long chain is read back once it is merged.
+        let is_long = is_remote && latest.backup.chain.segments.len() > MOST_REMOTE_SEGMENTS;
+        let latest =
+            if is_long { StoredPoint { revision: latest.backup.entry().revision, ..latest } } else { latest };
         let least = if is_remote { REMOTE_REQUEST_LEN } else { REQUEST_LEN };
         let mut memory = self.state.check.lock();
         let is_damaged = memory.damaged.take_if(|id| id == latest.backup.id()).is_some();
         let stored = latest.backup.readable().map(|manifest| manifest.data.size);
-        let sizes = stored.into_iter().chain(latest.backup.chain.segments.iter().map(|segment| segment.size));
+        let segments = latest.backup.chain.segments.iter().filter(|_| !is_long).map(|segment| segment.size);
+        // The manifest, its signature and their listing.
+        let sizes = stored.into_iter().chain(segments).chain([0; 3].into_iter().filter(|_| is_remote));
         let cost = Duration::from_secs(sizes.map(|size| size.max(least)).sum::<u64>() / BYTES_PER_SECOND);
         let (since, unpaid) = *memory.read.get_or_insert((runtime::instant(), cost.saturating_sub(INTERVAL)));
         if !is_damaged && runtime::since(since) < unpaid {
