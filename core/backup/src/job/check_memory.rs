@@ -26,6 +26,8 @@ pub(super) struct Memory {
     pub(super) last: Option<Outcome>,
     /// When the checksums were last read, and how long until that is paid for.
     pub(super) read: Option<(Instant, Duration)>,
+    /// The same, for a long chain in a bucket.
+    pub(super) long_read: Option<(Instant, Duration)>,
     /// The backup whose checksums did not hold.
     pub(super) damaged: Option<BackupId>,
     pub(super) backup_delay: Backoff,

@@ -1,6 +1,6 @@
 //! The job reads `latest` against its checksums now and then.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use etcdplus_base::{ErrorKind, Result, damaged, runtime};
 use etcdplus_repository::StoredPoint;
@@ -22,23 +22,27 @@ impl Job<'_> {
         if is_remote && self.is_relieved() {
             return Ok(());
         }
-        // A segment of a long chain is read back once it is merged.
-        let is_long = is_remote && latest.backup.chain.segments.len() > MOST_REMOTE_SEGMENTS;
-        let latest =
-            if is_long { StoredPoint { revision: latest.backup.entry().revision, ..latest } } else { latest };
+        let chain = &latest.backup.chain.segments;
+        let is_long = is_remote && chain.len() > MOST_REMOTE_SEGMENTS;
         let least = if is_remote { REMOTE_REQUEST_LEN } else { REQUEST_LEN };
+        let cost_with = |segments: usize| {
+            let stored = latest.backup.readable().map(|manifest| manifest.data.size);
+            let sizes = stored.into_iter().chain(chain.iter().take(segments).map(|segment| segment.size));
+            // The manifest, its signature and their listing.
+            let sizes = sizes.chain([0; 3].into_iter().filter(|_| is_remote));
+            Duration::from_secs(sizes.map(|size| size.max(least)).sum::<u64>() / BYTES_PER_SECOND)
+        };
         let mut memory = self.state.check.lock();
         let is_damaged = memory.damaged.take_if(|id| id == latest.backup.id()).is_some();
-        let stored = latest.backup.readable().map(|manifest| manifest.data.size);
-        let segments = latest.backup.chain.segments.iter().filter(|_| !is_long).map(|segment| segment.size);
-        // The manifest, its signature and their listing.
-        let sizes = stored.into_iter().chain(segments).chain([0; 3].into_iter().filter(|_| is_remote));
-        let cost = Duration::from_secs(sizes.map(|size| size.max(least)).sum::<u64>() / BYTES_PER_SECOND);
-        let (since, unpaid) = *memory.read.get_or_insert((runtime::instant(), cost.saturating_sub(INTERVAL)));
-        if !is_damaged && runtime::since(since) < unpaid {
+        // A long chain is paid for apart, so that it does not hold up the reading of the full backup.
+        let budget = if is_long { &mut memory.long_read } else { &mut memory.read };
+        let latest = if spend(budget, cost_with(chain.len())) || is_damaged {
+            latest
+        } else if is_long && spend(&mut memory.read, cost_with(0)) {
+            StoredPoint { revision: latest.backup.entry().revision, ..latest }
+        } else {
             return Ok(());
-        }
-        memory.read = Some((runtime::instant(), cost.saturating_sub(INTERVAL)));
+        };
         drop(memory);
         let error = match self.repository.check_point(latest) {
             Ok(whole) if whole.revision == latest.revision => return Ok(()),
@@ -54,4 +58,15 @@ impl Job<'_> {
             (error.kind == ErrorKind::Damaged).then(|| latest.backup.id().clone());
         Err(error)
     }
+}
+
+/// Whether the last reading is paid for. If so, one of this `cost` takes its place.
+fn spend(last: &mut Option<(Instant, Duration)>, cost: Duration) -> bool {
+    let next = (runtime::instant(), cost.saturating_sub(INTERVAL));
+    let (since, unpaid) = *last.get_or_insert(next);
+    let is_paid = runtime::since(since) >= unpaid;
+    if is_paid {
+        *last = Some(next);
+    }
+    is_paid
 }

@@ -104,7 +104,11 @@ impl Cast {
         let (job, steps) = (self.job(), self.steps.get());
         // It reads a long chain back only now and then.
         job.is_healthy();
-        self.world.lock().clock += Duration::from_secs(600);
+        let mut world = self.world.lock();
+        // In a bucket, each of its objects counts for five minutes.
+        let minutes = if world.is_remote && world.ledger.has_damage { 24 * 60 } else { 10 };
+        world.clock += Duration::from_mins(minutes);
+        drop(world);
         if job.is_healthy() && steps == self.steps.get() && self.cluster(OURS).has_quorum() {
             let latest = self.oracle.latest(OURS);
             let mut world = self.world.lock();
