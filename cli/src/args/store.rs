@@ -82,6 +82,14 @@ impl StoreArgs {
         if location.starts_with("s3://") { self.options() } else { self.options_to_read() }
     }
 
+    /// For a `second` store that has no settings of its own. Another provider cannot share the `first` one's endpoint.
+    pub(crate) fn beside(&self, first: Option<&str>, second: &str) -> Self {
+        let providers = [first, Some(second)]
+            .map(|location| Some(location?.split_once("://")?.0).filter(|scheme| *scheme != "file"));
+        let differ = matches!(providers, [Some(one), Some(other)] if one != other);
+        Self { store_endpoint: self.store_endpoint.clone().filter(|_| !differ), ..self.clone() }
+    }
+
     /// Without what protects new objects.
     pub(crate) fn options_to_read(&self) -> Options {
         Options { s3_kms_key: None, s3_object_lock: None, ..self.options() }
@@ -150,4 +158,21 @@ fn parse_lock(text: &str) -> Result<ObjectLock, &'static str> {
         Some(ObjectLock { mode, period: humantime::parse_duration(period).ok()? })
     };
     text.split_once(':').and_then(parse).ok_or("it should look like governance:30d or compliance:30d")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_store_of_another_provider_does_not_get_the_endpoint() {
+        let parser = StoreArgs::augment_args(Command::new("settings"));
+        let matches = parser.get_matches_from(["settings", "--store-endpoint=http://127.0.0.1:1"]);
+        let args = StoreArgs::from_arg_matches(&matches).unwrap();
+        let has_endpoint = |first, second| args.beside(first, second).options().endpoint.is_some();
+        assert!(!has_endpoint(Some("s3://a"), "gs://b") && !has_endpoint(Some("az://a"), "s3://b"));
+        for first in [None, Some("s3://a"), Some("/backups"), Some("file:///backups")] {
+            assert!(has_endpoint(first, "s3://b"), "{first:?}");
+        }
+    }
 }

@@ -161,7 +161,7 @@ impl Session {
         let connector = self.options.connection.connector(Some(&file))?;
         let trust = if file.signers.is_empty() { self.trust()? } else { self.trust_of(Some(&file))? };
         let open = |store: &str| {
-            let settings = self.options.store_settings.options_for(store);
+            let settings = self.options.store_settings.beside(self.store()?, store).options_for(store);
             Repository::open(store, &settings, None).map(|it| it.trusting(trust))
         };
         let own = file.store.as_deref().map(open).transpose()?;

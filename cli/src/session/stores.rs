@@ -26,7 +26,7 @@ impl Session {
     pub(crate) fn other_repository(&self, location: &str, env_file: Option<&Path>) -> Result<Repository> {
         let settings = match env_file {
             Some(file) => StoreArgs::options_in(file)?,
-            None => self.options.store_settings.options_to_read(),
+            None => self.options.store_settings.beside(self.store()?, location).options_to_read(),
         };
         self.open(location, &settings, self.options.cluster_id)
     }

@@ -82,7 +82,7 @@ pub(super) fn second_options(
     (flag, to): (&str, &str),
     env_file: Option<&Path>,
 ) -> Result<Options> {
-    let shared = session.options.store_settings.options();
+    let shared = session.options.store_settings.beside(Some(from.location()), to).options();
     match env_file {
         Some(file) => StoreArgs::options_in(file),
         None if from.location().trim_end_matches('/') == to.trim_end_matches('/') => {

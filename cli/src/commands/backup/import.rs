@@ -36,11 +36,12 @@ pub(crate) fn run(args: ImportArgs, session: &Session) -> Result<()> {
     if std::path::Path::new(&from).is_file() {
         return Err(usage!("{from} is a file").next("leave out --from before its name"));
     }
+    let to = session.repository_to_change()?;
     let settings = from_env_file.map_or_else(
-        || Ok(session.options.store_settings.options_to_read()),
+        || Ok(session.options.store_settings.beside(Some(to.location()), &from).options_to_read()),
         |file| StoreArgs::options_in(&file),
     )?;
-    let (from, to) = (Repository::open(&from, &settings, None)?, session.repository_to_change()?);
+    let from = Repository::open(&from, &settings, None)?;
     if is_same_store(from.location(), to.location()) {
         return Err(
             usage!("--from is the same as --store, and is only ever read").next("give another --store")
