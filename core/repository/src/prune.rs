@@ -7,7 +7,7 @@ use etcdplus_base::{Command, Error, ErrorKind, Plan, Result, refused, usage};
 use serde::Serialize;
 
 use crate::backup_id::BackupId;
-use crate::catalog::{Catalog, Cataloged, Flaw, History};
+use crate::catalog::{Catalog, Cataloged, Flaw, History, StoredPoint};
 use crate::layout::{Entry, MANIFESTS, Repository};
 use crate::manifest::Manifest;
 use crate::retention::{self, Facts, Policy, Rank, Verdict};
@@ -235,8 +235,14 @@ fn needed(history: History<'_>, newest_good: Option<&Cataloged>) -> Vec<(BackupI
     let is_set_back = newest.is_some_and(|backup| backup.flaws.contains(&Flaw::WentBackwards));
     let why_good = if is_set_back { "the cluster has gone backwards since" } else { "newest good backup" };
     let mut needed = Vec::from_iter(newest_good.map(|backup| (backup.id(), why_good.to_owned())));
+    // What was the end before a setback need not be a good point, and still holds the last writes.
+    let former_end = newest_good.filter(|_| is_set_back).and_then(|good| {
+        let line = history.backups().filter(|it| it.chain.line == good.chain.line && !it.is_safety());
+        let backup = line.max_by_key(|it| it.chain.furthest().revision)?;
+        Some(StoredPoint { backup, revision: backup.chain.furthest().revision })
+    });
     // Without the end, `latest` would fall back unasked.
-    for point in [history.best_point(), end, history.latest().ok()].into_iter().flatten() {
+    for point in [history.best_point(), end, history.latest().ok(), former_end].into_iter().flatten() {
         let reason = match point.revision > point.backup.entry().revision {
             true => format!("its changes reach revision {}", point.revision),
             false => "the history ends with it".to_owned(),

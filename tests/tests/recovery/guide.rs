@@ -17,7 +17,8 @@ fn pages() -> Vec<String> {
 #[test]
 fn a_newcomer_sees_what_the_guide_shows() {
     let pages = pages();
-    assert_eq!(pages.len(), fs::read_dir(checkout("docs/guide")).unwrap().count());
+    let files = fs::read_dir(checkout("docs/guide")).unwrap().map(|entry| entry.unwrap().path());
+    assert_eq!(pages.len(), files.filter(|file| file.extension().unwrap() == "md").count());
     let ports = PORTS.map(|written| (written, Port::reserve()));
     let mut guide = Runbook::open(&pages[0])
         .program("curl", tools::path("curl", "curl"))

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use etcdplus_base::{Context, ErrorKind, Result, failed, runtime};
 use etcdplus_client::ClusterIdentity;
 use etcdplus_repository::source::{Source, verify_into};
-use etcdplus_repository::{Catalog, Flaw, Repository, StoredPoint};
+use etcdplus_repository::{BackupId, Catalog, Flaw, Repository, StoredPoint};
 
 use super::etcd::Data;
 use super::ledger::Held;
@@ -67,7 +67,11 @@ impl Oracle {
 
     fn check_alarms(&self, catalog: &Catalog) {
         let mut world = self.process.world.lock();
-        let damage = catalog.damage().into_iter().next().filter(|_| !world.ledger.has_damage);
+        // Where a twin passes for the cluster, what a prune has half deleted of the other one passes for a loss.
+        let is_excused = |id: &BackupId| {
+            world.ledger.has_damage || (world.ledger.is_undecidable && catalog.get(id).is_none())
+        };
+        let damage = catalog.damage().iter().find(|(id, _)| !is_excused(id)).cloned();
         world.expect(damage.is_none(), || format!("a sound store is called damaged: {}", damage.unwrap().1));
         let set_back = catalog
             .backups
