@@ -9,6 +9,7 @@ use etcdplus_tests::stores::Backend;
 use etcdplus_tests::{Command, Setup, State, product, tools, wait_until, workload};
 use serde_json::Value;
 
+use crate::deploy::lay_out_node;
 use crate::site::{ETCD, Job, Site, ids_in, listing};
 
 fn init(site: &Site, dir: &Path) -> Command {
@@ -75,6 +76,27 @@ fn a_tls_cluster_comes_back_on_new_hosts_from_the_store_and_what_init_said_to_ke
     site.cluster.wait_healthy();
     State::of(&site.cluster.client()).assert_equals(&state);
     Job::start(start).wait_until_healthy();
+}
+
+#[test]
+fn with_kubeadm_it_needs_no_other_flag_and_stores_the_nodes_files() {
+    let site = Site::on(Setup::members(1).tls(), Backend::Directory);
+    let (node, dir) = (site.path("node"), site.path("prod"));
+    lay_out_node(&site, &node, &node);
+    let manifest = node.join("etc/kubernetes/manifests/etcd.yaml");
+    let init = product().arg("init").arg(format!("--kubeadm={}", manifest.display()));
+    let init = init.flag("--store", site.store.url()).flag("--dir", &dir);
+    init.clone().run().exits(1).mentions("kubelet");
+
+    fs::create_dir_all(node.join("var/lib/kubelet/pki")).unwrap();
+    for file in ["config.yaml", "kubeadm-flags.env", "pki/kubelet.key"] {
+        fs::write(node.join("var/lib/kubelet").join(file), file).unwrap();
+    }
+    init.run().ok();
+    let with_file = |words: &str| product().words(words).flag("--cluster", dir.join("cluster.toml"));
+    Job::start(with_file("backup run")).wait_until_healthy();
+    let files = with_file("backup files latest").flag("--identity", dir.join("backup.key"));
+    files.run().ok().mentions("etc/kubernetes/pki/etcd/ca.crt").mentions("var/lib/kubelet/pki/kubelet.key");
 }
 
 #[test]
