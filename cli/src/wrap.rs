@@ -5,7 +5,8 @@ use etcdplus_base::prose;
 use itertools::Itertools;
 
 /// A line that starts with one of these, behind its label, is a command.
-const PROGRAMS: [&str; 2] = ["etcdctl-plus ", "etcd --"];
+const PROGRAMS: [&str; 5] =
+    ["etcdctl-plus ", "etcd --", "helm upgrade ", "systemctl enable ", "sudo systemctl "];
 /// The least indent of a continued line, so that it cannot pass for a new item.
 const INDENT: usize = 2;
 
@@ -66,6 +67,15 @@ mod tests {
             ("accept the risk with --allow stale", "accept the risk with\n    --allow stale"),
         ] {
             assert_eq!(at(26, line), expected);
+        }
+    }
+
+    #[test]
+    fn the_commands_that_start_the_job_stay_whole() {
+        for line in
+            ["  helm upgrade --install a b", "  systemctl enable --now a", "  sudo systemctl enable a"]
+        {
+            assert_eq!(at(10, line).trim(), line.trim());
         }
     }
 

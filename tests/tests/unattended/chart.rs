@@ -126,7 +126,7 @@ fn a_users_text_stays_text() {
 
 #[test]
 fn the_values_from_two_runs_of_init_make_a_pod_that_backs_up_and_drills_both_clusters() {
-    let sites = [("shop", Setup::members(1).tls().auth()), ("plain", Setup::members(1))]
+    let sites = [("shop", Setup::members(1).tls().auth()), ("no", Setup::members(1))]
         .map(|(name, setup)| (name, Site::on(setup, Backend::Directory)));
     let mut template = helm("template", &json!({}));
     for (name, site) in &sites {
@@ -134,6 +134,7 @@ fn the_values_from_two_runs_of_init_make_a_pod_that_backs_up_and_drills_both_clu
         template = template.flag("--values", init(command, &site.path(name)));
     }
     let rendered = Rendered::by(template);
+    assert!(rendered.the("Secret")["data"]["no.toml"].is_string());
     // Here the user owns the files. In a pod root does, and they have the group `fsGroup`.
     let spec = &rendered.template()["spec"];
     assert_eq!(spec["volumes"][0]["projected"]["defaultMode"], 0o440);

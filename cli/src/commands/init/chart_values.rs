@@ -66,8 +66,9 @@ pub(super) fn write(
     document.backup.retain(|key, _| !OF_THIS_HOST.contains(&key.as_str()));
     document.backup.entry("boot".to_owned()).and_modify(|etcd| *etcd = spanned(ETCD_IN_THE_IMAGE.into()));
     values.clusters.insert(folder.name.clone(), document.text()?);
-    folder
-        .write_anew(&path, &(HEADER.to_owned() + &yaml_serde::to_string(&values).map_err(Error::failed)?))?;
+    // In YAML's JSON form, since Helm takes a plain `no` or `on` for a boolean.
+    let text = serde_json::to_string_pretty(&values).map_err(Error::failed)?;
+    folder.write_anew(&path, &format!("{HEADER}{text}\n"))?;
 
     if values.image.is_none() {
         notes.push(
@@ -75,7 +76,8 @@ pub(super) fn write(
                 .to_owned(),
         );
     }
-    if !document.backup.contains_key("store-env-file") {
+    let is_mounted = document.store.as_deref().is_some_and(|store| store.starts_with("file://"));
+    if !is_mounted && !document.backup.contains_key("store-env-file") {
         notes.push("the values hold no credentials for the store: give the chart's service account an identity that has access".to_owned());
     }
     let own = values.statefulsets.values().next().map(|set| set.namespace.as_str());
