@@ -100,6 +100,17 @@ fn with_kubeadm_it_needs_no_other_flag_and_stores_the_nodes_files() {
 }
 
 #[test]
+fn the_cluster_file_alone_reaches_the_other_providers_too() {
+    for backend in [Backend::Azure, Backend::Gcs] {
+        let site = Site::on(Setup::members(1), backend);
+        let dir = site.path("prod");
+        init(&site, &dir).run().ok();
+        product().words("backup create").flag("--cluster", dir.join("cluster.toml")).run().ok();
+        assert_eq!(ids_in(&site.store).len(), 2);
+    }
+}
+
+#[test]
 fn it_can_be_run_again_and_replaces_nothing() {
     let (site, other) = (Site::new(), Site::new());
     let dir = site.path("prod");
