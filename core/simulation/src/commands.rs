@@ -198,12 +198,13 @@ impl Operator {
     pub(crate) fn run(&self, words: &str) -> Result<Outcome> {
         self.simulation.world().begin();
         self.simulation.world().state.ledger.may_delete = words == "cluster clean";
-        let (command, allowed) = words.split_once(" --allow ").unwrap_or((words, ""));
+        let command = words.strip_suffix(SECOND).unwrap_or(words);
+        let (command, allowed) = command.split_once(" --allow ").unwrap_or((command, ""));
         let allowed = Guard::ALL.iter().filter(|guard| allowed.split(',').any(|name| name == guard.name()));
         let allowed: Vec<Guard> = allowed.copied().collect();
-        let (command, file, other) = match (command.strip_suffix(SECOND), &self.second_file) {
-            (Some(command), Some(second)) => (command, second, &self.site.file),
-            (_, second) => (command, &self.site.file, second.as_ref().unwrap_or(&self.site.file)),
+        let (file, other) = match &self.second_file {
+            Some(second) if words.ends_with(SECOND) => (second, &self.site.file),
+            second => (&self.site.file, second.as_ref().unwrap_or(&self.site.file)),
         };
         let (mut site, other) = (self.site_at(file, allowed.clone()), self.site_at(other, allowed));
         let arguments = Vec::from_iter(command.split_whitespace());

@@ -146,6 +146,10 @@ impl Operator {
             // A removal goes on without a host that is out of reach, and then leaves its data in place.
             has_left |= words.starts_with("member remove") && !world().lost_hosts.is_empty();
             self.strike(&points);
+            // No advice can start a member that has been moved on to a release that is broken on its host.
+            if words != expected.words && words.starts_with("upgrade run") {
+                self.repair_releases();
+            }
             world().has_faults = false;
             world().begin();
         }
