@@ -208,8 +208,11 @@ impl<'a> History<'a> {
         // A backup whose manifest is damaged joins a history on no evidence.
         let is_sure =
             |at: usize, line: &'a Line| at == 0 || self.backups_of(line).any(|it| it.readable().is_some());
+        // A rebuild's record counts only while no other history has backups of the cluster that it made.
+        let is_elsewhere = |line: &Line| line.cluster_id == Some(id) && line.history != self.number;
         self.lines().enumerate().any(|(at, line)| line.cluster_id == Some(id) && is_sure(at, line))
-            || self.rebuilds().iter().any(|it| it.cluster_id == id)
+            || (self.rebuilds().iter().any(|it| it.cluster_id == id)
+                && !self.catalog.lines.iter().any(is_elsewhere))
     }
 
     /// The chains whose revisions lead up to a backup, and its own, by revision.
