@@ -79,7 +79,7 @@ impl History<'_> {
         let segment = catalog.untrusted.segments.iter().map(|(_, rejected)| rejected).rfind(|(listed, _)| {
             listed.name.last > end.revision
                 // An end that is dated in the future may well be the earlier one.
- && (listed.name.seen_at >= time || !is_plausible(time))
+                && (listed.name.seen_at >= time || !is_plausible(time))
                 && is_plausible(listed.name.seen_at)
         });
         let Some(why) = backup.map(Cataloged::why_untrusted).or(segment.map(|(_, error)| error.clone()))
